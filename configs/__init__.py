@@ -1,0 +1,1 @@
+"""Recipes, experiments and accelerate configs."""

@@ -1,0 +1,1 @@
+"""The refinement loop, statistics and reports."""

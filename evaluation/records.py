@@ -1,0 +1,120 @@
+"""The nouns of an evaluation, and its folder: `eval.json` and `episodes.jsonl`."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from ..rewards.files import read_journal, read_text, write_json
+from ..sandbox.errors import InputError
+
+FORMAT = 1
+MANIFEST = "eval.json"
+EPISODES = "episodes.jsonl"
+
+FeedbackMode = Literal["visible", "self", "all", "resample"]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Everything besides the model and the tasks that moves a score."""
+
+    iterations: int = 3
+    feedback: FeedbackMode = "visible"
+    reflect: bool = False
+    repeats: int = 1
+    temperature: float = 0.0
+    top_p: float = 1.0
+    thinking: bool = False
+    max_completion_length: int = 1280
+    max_context_length: int | None = None  # None: the model's own
+    prompt_style: str = "instruct"
+    timeout: float = 241.0
+    templates: str = "default"  # or a digest of the user's own
+
+
+@dataclass
+class Attempt:
+    """One answer, judged on the whole suite."""
+
+    status: str
+    reason: str
+    passed: int
+    total: int
+    hidden_solved: bool | None = None  # on the tests that the model was never shown; None when it saw them all
+    response: str = ""
+    code: str = ""
+    feedback: str = ""  # what the model was told afterwards
+    reflection: str = ""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0  # with the reflection and the tests that it wrote for itself
+
+    @property
+    def solved(self) -> bool:
+        return self.status == "pass"
+
+
+@dataclass
+class Episode:
+    """One pass of the refinement loop over one task."""
+
+    task_id: str
+    repeat: int
+    attempts: list[Attempt]
+    domains: list[str] = field(default_factory=list)
+
+    def at(self, iteration: int) -> Attempt:
+        """The attempt that counts at Iter-k: the latest of the first k."""
+        return self.attempts[:iteration][-1]
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> "Episode":
+        return cls(**{**row, "attempts": [Attempt(**attempt) for attempt in row["attempts"]]})
+
+
+@dataclass
+class Manifest:
+    name: str
+    model: str
+    tasks: str  # as the user named them
+    task_ids: list[str]
+    task_digest: str  # of the tasks' tests
+    protocol: Protocol
+    seed: int = 0  # of sampling
+    method: str | None = None  # evaluations of one method differ only in `train_seed`
+    train_seed: int | None = None
+    backbone: str | None = None  # the model that training started from
+    run: str | None = None  # the training run's folder, relative to this one
+    weights: str | None = None  # tells apart two checkpoints that stood at one path
+    unusable: dict[str, str] = field(default_factory=dict)  # task id: why its verdicts mean little
+    licenses: dict[str, str] = field(default_factory=dict)  # model or training set: the licence on its card
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, {"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Manifest":
+        fields = read_versioned(folder / MANIFEST)
+        try:
+            return cls(**{**fields, "protocol": Protocol(**fields["protocol"])})
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{folder / MANIFEST}: not an evaluation's manifest ({error})") from None
+
+
+def read_episodes(folder: Path) -> list[Episode]:
+    try:
+        return [Episode.from_json(row) for row in read_journal(folder / EPISODES)]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder / EPISODES}: a row is not an episode ({error})") from None
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """Read a manifest of ours, less its `format`."""
+    try:
+        fields = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
+    version = fields.pop("format", None) if isinstance(fields, dict) else None
+    if version != FORMAT:
+        raise InputError(f"{path}: format {version!r}, but this murphy-rl reads format {FORMAT}; upgrade murphy-rl")
+    return fields

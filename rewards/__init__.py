@@ -1,0 +1,1 @@
+"""Tasks, code extraction, scoring, feedback, and the reward server with its client."""

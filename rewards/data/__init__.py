@@ -1,0 +1,1 @@
+"""The starter tasks and the pinned task environment."""

@@ -1,0 +1,1 @@
+"""Samplers, prompts, and the tree of attempts."""

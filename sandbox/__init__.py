@@ -1,0 +1,1 @@
+"""Runs untrusted Python against tests. Knows no tasks, models or HTTP."""

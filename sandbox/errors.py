@@ -1,0 +1,13 @@
+"""Errors that a user can act on. The command line prints them without a traceback."""
+
+
+class MurphyError(Exception):
+    """The message names the cause and, where there is one, the remedy."""
+
+
+class InputError(MurphyError, ValueError):
+    """A file, option or request is wrong."""
+
+
+class SandboxError(MurphyError, RuntimeError):
+    """No verdict could be reached. This is never the fault of the code under test, so it is never a reward."""

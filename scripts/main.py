@@ -1,0 +1,49 @@
+"""The `murphy` command. Only the chosen subcommand is imported, so that `--help` answers at once."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+
+from ..sandbox.errors import MurphyError
+
+COMMANDS = {
+    "train": "train a model with GRPO or MURPHY",
+    "eval": "evaluate a model after each refinement iteration",
+    "compare": "compare evaluations: tables, statistics and a report",
+    "experiment": "train, evaluate and compare Base, GRPO and MURPHY",
+    "view": "browse a run's rollout trees",
+    "score": "score a file of samples",
+    "check": "run the reference solutions and name the unusable tasks",
+    "serve": "run the reward server",
+    "env": "build the BigCodeBench task environment",
+    "prepare": "fetch all that a run needs, for nodes without internet",
+    "doctor": "check isolation, task environment, GPU and vLLM",
+}
+_TRAINING_STACK = {"torch", "transformers", "trl", "peft", "accelerate", "datasets", "wandb"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="murphy", description="Teach code models to fix their own mistakes.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(argv[:1]).command
+    return _explain_failure(lambda: importlib.import_module(f".{command}", __package__).main(argv[1:]))
+
+
+def _explain_failure(command: Callable[[], int | None]) -> int:
+    try:
+        return command() or 0
+    except KeyboardInterrupt:
+        print("\nmurphy: interrupted. The same command continues from what was saved.", file=sys.stderr)
+        return 130
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAINING_STACK:
+            raise
+        message = f"this needs {error.name}. Install the training extra: pip install '.[train]' in the checkout"
+    except (MurphyError, OSError) as error:
+        message = str(error)
+    print(f"murphy: error: {message}", file=sys.stderr)
+    return 1

@@ -1,0 +1,1 @@
+"""Credit, pruning, packing, the loss and the trainer."""
