@@ -1,0 +1,48 @@
+"""Starts Weights & Biases runs the same way for training, evaluation and comparison."""
+
+import netrc
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+DEFAULT_PROJECT = "murphy-rl"
+
+
+def start_wandb(
+    *,
+    name: str,
+    directory: Path,
+    group: str | None = None,
+    run_id: str | None = None,
+    job_type: str,
+    config: Mapping[str, Any] | None = None,
+) -> Any:
+    """Start or resume a run. It never prompts: without a login it logs offline, for a later `wandb sync`."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # read when wandb is imported
+    import wandb
+
+    directory.mkdir(parents=True, exist_ok=True)
+    mode: Any = os.environ.get("WANDB_MODE") or ("online" if _logged_in() else "offline")
+    return wandb.init(
+        project=os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
+        name=name,
+        dir=str(directory),
+        group=group,
+        id=run_id,
+        resume="allow" if run_id else None,
+        job_type=job_type,
+        config=dict(config or {}),
+        mode=mode,
+    )
+
+
+def _logged_in() -> bool:
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    host = urlsplit(os.environ.get("WANDB_BASE_URL") or "https://api.wandb.ai").netloc
+    try:
+        return host in netrc.netrc(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")).hosts
+    except (OSError, UnicodeError, netrc.NetrcParseError):
+        return False
