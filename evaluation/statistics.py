@@ -61,7 +61,7 @@ def paired_test(differences: Sequence[float] | np.ndarray) -> float:
         return sign_test(int((values > 0).sum()), int((values < 0).sum()))
     fractions = [Fraction(size).limit_denominator(_MAX_EXACT_TOTAL) for size in sizes]
     scale = math.lcm(*(fraction.denominator for fraction in fractions))
-    if scale > _MAX_EXACT_TOTAL / np.abs(values).sum() or not all(fractions):
+    if scale > _MAX_EXACT_TOTAL / float(np.abs(values).sum()) or not all(fractions):
         return float(2 * special.ndtr(-abs(values.sum()) / math.sqrt((values**2).sum())))
     steps = np.array([int(fraction * scale) for fraction in fractions])[size_of]
     chance = np.ones(1)  # of each possible sum of the positive steps
