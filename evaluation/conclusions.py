@@ -34,7 +34,8 @@ def notes(comparison: Comparison) -> list[str]:
         found.append(f"Only one seed was trained for {some(names)}: the tests compare checkpoints, not methods.")
     elif last.pairs and not comparison.method_pairs:
         found.append("Each model is one checkpoint, so one seed: a claim about training methods needs several seeds.")
-    if comparison.repeated_seeds and comparison.method_pairs:
+    several_seeds = sum(len(method.seeds) for method in comparison.methods) > 1
+    if comparison.repeated_seeds and (several_seeds or comparison.published):
         found.append(
             f"Left out of the methods' figures, as a later input has its seed: {some(comparison.repeated_seeds)}."
         )

@@ -42,7 +42,8 @@ def print_comparison(comparison: Comparison) -> None:
     for key, table in build_tables(comparison).items():
         table = table.head(_TERMINAL_PAIRS) if key == "pairs" else table
         console.print(Text(printable(table.title), style="bold"))
-        for columns in _column_groups(table, console.width):
+        for part, columns in enumerate(_column_groups(table, console.width)):
+            console.line(min(part, 1))
             console.print(_rich(table, columns))
         more = f" {table.omitted:,} more rows are in --json and --out." if table.omitted else ""
         console.print(Text(printable(table.note + more), style="dim"), end="\n\n" if table.note else "\n")
@@ -103,7 +104,7 @@ def _column_groups(table: Table, width: int) -> list[list[int]]:
     """A table that is too wide goes in several parts, each with the labels, so that no number is broken."""
     widths = [max(cell_len(cell) for cell in column) + 2 for column in zip(table.header, *table.rows, strict=True)]
     labels = list(range(table.labels))
-    room = max(width - sum(widths[: table.labels]), width // 2)
+    room = max(width - sum(widths[: table.labels]), width // 3)
     groups: list[list[int]] = [[]]
     for column in range(table.labels, len(widths)):
         if groups[-1] and sum(widths[other] for other in groups[-1]) + widths[column] > room:

@@ -1,6 +1,7 @@
 """One model's outcomes, and how they are read from files that hold only verdicts."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,8 @@ def _from_arena(path: Path, records: list[Record]) -> list[Results]:
     models: dict[str, Results] = {}
     benchmark = str(records[0].fields.get("benchmark_id") or "").strip()
     for record in records:
-        name, task = _text(record, "model"), _text(record, "example_id")
+        name = " ".join(unicodedata.normalize("NFC", _text(record, "model")).split())  # lookalikes are one model
+        task = _text(record, "example_id")
         if (other := str(record.fields.get("benchmark_id") or "").strip()) != benchmark:
             raise record.error(f"benchmark_id is {other!r} after {benchmark!r}; give each benchmark its own file")
         if name not in models:

@@ -1,6 +1,7 @@
 """Compare evaluations: pass@1 with intervals, paired tests, Elo, and a report."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,6 +32,8 @@ def main(argv: Sequence[str]) -> None:
         )
     except InputError as error:  # it may quote model names and task ids
         raise InputError(outputs.printable(str(error))) from None
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may lack Δ and ±
+        sys.stdout.reconfigure(errors="backslashreplace")
     if args.json:
         sys.stdout.write(outputs.to_json(comparison))
     elif args.markdown:

@@ -160,9 +160,11 @@ def test_formats_mix(compare, tmp_path):
     official = {"eval": {"1": [{"status": "pass"}, {"status": "timeout"}], "2": [{"status": "fail"}] * 2}}
     write_json(tmp_path / "scored" / "samples_eval_results.json", official)
     (tmp_path / "big_eval_results.json.gz").write_bytes(gzip.compress(json.dumps(official).encode()))
-    (tmp_path / "arena.csv").write_text("Model;Example ID;pass1\r\nm;1;TRUE\r\nm;2;0.5\r\n", encoding="utf-8-sig")
+    (tmp_path / "arena.csv").write_text(
+        "Model;Example ID;pass1\r\nm 1;1;TRUE\r\nm\xa01;2;0.5\r\n", encoding="utf-8-sig"
+    )
     models = compare(tmp_path / "scored", tmp_path / "big_eval_results.json.gz", tmp_path / "arena.csv")["by_name"]
-    assert {name: model["pass1"] for name, model in models.items()} == {"scored": 0.5, "big": 0.25, "m": 0.75}
+    assert {name: model["pass1"] for name, model in models.items()} == {"scored": 0.5, "big": 0.25, "m 1": 0.75}
     assert (models["scored"]["failures"], models["big"]["failures"]) == ({"memory": 1}, {"fail": 2, "timeout": 1})
 
 

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import os
 import subprocess
@@ -92,6 +93,12 @@ def test_a_narrow_terminal_breaks_no_number(tmp_path, capsys, monkeypatch):
     terminal = capsys.readouterr().out
     assert len(numbers) > 20
     assert [number for number in numbers if number not in terminal] == []
+
+
+def test_an_ascii_locale_still_prints(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True))
+    main([str(write_evaluation(tmp_path / "a", first_solved(7), name="Zoë"))])
+    assert rb"Zo\xeb scores 17.5%" in sys.stdout.buffer.getvalue()
 
 
 def test_wandb_gets_the_tables_offline_and_stdout_stays_json(tmp_path, missing):
