@@ -1,12 +1,15 @@
 """Reads tables of records as people save them, and writes files so that a kill leaves them whole."""
 
 import codecs
+import contextlib
 import csv
+import fcntl
 import gzip
 import io
 import json
 import os
 import re
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from typing import Any
 from ..sandbox.errors import InputError
 
 MAX_FILE_BYTES = 2 << 30
+LOCK_FILE = ".lock"
 _BOMS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -99,6 +103,24 @@ def write_json(path: Path, value: object) -> None:
 
 def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Create the folder, and refuse it while another live process is writing there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / LOCK_FILE).open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another process is writing to {folder}; wait for it, or choose another folder") from None
+        except OSError as error:  # some cluster file systems are mounted without locks
+            warnings.warn(f"cannot lock {folder} ({error.strerror}); see that nothing else writes there", stacklevel=3)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # a forked child would otherwise keep it
+                fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 def _column(name: object) -> str:

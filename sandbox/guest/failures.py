@@ -1,0 +1,99 @@
+"""Turns an exception into a reason and a short account: the test's failing statement and the solution's frames."""
+
+import ast
+import errno
+import os
+import re
+import sys
+from typing import Any
+
+SOLUTION_FILE = "solution.py"
+TEST_FILE = "tests.py"
+_MAX_MESSAGE = 2000
+_MAX_FRAMES = 6
+_TEMPORARY = re.compile(r"<scratch>/(?:tmp\w{8}|pytest-of-\w+/pytest-\d+)|\btmp[a-z0-9_]{8}\b")
+_LIBRARY = re.compile(f"(?:{re.escape(sys.prefix)}|{re.escape(sys.base_prefix)})/lib/python[\\d.]+/(?:site-packages/)?")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'|(?<=<)0x[0-9a-f]+")
+
+
+class Tampering(BaseException):
+    """The code under test used a known trick. Not an Exception, so that `assertRaises` does not swallow it."""
+
+
+class Sources:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.solution: str = job["preamble"] + job["code"]
+        self.tests: str = job["source"]
+        self._scratch = os.environ["HOME"]
+        self._preamble_lines: int = job["preamble"].count("\n")
+
+    def describe(self, error: BaseException) -> dict[str, str]:
+        lines = self._frames(error)
+        if isinstance(error, SyntaxError) and error.filename == SOLUTION_FILE:
+            lines.append(self._solution_line(error.lineno or 1, "<module>"))
+            text = str(error.msg)
+        else:
+            text = _text(error, self._scratch)
+        lines.append(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+        module = error.name or "" if isinstance(error, ModuleNotFoundError) else ""
+        return {"reason": _reason(error), "message": "\n".join(lines), "module": str(module)}
+
+    def _frames(self, error: BaseException) -> list[str]:
+        places = []
+        trace = error.__traceback__
+        while trace:
+            code = trace.tb_frame.f_code
+            place = (code.co_filename, trace.tb_lineno or 1, code.co_name)
+            if code.co_filename in (SOLUTION_FILE, TEST_FILE) and place not in places:
+                places.append(place)
+            trace = trace.tb_next
+        return [
+            self._solution_line(line, function) if file == SOLUTION_FILE else f"In the test: {self._statement(line)}"
+            for file, line, function in places[:1] + places[1:][1 - _MAX_FRAMES :]
+        ]
+
+    def _solution_line(self, number: int, function: str) -> str:
+        text = "".join(self.solution.split("\n")[number - 1 : number]).strip()[:200]
+        if number <= self._preamble_lines:
+            return f"In the task's own code: {text}"
+        return f"Line {number - self._preamble_lines}, in {function}: {text}"
+
+    def _statement(self, number: int) -> str:
+        """The whole statement, where it spans several lines."""
+        first = last = number
+        for node in ast.walk(ast.parse(self.tests)):
+            simple = isinstance(node, (ast.Assert, ast.Assign, ast.Expr, ast.Return))
+            if simple and node.lineno <= number <= (node.end_lineno or 0):
+                first, last = node.lineno, node.end_lineno or number
+                break
+        return " ".join(line.strip() for line in self.tests.split("\n")[first - 1 : last])[:600]
+
+
+def _text(error: BaseException, scratch: str) -> str:
+    """The message, without the paths and addresses that differ from machine to machine and from run to run."""
+    try:
+        text = str(error)[:_MAX_MESSAGE]
+    except BaseException:
+        return "(the message cannot be printed)"
+    text = text.replace(f"{scratch}/run/", "").replace(f"{scratch}/run", ".")
+    text = _TEMPORARY.sub("<temp>", text.replace(f"{scratch}/", "<scratch>/"))
+    return _ADDRESS.sub("", _LIBRARY.sub("<library>/", text))
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, Tampering):
+        return "tampering"
+    if isinstance(error, AssertionError) or type(error).__name__ == "Failed":
+        return "wrong_answer"
+    if isinstance(error, SyntaxError) and error.filename == SOLUTION_FILE:
+        return "syntax_error"
+    if isinstance(error, ModuleNotFoundError):
+        return "missing_library"
+    if isinstance(error, MemoryError):
+        return "memory"
+    if isinstance(error, SystemExit):
+        return "exited"
+    if isinstance(error, OSError):
+        limits = {errno.ENOSPC: "disk", errno.EFBIG: "disk", errno.EAGAIN: "processes", errno.ENOMEM: "memory"}
+        return limits.get(error.errno, "error") if isinstance(error.errno, int) else "error"
+    return "error"

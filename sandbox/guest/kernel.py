@@ -1,0 +1,68 @@
+"""The system calls that Python 3.10 does not wrap, and the limits that every isolation level sets."""
+
+import ctypes
+import os
+import resource
+from typing import Any
+
+NOBODY = 65534
+PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_KEEPCAPS, PR_SET_SECCOMP = 1, 4, 8, 22
+PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT = 36, 38, 47
+CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWUSER = 0x20000, 0x8000000, 0x10000000
+CLONE_NEWPID, CLONE_NEWNET = 0x20000000, 0x40000000
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_CAPABILITY_VERSION = 0x20080522
+
+
+def call(name: str, *args: Any) -> int:
+    result = getattr(_libc, name)(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args))
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{name}: {os.strerror(number)}")
+    return result
+
+
+def prctl(option: int, first: Any = 0, second: Any = 0) -> None:
+    call("prctl", option, first, second, 0, 0)
+
+
+def capabilities() -> int:
+    """The first 32 permitted capabilities, as a bit mask."""
+    sets = (ctypes.c_uint32 * 6)()
+    call("capget", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), sets)
+    return sets[1]
+
+
+def keep_capabilities(mask: int) -> None:
+    call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)(mask, mask, mask, 0, 0, 0))
+
+
+def become_nobody() -> None:
+    """RLIMIT_NPROC does not bind the host's root, even in a user namespace, so root must really stop being root."""
+    os.setgroups([])
+    os.setgid(NOBODY)
+    os.setuid(NOBODY)
+    prctl(PR_SET_DUMPABLE, 1)  # or /proc/self would belong to root
+
+
+def set_limit(kind: int, value: int) -> None:
+    hard = resource.getrlimit(kind)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(kind, (value, value))
+
+
+def read(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 1 << 16)
+    finally:
+        os.close(descriptor)
+
+
+def write(path: str, text: str) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, text.encode())
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,76 @@
+"""Runs a pytest file. A test is a function with all its parameters, and passes only if every one of them does."""
+
+import base64
+import importlib
+import os
+from collections import Counter
+from collections.abc import Generator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from .failures import SOLUTION_FILE
+from .session import Session
+
+_UNUSED_PLUGINS = "cacheprovider faulthandler junitxml pastebin doctest stepwise terminal"
+OPTIONS = ["--noconftest", "--assert=plain", "--capture=sys", "--rootdir=.", "--confcutdir=.", "-c", os.devnull]
+OPTIONS += [f"-pno:{plugin}" for plugin in _UNUSED_PLUGINS.split()]
+
+
+def run_pytest(session: Session) -> None:
+    conftest = session.job["files"].get("conftest.py")  # the task's own; one that the solution plants is never read
+    plugins: list[object] = [_Plugin(session, session.load())]
+    if conftest is not None:
+        Path("conftest.py").write_bytes(base64.b64decode(conftest))
+        plugins.append(importlib.import_module("conftest"))
+    Path("test_solution.py").write_text("")
+    pytest.main([*OPTIONS, "test_solution.py"], plugins=plugins)
+
+
+def _name(item: Any) -> str:
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    return ".".join([*classes, item.originalname])
+
+
+def _is_solutions(item: Any) -> bool:
+    return getattr(getattr(item.function, "__code__", None), "co_filename", "") == SOLUTION_FILE
+
+
+class _Plugin:
+    def __init__(self, session: Session, module: ModuleType) -> None:
+        self._session, self._module = session, module
+        self._remaining: Counter[str] = Counter()
+        self._errors: dict[str, BaseException] = {}
+
+    def pytest_pycollect_makemodule(self, module_path: Path, parent: Any) -> Any:
+        collector = pytest.Module.from_parent(parent, path=module_path)
+        collector.obj = self._module
+        return collector
+
+    def pytest_exception_interact(self, node: Any, call: Any) -> None:
+        if call.when == "collect":
+            self._session.abort(call.excinfo.value)
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        names = self._session.job["names"]
+        items[:] = [
+            item
+            for item in items
+            if _name(item) in names or (self._session.wanted(_name(item)) and not _is_solutions(item))
+        ]
+        self._remaining.update(map(_name, items))
+        self._session.plan(list(self._remaining))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        name = _name(item)
+        if not report.passed:
+            error = call.excinfo.value if call.excinfo else AssertionError(f"the test {report.outcome}")
+            self._errors.setdefault(name, error)
+        if call.when == "teardown":
+            self._remaining[name] -= 1
+            if not self._remaining[name]:
+                self._session.report(name, self._errors.pop(name, None))

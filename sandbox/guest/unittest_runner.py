@@ -1,0 +1,91 @@
+"""Runs unittest classes, and plain test functions that need no framework."""
+
+import unittest
+from types import ModuleType
+from typing import Any
+
+from .failures import TEST_FILE
+from .session import Session
+
+
+def run_functions(session: Session) -> None:
+    module = session.load()
+    functions = {name: getattr(module, name) for name in session.job["names"]}
+    for name, function in functions.items():
+        try:
+            function()
+        except BaseException as error:
+            session.report(name, error)
+        else:
+            session.report(name, None)
+
+
+def run_unittest(session: Session) -> None:
+    module = session.load()
+    tests = [
+        test
+        for case in _classes(module, shared=not session.job["module"])
+        for test in unittest.TestLoader().loadTestsFromTestCase(case)
+        if isinstance(test, unittest.TestCase) and session.wanted(_name(test))
+    ]
+    session.plan([_name(test) for test in tests])
+    unittest.TestSuite(tests).run(_Result(session))
+
+
+def _classes(module: ModuleType, shared: bool) -> list[type[unittest.TestCase]]:
+    found = {
+        name: value
+        for name, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, unittest.TestCase) and _written_in_tests(value)
+    }
+    return [found["TestCases"]] if shared and "TestCases" in found else list(dict.fromkeys(found.values()))
+
+
+def _written_in_tests(case: type) -> bool:
+    members = (member for base in case.__mro__ for member in vars(base).values())
+    codes = (getattr(getattr(member, "__wrapped__", member), "__code__", None) for member in members)
+    return case.__name__ == "TestCases" or any(code and code.co_filename == TEST_FILE for code in codes)
+
+
+def _name(test: unittest.TestCase) -> str:
+    return f"{type(test).__name__}.{test._testMethodName}"
+
+
+class _Result(unittest.TestResult):
+    """A test passes only by succeeding: a skip or an expected failure does not count."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._error: BaseException | None = None
+        self._succeeded = False
+
+    def startTest(self, test: unittest.TestCase) -> None:
+        self._error, self._succeeded = None, False
+
+    def addSuccess(self, test: unittest.TestCase) -> None:
+        self._succeeded = True
+
+    def addError(self, test: Any, err: Any) -> None:
+        if not isinstance(test, unittest.TestCase):  # in setUpClass or the like
+            self._session.abort(err[1])
+        elif self._error is None:
+            self._error = err[1]
+
+    def addFailure(self, test: unittest.TestCase, err: Any) -> None:
+        self.addError(test, err)
+
+    def addSubTest(self, test: unittest.TestCase, subtest: unittest.TestCase, err: Any) -> None:
+        if err is not None:
+            self.addError(test, err)
+
+    def addSkip(self, test: unittest.TestCase, reason: str) -> None:
+        self.addError(test, (None, unittest.SkipTest(f"{reason} (a skipped test has not passed)")))
+
+    def addExpectedFailure(self, test: unittest.TestCase, err: Any) -> None:
+        self.addError(test, err)
+
+    def stopTest(self, test: unittest.TestCase) -> None:
+        if self._error is None and not self._succeeded:
+            self._error = AssertionError("the test did not succeed")
+        self._session.report(_name(test), self._error, test)

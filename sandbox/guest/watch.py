@@ -1,0 +1,108 @@
+"""Measures a run's process tree from outside, and says which limit it has passed."""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass
+
+from . import kernel
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_TICKS = os.sysconf("SC_CLK_TCK")
+_MAX_STRETCH = 5  # however busy the machine, a run ends after this many times its limit
+_MAX_FILES = 65536
+_DISK_INTERVAL = 0.25
+
+
+@dataclass
+class Process:
+    pid: int
+    parent: int
+    group: int
+    running: bool
+    threads: int
+    cpu_seconds: float
+    resident: int
+
+
+def census(groups: set[int] | None) -> list[Process]:
+    """The processes of these process groups, or all that can be seen."""
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            if groups is None or os.getpgid(pid) in groups:
+                stat = kernel.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+                cpu, resident = (int(stat[11]) + int(stat[12])) / _TICKS, int(stat[21]) * _PAGE
+                found.append(Process(pid, int(stat[1]), int(stat[2]), stat[0] in b"RD", int(stat[17]), cpu, resident))
+    return found
+
+
+def descendants(processes: list[Process], roots: set[int]) -> list[Process]:
+    children: dict[int, list[Process]] = {}
+    for process in processes:
+        children.setdefault(process.parent, []).append(process)
+    tree = [process for process in processes if process.pid in roots]
+    for process in tree:
+        tree.extend(children.pop(process.pid, []))
+    return tree
+
+
+class Meter:
+    def __init__(self, limits: dict[str, int], timeout: float, scratch: str | None) -> None:
+        self._limits, self._timeout, self._scratch = limits, timeout, scratch
+        self._started = self._disk_checked = time.monotonic()
+        self._cpu: dict[int, float] = {}
+        self._waited: dict[int, float] = {}
+        self.asleep = False
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def charged_seconds(self) -> float:
+        """Wall time less the time spent waiting for a core that someone else held."""
+        wall = self.seconds
+        return max(wall - sum(self._waited.values()), min(wall, sum(self._cpu.values())))
+
+    def exceeded(self, tree: list[Process]) -> str | None:
+        spent = sum(self._cpu.values())
+        for process in tree:
+            self._cpu[process.pid] = process.cpu_seconds
+            with contextlib.suppress(OSError, IndexError):
+                self._waited[process.pid] = int(kernel.read(f"/proc/{process.pid}/schedstat").split()[1]) / 1e9
+        self.asleep = sum(self._cpu.values()) == spent and not any(process.running for process in tree)
+        memory = self._limits["memory_mb"] << 20
+        if sum(process.threads for process in tree) >= self._limits["processes"]:
+            return "processes"
+        if sum(process.resident for process in tree) > memory and sum(map(_own_memory, tree)) > memory:
+            return "memory"
+        if self.charged_seconds > self._timeout:
+            return "timeout"
+        if self.seconds > _MAX_STRETCH * self._timeout + 1:
+            return "starved"
+        if self._scratch and time.monotonic() > self._disk_checked + _DISK_INTERVAL:
+            self._disk_checked = time.monotonic()
+            return "disk" if _overflows(self._scratch, self._limits["disk_mb"] << 20) else None
+        return None
+
+
+def _own_memory(process: Process) -> int:
+    """Resident memory, with shared pages split between their users."""
+    try:
+        return int(kernel.read(f"/proc/{process.pid}/smaps_rollup").partition(b"Pss:")[2].split()[0]) << 10
+    except (OSError, IndexError):
+        return process.resident
+
+
+def _overflows(scratch: str, limit: int) -> bool:
+    folders, size, files = [scratch], 0, 0
+    while folders:
+        with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                size, files = size + entry.stat(follow_symlinks=False).st_blocks * 512, files + 1
+                if size > limit or files > _MAX_FILES:
+                    return True
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+    return False

@@ -1,0 +1,61 @@
+"""Finds the strongest isolation level that works here, by running a probe under it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from .environment import Environment
+from .errors import InputError, SandboxError
+from .job import Job, Limits
+from .suite import Suite
+from .worker import Confinement, Level, Worker
+
+ISOLATIONS = ("auto", *get_args(Level))
+REMEDY = (
+    "Install bubblewrap and allow user namespaces, or use Linux 5.13+ with Landlock. Failing both, run `murphy serve` "
+    "on another machine and pass its URL (--reward_urls), or accept unconfined code with `--isolation none`."
+)
+_PROBE = """
+import os, resource
+def test_the_process_limit_binds():
+    resource.setrlimit(resource.RLIMIT_NPROC, (1, 1))
+    try:
+        if os.fork() == 0:
+            os._exit(0)
+    except BlockingIOError:
+        return
+    raise AssertionError("the limit on processes has no effect")
+"""
+
+
+def choose_isolation(
+    environment: Environment, isolation: str, limits: Limits, hide: Sequence[str | os.PathLike[str]] = ()
+) -> tuple[Confinement, str]:
+    """Returns the confinement and its name for people. `auto` never falls back to `none`."""
+    if isolation not in ISOLATIONS:
+        raise InputError(f"isolation must be one of {', '.join(ISOLATIONS)}, not {isolation!r}")
+    forms = {form for path in hide if os.path.exists(path) for form in (Path(path).absolute(), Path(path).resolve())}
+    hidden = tuple(sorted(str(path) for path in forms if any(map(path.is_relative_to, environment.visible))))
+    problems = []
+    for level in get_args(Level):
+        if isolation == level or (isolation == "auto" and level != "none"):
+            confinement = Confinement(environment, level, limits, hidden)
+            try:
+                return confinement, _probe(confinement)
+            except SandboxError as error:
+                problems.append(f"{level}: {error}")
+    raise SandboxError(f"cannot isolate code here ({'; '.join(problems)}). {REMEDY}")
+
+
+def _probe(confinement: Confinement) -> str:
+    source = "def test_it_runs(): pass" if confinement.level == "none" else _PROBE
+    worker = Worker(confinement, ())
+    try:
+        worker.start()
+        outcome = worker.run(Job("", Suite("functions", source), timeout=60), lambda _: None)
+    finally:
+        worker.close()
+    if failure := outcome.failure or next(filter(None, outcome.tests.values()), None):
+        raise SandboxError(failure.message.rpartition("\n")[2])
+    return f"landlock (ABI {worker.landlock_abi})" if worker.landlock_abi else confinement.level

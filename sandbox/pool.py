@@ -1,0 +1,191 @@
+"""The sandbox: a queue of jobs over a set of warm workers."""
+
+import heapq
+import itertools
+import math
+import os
+import sys
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Self
+
+from . import preload
+from .cpus import cpu_allowance
+from .environment import Environment
+from .errors import InputError, SandboxError
+from .isolation import choose_isolation
+from .job import Job, Limits, Outcome
+from .worker import Worker
+
+_RUNS_PER_CORE = 8  # a sleeping run lends its core to the next job, up to this many runs in all
+_RUNS_PER_WORKER = 16  # a worker forks one run at a time, so a large machine needs several alike
+_MAX_IDLE_WORKERS = 14
+_OWN_WORKER_AFTER = 6  # jobs that import a library outside the profiles, before it is worth preloading
+_ATTEMPTS = 5
+_Key = tuple[tuple[str, ...], int]
+
+
+class Sandbox:
+    def __init__(
+        self,
+        python: str | os.PathLike[str] = sys.executable,
+        workers: int | None = None,
+        isolation: str = "auto",
+        limits: Limits | None = None,
+        hide: Sequence[str | os.PathLike[str]] = (),
+    ) -> None:
+        """`workers` is the number of runs that compute at once. `hide` names files that runs must never read."""
+        if workers is not None and workers < 1:
+            raise InputError(f"workers must be at least 1, not {workers}")
+        self.environment = Environment.inspect(python)
+        self.limits = (limits or Limits()).clamped()
+        self.cores = workers or cpu_allowance()
+        self._confinement, self.isolation = choose_isolation(self.environment, isolation, self.limits, hide)
+        self._lock = threading.Condition()
+        self._queue: list[tuple[float, int, Job, Future[Outcome]]] = []
+        self._order = itertools.count()
+        self._workers: OrderedDict[_Key, Worker] = OrderedDict()
+        self._demand: OrderedDict[tuple[str, ...], float] = OrderedDict()
+        self._active = self._awake = 0
+        self._fork_storm = 0.0
+        self._closed = False
+        self._close_workers = weakref.finalize(self, _close_all, self._workers)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(self, job: Job, priority: float = 0.0) -> Future[Outcome]:
+        """Higher priorities start first, and an infinite one at once.
+
+        The future fails with SandboxError when no verdict can be reached.
+        """
+        future: Future[Outcome] = Future()
+        with self._lock:
+            if self._closed:
+                raise SandboxError("the sandbox is closed")
+            heapq.heappush(self._queue, (-priority, next(self._order), job, future))
+            self._dispatch()
+        return future
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            waiting, self._queue = self._queue, []
+        for *_, future in waiting:
+            future.cancel()
+        self._close_workers()
+        with self._lock:
+            self._lock.wait_for(lambda: not self._active, timeout=30)
+
+    def _dispatch(self) -> None:
+        while self._queue:
+            room = self._awake < self.cores and self._active < self.cores * _RUNS_PER_CORE
+            if not room and self._queue[0][0] != -math.inf:
+                return
+            *_, job, future = heapq.heappop(self._queue)
+            if future.set_running_or_notify_cancel():
+                self._active, self._awake = self._active + 1, self._awake + 1
+                threading.Thread(target=self._serve, args=(job, future), daemon=True).start()
+
+    def _serve(self, job: Job, future: Future[Outcome]) -> None:
+        sleeping = False
+
+        def on_sleep(asleep: bool) -> None:
+            nonlocal sleeping
+            with self._lock:
+                self._awake += sleeping - asleep
+                sleeping = asleep
+                self._dispatch()
+
+        try:
+            result = self._run_until_sure(job, on_sleep)
+        except BaseException as error:
+            result = error
+        on_sleep(True)
+        with self._lock:
+            self._active -= 1
+            self._dispatch()
+            self._lock.notify_all()
+        future.set_exception(result) if isinstance(result, BaseException) else future.set_result(result)
+
+    def _run_until_sure(self, job: Job, on_sleep: Callable[[bool], None]) -> Outcome:
+        """Run again after a worker's death, and twice more if something outside may have caused a failure."""
+        deaths = doubts = 0
+        while True:
+            on_sleep(False)
+            key, worker = self._borrow(job)
+            started = time.monotonic()
+            try:
+                worker.start()
+                if worker.threads > 1 and self._demote(key[0]):
+                    continue
+                outcome = worker.run(job, on_sleep)
+            except SandboxError as error:
+                self._demote(key[0])
+                self._discard(key, worker)
+                deaths += 1
+                if deaths == _ATTEMPTS or self._closed:
+                    raise SandboxError(f"no verdict after {deaths} attempts: {error}") from None
+                continue
+            finally:
+                with self._lock:
+                    worker.users -= 1
+            self._note_fork_storm(outcome, started)
+            doubts += 1
+            if not outcome.disturbed or doubts == 3:
+                return outcome
+
+    def _note_fork_storm(self, outcome: Outcome, started: float) -> None:
+        """Outside namespaces, runs share a user's process count, so one run's storm can make another's fork fail."""
+        if self._confinement.level == "namespaces":
+            return
+        if outcome.failure and outcome.failure.reason == "processes":
+            self._fork_storm = time.monotonic()
+        elif failures := [failure for failure in outcome.tests.values() if failure]:
+            outcome.disturbed |= started < self._fork_storm or any(item.reason == "processes" for item in failures)
+
+    def _borrow(self, job: Job) -> tuple[_Key, Worker]:
+        needs = (*job.imports, "pytest") if job.suite.runner == "pytest" else job.imports
+        modules, extras = preload.choose(needs, self.environment)
+        with self._lock:
+            if self._closed:
+                raise SandboxError("the sandbox is closed")
+            if extras:
+                demand = self._demand[modules + extras] = self._demand.pop(modules + extras, 0) + 1
+                modules += extras if demand > _OWN_WORKER_AFTER else ()
+                if len(self._demand) > 4096:
+                    self._demand.popitem(last=False)
+            keys = ((modules, replica) for replica in itertools.count())
+            key = next(key for key in keys if key not in self._workers or self._workers[key].users < _RUNS_PER_WORKER)
+            worker = self._workers[key] = self._workers.pop(key, None) or Worker(self._confinement, modules)
+            worker.users += 1
+            idle = [key for key, other in self._workers.items() if not other.users]
+            surplus = [self._workers.pop(key) for key in idle[:-_MAX_IDLE_WORKERS]]
+        for other in surplus:
+            other.close()
+        return key, worker
+
+    def _demote(self, modules: tuple[str, ...]) -> bool:
+        """Stop preloading a task's own libraries, because they start threads or broke the worker."""
+        with self._lock:
+            if modules in self._demand:
+                self._demand[modules] = -math.inf
+            return modules in self._demand
+
+    def _discard(self, key: _Key, worker: Worker) -> None:
+        with self._lock:
+            if self._workers.get(key) is worker:
+                del self._workers[key]
+        worker.close()
+
+
+def _close_all(workers: dict[_Key, Worker]) -> None:
+    for worker in list(workers.values()):
+        worker.close()

@@ -1,0 +1,37 @@
+"""Chooses what a worker imports ahead. Forking costs more the more is loaded, so tasks get the least that serves."""
+
+from collections.abc import Collection
+
+from .environment import Environment
+
+_STANDARD = """unittest.mock collections itertools functools re math random string datetime json csv shutil tempfile
+    pathlib typing subprocess statistics heapq bisect hashlib base64 glob logging doctest zipfile"""
+_NUMPY = "numpy numpy.testing"
+_PANDAS = f"{_NUMPY} pandas pytz dateutil.parser"
+_PLOTS = f"{_PANDAS} matplotlib.pyplot"
+_SCIENCE = f"""{_PLOTS} scipy.stats scipy.optimize scipy.signal scipy.spatial scipy.fftpack seaborn sklearn.cluster
+    sklearn.datasets sklearn.decomposition sklearn.ensemble sklearn.feature_extraction.text sklearn.impute
+    sklearn.linear_model sklearn.metrics sklearn.model_selection sklearn.preprocessing"""
+_WEB = "requests bs4 lxml.html urllib.request http.server smtplib sqlite3 psutil cryptography.fernet PIL.Image"
+_GROUPS = [
+    "",
+    "pytest",
+    _NUMPY,
+    _WEB,
+    f"{_NUMPY} pytest",
+    _PANDAS,
+    f"{_PANDAS} {_WEB} faker openpyxl flask",
+    _PLOTS,
+    _SCIENCE,
+    f"{_SCIENCE} {_WEB} faker cv2 nltk nltk.corpus statsmodels.api statsmodels.tsa.arima.model",
+]
+_PROFILES = [(*_STANDARD.split(), *group.split()) for group in _GROUPS]
+_PACKAGES = [{name.partition(".")[0] for name in profile} for profile in _PROFILES]
+
+
+def choose(imports: Collection[str], environment: Environment) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The smallest profile that covers the most of a task's libraries, and the task's modules that it leaves out."""
+    libraries = [name for name in imports if name.partition(".")[0] in environment.installed and "__" not in name]
+    packages = {name.partition(".")[0] for name in libraries}
+    best = max(range(len(_PROFILES)), key=lambda index: len(packages & _PACKAGES[index]))
+    return _PROFILES[best], tuple(sorted(name for name in libraries if name.partition(".")[0] not in _PACKAGES[best]))
