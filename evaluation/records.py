@@ -1,6 +1,7 @@
 """The nouns of an evaluation, and its folder: `eval.json` and `episodes.jsonl`."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -31,6 +32,28 @@ class Protocol:
     prompt_style: str = "instruct"
     timeout: float = 241.0
     templates: str = "default"  # or a digest of the user's own
+
+    def __post_init__(self) -> None:
+        greedy = self.temperature == 0
+        for wrong, message in (
+            (
+                min(self.iterations, self.repeats, self.max_completion_length) < 1,
+                "iterations, repeats and max_completion_length must be at least 1",
+            ),
+            (not 0 <= self.temperature < math.inf, f"temperature must be 0 or more, not {self.temperature}"),
+            (not 0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}"),
+            (greedy and self.repeats > 1, "repeats above 1 need a temperature above 0, or all would be the same"),
+            (
+                greedy and self.feedback == "resample",
+                "feedback `resample` needs a temperature above 0, or every retry would be the same",
+            ),
+            (
+                self.reflect and self.feedback == "resample",
+                "reflect needs feedback to reflect on, and `resample` gives none",
+            ),
+        ):
+            if wrong:
+                raise InputError(message)
 
 
 @dataclass

@@ -97,7 +97,7 @@ def _with_test_code(record: Record, prompt: str, reference: str) -> Task:
     provided = tuple(map(str, fields.words(record, "entry_point") or [item.get("function_name") for item in info]))
     module = fields.text(record, "module").strip() or "solution"
     suite = suite_from_code(fields.text(record, *_TESTS), provided, module, star="test_info" in record.fields)
-    if provided and provided[0] in defined_names(prompt):  # the prompt is code, which the answer continues
+    if provided and provided[0] in defined_names(prompt) and not info:  # the prompt is code, which the answer continues
         whole = provided[0] in defined_names(reference) or not reference
         return Task(
             "", _completion_prompt(prompt), suite, reference if whole else prompt + reference, prompt, prompt + "\n"

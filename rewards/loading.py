@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..sandbox.errors import InputError
-from .fields import identifier
+from .fields import identifier, nested
 from .files import Record, read_records
 from .folders import read_folder
 from .formats import PROMPT_STYLES, read_task
@@ -66,6 +66,17 @@ def take(tasks: list[Task], count: int | None) -> list[Task]:
     """At most `count` tasks, picked by their ids alone and left in order."""
     chosen = {task.task_id for task in sorted(tasks, key=lambda task: stable_hash(task.task_id))[:count]}
     return [task for task in tasks if task.task_id in chosen]
+
+
+def select(tasks: list[Task], listing: str) -> list[Task]:
+    """The tasks that `listing` names, as a JSON list or one id a line."""
+    listed = nested(listing)
+    wanted = {str(name).strip() for name in (listed if isinstance(listed, list) else listing.split("\n"))} - {""}
+    if unknown := wanted - {task.task_id for task in tasks}:
+        raise InputError(f"the list of task ids names {min(unknown)!r}, which is not among the tasks")
+    if not wanted:
+        raise InputError("the list of task ids is empty")
+    return [task for task in tasks if task.task_id in wanted]
 
 
 def _read_all(records: Iterable[Record], prompt_style: str) -> list[Task]:

@@ -38,6 +38,10 @@ class Verdict:
         lines = [line for line in problem.split("\n") if not line.startswith(("In the t", "Line "))]
         return next(iter(lines), "")[:200]
 
+    def reason_given(self, truncated: bool) -> str:
+        """An answer that the length limit cut off failed for that reason, not for its syntax."""
+        return "truncated" if truncated and self.reason in ("no_code", "syntax_error") else self.reason
+
     @classmethod
     def refusal(cls, reason: str, error: str, total: int) -> "Verdict":
         """For an answer that is not run."""

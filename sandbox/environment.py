@@ -35,7 +35,7 @@ class Environment:
     visible: tuple[str, ...]  # all that a run may read
     stdlib: frozenset[str]
     installed: frozenset[str]  # top-level names outside the standard library
-    fingerprint: str  # changes with the interpreter, a package, an editable package's code, or the guest code
+    fingerprint: str  # changes with the interpreter, a package, an editable package's code, or the sandbox's code
 
     @classmethod
     def inspect(cls, python: str | os.PathLike[str]) -> "Environment":
@@ -60,7 +60,7 @@ class Environment:
         code = sorted(file for path in sources for file in (path.rglob("*.py") if path.is_dir() else [path]))
         state = [version, entries, [(str(file), file.stat().st_mtime_ns) for file in code if file.exists()]]
         state += [(root / "nltk_data").exists() for root in roots] + [
-            file.read_text() for file in sorted(GUEST.glob("*.py"))
+            file.read_text() for file in sorted(GUEST.parent.rglob("*.py"))
         ]
         needed = [*map(Path, _SYSTEM.split()), *(part for root in roots for part in _runtime(root)), *sources, GUEST]
         return cls(

@@ -4,6 +4,8 @@
 class MurphyError(Exception):
     """The message names the cause and, where there is one, the remedy."""
 
+    exit_code = 1
+
 
 class InputError(MurphyError, ValueError):
     """A file, option or request is wrong."""

@@ -17,7 +17,11 @@ REMEDY = (
     "on another machine and pass its URL (--reward_urls), or accept unconfined code with `--isolation none`."
 )
 _PROBE = """
-import os, resource
+import os, resource, sys
+def test_the_libraries_are_readable():
+    import colorsys
+    for folder in filter(os.path.isdir, sys.path):
+        os.listdir(folder)
 def test_the_process_limit_binds():
     resource.setrlimit(resource.RLIMIT_NPROC, (1, 1))
     try:

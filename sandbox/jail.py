@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 from .errors import SandboxError
 
@@ -32,6 +33,8 @@ def jail_command(visible: Sequence[str], hidden: Sequence[str], as_root: bool) -
     command += ["--cap-drop", "ALL"]
     for name in _CAPABILITIES:  # the worker needs these to confine each run, which keeps none
         command += ["--cap-add", f"CAP_{name}"]
+    for folder in sorted({str(parent) for path in visible for parent in Path(path).parents}):
+        command += ["--dir", folder]  # those that bubblewrap makes unasked are closed to other users
     for path in visible:
         command += ["--ro-bind", path, path]
     for path in hidden:

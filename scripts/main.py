@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 from ..sandbox.errors import MurphyError
@@ -34,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _explain_failure(command: Callable[[], int | None]) -> int:
+    code = 1
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         return command() or 0
     except KeyboardInterrupt:
@@ -43,7 +46,11 @@ def _explain_failure(command: Callable[[], int | None]) -> int:
         if error.name not in _TRAINING_STACK:
             raise
         message = f"this needs {error.name}. Install the training extra: pip install '.[train]' in the checkout"
-    except (MurphyError, OSError) as error:
-        message = str(error)
-    print(f"murphy: error: {message}", file=sys.stderr)
-    return 1
+    except MurphyError as error:
+        message, code = str(error), error.exit_code
+    except OSError as error:
+        message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
+    from ..rewards.console import say
+
+    say(f"murphy: {message}")
+    return code

@@ -17,6 +17,17 @@ def option(parser: argparse.ArgumentParser, name: str, **settings: Any) -> None:
     parser.add_argument(*dict.fromkeys([name, "--" + name[2:].replace("-", "_")]), **settings)
 
 
+def flag(parser: argparse.ArgumentParser, name: str, **settings: Any) -> None:
+    """`--name`, `--name true` or `--name false`; None when it is not given."""
+    option(parser, name, type=_boolean, nargs="?", const=True, metavar="BOOL", **settings)
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
+    return text.lower() == "true"
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")

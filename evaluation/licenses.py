@@ -1,0 +1,43 @@
+"""The licence that a model's or a task set's card gives, if it gives one."""
+
+import contextlib
+from pathlib import Path
+
+import huggingface_hub
+import yaml
+
+from ..rewards.cache import cache_folder
+from ..rewards.files import write_text
+from ..rewards.loading import HUB_IDS
+
+
+def model_license(name: str) -> dict[str, str]:
+    """From the card that came with the model's files. Empty if there is none."""
+    card: object = Path(name) / "README.md"
+    if not Path(name).is_dir():
+        with contextlib.suppress(ValueError):
+            card = huggingface_hub.try_to_load_from_cache(name, "README.md")
+    return _entry(name, Path(card)) if isinstance(card, str | Path) else {}
+
+
+def tasks_license(spec: str) -> dict[str, str]:
+    name = spec if Path(spec).exists() else spec.partition(":")[0]
+    if name == "starter":
+        return {spec: "apache-2.0"}
+    if name not in HUB_IDS and Path(name).exists():
+        return _entry(spec, Path(name) / "README.md")
+    repo = HUB_IDS.get(name, name)
+    copy = cache_folder() / "cards" / f"{repo.replace('/', '--')}.md"
+    if not copy.exists():
+        with contextlib.suppress(Exception):  # a licence is never worth stopping a run for
+            write_text(copy, Path(huggingface_hub.hf_hub_download(repo, "README.md", repo_type="dataset")).read_text())
+    return _entry(spec, copy)
+
+
+def _entry(name: str, card: Path) -> dict[str, str]:
+    with contextlib.suppress(OSError, ValueError, IndexError, KeyError, TypeError, yaml.YAMLError):
+        before, header = card.read_text().split("---", 2)[:2]
+        given = yaml.safe_load(header)["license"]
+        if given and not before.strip():
+            return {name: ", ".join(given) if isinstance(given, list) else str(given)}
+    return {}
