@@ -117,7 +117,7 @@ class _Zygote:
             for inherited in (self._control, *(run.status for run in self._runs)):
                 inherited.detach()
             os.dup2(channel, _CHANNEL, inheritable=False)
-            os.closerange(_CHANNEL + 1, 1 << 16)
+            os.closerange(_CHANNEL + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
             os.setpgid(0, 0)
             self._confine(request["limits"], request["scratch"] or "/tmp")
             os.dup2(0, 2)  # the worker's log is out of reach from here on
