@@ -10,8 +10,15 @@ import bigcodebench.eval as official
 
 def check(sample: dict) -> dict:
     started = time.perf_counter()
-    status, details = official.untrusted_check(sample["code"], sample["test"], "task_func", 30 * 1024, 30 * 1024, 10, 1, 1)
-    return {"task_id": sample["task_id"], "status": status, "seconds": time.perf_counter() - started, "details": details}
+    status, details = official.untrusted_check(
+        sample["code"], sample["test"], "task_func", 30 * 1024, 30 * 1024, 10, 1, 1
+    )
+    return {
+        "task_id": sample["task_id"],
+        "status": status,
+        "seconds": time.perf_counter() - started,
+        "details": details,
+    }
 
 
 if __name__ == "__main__":

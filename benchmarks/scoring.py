@@ -45,7 +45,10 @@ def official(args: argparse.Namespace, samples: list[Sample]) -> tuple[float, in
     jail, descriptors = jail_command(visible, [], as_root=False)
     jail[-3:-3] = ["--tmpfs", "/dev/shm", "--bind", str(results), "/results", "--cap-drop", "ALL"]
     variables = {"PYTHONPATH": str(args.official), "HOME": "/tmp", "PATH": f"{Path(args.python).parent}:/usr/bin:/bin"}
-    rows = [{"task_id": item.task.task_id, "code": item.task.preamble + item.code, "test": item.task.suite.source} for item in samples]
+    rows = [
+        {"task_id": item.task.task_id, "code": item.task.preamble + item.code, "test": item.task.suite.source}
+        for item in samples
+    ]
     with tempfile.TemporaryFile("w+") as given, (args.out / "official.log").open("w") as log:
         json.dump(rows, given)
         given.seek(0)
@@ -80,7 +83,9 @@ def main() -> None:
     medians = {name: median(row["seconds"] for row in rows[name]) for name in rows}
     for name, (seconds, memory) in measured.items():
         print(f"{name:9} median {1000 * medians[name]:.0f} ms, whole run {seconds:.0f} s, peak memory {memory} MiB")
-    print(f"ratios: median {medians['official'] / medians['murphy']:.1f}, whole run {measured['official'][0] / measured['murphy'][0]:.2f}")
+    print(
+        f"ratios: median {medians['official'] / medians['murphy']:.1f}, whole run {measured['official'][0] / measured['murphy'][0]:.2f}"
+    )
     pairs = zip(rows["official"], rows["murphy"], strict=True)
     print("differences:", [(a["task_id"], a["status"], b["status"]) for a, b in pairs if a["status"] != b["status"]])
     print(f"groups of 72: {groups_of_72(args, samples):.1f} rollouts a second")

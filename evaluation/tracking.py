@@ -21,9 +21,12 @@ def start_wandb(
 ) -> Any:
     """Start or resume a run. It never prompts: without a login it logs offline, for a later `wandb sync`."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # read when wandb is imported
+    directory.mkdir(parents=True, exist_ok=True)
+    if not os.access(Path.home(), os.W_OK):  # as on many compute nodes
+        for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+            os.environ.setdefault(name, str(directory.absolute() / "wandb" / "home"))
     import wandb
 
-    directory.mkdir(parents=True, exist_ok=True)
     mode: Any = os.environ.get("WANDB_MODE") or ("online" if _logged_in() else "offline")
     return wandb.init(
         project=os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,

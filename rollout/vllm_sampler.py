@@ -3,7 +3,9 @@
 import contextlib
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,6 +30,9 @@ class VllmSampler(SteppedSampler):
         os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # weights are copied straight into the engine's model
         for name, value in (("VLLM_NO_USAGE_STATS", "1"), ("VLLM_LOGGING_LEVEL", "WARNING")):
             os.environ.setdefault(name, value)
+        if not os.access(Path.home(), os.W_OK):  # as on many compute nodes
+            for name in ("VLLM_CACHE_ROOT", "VLLM_CONFIG_ROOT", "TRITON_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE"):
+                os.environ.setdefault(name, f"{tempfile.gettempdir()}/murphy-{os.getuid()}-{name.lower()}")
         import vllm
 
         on_gpu = torch.cuda.is_available()

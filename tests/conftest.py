@@ -1,9 +1,21 @@
 import os
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
-os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", HF_HUB_DISABLE_TELEMETRY="1")
+from murphy.rewards import Scorer, load_tasks
+from murphy.rewards.environments import built_python
+
+BIGCODEBENCH_PYTHON = built_python()  # found before the cache moves
+_cache = tempfile.TemporaryDirectory(prefix="murphy-tests-")
+os.environ.update(MURPHY_CACHE=_cache.name, WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", VLLM_NO_USAGE_STATS="1", GLOO_SOCKET_IFNAME="lo")
+os.environ.pop("MURPHY_PYTHON", None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +32,45 @@ def missing():
 def shared_data(missing):
     folder = os.environ.get("MURPHY_TEST_DATA")
     return Path(folder) if folder else missing("MURPHY_TEST_DATA, the folder of public data")
+
+
+@pytest.fixture(scope="session")
+def public_tasks(missing):
+    """A public set by name: from the data folder if there is one, else from the hub."""
+    files = {
+        "bigcodebench": "bigcodebench/BigCodeBench-v0.1.4.jsonl.gz",
+        "humaneval": "humaneval/HumanEval.jsonl.gz",
+        "mbpp": "mbpp/mbpp.jsonl",
+    }
+    loaded = {}
+
+    def load(name):
+        folder = os.environ.get("MURPHY_TEST_DATA")
+        try:
+            return loaded.setdefault(
+                name, loaded.get(name) or load_tasks(Path(folder) / files[name] if folder else name)
+            )
+        except ValueError as error:
+            return missing(f"{name} ({error})")
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def bigcodebench_python(missing):
+    return BIGCODEBENCH_PYTHON or missing("the task environment: murphy env build bigcodebench")
+
+
+@pytest.fixture(scope="session")
+def scorer():
+    with Scorer(sys.executable, timeout=20) as scorer:
+        yield scorer
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a tiny random model of the named architecture."""
+    from tiny_models import save_tiny_model
+
+    root = tmp_path_factory.mktemp("models")
+    return lambda kind="qwen3": root / kind if (root / kind).exists() else save_tiny_model(kind, root / kind)

@@ -25,6 +25,8 @@ from ..sandbox.cpus import cpu_allowance
 from ..sandbox.errors import InputError
 from .config import MurphyConfig
 
+PATIENCE = 60.0  # seconds for a reward server elsewhere to come back
+
 
 @contextlib.contextmanager
 def open_scorer(args: MurphyConfig, tasks: Sequence[Task]) -> Iterator[BaseScorer]:
@@ -37,7 +39,7 @@ def open_scorer(args: MurphyConfig, tasks: Sequence[Task]) -> Iterator[BaseScore
                 own_server(workers=workers, hide=sorted({task.origin for task in tasks}), **options)
             )
             urls = [url]
-        yield stack.enter_context(RemoteScorer(urls, token, args.timeout, patience=60 if args.reward_urls else 5))
+        yield stack.enter_context(RemoteScorer(urls, token, args.timeout, patience=PATIENCE if args.reward_urls else 5))
 
 
 def sampler_kind(args: MurphyConfig) -> str:

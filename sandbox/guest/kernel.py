@@ -13,10 +13,15 @@ CLONE_NEWPID, CLONE_NEWNET = 0x20000000, 0x40000000
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _CAPABILITY_VERSION = 0x20080522
+_Header, _Sets = ctypes.c_uint32 * 2, ctypes.c_uint32 * 6
+# Looked up once, so that no fork has to.
+_FUNCTIONS = {
+    name: getattr(_libc, name) for name in ("capget", "capset", "mount", "prctl", "setns", "syscall", "unshare")
+}
 
 
 def call(name: str, *args: Any) -> int:
-    result = getattr(_libc, name)(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args))
+    result = _FUNCTIONS[name](*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args))
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")
@@ -29,13 +34,13 @@ def prctl(option: int, first: Any = 0, second: Any = 0) -> None:
 
 def capabilities() -> int:
     """The first 32 permitted capabilities, as a bit mask."""
-    sets = (ctypes.c_uint32 * 6)()
-    call("capget", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), sets)
+    sets = _Sets()
+    call("capget", _Header(_CAPABILITY_VERSION, 0), sets)
     return sets[1]
 
 
 def keep_capabilities(mask: int) -> None:
-    call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)(mask, mask, mask, 0, 0, 0))
+    call("capset", _Header(_CAPABILITY_VERSION, 0), _Sets(mask, mask, mask, 0, 0, 0))
 
 
 def become_nobody() -> None:

@@ -56,7 +56,7 @@ def confine(
     kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
     kernel.call("syscall", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
-    seccomp.filter_on_host(version)
+    seccomp.install(seccomp.on_host(version))
 
 
 def _leave_root() -> None:

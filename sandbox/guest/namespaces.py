@@ -22,6 +22,7 @@ def fork() -> tuple[int, int]:
     The init is a `sleep`, so the large worker is copied once and the code under test is an ordinary process.
     Killing the init ends everything in the namespace.
     """
+    seccomp.in_namespaces()  # assembled once, here in the worker
     ours = os.open("/proc/self/ns/pid", os.O_RDONLY)
     kernel.call("unshare", kernel.CLONE_NEWPID)
     init = os.posix_spawn(_SLEEP, ["sleep", "2147483647"], {})
@@ -49,7 +50,7 @@ def confine(limits: dict[str, int], visible: Sequence[str], as_root: bool) -> No
     kernel.write("/proc/self/gid_map", f"{UID} {gid} 1")
     kernel.keep_capabilities(0)
     kernel.set_limit(resource.RLIMIT_NPROC, limits["processes"])  # counted within the new user namespace
-    seccomp.filter_in_namespaces()
+    seccomp.install(seccomp.in_namespaces())
 
 
 def _mount_scratch(folder: str, megabytes: int, visible: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import os
 import socket
 import struct
@@ -74,20 +75,24 @@ class _Filter:
         if number is not None:
             self._program += [(_JUMP_EQUAL, 0, len(body), number), *body]
 
-    def install(self) -> None:
-        program = [*self._program, (_RETURN, 0, 0, _ALLOW)]
-        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
-        kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
-        kernel.prctl(kernel.PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)))
+    def assemble(self) -> bytes:
+        return b"".join(struct.pack("HBBI", *line) for line in [*self._program, (_RETURN, 0, 0, _ALLOW)])
 
 
-def filter_in_namespaces() -> None:
+def install(program: bytes) -> None:
+    address = ctypes.cast(program, ctypes.c_void_p).value  # pyright: ignore[reportArgumentType]
+    kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
+    kernel.prctl(kernel.PR_SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, address))
+
+
+@functools.cache
+def in_namespaces() -> bytes:
     rules = _Filter()
     rules.check("socket", 0, [socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK])
-    rules.install()
+    return rules.assemble()
 
 
-def filter_on_host(landlock_abi: int) -> None:
+def on_host(landlock_abi: int) -> bytes:
     """Close what Landlock of this version leaves open."""
     rules = _Filter()
     rules.answer(_IGNORED_ON_HOST, _ERRNO)
@@ -104,4 +109,4 @@ def filter_on_host(landlock_abi: int) -> None:
         rules.check("kill", 0, [0, os.getpid(), -os.getpid()])
         rules.check("tgkill", 0, [os.getpid()])
         rules.check("fcntl", 1, [_F_SETOWN, _F_SETOWN_EX], allow=False)
-    rules.install()
+    return rules.assemble()

@@ -5,12 +5,30 @@ import io
 import sys
 import warnings
 
+from .instrument import HOOKS, Hooks, compile_tests
+
+_SAMPLE_TESTS = """
+import _strptime, difflib, encodings.ascii, encodings.latin_1, mimetypes, unittest
+from unittest.mock import MagicMock, mock_open, patch
+class Case(unittest.TestCase):
+    def test(self):
+        with patch("builtins.open", mock_open()):
+            self.assertEqual([len(MagicMock())], [1])
+unittest.TestLoader().loadTestsFromTestCase(Case).run(unittest.TestResult())
+"""
+
 
 def warm_up() -> None:
-    for name, exercise in (("pandas", _pandas), ("matplotlib.pyplot", _pyplot), ("pytest", _pytest)):
+    exercises = {"unittest.mock": _unittest, "pandas": _pandas, "matplotlib.pyplot": _pyplot, "pytest": _pytest}
+    for name, exercise in exercises.items():
         if name in sys.modules:
             with contextlib.suppress(Exception), warnings.catch_warnings():
                 exercise()
+
+
+def _unittest() -> None:
+    """Also builds the syntax tree's node types, which Python makes on the first parse."""
+    exec(compile_tests(_SAMPLE_TESTS, ()), {HOOKS: Hooks(), "__name__": "warm_up"})
 
 
 def _pandas() -> None:
@@ -18,6 +36,9 @@ def _pandas() -> None:
     frame = pandas.read_csv(io.StringIO("a,b\n1,x\n2,y"))
     repr(frame.describe())
     frame.to_csv()
+    frame.groupby("b").sum()
+    pandas.to_datetime(["2020-01-01"])
+    pandas.testing.assert_frame_equal(frame, frame.copy())
 
 
 def _pyplot() -> None:
@@ -25,6 +46,7 @@ def _pyplot() -> None:
     _, axes = pyplot.subplots()
     axes.hist([1, 2, 2], label="a")
     axes.legend()
+    axes.figure.tight_layout()  # loads the font
     if "pandas" in sys.modules:
         sys.modules["pandas"].Series([1, 2]).plot(ax=axes)
     pyplot.close("all")

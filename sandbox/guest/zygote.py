@@ -195,6 +195,7 @@ def main() -> None:
         warmup.warm_up()
         gc.collect()
         gc.freeze()  # or the first collection in each fork would copy every page
+        gc.set_threshold(20_000)  # plotting makes objects so fast that collecting them takes a tenth of its time
         threads = len(os.listdir("/proc/self/task"))
         control.send(json.dumps({"threads": threads, "landlock_abi": zygote.landlock_abi}).encode())
         zygote.serve()

@@ -1,0 +1,4 @@
+# The same, trained on BigCodeBench without Hard and its near-duplicates.
+extends: paper
+output_dir: runs/paper-bigcodebench
+train: {extends: parts/paper, vllm_enable_sleep_mode: true}

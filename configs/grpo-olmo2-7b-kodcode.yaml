@@ -1,0 +1,2 @@
+extends: [grpo-olmo2-7b, parts/kodcode]
+output_dir: runs/grpo-olmo2-7b-kodcode

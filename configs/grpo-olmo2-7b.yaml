@@ -1,0 +1,2 @@
+extends: [grpo, parts/olmo2-7b]
+output_dir: runs/grpo-olmo2-7b

@@ -1,0 +1,2 @@
+extends: [grpo-qwen3-1.7b, parts/kodcode]
+output_dir: runs/grpo-qwen3-1.7b-kodcode

@@ -1,0 +1,2 @@
+extends: [murphy-olmo2-7b, parts/kodcode]
+output_dir: runs/murphy-olmo2-7b-kodcode

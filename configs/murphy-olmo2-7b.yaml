@@ -1,0 +1,2 @@
+extends: [murphy, parts/olmo2-7b]
+output_dir: runs/murphy-olmo2-7b

@@ -1,0 +1,2 @@
+extends: [murphy-qwen3-1.7b, parts/kodcode]
+output_dir: runs/murphy-qwen3-1.7b-kodcode

@@ -1,0 +1,2 @@
+extends: [murphy, parts/qwen3-1.7b]
+output_dir: runs/murphy-qwen3-1.7b

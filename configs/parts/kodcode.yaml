@@ -1,0 +1,2 @@
+train_tasks: kodcode:train
+eval_tasks: kodcode:validation

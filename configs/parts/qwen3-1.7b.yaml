@@ -1,0 +1,4 @@
+model_name_or_path: Qwen/Qwen3-1.7B
+thinking: false
+max_completion_length: 1280
+max_context_length: 8192

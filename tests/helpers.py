@@ -1,0 +1,111 @@
+"""Small tasks, commands and servers that several test files use."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from murphy.rewards.files import make_record
+from murphy.rewards.formats import read_task
+from murphy.rollout.sampler import Completion, Sampler
+
+ROOT = Path(__file__).resolve().parent.parent
+MURPHY = [sys.executable, "-P", "-m", "murphy.scripts"]
+RIGHT = "def add(a, b):\n    return a + b\n"
+WRONG = "def add(a, b):\n    return a * b\n"  # passes only 2 + 2
+UNITTEST = """import unittest
+class TestCases(unittest.TestCase):
+    def test_a(self):
+        self.assertEqual(add(2, 2), 4)
+    def test_b(self):
+        self.assertTrue(add(1, 2) == 3)
+    def test_c(self):
+        self.assertEqual([add(5, 6)], [11])
+    def test_d(self):
+        self.assertAlmostEqual(add(0.5, 1), 1.5)
+"""
+PYTEST = """import pytest
+from solution import *
+def test_a():
+    assert add(2, 2) == 4
+@pytest.mark.parametrize("a", [1, 7])
+def test_b(a):
+    assert add(a, 2) == a + 2
+class TestMore:
+    def test_c(self):
+        assert {"sum": add(5, 6)} == {"sum": 11}
+def test_d():
+    assert add(0.5, 1) == pytest.approx(1.5)
+"""
+ASSERTS = "assert add(2, 2) == 4\nassert add(1, 2) == 3\nassert add(5, 6) == 11\nassert abs(add(0.5, 1) - 1.5) < 1e-9\n"
+
+
+def row(test=UNITTEST, **fields):
+    return {
+        "task_id": "add",
+        "prompt": "Write add(a, b).",
+        "test": test,
+        "solution": RIGHT,
+        "entry_point": "add",
+        **fields,
+    }
+
+
+def task(test=UNITTEST, **fields):
+    return read_task(make_record(row(test, **fields), "test"))
+
+
+def fenced(code):
+    return f"```python\n{code}\n```"
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(item) + "\n" for item in rows))
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+@contextlib.contextmanager
+def reward_server(*options, **variables):
+    command = [*MURPHY, "serve", "--port", "0", "--python", sys.executable, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as process:
+        try:
+            yield re.search(r"http://\S+", process.stdout.readline())[0], process
+        finally:
+            process.terminate()
+
+
+class ScriptedSampler(Sampler):
+    """Answers with `script(prompt, request)`, to test what is done with an answer."""
+
+    def __init__(self, tokenizer, script):
+        self.tokenizer, self.script = tokenizer, script
+        self.requests, self.prompts = [], []
+
+    async def sample(self, request):
+        self.requests.append(request)
+        self.prompts.append(prompt := self.tokenizer.decode(request.prompt_ids))
+        await asyncio.sleep(0)
+        ids = [*self.tokenizer.encode(self.script(prompt, request)), request.stop_ids[0]][: request.max_tokens]
+        return Completion(ids, [-1.0] * len(ids))
+
+    def load(self, weights, version):
+        self.version = version

@@ -1,0 +1,148 @@
+"""Tiny random models with a byte-level tokenizer, and what it takes to train them."""
+
+import random
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
+
+from murphy.rollout.tree import Node, Tree
+from murphy.train import MurphyConfig
+
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+class After(TrainerCallback):
+    def __init__(self, step, action):
+        self.step, self.action = step, action
+
+    def on_step_end(self, args, state, control, **_):
+        if state.global_step == self.step:
+            self.action()
+
+
+def byte_tokenizer():
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    special = {"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>", "extra_special_tokens": ["<|im_start|>"]}
+    return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=CHATML, **special)
+
+
+def tiny_model(kind="qwen3", seed=0, **overrides):
+    tokenizer = byte_tokenizer()
+    sizes = {
+        "vocab_size": 320,
+        "hidden_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "max_position_embeddings": 1024,
+    }
+    if kind != "gpt2":
+        sizes |= {
+            "intermediate_size": 128,
+            "num_key_value_heads": 2,
+            "head_dim": 32,
+            "tie_word_embeddings": kind == "qwen3",
+        }
+    ids = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}
+    extras = {"sliding_window": None} if kind == "mistral" else {}
+    torch.manual_seed(seed)
+    return AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(kind, **sizes | ids | extras | {"initializer_range": 0.06} | overrides)
+    )
+
+
+def save_tiny_model(kind, folder):
+    """Its generation config has a second end-of-text id, and settings that must not reach training."""
+    model, tokenizer = tiny_model(kind), byte_tokenizer()
+    ends = [tokenizer.eos_token_id, tokenizer.pad_token_id]
+    model.generation_config.update(
+        do_sample=True, temperature=0.3, top_k=5, top_p=0.5, repetition_penalty=1.5, eos_token_id=ends
+    )
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def low_ids(task, node):
+    """A random model passes no test, so this reward gives its groups a signal."""
+    return sum(token < 128 for token in node.completion_ids) / len(node.completion_ids)
+
+
+def options(model, output_dir, **overrides):
+    return {
+        "model_name_or_path": str(model),
+        "output_dir": str(output_dir),
+        "train_tasks": "starter:train",
+        "reward_funcs": [f"{__file__}:low_ids"],
+        "num_generations": [3, 2],
+        "prompts_per_step": 2,
+        "max_completion_length": 12,
+        "max_steps": 2,
+        "learning_rate": 1e-3,
+        "check_repeats": 1,
+        "report_to": "none",
+        "use_cpu": True,
+        **overrides,
+    }
+
+
+def config(model, output_dir, **overrides):
+    return MurphyConfig(**options(model, output_dir, **overrides))
+
+
+def arguments(model, output_dir, **overrides):
+    pairs = options(model, output_dir, **overrides).items()
+    return [
+        str(word) for name, value in pairs for word in (f"--{name}", *(value if isinstance(value, list) else [value]))
+    ]
+
+
+def random_trees(seed=0, count=2, vocabulary=4):
+    """Few distinct tokens, so that prompts and answers share prefixes by chance and some siblings are identical."""
+    rng = random.Random(seed)
+
+    def tokens(fewest, most):
+        return [rng.randrange(vocabulary) for _ in range(rng.randint(fewest, most))]
+
+    def group(parent, prompt, size):
+        answers = [tokens(1, 9) for _ in range(size)]
+        return [
+            Node(f"{parent}{index}", prompt, answer, [-5.5] * len(answer), advantage=rng.gauss(0, 1))
+            for index, answer in enumerate([*answers, answers[0]])
+        ]
+
+    trees = []
+    for index in range(count):
+        first = group("", tokens(1, 20), 3)
+        children = [
+            child
+            for node in first[:2]
+            for child in group(f"{node.id}.", node.prompt_ids + node.completion_ids[:3] + tokens(0, 6), 2)
+        ]
+        trees.append(Tree(f"task-{index}", 2, first + children))
+    return trees
+
+
+def plain_logprobs(model, prompt_ids, completion_ids, temperature=1.0):
+    ids = torch.tensor([prompt_ids + completion_ids], device=model.device)
+    logits = model(input_ids=ids).logits[0, len(prompt_ids) - 1 : -1]
+    return (logits.float() / temperature).log_softmax(-1).gather(1, ids[0, len(prompt_ids) :, None])[:, 0]
+
+
+def gradients(model):
+    found = {name: value.grad.clone() for name, value in model.named_parameters() if value.grad is not None}
+    model.zero_grad()
+    assert any(value.abs().max() > 1e-5 for value in found.values())
+    return found
+
+
+def weights_in(folder):
+    from safetensors.torch import load_file
+
+    return load_file(next(folder.glob("*model.safetensors")))

@@ -1,0 +1,67 @@
+"""Trains with real vLLM, and after every update compares the sampler with the new weights and with the old.
+
+Run as a script for vLLM in process, which patches classes and so needs a process of its own.
+"""
+
+import asyncio
+import copy
+import json
+import sys
+
+import torch
+from tiny_models import plain_logprobs
+from transformers import AutoModelForCausalLM, TrainerCallback
+
+from murphy.rollout.sampler import Request, SamplerError
+from murphy.train import MurphyConfig, MurphyTrainer
+from murphy.train.policy import PolicyWeights
+
+PROMPT = [index % 200 for index in range(300)]  # longer than a block of the prefix cache
+
+
+class Compare(TrainerCallback):
+    def __init__(self, path):
+        self.old = AutoModelForCausalLM.from_pretrained(path)
+        self.gaps = []
+
+    def on_step_end(self, args, state, control, model, **_):
+        rollouts = self.trainer._session.rollouts
+        rollouts.sync(state.global_step)
+        self.sampler = rollouts._grower.sampler
+        completion = asyncio.run(self.sampler.sample(Request(PROMPT, 16, (), seed=1, temperature=0.8)))
+        sampled = torch.tensor(completion.logprobs)
+        with torch.no_grad():
+            self.gaps.append(
+                [
+                    float((plain_logprobs(item, PROMPT, completion.ids, 0.8) - sampled).abs().max())
+                    for item in (model, self.old)
+                ]
+            )
+        self.old.load_state_dict(copy.deepcopy(dict(PolicyWeights(model, False).tensors())), strict=False)
+        if state.global_step == args.max_steps and args.vllm_mode == "colocate":
+            self.check_a_lost_update_is_noticed(model)
+
+    def check_a_lost_update_is_noticed(self, model):
+        class OneTensorLost(PolicyWeights):
+            def tensors(self):
+                return ((name, tensor) for name, tensor in super().tensors() if "layers.1.mlp.down" not in name)
+
+        try:
+            self.sampler.load(OneTensorLost(model, False), 99)
+        except SamplerError as error:
+            assert "checksums differ" in str(error)
+        else:
+            raise AssertionError("the lost tensor went unnoticed")
+
+
+def train_and_compare(options, scorer=None):
+    compare = Compare(options["model_name_or_path"])
+    compare.trainer = MurphyTrainer(args=MurphyConfig(**options), scorer=scorer, callbacks=[compare])
+    compare.trainer.train()
+    assert len(compare.gaps) == options["max_steps"]
+    assert all(new < 1e-3 < 1e-2 < old for new, old in compare.gaps), compare.gaps
+    print("largest log-prob gap to the new and to the old weights:", compare.gaps)
+
+
+if __name__ == "__main__":
+    train_and_compare(json.loads(sys.argv[1]))
