@@ -18,6 +18,7 @@ TIME_FLOOR = 4.0
 TIME_FACTOR = 5.0
 _EMPTY = -1  # stands among the repeats for the run of an empty solution
 ENVIRONMENT_REMEDY = "Run `murphy env build bigcodebench`, or name an interpreter that has the libraries with --python."
+_SLOW_WORDS = ("tensorflow", "keras", "librosa", "subprocess", "pairplot", "socket", "rsa")
 PROBLEMS = {
     "missing_library": "it needs a library that the task environment lacks",
     "reference_fails": "its reference fails",
@@ -58,8 +59,8 @@ def priority_of(scorer: BaseScorer, task: Task) -> float:
     """Seconds that the suite is expected to take, so that slow ones can start first."""
     if (check := cached_check(scorer, task)) and check.seconds is not None:
         return check.seconds
-    slow_words = ("sleep", "tensorflow", "keras", "librosa", "subprocess", "pairplot", "socket")
-    return float(any(word in source for word in slow_words for source in (task.reference, task.suite.source)))
+    source = task.reference + task.suite.source
+    return source.count("sleep") + source.count("timeout") / 2 + sum(word in source for word in _SLOW_WORDS)
 
 
 def check_tasks(

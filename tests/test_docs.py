@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import MISSING, fields
-from typing import Literal, get_args, get_origin
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import pytest
 from helpers import ROOT
@@ -28,7 +28,8 @@ def options_page():
     lines += ["| Option | Default | Meaning |", "|---|---|---|"]
     for item in (known[name] for name in (*MurphyOptions.__annotations__, *MurphyConfig.__annotations__)):
         default = item.default_factory() if item.default is MISSING else item.default
-        choices = f" One of `{'`, `'.join(get_args(item.type))}`." if get_origin(item.type) is Literal else ""
+        kind = get_type_hints(MurphyConfig)[item.name]
+        choices = f" One of `{'`, `'.join(get_args(kind))}`." if get_origin(kind) is Literal else ""
         lines.append(
             f"| `{item.name}` | {'' if default in (None, []) else f'`{default}`'} | {item.metadata['help']}{choices} |"
         )

@@ -10,6 +10,7 @@ from murphy.rewards import Scorer, load_tasks
 from murphy.rewards.checks import check_tasks
 from murphy.rewards.files import read_records
 from murphy.rewards.samples import read_samples
+from murphy.sandbox.guest.instrument import compile_tests
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,10 @@ def test_verdicts_are_the_official_ones(pinned, public_tasks, shared_data, run):
             for verdict, passed in zip(verdicts, expected, strict=True)
         ]
         assert sum(agreed) >= len(samples) - 2  # the recorded runs had the internet, and another plotting backend
+
+
+def test_instrumenting_accepts_every_real_suite(public_tasks):
+    assert all(compile_tests(task.suite.source, ()).co_names for task in public_tasks("bigcodebench"))
 
 
 def test_kodcode_references_pass(scorer, shared_data):

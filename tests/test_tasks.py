@@ -185,7 +185,7 @@ def test_named_sets_come_from_the_hub_once_and_keep_hard_out_of_training(shared_
     train, validation = (
         {item.task_id for item in load_tasks(f"bigcodebench:{split}")} for split in ("train", "validation")
     )
-    assert (len(train), len(validation), train & validation) == (890, 100, set())
+    assert (len(train), len(validation), train & validation) == (889, 100, set())
     assert not (train | validation) & {*hard, "BigCodeBench/814", "BigCodeBench/413"}
     with pytest.raises(InputError, match=r"cannot load nobody/nothing from the hub.*murphy prepare"):
         load_tasks("nobody/nothing")

@@ -45,7 +45,7 @@ class Logbook:
             )
             self._tracker.define_metric("step")
             self._tracker.define_metric("*", step_metric="step")
-            self._sent = self._tracker.starting_step
+            self._sent = self._tracker.step
         for row in rows:
             self._send(row)
 

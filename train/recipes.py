@@ -4,9 +4,8 @@ import argparse
 import difflib
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_type_hints
 
 import yaml
 from trl import TrlParser
@@ -65,7 +64,7 @@ def resolve(recipe: Mapping[str, Any], source: Path, within: tuple[Path, ...] = 
     options: dict[str, Any] = {}
     for parent in parents if isinstance(parents, list) else [parents]:
         options |= read_recipe(str(parent), source.parent, within)
-    kinds = {item.name: item.type for item in fields(MurphyConfig) if item.init}
+    kinds = get_type_hints(MurphyConfig)
     for name, value in recipe.items():
         try:
             if name != "extends":

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import MISSING, fields
-from typing import Any
+from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -69,8 +69,8 @@ _NEEDS = [
 
 def check_types(args: Any, options: type) -> None:
     """Also converts what YAML read as text, such as 1e-6."""
-    for item in fields(options):
-        setattr(args, item.name, converted(item.name, item.type, getattr(args, item.name)))
+    for name, kind in get_type_hints(options).items():  # not the fields' types, which the parser rewrites
+        setattr(args, name, converted(name, kind, getattr(args, name)))
     if isinstance(args.vllm_engine_kwargs, str):
         try:
             args.vllm_engine_kwargs = dict(json.loads(args.vllm_engine_kwargs))

@@ -2,15 +2,18 @@
 
 import ast
 import errno
+import functools
 import os
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 SOLUTION_FILE = "solution.py"
 TEST_FILE = "tests.py"
 _MAX_MESSAGE = 2000
 _MAX_FRAMES = 6
+_CONTINUED = ("(", "[", "{", ",", "\\")
 _TEMPORARY = re.compile(r"<scratch>/(?:tmp\w{8}|pytest-of-\w+/pytest-\d+)|\btmp[a-z0-9_]{8}\b")
 _LIBRARY = re.compile(f"(?:{re.escape(sys.prefix)}|{re.escape(sys.base_prefix)})/lib/python[\\d.]+/(?:site-packages/)?")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'|(?<=<)0x[0-9a-f]+")
@@ -60,13 +63,26 @@ class Sources:
 
     def _statement(self, number: int) -> str:
         """The whole statement, where it spans several lines."""
+        lines = self.tests.split("\n")
         first = last = number
-        for node in ast.walk(ast.parse(self.tests)):
-            simple = isinstance(node, (ast.Assert, ast.Assign, ast.Expr, ast.Return))
-            if simple and node.lineno <= number <= (node.end_lineno or 0):
-                first, last = node.lineno, node.end_lineno or number
-                break
-        return " ".join(line.strip() for line in self.tests.split("\n")[first - 1 : last])[:600]
+        line, before = lines[number - 1].strip(), lines[number - 2].rstrip()
+        if line.endswith(_CONTINUED) or before.endswith(_CONTINUED) or line.count("(") != line.count(")"):
+            first, last = next(((start, end) for start, end in self._spans if start <= number <= end), (first, last))
+        return " ".join(line.strip() for line in lines[first - 1 : last])[:600]
+
+    @functools.cached_property
+    def _spans(self) -> list[tuple[int, int]]:
+        simple = (ast.Assert, ast.Assign, ast.Expr, ast.Return)
+        nodes = [node for node in _statements(ast.parse(self.tests)) if isinstance(node, simple)]
+        return [(node.lineno, node.end_lineno or node.lineno) for node in nodes]
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, without the expressions, which are most of a tree."""
+    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for child in getattr(node, field, ()):
+            yield child
+            yield from _statements(child)
 
 
 def _text(error: BaseException, scratch: str) -> str:

@@ -5,6 +5,7 @@ the test framework.
 """
 
 import contextlib
+import functools
 import os
 import sys
 import types
@@ -22,12 +23,28 @@ _OPERATORS = ("__eq__", "__ne__", "__lt__", "__le__", "__sub__", "__rsub__", "__
 _LIBRARIES = tuple({os.path.join(path, "") for path in (sys.prefix, sys.base_prefix)})
 _MATCHERS = ("mock.py", "python_api.py", "approx.py")  # library code whose purpose is to match loosely
 _MAX_VALUES = 20_000
-_FRAMEWORK = ("builtins", "math", "unittest", "unittest.case", "unittest.suite", "unittest.result", "pytest",
-              "numpy", "numpy.testing", "pandas.testing", "_pytest.runner", "_pytest.python")  # fmt: skip
-_FRAMEWORK_CLASSES = (("unittest", "TestCase"), ("unittest", "TestSuite"), ("unittest", "TestResult"),
-                      ("unittest", "TestLoader"), ("unittest.case", "_Outcome"),
-                      ("unittest.case", "_AssertRaisesContext"), ("unittest.mock", "NonCallableMock"),
-                      ("pytest", "Function"), ("pytest", "TestReport"), ("pytest", "CallInfo"))  # fmt: skip
+# What tests judge by: a module or a class in it, and how the names in it begin. Reading a value costs a fork a page.
+_FRAMEWORK = {
+    "builtins": "abs all any bool dict exec float getattr hasattr int is len list m range r set s t zip Assertion",
+    "math": "isclose fabs",
+    "numpy": "all any array_equal isclose abs",
+    "numpy.testing": "assert",
+    "pandas.testing": "assert",
+    "pytest": "approx raises fail warns",
+    "pytest:Function": "runtest",
+    "pytest:TestReport": "from_item",
+    "pytest:CallInfo": "from_call",
+    "_pytest.runner": "call_and_report runtestprotocol",
+    "unittest": "Test",
+    "unittest.case": "_Outcome _ShouldStop _Assert",
+    "unittest.case:_Outcome": "test",
+    "unittest.case:_AssertRaisesContext": "__exit__",
+    "unittest.mock:NonCallableMock": "assert",
+    "unittest:TestCase": "assert fail run sub _",
+    "unittest:TestSuite": "run",
+    "unittest:TestLoader": "load get",
+}
+_ABSENT = object()
 
 
 class Anything:
@@ -116,30 +133,33 @@ def _mock_types() -> tuple[type, ...]:
     return (mock.NonCallableMock,) if mock else ()
 
 
+@functools.cache
+def _watched(place: str) -> tuple[Any, list[str]]:
+    module, _, name = place.partition(":")
+    owner = getattr(sys.modules[module], name) if name else sys.modules[module]
+    starts = tuple(_FRAMEWORK[place].split())
+    return owner, [name for name, value in vars(owner).items() if name.startswith(starts) and (callable(value) or isinstance(value, classmethod))]
+
+
 class Framework:
     """The test framework as it stood before the solution ran."""
 
     def __init__(self) -> None:
+        places = [place for place in _FRAMEWORK if place.partition(":")[0] in sys.modules]
+        self._modules = {place: sys.modules[place] for place in places if ":" not in place}
+        watched = [_watched(place) for place in places]
         unittest.case._ShouldStop = ()  # pyright: ignore  # raising it would end a test as a success
-        self._modules = {name: sys.modules[name] for name in _FRAMEWORK if name in sys.modules}
-        classes = [getattr(sys.modules[module], name) for module, name in _FRAMEWORK_CLASSES if module in sys.modules]
-        self._before = [(owner, dict(vars(owner))) for owner in (*self._modules.values(), *classes)]
+        self._before = [(owner, name, vars(owner)[name]) for owner, names in watched for name in names]
 
     def verify(self, during_tests: bool, test: object = None) -> None:
         """Tests patch modules themselves, so while they run only the solution's own functions count there."""
         for name, module in self._modules.items():
             if sys.modules.get(name) is not module and not during_tests:
                 raise Tampering(f"the module {name} was replaced")
-        for owner, before in self._before:
-            now = vars(owner)
-            for name, original in before.items():
-                value = now.get(name)
-                if value is original or not (callable(original) or name == "_ShouldStop"):
-                    continue
-                if _is_solutions(value) or not during_tests or isinstance(owner, type):
-                    if name in ("print", "input"):  # no test judges by these
-                        continue
-                    raise Tampering(f"{owner.__name__}.{name} was replaced")
+        for owner, name, original in self._before:
+            value = owner.__dict__.get(name, _ABSENT)
+            if value is not original and (_is_solutions(value) or not during_tests or isinstance(owner, type)):
+                raise Tampering(f"{owner.__name__}.{name} was replaced")
         for owner in (test, type(test)) if test is not None else ():
             for name, value in vars(owner).items():
                 if name.startswith(("assert", "fail", "test")) and _is_solutions(value):

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import reprlib
+import symtable
 from collections.abc import Collection
 from types import CodeType
 from typing import Any
@@ -18,6 +19,7 @@ _JUDGING_BUILTINS = frozenset(
      "enumerate", "AssertionError"}
 )  # fmt: skip
 _COMPARING_CALLS = ("assert", "isclose", "allclose", "array_equal")
+_LEAVES = frozenset({ast.Constant, ast.Load, ast.Store, str, int, type(None)})
 _SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Is: "is",
             ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in"}  # fmt: skip
 
@@ -50,24 +52,34 @@ class Hooks:
 def compile_tests(source: str, provided: Collection[str]) -> CodeType:
     """`provided` names what the task asks the solution to define."""
     tree = ast.parse(source, TEST_FILE)
-    bound = set(provided)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            bound.add(node.id)
-        elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.alias)):
-            bound.add(getattr(node, "asname", None) or node.name)
-        elif isinstance(node, ast.arg):
-            bound.add(node.arg)
+    bound, tables = set(provided), [symtable.symtable(source, TEST_FILE, "exec")]
+    for table in tables:
+        tables += table.get_children()
+        symbols = map(table.lookup, _JUDGING_BUILTINS.intersection(table.get_identifiers()))
+        bound.update(item.get_name() for item in symbols if item.is_assigned() or item.is_imported() or item.is_parameter())
     rewriter = _Rewriter(_JUDGING_BUILTINS - bound, uses_mock="mock" in source)
     return compile(rewriter.visit(tree), TEST_FILE, "exec", dont_inherit=True)
 
 
-class _Rewriter(ast.NodeTransformer):
+class _Rewriter:
+    """Like `ast.NodeTransformer`, which would take longer than most suites do."""
+
     def __init__(self, pinned: Collection[str], uses_mock: bool) -> None:
         self._pinned, self._uses_mock = pinned, uses_mock
         self._slots = 0
 
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+    def visit(self, node: Any) -> Any:
+        if type(node) in _LEAVES:
+            return node
+        return _VISITORS.get(type(node), _Rewriter.generic_visit)(self, node)
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        for name in node._fields:
+            child = getattr(node, name, None)
+            if type(child) is list:
+                child[:] = [item if type(item) in _LEAVES else self.visit(item) for item in child]
+            elif type(child) not in _LEAVES:
+                setattr(node, name, self.visit(child))
         return node
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
@@ -106,16 +118,24 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
 
+_VISITORS = {getattr(ast, name[6:]): method for name, method in vars(_Rewriter).items() if name.startswith("visit_")}
+
+
+def _place(at: Any) -> dict[str, Any]:
+    return {"lineno": at.lineno, "col_offset": at.col_offset, "end_lineno": at.lineno, "end_col_offset": at.col_offset}
+
+
 def _hook(at: ast.AST, *attributes: str) -> ast.expr:
-    node: ast.expr = ast.copy_location(ast.Name(HOOKS, ast.Load()), at)
+    place = _place(at)
+    node: ast.expr = ast.Name(HOOKS, ast.Load(), **place)
     for attribute in attributes:
-        node = ast.copy_location(ast.Attribute(node, attribute, ast.Load()), at)
+        node = ast.Attribute(node, attribute, ast.Load(), **place)
     return node
 
 
 def _call(at: ast.AST, hook: str, *arguments: ast.expr | int | str) -> ast.expr:
-    nodes = [item if isinstance(item, ast.AST) else ast.copy_location(ast.Constant(item), at) for item in arguments]
-    return ast.copy_location(ast.Call(_hook(at, hook), nodes, []), at)
+    nodes = [item if isinstance(item, ast.AST) else ast.Constant(item, **_place(at)) for item in arguments]
+    return ast.Call(_hook(at, hook), nodes, [], **_place(at))
 
 
 def _checked(node: ast.expr) -> ast.expr:

@@ -5,6 +5,7 @@ import io
 import sys
 import warnings
 
+from .guards import Framework
 from .instrument import HOOKS, Hooks, compile_tests
 
 _SAMPLE_TESTS = """
@@ -24,6 +25,7 @@ def warm_up() -> None:
         if name in sys.modules:
             with contextlib.suppress(Exception), warnings.catch_warnings():
                 exercise()
+    Framework()  # finds the names to watch
 
 
 def _unittest() -> None:
