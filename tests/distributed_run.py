@@ -7,7 +7,7 @@ import sys
 import zlib
 
 import torch
-from accelerate import DistributedType, FullyShardedDataParallelPlugin, PartialState
+from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin, PartialState
 from accelerate.state import AcceleratorState
 from torch.distributed.tensor import DTensor
 from transformers import TrainerCallback
@@ -40,7 +40,7 @@ class Watch(TrainerCallback):
 
 def use_fsdp():
     """On a CPU, accelerate would silently fall back to DDP."""
-    AcceleratorState(cpu=True, _from_accelerator=True)
+    Accelerator(cpu=True)
     plugin = FullyShardedDataParallelPlugin(
         fsdp_version=2,
         auto_wrap_policy="transformer_based_wrap",

@@ -16,8 +16,8 @@ from murphy.train import MurphyConfig, MurphyTrainer
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 SCRIPT = str(ROOT / "tests" / "distributed_run.py")
-# Adam would hide a gradient of the wrong scale, so these use plain SGD without clipping.
-SGD = {"optim": "sgd", "learning_rate": 0.05, "max_grad_norm": 0, "max_steps": 3}
+# Adam would hide a gradient of the wrong scale, unless its epsilon is so large that it acts like SGD.
+SGD = {"adam_epsilon": 1.0, "learning_rate": 0.05, "max_grad_norm": 0, "max_steps": 3}
 CASES = {
     "uneven": (
         "qwen3",

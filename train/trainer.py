@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import fsdp2_prepare_model
 from peft import PeftModel
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, set_seed
 from transformers.trainer_utils import TrainOutput
 from trl import get_peft_config
-from trl.models.utils import prepare_deepspeed, prepare_fsdp
+from trl.models.utils import prepare_deepspeed
 
 from ..rewards.console import say
 from ..rewards.files import write_jsonl
@@ -77,6 +78,9 @@ class MurphyTrainer(Trainer):
         self.remove_callback(ProgressCallback)
         if args.n_gpu > 1:
             raise InputError("several GPUs need one process each: use `accelerate launch`, or set CUDA_VISIBLE_DEVICES")
+        fsdp = getattr(self.accelerator.state, "fsdp_plugin", None)
+        if fsdp and (fsdp.fsdp_version != 2 or "FULL_STATE_DICT" not in str(fsdp.state_dict_type)):
+            raise InputError("FSDP needs `fsdp_version: 2` and `fsdp_state_dict_type: FULL_STATE_DICT`")
         if not self.is_deepspeed_enabled:  # which keeps float32 weights of its own
             policy.warn_about_precision(model)
         self._unshared = why_not_shared(plan.facts.config)
@@ -213,7 +217,7 @@ class MurphyTrainer(Trainer):
             if self.is_deepspeed_enabled:
                 self.reference_model = prepare_deepspeed(self.reference_model, self.accelerator)
             elif self.is_fsdp_enabled:
-                self.reference_model = prepare_fsdp(self.reference_model, self.accelerator)
+                self.reference_model = fsdp2_prepare_model(self.accelerator, self.reference_model)
             else:
                 self.reference_model.to(self.accelerator.device)
 
