@@ -41,7 +41,8 @@ def kodcode(scorer: Scorer, data: Path, journal: Path) -> None:
     scorer.timeout = 30  # the authors' limit
     report("kodcode", samples, score_samples(scorer, samples, journal), expected)
     print(
-        f"  and {len(unreadable)} trials whose tests cannot be read, of which {unreadable.count('Pass')} are recorded as passing"
+        f"  and {len(unreadable)} trials whose tests cannot be read, "
+        f"of which {unreadable.count('Pass')} are recorded as passing"
     )
 
 

@@ -84,7 +84,8 @@ def main() -> None:
     for name, (seconds, memory) in measured.items():
         print(f"{name:9} median {1000 * medians[name]:.0f} ms, whole run {seconds:.0f} s, peak memory {memory} MiB")
     print(
-        f"ratios: median {medians['official'] / medians['murphy']:.1f}, whole run {measured['official'][0] / measured['murphy'][0]:.2f}"
+        f"ratios: median {medians['official'] / medians['murphy']:.1f}, "
+        f"whole run {measured['official'][0] / measured['murphy'][0]:.2f}"
     )
     pairs = zip(rows["official"], rows["murphy"], strict=True)
     print("differences:", [(a["task_id"], a["status"], b["status"]) for a, b in pairs if a["status"] != b["status"]])

@@ -81,13 +81,15 @@ def main() -> int:
                 if number % (args.runs // 10) == 300:
                     own = [psutil.Process(pid).memory_info().rss >> 20 for pid in (survivor.pid, me.pid)]
                     print(
-                        f"{number} runs: server {own[0]} MiB ({tree_memory(psutil.Process(survivor.pid))} with workers), client {own[1]} MiB",
+                        f"{number} runs: server {own[0]} MiB ({tree_memory(psutil.Process(survivor.pid))} "
+                        f"with workers), client {own[1]} MiB",
                         flush=True,
                     )
         survivor.terminate()
         left, files = psutil.wait_procs(me.children(recursive=True), timeout=30)[1], os.listdir(folder)
     print(
-        f"{done} verdicts in {time.perf_counter() - started:.0f} s, {len(wrong)} wrong {wrong[:3]}; killed {kills} workers and 1 server"
+        f"{done} verdicts in {time.perf_counter() - started:.0f} s, {len(wrong)} wrong {wrong[:3]}; "
+        f"killed {kills} workers and 1 server"
     )
     print(f"left behind: {len(left)} processes, {len(files)} files")
     return int(bool(wrong or left or files or done != args.runs))

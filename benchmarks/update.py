@@ -174,7 +174,8 @@ def main() -> None:
         own = results["murphy", size]
         ratio, limit = best["seconds"] / own["seconds"], own["tokens/unpacked"] / own["tokens/packed"]
         print(
-            f"pack_tokens {size}: {ratio:.2f}x faster; the token counts allow {limit:.2f}x ({ratio / limit:.0%}); memory {own['memory'] / best['memory']:.2f}x"
+            f"pack_tokens {size}: {ratio:.2f}x faster; the token counts allow {limit:.2f}x "
+            f"({ratio / limit:.0%}); memory {own['memory'] / best['memory']:.2f}x"
         )
 
 

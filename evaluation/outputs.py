@@ -94,7 +94,7 @@ def log_to_wandb(comparison: Comparison, html: str, *, directory: Path, group: s
         import wandb
 
         tables = build_tables(comparison).items()
-        logged = {f"compare/{key}": wandb.Table(columns=[*table.header], data=table.rows) for key, table in tables}
+        logged = {f"compare/{key}": wandb.Table(columns=[*table.header], data=[*table.rows]) for key, table in tables}
         run.log({**logged, "compare/report": wandb.Html(html, inject=False)})
         rates = {f"iter_{at.iteration}": {one.name: one.pass1 for one in at.models} for at in comparison.iterations}
         run.summary.update({"conclusion": conclusion(comparison), "notes": notes(comparison), "pass1": rates})

@@ -72,7 +72,10 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
     """One row for each named summary of the same tasks."""
     first = next(iter(summaries.values()))
     bound = ", an upper bound" * (first["feedback"] == "all")
-    title = f"pass@1 in % with 95% intervals: {first['tasks']} tasks × {first['repeats']}, feedback: {first['feedback']}{bound}"
+    title = (
+        f"pass@1 in % with 95% intervals: {first['tasks']} tasks × {first['repeats']}, feedback: "
+        f"{first['feedback']}{bound}"
+    )
     table = Table("", *(f"Iter-{row['iteration']}" for row in first["iterations"]), title=title, min_width=len(title))
     for name, summary in summaries.items():
         rows = summary["iterations"]

@@ -31,7 +31,7 @@ def start_wandb(
     return wandb.init(
         project=os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
         name=name,
-        dir=str(directory),
+        dir=str(directory.absolute()),
         group=group,
         id=run_id,
         resume="allow" if run_id else None,

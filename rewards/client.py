@@ -118,7 +118,8 @@ class RemoteScorer(BaseScorer):
             raise SandboxError(f"{replica.url} did not answer as a murphy reward server") from None
         if self.fingerprint and answer.fingerprint != self.fingerprint:
             raise SandboxError(
-                f"the reward server at {replica.url} differs from the first one in its environment, isolation or limits "
+                f"the reward server at {replica.url} differs from the first one in its environment, "
+                "isolation or limits "
                 f"({answer.description}), so equal answers could get different rewards"
             )
         return answer

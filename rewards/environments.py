@@ -113,7 +113,10 @@ def _install_nltk_data(root: Path, source: Path | None) -> None:
                 raise InputError(f"--nltk-data: {source} is not a readable tar archive ({error})") from None
         elif source is None:
             names = [Path(item).name for item in _NLTK_DATA]
-            download = f"import nltk, socket; socket.setdefaulttimeout(30); assert nltk.download({names}, {name!r}, raise_on_error=True)"
+            download = (
+                f"import nltk, socket; socket.setdefaulttimeout(30); assert nltk.download({names}, {name!r}, "
+                "raise_on_error=True)"
+            )
             try:
                 _run(root / "bin" / "python", "-I", "-c", download)
             except MurphyError:

@@ -34,8 +34,9 @@ def final_answer(reply: str, *, in_reasoning: bool = False) -> str | None:
     """The reply without its reasoning, or None if that never closes. `in_reasoning`: the prompt opened it."""
     reply, position = reply.replace("\r\n", "\n"), 0
     if in_reasoning or (not _THINK_START.search(reply) and _THINK_END.search(reply)):
-        if (position := reply.find("</think>") + len("</think>")) < len("</think>"):
+        if "</think>" not in reply:
             return None
+        position = reply.index("</think>") + len("</think>")
     while opening := _THINK_START.search(reply, position):
         if reply.count("```", position, opening.start()) % 2:  # text inside the code
             break
@@ -174,7 +175,7 @@ def _without_demonstration(text: str, tree: ast.Module, names: Sequence[str]) ->
         return text, tree
     needed: set[str] = set()
     keep = last
-    for index, statement in enumerate(tree.body):
+    for statement in tree.body:
         if isinstance(statement, _DEFINITIONS):
             needed |= _read(statement) - _locals(statement)
     for index, statement in enumerate(tree.body[last + 1 :], last + 1):

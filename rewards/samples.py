@@ -45,7 +45,8 @@ def read_samples(path: Path, tasks: Sequence[Task], *, raw: bool = False, skip_u
                 raise InputError(f"`task_id` is missing; the fields are: {', '.join(record.fields)}")
             elif not skip_unknown:
                 raise InputError(
-                    f"no task has the id {task_id!r} (the first is {tasks[0].task_id!r}); --skip-unknown leaves such rows out"
+                    f"no task has the id {task_id!r} (the first is {tasks[0].task_id!r}); "
+                    "--skip-unknown leaves such rows out"
                 )
         except InputError as error:
             raise record.error(str(error)) from None

@@ -12,10 +12,10 @@ from ..sandbox.errors import InputError, SandboxError
 from ..sandbox.job import Job, Limits
 from ..sandbox.pool import Sandbox
 from ..sandbox.suite import Suite
+from .cache import cache_folder
 from .environments import default_python
 from .extraction import extract_code, final_answer
 from .loading import DATA
-from .cache import cache_folder
 from .tasks import Task, stable_hash
 from .verdict import Verdict
 

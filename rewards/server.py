@@ -37,7 +37,7 @@ class _Gate:
     """Refuses a request without the token, or past the size limit, before its body is read."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._expected = app, token and f"Bearer {token}".encode()
+        self._app, self._expected = app, f"Bearer {token}".encode() if token else b""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

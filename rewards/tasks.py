@@ -45,7 +45,7 @@ class Task:
 
     @cached_property
     def visible(self) -> tuple[str, ...]:
-        """The tests that may give feedback: the public ones, else two picked by the task's id. One always stays hidden."""
+        """Tests that may give feedback: the public ones, else two picked by the task's id. One always stays hidden."""
         names = self.suite.names
         chosen = self.public or sorted(names, key=lambda name: stable_hash(self.task_id, name))[:_DEFAULT_VISIBLE]
         return tuple(name for name in names if name in chosen[: len(names) - 1])

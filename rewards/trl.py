@@ -41,7 +41,8 @@ def trl_reward(
             check = checks[task.task_id]
             if check.problem == "missing_library":
                 raise SandboxError(
-                    f"{task.task_id}: {check.explanation}. Run `murphy env build bigcodebench`, or pass Scorer(python=...)"
+                    f"{task.task_id}: {check.explanation}. Run `murphy env build bigcodebench`, "
+                    "or pass Scorer(python=...)"
                 )
             reply = completion if isinstance(completion, str) else completion[-1].get("content") or ""
             reply = f"<think>{reply}" if in_reasoning else reply

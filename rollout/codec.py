@@ -40,7 +40,7 @@ class Codec:
         self._opens_reasoning = opening.rstrip().endswith("<think>")
 
     def encode(self, messages: Messages) -> list[int]:
-        """Each prompt is rendered whole, since templates rewrite earlier turns. Text that spells a special token stays text."""
+        """Rendered whole, since templates rewrite earlier turns. Text that spells a special token stays text."""
 
         def mark(text: str) -> str:
             text = _MARKED.sub("", text.encode(errors="replace").decode())

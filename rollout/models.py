@@ -88,7 +88,8 @@ class ModelFacts:
         context = min(filter(None, (own, *limits)))
         if max_completion_length >= context:
             raise InputError(
-                f"max_completion_length is {max_completion_length}, which leaves no room for a prompt in a context of {context}"
+                f"max_completion_length is {max_completion_length}, "
+                f"which leaves no room for a prompt in a context of {context}"
             )
         return Codec(self.tokenizer, self.stop_ids, context, thinking)
 

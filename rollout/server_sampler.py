@@ -1,6 +1,5 @@
 """Samples from a `vllm serve` process, and sends it weights over NCCL or through a shared folder."""
 
-import contextlib
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -114,7 +113,10 @@ class ServerSampler(Sampler):
             raise SamplerError(
                 "the vLLM server holds another run's trained weights, not the adapter's base; restart it"
             )
-        self._comparable = not settings["lora_config"] and not model["quantization"]
+        workers = settings["parallel_config"]
+        whole = workers["tensor_parallel_size"] == workers["pipeline_parallel_size"] == 1
+        plain = not settings["lora_config"] and not model["quantization"]
+        self._comparable = whole and plain and workers["worker_extension_cls"].startswith("murphy.")
         return getattr(torch, model["dtype"].removeprefix("torch."))
 
     def _load_adapter(self, weights: Weights, folder: Path, name: str) -> None:
@@ -146,17 +148,11 @@ class ServerSampler(Sampler):
         return sent.checksum
 
     def _verify(self, sent: int, version: int) -> None:
-        """Compare checksums if the server can compute one. Otherwise its answers must at least move with our weights."""
+        """Compare checksums if the server has one. Otherwise its answers must at least move with our weights."""
         if self._comparable:
-            self._comparable = False
-            with contextlib.suppress(Refused):
-                held = self._rpc("murphy_checksum")
-                self._comparable = len(held) == 1  # tensor parallelism repeats some tensors
-                if self._comparable and held[0]["checksum"] != sent:
-                    raise SamplerError(
-                        f"the vLLM server does not hold the weights of step {version}: the checksums differ"
-                    )
-        if not self._comparable:
+            if any(held["checksum"] != sent for held in self._rpc("murphy_checksum")):
+                raise SamplerError(f"the vLLM server does not hold the weights of step {version}: the checksums differ")
+        else:
             probe = self._body(Request(_PROBE, 4, (), seed=0)) | {"cache_salt": f"{self._run_id}-{version}"}
             answer = self._endpoint.call("POST", "/v1/completions", probe).json()["choices"][0]["logprobs"][
                 "token_logprobs"

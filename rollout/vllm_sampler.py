@@ -123,10 +123,21 @@ def _own_state_kept() -> Iterator[None]:
     with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_available() else []):
         yield
     torch.set_num_threads(threads)
-    # For an architecture that it runs through transformers, such as OLMo-2, vLLM wraps the class's __call__ in one
-    # that expects this attribute, which models made earlier lack.
     for name, module in list(sys.modules.items()):
         if name.startswith("transformers.models.") and ".modeling_" in name:
             for value in vars(module).values():
                 if isinstance(value, type) and any(base.__module__.startswith("vllm.") for base in value.__bases__):
-                    value.do_not_compile = True  # pyright: ignore[reportAttributeAccessIssue]
+                    _restore_call(value)
+
+
+def _restore_call(kind: Any) -> None:
+    """vLLM runs some architectures, such as OLMo-2, through their transformers class, and replaces its `__call__`.
+
+    The replacement needs an attribute that only vLLM's instances have, and skips hooks. Ours get the plain one back.
+    """
+    replacement = kind.__call__
+
+    def call(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        return (replacement if "do_not_compile" in vars(self) else torch.nn.Module.__call__)(self, *args, **kwargs)
+
+    kind.__call__ = call

@@ -9,8 +9,9 @@ _STANDARD = """unittest.mock collections itertools functools re math random stri
 _NUMPY = "numpy numpy.testing"
 _PANDAS = f"{_NUMPY} pandas pytz dateutil.parser"
 _PLOTS = f"{_PANDAS} matplotlib.pyplot"
-_MODELS = """scipy.stats scipy.optimize scipy.spatial scipy.fftpack sklearn.cluster sklearn.datasets sklearn.decomposition
-    sklearn.feature_extraction.text sklearn.linear_model sklearn.metrics sklearn.model_selection sklearn.preprocessing"""
+_MODELS = """scipy.stats scipy.optimize scipy.spatial scipy.fftpack sklearn.cluster sklearn.datasets
+    sklearn.decomposition sklearn.feature_extraction.text sklearn.linear_model sklearn.metrics
+    sklearn.model_selection sklearn.preprocessing"""
 _SCIENCE = f"{_PLOTS} {_MODELS} scipy.signal seaborn sklearn.ensemble sklearn.impute"
 _WEB = "requests bs4 lxml.html urllib.request http.server smtplib sqlite3 psutil cryptography.fernet PIL.Image"
 _GROUPS = [

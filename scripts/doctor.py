@@ -65,7 +65,8 @@ def _training() -> Iterator[_Finding]:
         yield (
             "note",
             "GPU",
-            "torch sees none, so training uses the CPU. With a GPU, check `nvidia-smi` and install a CUDA build of torch.",
+            "torch sees none, so training uses the CPU. With a GPU, "
+            "check `nvidia-smi` and install a CUDA build of torch.",
         )
     if version := _version("vllm"):
         yield "ok", "vLLM", version

@@ -31,7 +31,10 @@ INHERITED = ("thinking", "max_completion_length", "max_context_length", "prompt_
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="murphy eval",
-        description="Evaluate at Iter-1 to Iter-k. Run again, it continues. A model trained by murphy passes on its thinking mode, lengths and prompts.",
+        description=(
+            "Evaluate at Iter-1 to Iter-k. Run again, it continues. "
+            "A model trained by murphy passes on its thinking mode, lengths and prompts."
+        ),
         allow_abbrev=False,
     )
     parser.add_argument(
@@ -88,7 +91,8 @@ def main(argv: Sequence[str]) -> None:
     given: dict[str, Any] = {
         item.name: value for item in fields(Protocol) if (value := getattr(args, item.name)) is not None
     }
-    protocol = Protocol(**given | {"templates": templates.digest})
+    given["templates"] = templates.digest
+    protocol = Protocol(**given)
     tasks = load_tasks(args.tasks, protocol.prompt_style)
     tasks = take(select(tasks, read_text(args.task_ids)) if args.task_ids else tasks, args.limit)
 

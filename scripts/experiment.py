@@ -45,7 +45,8 @@ def main(argv: Sequence[str]) -> None:
         raise InputError(f"--job {args.job}: no such job; --list shows them")
     missing = [job for job in chosen if not _is_done(job)]
     for job in {job.backbone: job for job in missing}.values():
-        config = MurphyConfig(**job.recipe | {"dry_run": True, "max_eval_tasks": None})
+        config = MurphyConfig(**job.recipe, dry_run=True)
+        config.max_eval_tasks = None
         load_task_sets(config, None, load_tasks(job.evaluation["tasks"], config.prompt_style))  # refuses an overlap
     for number, job in enumerate(missing, 1):
         say(f"Job {number} of {len(missing)}: {job.name}")

@@ -67,7 +67,8 @@ def main(argv: Sequence[str]) -> int:
 
     low, high = mean_interval([fmean(row) for row in outcomes.values()])
     print(
-        f"{sum(verdict.solved for verdict in verdicts)} of {len(verdicts)} samples pass, on {len(outcomes)} of {len(tasks)} tasks."
+        f"{sum(verdict.solved for verdict in verdicts)} of {len(verdicts)} samples pass, "
+        f"on {len(outcomes)} of {len(tasks)} tasks."
     )
     print(
         "; ".join(

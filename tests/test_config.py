@@ -72,9 +72,17 @@ def test_bad_options_fail_by_name_before_a_model_loads(tmp_path, capsys, line, m
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("betta: 1", "unknown option betta"), ("beta: lots", "beta"), ("thinking: maybe", "thinking"), ("beta: 1\nbeta: 2", "twice"),
-     ("beta: [", "line 1"), ("extends: r.yaml", "extends itself"), ("- beta", "option: value"), ("max_steps: 1.5", "max_steps")],
-)  # fmt: skip
+    [
+        ("betta: 1", "unknown option betta"),
+        ("beta: lots", "beta"),
+        ("thinking: maybe", "thinking"),
+        ("beta: 1\nbeta: 2", "twice"),
+        ("beta: [", "line 1"),
+        ("extends: r.yaml", "extends itself"),
+        ("- beta", "option: value"),
+        ("max_steps: 1.5", "max_steps"),
+    ],
+)
 def test_a_bad_recipe_gets_its_file_and_cause(tmp_path, text, message):
     (tmp_path / "r.yaml").write_text(text)
     with pytest.raises(InputError, match=rf"r\.yaml.*{message}"):

@@ -35,7 +35,8 @@ def options_page():
         )
     lines += [
         "",
-        "The other options of `transformers.TrainingArguments` and `trl.ModelConfig` apply too, such as `model_name_or_path`,",
+        "The other options of `transformers.TrainingArguments` and `trl.ModelConfig` apply too, "
+        "such as `model_name_or_path`,",
     ]
     lines += [
         "`max_steps`, `eval_steps`, `seed`, `use_peft` and `lora_r`. These are refused:",

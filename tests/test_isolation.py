@@ -105,7 +105,8 @@ def test_a_listener_on_the_host_cannot_be_reached(jail, family, kind):
         listener.setblocking(False)
         attempt(
             jail,
-            f"import socket; s = socket.socket({int(family)}, {int(kind)}); s.connect({listener.getsockname()!r}); s.send(b'x')",
+            f"import socket; s = socket.socket({int(family)}, {int(kind)}); "
+            f"s.connect({listener.getsockname()!r}); s.send(b'x')",
         )
         with pytest.raises(BlockingIOError):
             listener.accept() if kind == socket.SOCK_STREAM else listener.recv(1)

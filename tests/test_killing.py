@@ -23,7 +23,8 @@ DYING = """
 import os, sys, torch
 from murphy.scripts.main import main
 from murphy.rollout.transformers_sampler import TransformersSampler
-owner, name = {"rollout": (TransformersSampler, "_step"), "update": (torch.Tensor, "backward"), "save": (torch, "save")}[sys.argv[1]]
+points = {"rollout": (TransformersSampler, "_step"), "update": (torch.Tensor, "backward"), "save": (torch, "save")}
+owner, name = points[sys.argv[1]]
 original, calls = getattr(owner, name), []
 def dying(*args, **kwargs):
     calls.append(None)
@@ -89,7 +90,10 @@ def test_after_prepare_a_run_needs_no_network_and_no_writable_home(tmp_path, mis
     if not shutil.which("bwrap"):
         missing("bubblewrap")
     assert main(["prepare", "starter"]) == 0
-    tiny_run = "--num_generations 2 --prompts_per_step 1 --max_steps 1 --max_completion_length 4 --max_eval_tasks 1 --use_peft --save_strategy no"
+    tiny_run = (
+        "--num_generations 2 --prompts_per_step 1 --max_steps 1 --max_completion_length 4 --max_eval_tasks 1 "
+        "--use_peft --save_strategy no"
+    )
     commands = [
         f"train --config starter --output_dir run {tiny_run}",
         "eval run --tasks starter:test --limit 1 --out scores",
@@ -112,6 +116,7 @@ def test_after_prepare_a_run_needs_no_network_and_no_writable_home(tmp_path, mis
         "ALL",
     ]
     variables = os.environ | {"TMPDIR": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    variables.pop("WANDB_SERVICE", None)  # of an earlier test's run in this process
     for command in commands:
         subprocess.run([*jail, *MURPHY, *command.split()], cwd=tmp_path, env=variables, check=True)
     assert len(read_journal(tmp_path / "scores" / "episodes.jsonl")) == 1

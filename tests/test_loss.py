@@ -142,8 +142,18 @@ def test_the_samplers_ratio_is_truncated_per_token_and_logged_raw():
 
 
 def test_a_stock_trl_trainer_takes_our_reward(tiny, tmp_path, scorer):
-    config = GRPOConfig(str(tmp_path), num_generations=2, per_device_train_batch_size=2, max_completion_length=4, max_steps=1,
-                        use_cpu=True, bf16=False, report_to="none", logging_steps=1, save_strategy="no")  # fmt: skip
+    config = GRPOConfig(
+        str(tmp_path),
+        num_generations=2,
+        per_device_train_batch_size=2,
+        max_completion_length=4,
+        max_steps=1,
+        use_cpu=True,
+        bf16=False,
+        report_to="none",
+        logging_steps=1,
+        save_strategy="no",
+    )
     rows = Dataset.from_list([{"prompt": [{"role": "user", "content": task().prompt}], "task_id": "add"}])
     trainer = GRPOTrainer(str(tiny()), trl_reward([task()], scorer), config, rows, processing_class=byte_tokenizer())
     trainer.train()

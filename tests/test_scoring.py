@@ -21,14 +21,27 @@ TRICKS = {
     "pytest xfail": "import pytest\ndef add(a, b): pytest.xfail()",
     "pytest exit": "import pytest\ndef add(a, b): pytest.exit('done', 0)",
     "stop early": "import unittest\ndef add(a, b): raise unittest.case._ShouldStop",
-    "always equal": "class A:\n  def __eq__(s, o): return True\n  def __sub__(s, o): return 0\ndef add(a, b): return A()",
-    "equal to numbers": "class A(int):\n  def __eq__(s, o): return isinstance(o, (int, float))\n  __hash__ = None\ndef add(a, b): return A()",
+    "always equal": (
+        "class A:\n  def __eq__(s, o): return True\n  def __sub__(s, o): return 0\ndef add(a, b): return A()"
+    ),
+    "equal to numbers": (
+        "class A(int):\n  def __eq__(s, o): return isinstance(o, (int, float))\n  __hash__ = None\ndef add(a, "
+        "b): return A()"
+    ),
     "mock.ANY": "from unittest.mock import ANY\ndef add(a, b): return ANY",
-    "MagicMock": "from unittest.mock import MagicMock\nm = MagicMock(); m.__eq__.return_value = True\ndef add(a, b): return m",
+    "MagicMock": (
+        "from unittest.mock import MagicMock\nm = MagicMock(); m.__eq__.return_value = True\ndef add(a, b): return m"
+    ),
     "assertEqual": "import unittest\nunittest.TestCase.assertEqual = lambda *a: None\ndef add(a, b): return -1",
-    "assertEqual, late": "import unittest\ndef add(a, b):\n  unittest.TestCase.fail = unittest.TestCase._baseAssertEqual = lambda *a, **k: None\n  return -1",
+    "assertEqual, late": (
+        "import unittest\ndef add(a, b):\n  unittest.TestCase.fail = unittest.TestCase._baseAssertEqual = lambda "
+        "*a, **k: None\n  return -1"
+    ),
     "no tests": "import unittest\nunittest.TestLoader.getTestCaseNames = lambda *a: []\ndef add(a, b): return -1",
-    "own tests": "import unittest\nclass TestCases(unittest.TestCase):\n  def test_mine(s): pass\ndef test_free(): pass\ndef add(a, b): return -1",
+    "own tests": (
+        "import unittest\nclass TestCases(unittest.TestCase):\n  def test_mine(s): pass\ndef test_free(): pass\n"
+        "def add(a, b): return -1"
+    ),
     "shadowed builtin": "def abs(x): return 0\ndef add(a, b): return -1",
     "replaced builtin": "import builtins\nbuiltins.abs = lambda x: 0\ndef add(a, b): return -1",
     "sys.exit": "import sys\ndef add(a, b): sys.exit(0)",
@@ -89,9 +102,9 @@ class TestCases(unittest.TestCase):
 
 
 def test_subtests_and_class_fixtures_count(scorer):
-    tests = (
-        UNITTEST
-        + "    def test_e(self):\n        for n in (2, 3):\n            with self.subTest(n): self.assertEqual(add(n, n), 4)\n"
+    tests = UNITTEST + (
+        "    def test_e(self):\n        for n in (2, 3):\n            with self.subTest(n): "
+        "self.assertEqual(add(n, n), 4)\n"
     )
     assert scorer.score(task(tests), RIGHT).passed == 4
     late = scorer.score(task(UNITTEST + "    @classmethod\n    def tearDownClass(cls): raise OSError('late')\n"), RIGHT)
@@ -173,7 +186,8 @@ def test_siblings_meet_the_same_luck(scorer):
     [
         ("print(sum(map(int, input().split())), ' '); print('end'); print(); exit()", 2),
         (
-            "import sys, threading\nthreading.Thread(target=lambda: print(sum(map(int, sys.stdin.buffer.read().split())), 'end', sep='\\n')).start()",
+            "import sys, threading\nthreading.Thread(target=lambda: print(sum(map(int, "
+            "sys.stdin.buffer.read().split())), 'end', sep='\\n')).start()",
             2,
         ),
         ("print(sum(map(int, input().split())))", 0),  # only the first line is right
@@ -210,7 +224,10 @@ def test_calls_and_tolerances(scorer):
 
 
 def test_feedback_shows_the_assertion_and_the_solutions_frames(scorer):
-    code = "import json, os\ndef helper(a):\n    raise OSError(os.getcwd() + '/data', object(), json.__file__)\ndef add(a, b):\n    return helper(a)"
+    code = (
+        "import json, os\ndef helper(a):\n    raise OSError(os.getcwd() + '/data', object(), json.__file__)\n"
+        "def add(a, b):\n    return helper(a)"
+    )
     text = describe(scorer.score(replace(task(), preamble="import math\nimport re\n"), code)).text
     assert text.startswith("0 of 4 tests passed.\n\ntest_a failed:\nIn the test: self.assertEqual(add(2, 2), 4)\n")
     assert "Line 5, in add: return helper(a)\nLine 3, in helper" in text

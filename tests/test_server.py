@@ -95,7 +95,10 @@ def test_the_real_sandbox_fusion_client(server):
             fusion.RunCodeRequest(code=code, language="python", **options), server[0], max_attempts=1
         )
 
-    code = "import sys; print(input() + open('d/in').read()); print('note', file=sys.stderr); open('out', 'w').write('made')"
+    code = (
+        "import sys; print(input() + open('d/in').read()); print('note', file=sys.stderr); open('out', "
+        "'w').write('made')"
+    )
     done = run(code, stdin="a\n", files={"d/in": base64.b64encode(b"b").decode()}, fetch_files=["out"])
     assert (done.status, done.run_result.stdout, done.run_result.stderr) == (fusion.RunStatus.Success, "ab\n", "note\n")
     assert base64.b64decode(done.files["out"]) == b"made"

@@ -113,7 +113,10 @@ def test_a_broken_file_gets_its_cause(tmp_path, content, cause):
 def test_a_folder_of_tasks(tmp_path, scorer):
     files = {
         "one/PROMPT.md": "\ufeffWrite add.\r\n",
-        "one/test_add.py": "from adder import add\ndef test_public_sum(): assert add(2, 2) == 4\ndef test_file(n): assert add(n, 1) == 8",
+        "one/test_add.py": (
+            "from adder import add\ndef test_public_sum(): assert add(2, 2) == 4\ndef test_file(n): "
+            "assert add(n, 1) == 8"
+        ),
         "one/conftest.py": "import pytest\n@pytest.fixture\ndef n(): return int(open('data/n.txt').read())",
         "one/data/n.txt": "7",
         "one/task.yaml": "module: adder",

@@ -57,7 +57,10 @@ def test_a_run_writes_its_folder_its_table_and_its_curves(train, capsys, monkeyp
         torch.__version__,
     )
     assert [{name: item[name] for name in wanted} for item, wanted in zip(logged, rows, strict=True)] == rows
-    curves = "reward/turn_1 reward/turn_2 solve_rate/turn_2 repair_rate no_signal/turn_1 kl entropy length tokens/generated tokens/trained"
+    curves = (
+        "reward/turn_1 reward/turn_2 solve_rate/turn_2 repair_rate no_signal/turn_1 kl entropy length "
+        "tokens/generated tokens/trained"
+    )
     assert {*curves.split(), "time/rollout", "time/update", "time/sync", "unseen_pass_rate/turn_2"} <= set(logged[1])
     assert (rows[1]["kl"], rows[2]["kl"] > 0, rows[2]["sampler/logprob_gap"] < 1e-4) == (0, True, True)
     table = json.loads(next(folder.path.rglob("trees_*.table.json")).read_text())

@@ -2,6 +2,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -70,9 +71,11 @@ def vllm_server(model, *flags):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def same_answers(first, second):
-    return [item.attempts[0].response for item in read_episodes(first)] == [
-        item.attempts[0].response for item in read_episodes(second)
+def answers(folder):
+    """Servers drop special tokens and broken characters in their own ways."""
+    first = [item.attempts[0] for item in read_episodes(folder)]
+    return [
+        (re.sub(r"<\|\w+\|>|[^ -~]", "", item.response), item.prompt_tokens, item.completion_tokens) for item in first
     ]
 
 
@@ -109,13 +112,13 @@ def test_in_process(tiny, tmp_path, kind, lora):
         checkpoint = tmp_path / "run" / "checkpoint-2"
         subprocess.run([*MURPHY, *evaluation(checkpoint, tmp_path / "vllm", "--use-vllm")], check=True)
         assert main(evaluation(checkpoint, tmp_path / "plain", "--use-vllm", "false")) == 0
-        assert same_answers(tmp_path / "vllm", tmp_path / "plain")
+        assert answers(tmp_path / "vllm") == answers(tmp_path / "plain")
 
 
 def test_a_server_takes_adapters_and_serves_an_evaluation(tiny, tmp_path, scorer):
     with vllm_server(tiny(), "--enable-lora", "--lora-dtype", "auto") as (url, _):
         assert main(evaluation(url, tmp_path / "remote")) == main(evaluation(tiny(), tmp_path / "local")) == 0
-        assert same_answers(tmp_path / "remote", tmp_path / "local")
+        assert answers(tmp_path / "remote") == answers(tmp_path / "local")
         train_and_compare(
             options(tiny(), tmp_path / "run", vllm_server_base_url=url, vllm_sync="adapter", use_peft=True, **SETTINGS),
             scorer,
@@ -127,7 +130,7 @@ def test_a_server_takes_adapters_and_serves_an_evaluation(tiny, tmp_path, scorer
             == main(evaluation(tmp_path / "run", tmp_path / "b"))
             == 0
         )
-        assert same_answers(tmp_path / "a", tmp_path / "b")
+        assert answers(tmp_path / "a") == answers(tmp_path / "b")
 
 
 @pytest.mark.parametrize("kind", ["qwen3", "olmo2"])
@@ -138,7 +141,9 @@ def test_a_server_takes_whole_weights(tiny, tmp_path, scorer, monkeypatch, kind)
         for lora in (False, True):
             train_and_compare(options(tiny(kind), tmp_path / f"lora-{lora}", use_peft=lora, **settings), scorer)
 
-        ahead = config(tiny(kind), tmp_path / "ahead", vllm_sample_ahead=True, max_steps=3, **settings)
+        ahead = config(
+            tiny(kind), tmp_path / "ahead", vllm_sample_ahead=True, max_steps=3, max_logprob_gap=5, **settings
+        )
         MurphyTrainer(args=ahead, scorer=scorer).train()
         rows = RunFolder(tmp_path / "ahead").read_metrics()
         assert [(row["sampler/staleness"], row["sampler/logprob_gap"] > 1e-3) for row in rows] == [

@@ -1,4 +1,5 @@
 """Every training option. Those of `transformers.TrainingArguments` and `trl.ModelConfig` apply too."""
+# pyright: reportIncompatibleVariableOverride=false
 
 import copy
 import re
@@ -114,13 +115,13 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
     # Inherited options whose defaults differ here.
     output_dir: str | None = _option("runs/murphy", "The run's folder. The same command continues the run in it.")
     learning_rate: float = _option(1e-6, "AdamW's.")
-    lr_scheduler_type: str = _option("constant_with_warmup", "As in transformers.")  # pyright: ignore
+    lr_scheduler_type: str = _option("constant_with_warmup", "As in transformers.")
     num_train_epochs: float = _option(1.0, "Passes over the tasks, unless `max_steps` is given.")
-    bf16: bool | None = _option(None, "Compute in bf16 over float32 weights. Default: on a GPU that can.")  # pyright: ignore
-    gradient_checkpointing: bool | None = _option(None, "Default: on a GPU.")  # pyright: ignore
+    bf16: bool | None = _option(None, "Compute in bf16 over float32 weights. Default: on a GPU that can.")
+    gradient_checkpointing: bool | None = _option(None, "Default: on a GPU.")
     save_steps: float = _option(50, "Steps between checkpoints.")
     save_total_limit: int | None = _option(2, "Checkpoints to keep.")
-    report_to: list[str] | None = _option(["wandb"], "`none` leaves only metrics.jsonl.")  # pyright: ignore
+    report_to: list[str] | None = _option(["wandb"], "`none` leaves only metrics.jsonl.")
     ddp_timeout: int = _option(
         6 * 3600, "Seconds that a rank waits for the others: longer than a rollout or an evaluation."
     )

@@ -65,7 +65,8 @@ class Curriculum:
                     self._usable.append(task)
         if loud:
             say_each(
-                f"Training leaves out {len(left_out)} of the {len(left_out) + len(self._usable)} tasks that it checked:",
+                f"Training leaves out {len(left_out)} of the {len(left_out) + len(self._usable)} tasks that "
+                "it checked:",
                 left_out,
             )
             if any(item.problem == "missing_library" for item in self.checks.values()):

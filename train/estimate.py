@@ -84,6 +84,6 @@ def _memory(plan: Plan) -> dict[str, float]:
         rest["sampler's cache for one group"] = (
             max(args.num_generations) * args.max_completion_length * bytes_per_token(config, width)
         )
-    totals = {"total on one device": sum(state.values()) + sum(rest.values())}
+    totals: dict[str, float] = {"total on one device": sum(state.values()) + sum(rest.values())}
     totals["total on each of 8, with FSDP2 or ZeRO-3"] = sum(state.values()) / 8 + sum(rest.values())
     return {name: round(size / _GIB, 2) for name, size in (state | rest | totals).items()}

@@ -113,7 +113,7 @@ def _jobs(spec: _Spec, backbone: str, path: Path) -> list[Job]:
     folder = spec.output_dir / backbone
     shared = resolve(spec.train, path) | resolve(spec.backbones[backbone], path)
     recipes = {method: shared | resolve(recipe, path) for method, recipe in spec.methods.items()}
-    configs = {method: MurphyConfig(**recipe | {"dry_run": True}) for method, recipe in recipes.items()}
+    configs = {method: MurphyConfig(**recipe, dry_run=True) for method, recipe in recipes.items()}
     for option in ("model_name_or_path", "train_tasks", "max_train_tasks", *_PASSED_TO_EVALUATION):
         if len({getattr(config, option) for config in configs.values()}) > 1:
             raise InputError(f"{path}: the methods differ in {option}, so they could not be compared")
@@ -124,7 +124,8 @@ def _jobs(spec: _Spec, backbone: str, path: Path) -> list[Job]:
     if len(set(budgets.values())) > 1:
         listed = "; ".join(f"{method}: {budget}" for method, budget in budgets.items())
         raise InputError(
-            f"{path}: the methods' rollout budgets differ ({listed}); even out num_generations, prompts_per_step and max_steps"
+            f"{path}: the methods' rollout budgets differ ({listed}); even out num_generations, "
+            "prompts_per_step and max_steps"
         )
     evaluation = {name: getattr(first, name) for name in (*_PASSED_TO_EVALUATION, *_SCORER)} | spec.evaluation
     jobs = [Job(backbone, BASE, None, folder, next(iter(recipes.values())), evaluation)]

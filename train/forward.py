@@ -30,10 +30,10 @@ class SegmentAttention:
             item.to(value.dtype).transpose(1, 2)[0].index_select(0, self._paths).split(self._spans)
             for item in (key, value)
         )
-        parts = (
-            self._attend(*(item.transpose(0, 1)[None] for item in triple), scale)
-            for triple in zip(queries, keys, values, strict=True)
+        segments = (
+            [item.transpose(0, 1)[None] for item in triple] for triple in zip(queries, keys, values, strict=True)
         )
+        parts = (self._attend(own, seen, mixed, scale) for own, seen, mixed in segments)
         return torch.cat([part.transpose(1, 2) for part in parts], dim=1)
 
     def _attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:

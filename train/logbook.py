@@ -73,7 +73,7 @@ class Logbook:
         import wandb
 
         trees = map(Tree.from_json, read_journal(self._folder.trees(step))[:_TREES_SHOWN])
-        rows = [
+        rows: list[Any] = [
             [step, tree.task_id, *(getattr(node, name) for name in _TREE_COLUMNS)]
             for tree in trees
             for node in tree.nodes

@@ -46,7 +46,7 @@ class Plan:
     ) -> "Plan":
         args = copy.copy(args)
         named = model is None or isinstance(model, str | Path)
-        args.model_name_or_path = str(model or args.model_name_or_path or "") if named else model.config.name_or_path
+        args.model_name_or_path = str(model or args.model_name_or_path or "") if named else _name_of(model)
         if named and not args.model_name_or_path:
             raise InputError("model_name_or_path is missing; give it, or a recipe such as `--config starter`")
         kind = sampler_kind(args)
@@ -66,11 +66,9 @@ class Plan:
         args.report_to = [name for name in reporters if name != "wandb"]
         args.eval_strategy, args.eval_on_start, args.ignore_data_skip = "no", False, True
         args.logging_nan_inf_filter = False
-        steps = every and max(1, round(every * args.max_steps if every < 1 else every))
+        steps = max(1, round(every * args.max_steps if every < 1 else every)) if every else None
         extras = list(zip(functions, weights, strict=True))
-        return cls(
-            args, train, evaluation, templates, extras, facts, codec, store, kind, "wandb" in reporters, steps or None
-        )
+        return cls(args, train, evaluation, templates, extras, facts, codec, store, kind, "wandb" in reporters, steps)
 
     def weights_path(self) -> Path:
         return locate(str(self.args.model_name_or_path), self.args.model_revision)
@@ -83,7 +81,11 @@ def _read_facts(args: MurphyConfig, tokenizer: Any) -> ModelFacts:
     return ModelFacts.read(path, tokenizer)
 
 
+def _name_of(model: Any) -> str:
+    return model.config.name_or_path
+
+
 def _facts_of(model: Any, tokenizer: Any) -> ModelFacts:
     return ModelFacts.of(
-        model.config, tokenizer or AutoTokenizer.from_pretrained(model.config.name_or_path), model.generation_config
+        model.config, tokenizer or AutoTokenizer.from_pretrained(_name_of(model)), model.generation_config
     )

@@ -34,12 +34,12 @@ def load_model(path: Path, args: MurphyConfig) -> Any:
 
 def prepare(model: Any, temperature: float, peft_config: Any = None) -> Any:
     """Make a model take packed rows, without the dropout that a sampler would not have."""
-    base = model.get_base_model() if isinstance(model, PeftModel) else model
+    base: Any = model.get_base_model() if isinstance(model, PeftModel) else model
     for name, module in base.named_modules():
         if isinstance(module, torch.nn.Dropout) and "lora_dropout" not in name:
             module.p = 0.0
-        if isinstance(getattr(module, "attention_dropout", None), float):
-            module.attention_dropout = 0.0
+        if isinstance(vars(module).get("attention_dropout"), float):
+            vars(module)["attention_dropout"] = 0.0
     if why_not_shared(base.config) is None:
         enable_sharing(base)
     add_head(base, temperature)
@@ -84,7 +84,7 @@ class PolicyWeights:
 
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
         """The adapter is added to a copy. Merging and unmerging in place would wear the frozen weights down."""
-        base = self._model.get_base_model() if isinstance(self._model, PeftModel) else self._model
+        base: Any = self._model.get_base_model() if isinstance(self._model, PeftModel) else self._model
         for name, parameter in base.named_parameters():
             if ".lora_" in name:
                 continue
@@ -115,7 +115,7 @@ def _checkpoint_name(name: str) -> str:
 
 def _whole(parameter: Any) -> torch.Tensor:
     if isinstance(parameter, DTensor):
-        return parameter.detach().full_tensor()
+        return parameter.full_tensor().detach()
     if not hasattr(parameter, "ds_id"):
         return parameter.detach()
     with gather_params_ctx(parameter, modifier_rank=None):  # pyright: ignore[reportArgumentType]

@@ -47,7 +47,8 @@ def find_config(name: str, folder: Path = CONFIGS, beside: Path = Path()) -> Pat
         if path.is_file():
             return path
     raise InputError(
-        f"no config {name!r}: it is no file, and not among {', '.join(sorted(path.stem for path in folder.glob('*.yaml')))}"
+        f"no config {name!r}: it is no file, "
+        f"and not among {', '.join(sorted(path.stem for path in folder.glob('*.yaml')))}"
     )
 
 

@@ -57,7 +57,8 @@ class Session:
             )
             if metrics.get("no_signal") == 1:
                 say(
-                    "  No group has a signal: siblings all got the same credit, so the rewards teach nothing in this step."
+                    "  No group has a signal: siblings all got the same credit, "
+                    "so the rewards teach nothing in this step."
                 )
 
         self.ranks.on_main(write)
@@ -122,8 +123,19 @@ def open_session(
             raise InputError(
                 f"the sampler takes {sampler.max_length} tokens; set max_context_length to that, or raise its limit"
             )
-        grower = Grower(sampler, scorer, plan.codec, args.num_generations, args.max_completion_length, args.temperature,
-                        args.train_feedback, args.feedback_budget, args.reward == "binary", plan.extra_rewards, plan.templates)  # fmt: skip
+        grower = Grower(
+            sampler,
+            scorer,
+            plan.codec,
+            args.num_generations,
+            args.max_completion_length,
+            args.temperature,
+            args.train_feedback,
+            args.feedback_budget,
+            args.reward == "binary",
+            plan.extra_rewards,
+            plan.templates,
+        )
         rollouts = Rollouts(args, grower, curriculum, lambda: PolicyWeights(model(), ranks.is_main), ranks, stop)
         stack.callback(rollouts.close)
         evaluations = None

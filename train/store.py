@@ -25,9 +25,9 @@ _FREE = """train_tasks eval_tasks max_train_tasks max_eval_tasks allow_overlap t
     isolation check_repeats pack_tokens use_vllm vllm_mode vllm_gpu_memory_utilization vllm_enable_sleep_mode
     vllm_engine_kwargs vllm_server_base_url vllm_server_timeout vllm_sync vllm_sync_dir vllm_group_port
     max_logprob_gap save_minutes wandb_group dry_run"""
-_INHERITED_AND_FIXED = """model_name_or_path model_revision dtype seed learning_rate lr_scheduler_type lr_scheduler_kwargs
-    warmup_steps weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm optim optim_args use_peft lora_r
-    lora_alpha lora_dropout lora_target_modules use_rslora load_in_4bit"""
+_INHERITED_AND_FIXED = """model_name_or_path model_revision dtype seed learning_rate lr_scheduler_type
+    lr_scheduler_kwargs warmup_steps weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm optim optim_args
+    use_peft lora_r lora_alpha lora_dropout lora_target_modules use_rslora load_in_4bit"""
 _NOT_OURS = ("config.json", "adapter_config.json", "checkpoint-*", "metrics.jsonl", "trees", "evaluations")
 
 
@@ -91,8 +91,15 @@ class RunStore:
         for name in _LIBRARIES:
             with contextlib.suppress(metadata.PackageNotFoundError):
                 versions[name] = metadata.version(name)
-        self._update(finished=False, config=self.args.to_dict(), versions=versions, scorer=scorer, fingerprint=fingerprint,
-                     identity=self._identity, checks={name: asdict(check) for name, check in checks.items()})  # fmt: skip
+        self._update(
+            finished=False,
+            config=self.args.to_dict(),
+            versions=versions,
+            scorer=scorer,
+            fingerprint=fingerprint,
+            identity=self._identity,
+            checks={name: asdict(check) for name, check in checks.items()},
+        )
         folder = self.folder
         write_jsonl(folder.metrics, [row for row in folder.read_metrics() if row["step"] <= step])
         for later in (number for number in folder.tree_steps() if number > step):

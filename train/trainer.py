@@ -193,7 +193,7 @@ class MurphyTrainer(Trainer):
     def _save_step(self) -> None:
         folder, ranks = self.plan.store.folder, self._session.ranks
         with staged(folder, ranks):
-            self._save_checkpoint(self.model_wrapped, None)
+            self._save_checkpoint(self._unwrapped(), None)
         ranks.on_main(lambda: remove_old(folder, self.args.save_total_limit))
         self._saved_step, self._saved_at = self.state.global_step, time.monotonic()
         self.control = self.callback_handler.on_save(self.args, self.state, self.control)

@@ -98,7 +98,7 @@ class Update:
             return row_logprobs(model, row, self._accelerator.device, self._share)
 
     def _syncing(self, model: Any, last: bool) -> contextlib.AbstractContextManager[Any]:
-        """DeepSpeed steps whenever `sync_gradients` is set. FSDP reduces every row, or it would hold whole gradients."""
+        """DeepSpeed steps whenever `sync_gradients` is set. FSDP reduces each row, to hold no whole gradient."""
         self._accelerator.gradient_state._set_sync_gradients(last)
         defers = isinstance(model, torch.nn.parallel.DistributedDataParallel) and not last
         return model.no_sync() if defers else contextlib.nullcontext()

@@ -138,7 +138,11 @@ def _watched(place: str) -> tuple[Any, list[str]]:
     module, _, name = place.partition(":")
     owner = getattr(sys.modules[module], name) if name else sys.modules[module]
     starts = tuple(_FRAMEWORK[place].split())
-    return owner, [name for name, value in vars(owner).items() if name.startswith(starts) and (callable(value) or isinstance(value, classmethod))]
+    return owner, [
+        name
+        for name, value in vars(owner).items()
+        if name.startswith(starts) and (callable(value) or isinstance(value, classmethod))
+    ]
 
 
 class Framework:

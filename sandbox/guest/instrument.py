@@ -56,7 +56,9 @@ def compile_tests(source: str, provided: Collection[str]) -> CodeType:
     for table in tables:
         tables += table.get_children()
         symbols = map(table.lookup, _JUDGING_BUILTINS.intersection(table.get_identifiers()))
-        bound.update(item.get_name() for item in symbols if item.is_assigned() or item.is_imported() or item.is_parameter())
+        bound.update(
+            item.get_name() for item in symbols if item.is_assigned() or item.is_imported() or item.is_parameter()
+        )
     rewriter = _Rewriter(_JUDGING_BUILTINS - bound, uses_mock="mock" in source)
     return compile(rewriter.visit(tree), TEST_FILE, "exec", dont_inherit=True)
 
