@@ -2,6 +2,7 @@
 
 import ast
 import json
+import unicodedata
 from typing import Any
 
 from ..sandbox.errors import InputError
@@ -34,7 +35,7 @@ def identifier(record: Record) -> str:
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise InputError(f"`task_id` must be text or a whole number, not {value!r}")
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value).strip())
 
 
 def nested(value: Any) -> Any:

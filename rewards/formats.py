@@ -1,6 +1,7 @@
 """Turns one record into a task. Its columns say which format it is in."""
 
 import json
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -95,6 +96,9 @@ def _with_test_code(record: Record, prompt: str, reference: str) -> Task:
     """HumanEval, KodCode and users' own tests."""
     info = [item for item in fields.items(record, "test_info") if isinstance(item, dict)]
     provided = tuple(map(str, fields.words(record, "entry_point") or [item.get("function_name") for item in info]))
+    mentioned = set(re.findall(r"\w+", "\n".join((prompt, reference, fields.text(record, *_TESTS)))))
+    if unknown := [name for name in provided if name.rpartition(".")[2] not in mentioned and not info]:
+        raise InputError(f"the `entry_point` {unknown[0]!r} appears in none of the prompt, the tests and the reference")
     module = fields.text(record, "module").strip() or "solution"
     suite = suite_from_code(fields.text(record, *_TESTS), provided, module, star="test_info" in record.fields)
     if provided and provided[0] in defined_names(prompt) and not info:  # the prompt is code, which the answer continues

@@ -127,7 +127,7 @@ def parse(source: str) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
     except SyntaxError as error:
-        raise InputError(f"the tests are not valid Python: {error.msg}, in their line {error.lineno}") from None
+        raise InputError(f"the tests are not valid Python: {error.msg}, in their line {error.lineno or 1}") from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"the tests are not valid Python: {error}") from None
 

@@ -83,6 +83,7 @@ def test_any_text_survives_csv_and_jsonl(tmp_path_factory, rows):
         (json.dumps(row()), "already used at"),
         (json.dumps(row(task_id="b", prompt="")), "`prompt` is missing"),
         (json.dumps(row("def test_a(:", task_id="b")), "not valid Python"),
+        (json.dumps(row(task_id="b", entry_point="Add")), "appears in none"),
         (json.dumps(row("x = 1", task_id="b")), "no tests found"),
         (json.dumps(row(task_id="b", tests=PYTEST)), "both `test` and `tests`"),
         (json.dumps(row(task_id="b", public_tests=["test_z"])), "test_z"),
