@@ -17,6 +17,7 @@ PROMPT_STYLES = ("instruct", "complete")
 _PROMPT = ("prompt", "question", "content", "text", "problem", "description")
 _TESTS = ("test", "tests", "test_code", "test_cases")
 _REFERENCE = ("reference", "solution", "canonical_solution", "code")
+_COLUMNS_OF_CASES = (("inputs", "stdin"), ("outputs", "stdout"))
 # Call-based problems come from a judge that imports these for the solution.
 _CONTEST_IMPORTS = """from typing import *
 from collections import *
@@ -119,7 +120,7 @@ def _program(record: Record, prompt: str, reference: str, tests: Any) -> Task:
     function = fields.text(record, "fn_name")
     if isinstance(tests, dict):
         function = tests.get("fn_name") or function
-        inputs, outputs = fields.nested(tests.get("inputs")), fields.nested(tests.get("outputs"))
+        inputs, outputs = (fields.nested(tests.get(name, tests.get(other))) for name, other in _COLUMNS_OF_CASES)
         if not (isinstance(inputs, list) and isinstance(outputs, list) and len(inputs) == len(outputs)):
             raise InputError("`inputs` and `outputs` must be lists of the same length")
         tests = [{"input": given, "output": expected} for given, expected in zip(inputs, outputs, strict=True)]

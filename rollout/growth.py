@@ -82,8 +82,10 @@ class Grower:
     async def _score(self, task: Task, node: Node, reply: Reply, timeout: float, shown: frozenset[str]) -> Verdict:
         node.code, future = self.scorer.submit_reply(task, reply.answer, timeout=timeout, priority=timeout)
         verdict = await asyncio.wrap_future(future)
-        if verdict.reason == "environment" and task.reference:
-            raise SandboxError(f"{task.task_id} needs {verdict.missing_module}, which the task environment lacks")
+        if verdict.reason == "environment" and task.reference:  # unless the task can do without it
+            reference = await asyncio.wrap_future(self.scorer.submit(task, task.reference))
+            if not reference.solved:
+                raise SandboxError(f"{task.task_id} needs {verdict.missing_module}, which the task environment lacks")
         node.status, node.passed, node.total = verdict.status, verdict.passed, verdict.total
         node.reason = verdict.reason_given(reply.truncated)
         unseen = set(task.suite.names) - shown

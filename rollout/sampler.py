@@ -35,7 +35,7 @@ class Completion:
 
 
 class Weights(Protocol):
-    """The policy's current weights. Reading them is collective: every rank must make the same calls."""
+    """The policy's current weights. Reading tensors is collective: every rank must make the same calls."""
 
     def shapes(self) -> dict[str, list[int]]: ...
 

@@ -26,7 +26,8 @@ def test_the_command_line_overrides_recipes_in_order(tmp_path, words):
     (tmp_path / "mine.yaml").write_text("extends: grpo-olmo2-7b\nlearning_rate: 3e-6\nbeta: 0.1\n")
     args = parse_config(["--config", str(tmp_path / "mine.yaml"), "--num_generations", *words, "--beta", "0"])
     assert (args.num_generations, args.learning_rate, args.beta, args.max_context_length) == ([8, 8], 3e-6, 0, 4096)
-    assert parse_config(["--config", "murphy", "parts/thinking"]).protocol().thinking
+    args = parse_config(["--config", "murphy", "parts/thinking", "--use_vllm", "--eval_tasks", "none"])
+    assert (args.protocol().thinking, args.use_vllm, args.eval_tasks) == (True, True, None)
 
 
 @pytest.mark.parametrize(

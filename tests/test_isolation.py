@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import socket
 import subprocess
@@ -280,3 +281,33 @@ def test_a_sleeping_run_lends_its_core_and_slow_jobs_start_first():
         wait_until(lambda: len(order) == 3)
         assert order == [3, 2, 1]
         assert not sleeper.done()
+
+
+UNPRIVILEGED = """
+import sys
+from sandbox.job import Job, Limits
+from sandbox.pool import Sandbox
+from sandbox.suite import Suite
+bomb = "import os\\nfor _ in range(7): os.fork()\\nimport time; time.sleep(9)"
+for level in ("namespaces", "landlock"):
+    with Sandbox(isolation=level, limits=Limits(processes=16)) as sandbox:
+        for code in ("open('x', 'w')", f"open({sys.argv[1]!r})", f"open({sys.argv[1]!r} + '2', 'w')", bomb):
+            outcome = sandbox.submit(Job(code, Suite("functions", "def test_it(): pass"), 20)).result()
+            print(outcome.failure.reason if outcome.failure else "passed")
+"""
+
+
+def test_both_levels_hold_for_a_user_who_is_not_root(missing):
+    if os.geteuid() or not os.path.exists("/usr/bin/python3.11"):
+        missing("root, to become another user, and the system's Python 3.11")
+    with tempfile.TemporaryDirectory() as home:
+        shutil.copytree(ROOT / "sandbox", Path(home, "sandbox"))
+        Path(home, "secret").write_text("x")
+        os.chown(home, 4242, 4242)
+        command = ["/usr/bin/python3.11", "-c", UNPRIVILEGED, f"{home}/secret"]
+        identity = {"user": 4242, "group": 4242, "extra_groups": [], "env": {"PATH": "/usr/bin", "HOME": home}}
+        result = subprocess.run(command, cwd=home, capture_output=True, text=True, **identity)
+        assert not Path(home, "secret2").exists()
+    # In namespaces, the write lands in the run's own /tmp.
+    expected = ["passed", "error", "passed", "processes", "passed", "error", "error", "processes"]
+    assert result.stdout.split() == expected, result.stderr

@@ -109,6 +109,7 @@ def test_reading_merged_weights_leaves_the_frozen_ones_bit_identical():
     model = with_lora(tiny_model())
     before = copy.deepcopy(model.state_dict())
     merged = dict(PolicyWeights(model, True).tensors())
+    assert PolicyWeights(model, True).shapes() == {name: list(tensor.shape) for name, tensor in merged.items()}
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     torch.testing.assert_close(merged, dict(model.merge_and_unload().named_parameters()))
 

@@ -95,6 +95,13 @@ def test_a_model_and_rewards_given_in_code(tiny, tmp_path, scorer):
     assert [("reward" in item, item["clip_ratio"] > 0) for item in rows] == [(True, False), (False, True)] * 2
 
 
+def test_bf16_computes_over_float32_weights(train, tiny):
+    folder = train(bf16=True, learning_rate=1e-6, beta=0.1, max_steps=1)
+    name = "model.layers.0.mlp.up_proj.weight"
+    assert 0 < (weights_in(folder.path)[name] - weights_in(tiny())[name]).abs().max() < 2e-6
+    assert 0 < folder.read_metrics()[0]["sampler/logprob_gap"] < 0.05
+
+
 def test_no_signal_is_said_and_changes_nothing(train, tiny, capsys):
     folder = train(reward_funcs=[], max_steps=1)
     assert "No group has a signal" in capsys.readouterr().err

@@ -10,7 +10,7 @@ import sys
 import httpx
 import pytest
 from helpers import MURPHY, ROOT, free_port, wait_until
-from tiny_models import After, config, options
+from tiny_models import After, arguments, config, options
 from vllm_run import train_and_compare
 
 from murphy.evaluation.records import read_episodes
@@ -113,6 +113,17 @@ def test_in_process(tiny, tmp_path, kind, lora):
         subprocess.run([*MURPHY, *evaluation(checkpoint, tmp_path / "vllm", "--use-vllm")], check=True)
         assert main(evaluation(checkpoint, tmp_path / "plain", "--use-vllm", "false")) == 0
         assert answers(tmp_path / "vllm") == answers(tmp_path / "plain")
+
+
+def test_in_process_on_two_ranks(tiny, tmp_path):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    words = arguments(tiny(), tmp_path, use_vllm=True, prompts_per_step=3, **SETTINGS)
+    subprocess.run(
+        [*launch, "--master-port", str(free_port()), ROOT / "train_grpo.py", *words], check=True, timeout=900
+    )
+    assert [(row["rollouts"], row["sampler/logprob_gap"] < 1e-4) for row in RunFolder(tmp_path).read_metrics()] == [
+        (27, True)
+    ] * 2
 
 
 def test_a_server_takes_adapters_and_serves_an_evaluation(tiny, tmp_path, scorer):

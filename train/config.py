@@ -31,7 +31,9 @@ def _option(default: Any, text: str) -> Any:
 class MurphyOptions:
     # Tasks
     train_tasks: str | None = _option(None, "A set's name, a hub id, a file or a folder, with an optional `:split`.")
-    eval_tasks: str | None = _option(None, "Evaluated before training, every `eval_steps` and at the end.")
+    eval_tasks: str | None = _option(
+        None, "Evaluated before training, every `eval_steps` and at the end; `none` for no evaluation."
+    )
     max_train_tasks: int | None = _option(None, "Take this many, picked by their ids.")
     max_eval_tasks: int | None = _option(None, "Take this many, picked by their ids.")
     allow_overlap: bool = _option(False, "Train although evaluation tasks are in the training set.")

@@ -78,24 +78,33 @@ class PolicyWeights:
 
     def __init__(self, model: Any, writes: bool) -> None:
         self._model, self._writes = model, writes
+        self._base: Any = model.get_base_model() if isinstance(model, PeftModel) else model
 
     def shapes(self) -> dict[str, list[int]]:
-        return {name: list(tensor.shape) for name, tensor in self.tensors()}
+        def whole_shape(parameter: Any) -> Any:
+            quantised = getattr(parameter, "quant_state", None)
+            return quantised.shape if quantised else getattr(parameter, "ds_shape", parameter.shape)
+
+        return {
+            _checkpoint_name(name).replace(".base_layer", ""): list(whole_shape(value)) for name, value in self._own()
+        }
 
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
         """The adapter is added to a copy. Merging and unmerging in place would wear the frozen weights down."""
-        base: Any = self._model.get_base_model() if isinstance(self._model, PeftModel) else self._model
-        for name, parameter in base.named_parameters():
-            if ".lora_" in name:
-                continue
+        for name, parameter in self._own():
             owner = name.rpartition(".")[0]
             quantised = hasattr(parameter, "quant_state")
-            tensor = dequantize_module_weight(base.get_submodule(owner)).detach() if quantised else _whole(parameter)
+            tensor = (
+                dequantize_module_weight(self._base.get_submodule(owner)).detach() if quantised else _whole(parameter)
+            )
             if name.endswith(".base_layer.weight"):
-                layer = base.get_submodule(owner.removesuffix(".base_layer"))
+                layer = self._base.get_submodule(owner.removesuffix(".base_layer"))
                 change = _whole(layer.lora_B["default"].weight).float() @ _whole(layer.lora_A["default"].weight).float()
                 tensor = tensor.float() + layer.scaling["default"] * (change.T if layer.fan_in_fan_out else change)
             yield _checkpoint_name(name).replace(".base_layer", ""), tensor
+
+    def _own(self) -> list[tuple[str, Any]]:
+        return [(name, parameter) for name, parameter in self._base.named_parameters() if ".lora_" not in name]
 
     def save_adapter(self, folder: Path) -> None:
         named = self._model.named_parameters()

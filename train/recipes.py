@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_type_hints
 
 import yaml
+from transformers.hf_argparser import string_to_bool
 from trl import TrlParser
 
 from ..rewards.files import read_text
@@ -77,6 +78,11 @@ def resolve(recipe: Mapping[str, Any], source: Path, within: tuple[Path, ...] = 
 
 
 class _Parser(TrlParser):
+    def add_argument(self, *names: str, **settings: Any) -> argparse.Action:
+        if settings.get("type") is string_to_bool:  # also where the default is "decide for me"
+            settings |= {"nargs": "?", "const": True}
+        return super().add_argument(*names, **settings)
+
     def error(self, message: str) -> NoReturn:  # not under a page of usage
         raise InputError(message)
 
@@ -100,6 +106,8 @@ def parse_config(argv: Sequence[str]) -> MurphyConfig:
     if unknown:
         _refuse_unknown(re.sub(r"^-+|=.*", "", unknown[0]).replace("-", "_"), vars(values))
         raise InputError(f"unexpected argument {unknown[0]!r}")
+    if values.eval_tasks in ("", "none"):  # turns off a recipe's evaluation
+        values.eval_tasks = values.eval_steps = None
     return MurphyConfig(**vars(values))
 
 

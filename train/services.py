@@ -5,6 +5,7 @@ import importlib
 import os
 import runpy
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,7 @@ def open_sampler(
     if kind == "transformers" and not sharded:
         return TransformersSampler(model)
     if kind == "transformers":  # ranks sample different amounts, and a sharded forward pass needs them all
-        copy = AutoModelForCausalLM.from_config(model.config, dtype=dtype)
+        copy = AutoModelForCausalLM.from_config(deepcopy(model.config), dtype=dtype)
         return TransformersSampler(copy.to(args.device), is_copy=True)
     if path is None:
         raise InputError("use_vllm needs a model that was loaded from a folder or the hub")
