@@ -132,6 +132,10 @@ def measure(side: str, size: str, path: str, shrink: str) -> None:
         {"murphy": ours, "trl": theirs}[side](model, trees, int(size)),
         torch.optim.AdamW(model.parameters(), 1e-6, fused=True),
     )
+    for parameter in model.parameters():  # the optimiser's state is there from the second step on, so make it now
+        parameter.grad = torch.zeros_like(parameter)
+    optimizer.step()
+    optimizer.zero_grad()
     started = time.perf_counter()
     metrics = backward()
     norm = float(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0))

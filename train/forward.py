@@ -1,6 +1,8 @@
 """Runs a packed row through a model: attention segment by segment, and the output head on trained positions only."""
 
+import contextlib
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -10,6 +12,8 @@ from trl.trainer.utils import add_fused_lm_head
 
 from ..rollout.attention import with_attention
 from .packing import Row
+
+_CPU_HEAD_TILE = 512  # words of the vocabulary
 
 
 class SegmentAttention:
@@ -76,13 +80,19 @@ def row_logprobs(model: Any, row: Row, device: torch.device, share: bool) -> tup
     def tensor(values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values).to(device)
 
-    output = model(
-        input_ids=tensor(row.input_ids)[None],
-        position_ids=tensor(row.position_ids)[None],
-        trained=tensor(row.trained),
-        shift_labels=tensor(row.labels[row.trained])[None],
-        fused_lm_head=True,
-        **(with_attention(SegmentAttention(row, device)) if share else {}),
-    )
+    with _small_head_tiles() if device.type == "cpu" else contextlib.nullcontext():
+        output = model(
+            input_ids=tensor(row.input_ids)[None],
+            position_ids=tensor(row.position_ids)[None],
+            trained=tensor(row.trained),
+            shift_labels=tensor(row.labels[row.trained])[None],
+            fused_lm_head=True,
+            **(with_attention(SegmentAttention(row, device)) if share else {}),
+        )
     tokens = tensor(row.tokens)
     return output.log_probs[0, tokens], output.entropy[0, tokens].detach()
+
+
+def _small_head_tiles() -> contextlib.AbstractContextManager[Any]:
+    """Without Triton, TRL's head makes several copies of each tile, and it has no option for their width."""
+    return patch("trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE", _CPU_HEAD_TILE)
