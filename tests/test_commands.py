@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 
@@ -89,3 +90,13 @@ def test_doctor_reports_each_part_with_its_remedy(capsys):
     said = capsys.readouterr().out
     assert all(part in said for part in ("isolation", "murphy env build bigcodebench", "GPU", "vLLM"))
     assert main(["doctor", "--python", "/no/python"]) == 1
+
+
+@pytest.mark.parametrize("command", ["eval some/model --tasks starter:test --out o", "check --tasks humaneval"])
+def test_an_unreachable_hub_ends_in_a_short_message(tmp_path, command):
+    variables = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HOME": str(tmp_path), "MURPHY_CACHE": "cache"}
+    ended = subprocess.run(
+        [*MURPHY, *command.split()], cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
+    assert "murphy prepare" in ended.stderr.strip().split("\n")[-1]

@@ -1,6 +1,8 @@
 import ast
+import shutil
 import subprocess
 import sys
+import zipfile
 
 from helpers import MURPHY, ROOT
 
@@ -41,3 +43,21 @@ def test_a_users_own_modules_shadow_nothing(tmp_path):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
     command = [MURPHY[0], *MURPHY[2:], "check", "--tasks", "starter:test", "--repeats", "1"]
     assert "15 of 15 references pass" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+
+
+def test_the_wheel_holds_every_file_of_the_package(tmp_path):
+    folders = [*LAYERS, "configs"]
+    for name in folders:
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path)
+    files = {path.relative_to(tmp_path) for name in folders for path in (tmp_path / name).rglob("*") if path.is_file()}
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "."], cwd=tmp_path, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == {f"murphy/{path}" for path in files}
+
+
+def test_help_imports_no_library():
+    script = "import sys, murphy.scripts.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
+    assert not {"numpy", "pydantic", "httpx", "rich", "torch"}.intersection(loaded)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NoReturn, get_type_hints
 
 import yaml
-from transformers.hf_argparser import string_to_bool
 from trl import TrlParser
 
 from ..rewards.files import read_text
@@ -78,10 +77,12 @@ def resolve(recipe: Mapping[str, Any], source: Path, within: tuple[Path, ...] = 
 
 
 class _Parser(TrlParser):
-    def add_argument(self, *names: str, **settings: Any) -> argparse.Action:
-        if settings.get("type") is string_to_bool:  # also where the default is "decide for me"
-            settings |= {"nargs": "?", "const": True}
-        return super().add_argument(*names, **settings)
+    def allow_bare_switches(self) -> None:
+        """`--use_vllm` means true, also where the default is "decide for me"."""
+        kinds = get_type_hints(MurphyConfig)
+        for action in self._actions:
+            if kinds.get(action.dest) == bool | None and action.nargs is None:
+                action.nargs, action.const = "?", True
 
     def error(self, message: str) -> NoReturn:  # not under a page of usage
         raise InputError(message)
@@ -99,6 +100,7 @@ def parse_config(argv: Sequence[str]) -> MurphyConfig:
     if known.num_generations:
         options["num_generations"] = parse_widths(known.num_generations)
     parser = _Parser([MurphyConfig], prog=first.prog, usage=first.usage, allow_abbrev=False)  # pyright: ignore[reportArgumentType]
+    parser.allow_bare_switches()
     parser.set_defaults_with_config(**options)
     if "num_generations" in options:
         parser.set_defaults(num_generations=parse_widths(options["num_generations"]))
