@@ -72,8 +72,8 @@ def test_iterations_count_the_latest_attempt(compare, tmp_path):
 
 
 def test_repeats_are_tested_over_tasks_not_samples(compare, tmp_path):
-    write_evaluation(tmp_path / "a", {"x": "1 1 1", "y": "1 1 1", "z": "1 0 0"})
-    write_evaluation(tmp_path / "b", {"x": "0 0", "y": "0 0", "z": "0 0"})
+    write_evaluation(tmp_path / "a", {"x": "1 1 1", "y": "1 1 1", "z": "1 0 0"}, protocol={"temperature": 1})
+    write_evaluation(tmp_path / "b", {"x": "0 0", "y": "0 0", "z": "0 0"}, protocol={"temperature": 1})
     report = compare(tmp_path)
     assert (report["pairs"][0]["test"], report["pairs"][0]["p_value"]) == ("sign-flip", 0.25)
     assert (report["models"][0]["samples"], report["models"][0]["pass_at_k"]) == (9, {"3": 1})
@@ -85,7 +85,7 @@ def test_repeats_are_tested_over_tasks_not_samples(compare, tmp_path):
     [
         (30, {}, "tasks differ"),
         (40, {"task_digest": "d2"}, "tests differ"),
-        (40, {"protocol": {"feedback": "resample"}}, "differs in feedback"),
+        (40, {"protocol": {"feedback": "self"}}, "differs in feedback"),
         (40, {"protocol": {"thinking": True}}, "differs in thinking"),
         (40, {"protocol": {"max_completion_length": 99}}, "differs in max_completion_length"),
     ],
