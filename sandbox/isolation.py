@@ -39,8 +39,7 @@ def choose_isolation(
     """Returns the confinement and its name for people. `auto` never falls back to `none`."""
     if isolation not in ISOLATIONS:
         raise InputError(f"isolation must be one of {', '.join(ISOLATIONS)}, not {isolation!r}")
-    forms = {form for path in hide if os.path.exists(path) for form in (Path(path).absolute(), Path(path).resolve())}
-    hidden = tuple(sorted(str(path) for path in forms if any(map(path.is_relative_to, environment.visible))))
+    hidden = _to_cover(hide, environment.visible)
     problems = []
     for level in get_args(Level):
         if isolation == level or (isolation == "auto" and level != "none"):
@@ -50,6 +49,19 @@ def choose_isolation(
             except SandboxError as error:
                 problems.append(f"{level}: {error}")
     raise SandboxError(f"cannot isolate code here ({'; '.join(problems)}). {REMEDY}")
+
+
+def _to_cover(hide: Sequence[str | os.PathLike[str]], visible: Sequence[str]) -> tuple[str, ...]:
+    """Each name under which a run could find these paths: a virtual environment shows `lib` as `lib64` too."""
+    secrets = [Path(path).resolve() for path in hide if os.path.exists(path)]
+    roots = {Path(root): Path(root).resolve() for root in visible}
+    names = {
+        root / secret.relative_to(real)
+        for root, real in roots.items()
+        for secret in secrets
+        if secret.is_relative_to(real)
+    }
+    return tuple(sorted(str(name) for name in names if not names.intersection(name.parents)))
 
 
 def _probe(confinement: Confinement) -> str:

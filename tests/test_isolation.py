@@ -234,6 +234,17 @@ def test_an_environment_under_tmp_and_its_own_package_are_visible(tmp_path):
         assert refused(scorer, f"open({str(tmp_path / 'project' / '.env')!r})")
 
 
+@pytest.mark.parametrize("level", ["namespaces", "landlock"])
+def test_tasks_inside_the_environment_are_hidden_under_every_name(tmp_path, level):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    (folder := tmp_path / "env" / "lib" / "data").mkdir()
+    (folder / "tasks.jsonl").write_text("the references")
+    with Scorer(tmp_path / "env" / "bin" / "python", isolation=level, hide=[folder, folder / "tasks.jsonl"]) as scorer:
+        for name in ("lib", "lib64"):
+            assert (path := tmp_path / "env" / name / "data" / "tasks.jsonl").exists()
+            assert refused(scorer, f"open({str(path)!r})")
+
+
 def test_a_limit_above_the_hard_limit_is_lowered_with_a_warning():
     script = """from murphy.rewards import *; import sys
 with Scorer(sys.executable) as s: t = load_tasks('starter')[0]; print(s.score(t, t.reference).status)"""
