@@ -171,19 +171,24 @@ def _parse(block: _Block) -> tuple[str, ast.Module | None]:
 def _without_demonstration(text: str, tree: ast.Module, names: Sequence[str]) -> tuple[str, ast.Module]:
     """Cut off the top-level statements at the end that only try the solution out."""
     last = max((index for index, node in enumerate(tree.body) if getattr(node, "name", None) in names), default=None)
-    if last is None or not _read_at_top(ast.Module(tree.body[last + 1 :], [])) & {*names}:
+    if last is None:
         return text, tree
-    needed: set[str] = set()
-    keep = last
-    for statement in tree.body:
-        if isinstance(statement, _DEFINITIONS):
-            needed |= _read(statement) - _locals(statement)
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    callers = {*names} | {function.name for function in functions if _read(function) & {*names}}
+    if not _read_at_top(ast.Module(tree.body[last + 1 :], [])) & callers:
+        return text, tree
+    needed = {name for node in tree.body if isinstance(node, _DEFINITIONS) for name in _read(node) - _locals(node)}
+    known, keep, tried = _bound(ast.Module(tree.body[: last + 1], [])), last, False
     for index, statement in enumerate(tree.body[last + 1 :], last + 1):
-        touched = _bound(ast.Module([statement], [])) | (set() if _read(statement) & {*names} else _mutated(statement))
-        if touched & (needed | {*names}) or (
-            isinstance(statement, ast.FunctionDef | ast.ClassDef) and statement.decorator_list
-        ):
+        bound, defines = _bound(ast.Module([statement], [])), isinstance(statement, _DEFINITIONS)
+        calls = not defines and bool(_read(statement) & callers)
+        # Once the solution has been tried it is whole, and later statements only clean up or clobber its names.
+        touched = bound if defines else bound - known if calls or tried else bound | _mutated(statement)
+        if bound & {*names} or touched & (needed | {*names}) or getattr(statement, "decorator_list", None):
             keep = index
+        else:
+            tried |= calls
+        known |= bound
     end = tree.body[keep].end_lineno
     return "\n".join(text.split("\n")[:end]), ast.Module(tree.body[: keep + 1], [])
 

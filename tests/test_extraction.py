@@ -56,6 +56,24 @@ def test_nothing_is_rewritten():
     assert extract_code(fenced(f"{CODE}\nf = cache(f)"), ["f"]).endswith("f = cache(f)")
 
 
+@pytest.mark.parametrize(
+    "demonstration",
+    [
+        "mode, rest = f([1])",
+        "path = make_file()\nf(path)\nos.remove(path)",
+        "def check():\n    assert os.sep and f(1)\ncheck()",
+    ],
+)
+def test_a_demonstration_is_cut_although_it_touches_the_solutions_names(demonstration):
+    code = "import os\nfrom statistics import mode\ndef f(x):\n    return mode(x), os.sep"
+    assert extract_code(fenced(f"{code}\n{demonstration}"), ["f"]) == code
+
+
+def test_what_the_solution_needs_is_kept_after_a_demonstration():
+    code = "def f(x):\n    return g(x) + STEP\nif __name__ == '__main__':\n    f(1)\ndef g(x):\n    return x\nSTEP = 1"
+    assert extract_code(fenced(code), ["f"]) == code
+
+
 def test_a_broken_final_answer_is_not_replaced_by_a_draft():
     assert extract_code(fenced(CODE) + "\n" + fenced("def f(x:\n    pass"), ["f"]) == "def f(x:\n    pass"
 
