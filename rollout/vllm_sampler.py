@@ -36,12 +36,15 @@ class VllmSampler(SteppedSampler):
         import vllm
 
         on_gpu = torch.cuda.is_available()
-        settings: dict[str, Any] = {"gpu_memory_utilization": memory_share} if on_gpu else {"enforce_eager": True}
+        settings: dict[str, Any] = {"gpu_memory_utilization": memory_share, "max_num_batched_tokens": 4096}
+        if not on_gpu:  # there, vLLM fails on a seeded request whose prompt it reads in pieces
+            settings = {"enforce_eager": True, "enable_chunked_prefill": False}
+            settings["max_num_batched_tokens"] = max(4096, max_length)
         if torch.distributed.is_initialized():
             settings["distributed_executor_backend"] = "external_launcher"
         else:
             settings["distributed_executor_backend"] = "uni"
-        settings |= {"max_num_batched_tokens": max(4096, max_length) if not on_gpu else 4096, **options}
+        settings |= options
         with _own_state_kept():
             try:
                 self._llm = vllm.LLM(

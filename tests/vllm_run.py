@@ -39,7 +39,12 @@ class Compare(TrainerCallback):
             )
         self.old.load_state_dict(copy.deepcopy(dict(PolicyWeights(model, False).tensors())), strict=False)
         if state.global_step == args.max_steps and args.vllm_mode == "colocate":
+            asyncio.run(self.check_more_prompts_than_one_pass_holds())
             self.check_a_lost_update_is_noticed(model)
+
+    async def check_more_prompts_than_one_pass_holds(self):
+        requests = (Request(PROMPT[:126], 2, (), seed=seed) for seed in range(72))
+        assert {len(item.ids) for item in await asyncio.gather(*map(self.sampler.sample, requests))} == {2}
 
     def check_a_lost_update_is_noticed(self, model):
         class OneTensorLost(PolicyWeights):
