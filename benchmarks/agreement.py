@@ -19,7 +19,10 @@ PARTS = ["references", "sanitised", "raw", "kodcode"]
 
 
 def report(name: str, samples: list[Sample], verdicts: list[Verdict], expected: list[str]) -> None:
-    differing = [item for item in zip(samples, verdicts, expected, strict=True) if item[1].status != item[2]]
+    """Verdicts agree if both pass or neither does: an endless loop may meet the memory limit before the time limit."""
+    differing = [
+        item for item in zip(samples, verdicts, expected, strict=True) if item[1].solved != (item[2] == "pass")
+    ]
     print(
         f"{name}: {sum(item.solved for item in verdicts)} pass; {len(samples) - len(differing)} of {len(samples)} agree"
     )

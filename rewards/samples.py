@@ -72,7 +72,10 @@ def score_samples(
     rows = read_journal(journal)
     write_jsonl(journal, rows)  # drops a line that a kill cut short
     known = {row["key"]: _VERDICT.validate_python(row["verdict"]) for row in rows}
-    keys = [stable_hash(scorer.fingerprint, scorer.timeout, item.task.digest, item.text, item.raw) for item in samples]
+    keys = [  # with a reply's code, so that a verdict never outlives the extraction that it was for
+        stable_hash(scorer.fingerprint, scorer.timeout, item.task.digest, item.text, item.raw and item.code)
+        for item in samples
+    ]
     priorities = {
         task_id: priority_of(scorer, task)
         for task_id, task in {item.task.task_id: item.task for item in samples}.items()

@@ -36,7 +36,8 @@ main(sys.argv[3:])
 """
 
 
-def test_sigkill_at_several_points_ends_in_the_same_weights(tiny, tmp_path, scorer):
+def test_sigkill_at_several_points_ends_in_the_same_weights(tiny, tmp_path, scorer, monkeypatch):
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)  # an earlier test's service would keep a killed run open
     settings = {"max_steps": 7, "save_steps": 2, "beta": 0.1, "lr_scheduler_type": "linear"}
     MurphyTrainer(args=config(tiny(), tmp_path / "whole", **settings), scorer=scorer).train()
     folder, words = RunFolder(tmp_path / "run"), arguments(tiny(), tmp_path / "run", report_to="wandb", **settings)

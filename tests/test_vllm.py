@@ -170,7 +170,8 @@ def test_a_server_takes_whole_weights(tiny, tmp_path, scorer, monkeypatch, kind)
                 "_rpc",
                 lambda self, method, **given: [] if method == "reload_weights" else original(self, method, **given),
             )
-            MurphyTrainer(args=config(tiny(kind), tmp_path / "deaf", **settings), scorer=scorer).train()
+            deaf = config(tiny(kind), tmp_path / "deaf", max_logprob_gap=5, **settings)  # or that guard ends it first
+            MurphyTrainer(args=deaf, scorer=scorer).train()
 
         dying = [After(1, lambda: (os.killpg(server.pid, signal.SIGKILL), server.wait()))]
         with pytest.raises(SamplerError, match="does not answer"):
