@@ -10,7 +10,7 @@ from ..sandbox.suite import Case, Suite
 from . import fields
 from .domains import domains_of
 from .files import Record
-from .suites import defined_names, suite_from_asserts, suite_from_code
+from .suites import defined_names, signatures, suite_from_asserts, suite_from_code
 from .tasks import Task, stable_hash
 
 PROMPT_STYLES = ("instruct", "complete")
@@ -108,10 +108,12 @@ def _with_test_code(record: Record, prompt: str, reference: str) -> Task:
             "", _completion_prompt(prompt), suite, reference if whole else prompt + reference, prompt, prompt + "\n"
         )
     declarations = [str(item.get("function_declaration") or f"def {item.get('function_name')}(...):") for item in info]
-    if declarations:
-        prompt += "\n\nDefine:\n```python\n" + "\n".join(declarations) + "\n```"
     if not provided:
         suite = replace(suite, provided=tuple(name for name in defined_names(reference) if name in suite.source))
+        if "test_info" in record.fields and suite.provided:  # KodCode leaves it empty where the answer has a class
+            declarations = signatures(reference, suite.provided)
+    if declarations:
+        prompt += "\n\nDefine:\n```python\n" + "\n".join(declarations) + "\n```"
     return Task("", prompt, suite, reference)
 
 

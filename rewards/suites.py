@@ -1,6 +1,7 @@
 """Builds a suite from test code as data sets and users write it."""
 
 import ast
+from collections.abc import Collection
 from dataclasses import replace
 
 from ..sandbox.errors import InputError
@@ -51,6 +52,18 @@ def defined_names(code: str) -> tuple[str, ...]:
         return tuple(node.name for node in parse(code).body if isinstance(node, _DEFINITIONS))
     except InputError:
         return ()
+
+
+def signatures(code: str, names: Collection[str]) -> list[str]:
+    """The lines that declare these functions and classes, with the classes' methods and no bodies."""
+
+    def lines(node: ast.stmt) -> list[str]:
+        if isinstance(node, ast.ClassDef):
+            methods = [f"    {line}" for member in node.body for line in lines(member)]
+            return [f"class {node.name}:", *(methods or ["    ..."])]
+        return [f"def {node.name}({ast.unparse(node.args)}): ..."] if isinstance(node, ast.FunctionDef) else []
+
+    return [line for node in parse(code).body if getattr(node, "name", None) in names for line in lines(node)]
 
 
 def _imported(node: ast.AST) -> list[str]:

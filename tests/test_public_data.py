@@ -64,7 +64,12 @@ def test_kodcode_references_pass(scorer, shared_data):
     tasks = load_tasks(shared_data / "kodcode/kodcode_demo.jsonl.gz")[100:140]
     verdicts = {task.task_id: scorer.submit(task, task.reference, timeout=240) for task in tasks}
     assert {name: item.result().summary for name, item in verdicts.items() if not item.result().solved} == {}
-    assert all(task.suite.provided[0] in task.prompt for task in tasks)
+
+
+def test_kodcode_prompts_name_all_that_the_tests_call(shared_data):
+    tasks = {task.task_id: task for task in load_tasks(shared_data / "kodcode/kodcode_demo.jsonl.gz")}
+    assert all(name in task.prompt for task in tasks.values() for name in task.suite.provided)
+    assert "class TreeNode:\n    def __init__(self" in tasks["Leetcode_00000021_I"].prompt
 
 
 def test_contest_problems(scorer, shared_data):
