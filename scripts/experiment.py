@@ -27,7 +27,9 @@ _DONE = "job.json"  # what the finished job was asked to do
 
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="murphy experiment", description="Run again, it does only what is missing.")
-    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or cpu, paper, paper-bigcodebench or ablation")
+    parser.add_argument(
+        "config", metavar="CONFIG", help="a YAML file, or cpu, smollm2, paper, paper-bigcodebench or ablation"
+    )
     option(parser, "--output-dir", type=Path, metavar="DIR", help="in place of the config's")
     option(parser, "--list", action="store_true", help="print the jobs with their numbers and states")
     option(parser, "--job", metavar="NAME|NUMBER", help="run this job alone, for a cluster; `report` only compares")
