@@ -118,9 +118,12 @@ def _named(name: str, split: str, read: _Read) -> list[Task]:
     if name == "humaneval":
         return read(hub_records(repo, "test"))
     if name == "mbpp":
-        return read(
+        tasks = read(
             record for part in ([split] if split else _SPLITS[name]) for record in hub_records(repo, part, "full")
         )
+        if split == "train":  # a few of its tasks stand in the other splits too
+            return _without(tasks, _named(name, "validation", read) + _named(name, "test", read))
+        return tasks
     if name == "kodcode":
         records = sorted(hub_records(repo, "train"), key=lambda record: stable_hash(identifier(record)))
         tasks = _readable(records[: _VALIDATION_TASKS + 2 * _KODCODE_TRAINING_TASKS] if split else records, read)

@@ -177,6 +177,17 @@ def test_overlap_is_found_by_id_or_content(fields, shared):
     assert [item.shared for item in find_overlaps([task()], [task(**fields)])] == [f"the same {shared}"]
 
 
+def test_mbpp_trains_on_nothing_that_it_evaluates(shared_data, monkeypatch, tmp_path):
+    rows = [record.fields for record in read_records(shared_data / "mbpp/mbpp.jsonl")]
+    ids = json.loads((shared_data / "mbpp/splits.json").read_text())["full"]
+    monkeypatch.setenv("MURPHY_CACHE", str(tmp_path))
+    monkeypatch.setattr(
+        datasets, "load_dataset", lambda repo, config, split: [item for item in rows if item["task_id"] in ids[split]]
+    )
+    train, test = load_tasks("mbpp:train"), load_tasks("mbpp:test")
+    assert (len(train), len(test), find_overlaps(train, test)) == (361, 500, [])
+
+
 def test_named_sets_come_from_the_hub_once_and_keep_hard_out_of_training(shared_data, monkeypatch, tmp_path):
     rows = [record.fields for record in read_records(shared_data / "bigcodebench/BigCodeBench-v0.1.4.jsonl.gz")]
     hard = set(json.loads((shared_data / "bigcodebench/hard_task_ids.json").read_text()))
