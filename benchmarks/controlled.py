@@ -41,7 +41,7 @@ TEMPLATES = {"task": "{{ prompt }}", "feedback": "{{ feedback }}"}
 class Study:
     def __init__(self, folder: Path, scorer: Scorer) -> None:
         self.folder, self._scorer = folder, scorer
-        self.base, self._tasks = folder / "base", folder / "tasks.jsonl"
+        self.base, self._tasks = folder / "Base", folder / "tasks.jsonl"
         self._shared = {"templates": str(folder / "templates.yaml"), "max_completion_length": 24}
         write_jsonl(self._tasks, (puzzle.row() for puzzle in puzzles()))
         write_json(folder / "templates.yaml", TEMPLATES)
@@ -68,7 +68,7 @@ class Study:
         name = model.name if feedback == "visible" else f"{model.name}-{feedback}"
         options = {"tasks": f"{self._tasks}:{split}", "out": (out := self.folder / split / name), "method": method}
         options |= {"feedback": feedback, "temperature": 0.6, "top_p": 0.95, "repeats": 3, "use_vllm": False}
-        options |= {"python": sys.executable, **self._shared}
+        options |= {"python": sys.executable, "name": name, **self._shared}
         evaluation.main([str(model), *(f"--{option}={value}" for option, value in options.items())])
         return curves(json.loads((out / SUMMARY).read_text()))["eval/iter_3"]
 
