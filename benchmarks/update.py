@@ -1,6 +1,6 @@
 """Our update beside `trl.GRPOTrainer`'s, replaying `[8, 8]` trees of BigCodeBench prompts and real answers.
 
-    python benchmarks/update.py DATA [--trees N] [--shrink K] [--batch-sizes 1 2 4]
+    python benchmarks/update.py DATA [--trees N] [--shrink K] [--batch-sizes 1 2 4] [--prompt-style instruct]
 
 Both use float32, gradient checkpointing and AdamW, each in a process of its own. Nothing is skipped or pruned. TRL is
 spared most of its padding: its micro-batches are sorted by length and padded only to their own longest sequence.
@@ -34,6 +34,7 @@ from murphy.rollout.models import ModelFacts, locate
 from murphy.rollout.sampler import Completion, Request, Sampler
 from murphy.rollout.tree import Tree
 from murphy.train import MurphyConfig
+from murphy.train.packing import pack
 from murphy.train.policy import prepare
 from murphy.train.update import Update
 
@@ -55,14 +56,14 @@ class Replay(Sampler):
         self.version = version
 
 
-def make_trees(data: Path, count: int) -> list[Tree]:
+def make_trees(data: Path, count: int, prompt_style: str) -> list[Tree]:
     facts, rng = ModelFacts.read(locate(MODEL)), random.Random(0)
     answers = [
         record.fields["solution"]
         for path in sorted(data.glob("scored-samples/*.samples.*"))
         for record in read_records(path)
     ]
-    tasks = take(load_tasks(data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz"), count)
+    tasks = take(load_tasks(data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz", prompt_style), count)
     with Scorer() as scorer:
         grower = Grower(Replay(answers, facts.tokenizer), scorer, facts.codec(1280, False), [8, 8], 1280)
         trees = [asyncio.run(grower.grow(task, seed, 10)) for seed, task in enumerate(tasks)]
@@ -151,9 +152,12 @@ def main() -> None:
     parser.add_argument("--shrink", type=int, default=1, help="use 1/K of the layers and of the vocabulary")
     parser.add_argument("--batch-sizes", type=int, nargs="*", default=[1, 2, 4])
     parser.add_argument("--pack-tokens", type=int, nargs="*", default=[MurphyConfig.pack_tokens])
+    parser.add_argument("--prompt-style", choices=["complete", "instruct"], default="complete")
     args = parser.parse_args()
-    trees = make_trees(args.data, args.trees)
-    lengths = [len(node.completion_ids) for tree in trees for node in tree.nodes]
+    trees = make_trees(args.data, args.trees, args.prompt_style)
+    nodes = [node for tree in trees for node in tree.nodes]
+    lengths = [len(node.completion_ids) for node in nodes]
+    fewest = sum(map(len, pack(nodes, sys.maxsize)))  # with every prefix once
     print(f"{len(lengths)} answers, median {median(lengths)} tokens; {torch.get_num_threads()} threads", flush=True)
     results = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -176,7 +180,7 @@ def main() -> None:
     )
     for size in args.pack_tokens if best else ():
         own = results["murphy", size]
-        ratio, limit = best["seconds"] / own["seconds"], own["tokens/unpacked"] / own["tokens/packed"]
+        ratio, limit = best["seconds"] / own["seconds"], own["tokens/unpacked"] / fewest
         print(
             f"pack_tokens {size}: {ratio:.2f}x faster; the token counts allow {limit:.2f}x "
             f"({ratio / limit:.0%}); memory {own['memory'] / best['memory']:.2f}x"

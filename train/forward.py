@@ -53,6 +53,7 @@ class SegmentAttention:
             ]
         if (length, span) not in self._masks:
             self._masks[length, span] = query.new_full((length, span), -torch.inf).triu_(context + 1)
+        query, key, value = query.contiguous(), key.contiguous(), value.contiguous()  # the kernel rereads each head
         return scaled_dot_product_attention(query, key, value, self._masks[length, span], scale=scale, enable_gqa=True)
 
 
