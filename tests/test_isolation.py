@@ -66,6 +66,10 @@ assert os.getuid() != 0
     assert attempt(jail, code).solved
 
 
+def test_touch_creates_a_file(jail):
+    assert attempt(jail, "import pathlib, shutil\npathlib.Path('new').touch()\nshutil.copy2('new', 'copy')").solved
+
+
 def test_the_home_folder_cannot_be_read(jail):
     with tempfile.NamedTemporaryFile(dir=Path.home()) as secret:
         os.chmod(secret.name, 0o644)

@@ -5,6 +5,7 @@ import os
 import resource
 import struct
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from . import kernel, seccomp
 
@@ -57,6 +58,12 @@ def confine(
     kernel.call("syscall", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
     seccomp.install(seccomp.on_host(version))
+    os.utime = _utime
+
+
+def _utime(path: Any, *_: Any, dir_fd: int | None = None, follow_symlinks: bool = True, **__: Any) -> None:
+    """The filtered call succeeds even without a file, and `Path.touch` would then not create one."""
+    os.stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
 
 def _leave_root() -> None:
