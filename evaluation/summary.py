@@ -80,8 +80,7 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
     for name, summary in summaries.items():
         rows = summary["iterations"]
         cells = (
-            f"{100 * row['pass@1']:.1f} ({100 * row['interval'][0]:.1f} to {100 * row['interval'][1]:.1f})"
-            for row in rows
+            f"{100 * row['pass@1']:.1f} ({100 * row['interval'][0]:.1f}–{100 * row['interval'][1]:.1f})" for row in rows
         )
         table.add_row(Text(name), *cells)
         for key in rows[0] if len(summaries) == 1 else ():

@@ -80,6 +80,6 @@ def print_before_and_after(folder: RunFolder) -> None:
             change[episode.task_id] = change.get(episode.task_id, 0) + sign * episode.attempts[-1].solved
     wins, losses = sum(value > 0 for value in change.values()), sum(value < 0 for value in change.values())
     print(
-        f"At the last iteration, {wins} tasks got better and {losses} worse (sign test, "
-        f"p = {sign_test(wins, losses):.2g})."
+        f"Tasks that got better at the last iteration: {wins}; worse: {losses} "
+        f"(sign test, p = {sign_test(wins, losses):.2g})."
     )
