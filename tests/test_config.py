@@ -107,7 +107,7 @@ def test_a_dry_run_prints_budgets_and_writes_nothing(tiny, tmp_path, capsys):
 
 def test_the_shipped_experiments_have_equal_budgets(tmp_path):
     counts = {path.stem: len(Experiment.load(path.stem).jobs) for path in EXPERIMENTS.glob("*.yaml")}
-    assert counts == {"paper": 21, "paper-bigcodebench": 21, "ablation": 16, "cpu": 5}
+    assert counts == {"paper": 21, "paper-bigcodebench": 21, "ablation": 16, "cpu": 5, "smollm2": 7}
     (tmp_path / "e.yaml").write_text("extends: cpu\nmethods: {A: {num_generations: 8}, B: {num_generations: [8, 8]}}")
     with pytest.raises(InputError, match="budgets differ"):
         Experiment.load(str(tmp_path / "e.yaml"))
