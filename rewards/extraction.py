@@ -182,8 +182,12 @@ def _without_demonstration(text: str, tree: ast.Module, names: Sequence[str]) ->
     for index, statement in enumerate(tree.body[last + 1 :], last + 1):
         bound, defines = _bound(ast.Module([statement], [])), isinstance(statement, _DEFINITIONS)
         calls = not defines and bool(_read(statement) & callers)
-        # Once the solution has been tried it is whole, and later statements only clean up or clobber its names.
-        touched = bound if defines else bound - known if calls or tried else bound | _mutated(statement)
+        if defines:
+            touched = bound
+        elif calls or tried:  # the solution is whole by now, and such statements only clean up or clobber its names
+            touched = bound - known
+        else:
+            touched = bound | _mutated(statement)
         if bound & {*names} or touched & (needed | {*names}) or getattr(statement, "decorator_list", None):
             keep = index
         else:

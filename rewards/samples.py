@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ class Sample:
     text: str
     raw: bool  # a whole reply, whose code is still to be found
 
-    @property
+    @cached_property
     def code(self) -> str:
         return extract_code(self.text, self.task.suite.provided) if self.raw else self.text
 

@@ -35,11 +35,15 @@ class VllmSampler(SteppedSampler):
                 os.environ.setdefault(name, f"{tempfile.gettempdir()}/murphy-{os.getuid()}-{name.lower()}")
         import vllm
 
-        on_gpu = torch.cuda.is_available()
-        settings: dict[str, Any] = {"gpu_memory_utilization": memory_share, "max_num_batched_tokens": 4096}
-        if not on_gpu:  # there, vLLM fails on a seeded request whose prompt it reads in pieces
-            settings = {"enforce_eager": True, "enable_chunked_prefill": False}
-            settings["max_num_batched_tokens"] = max(4096, max_length)
+        settings: dict[str, Any]
+        if torch.cuda.is_available():
+            settings = {"gpu_memory_utilization": memory_share, "max_num_batched_tokens": 4096}
+        else:  # on a CPU, vLLM fails on a seeded request whose prompt it reads in pieces
+            settings = {
+                "enforce_eager": True,
+                "enable_chunked_prefill": False,
+                "max_num_batched_tokens": max(4096, max_length),
+            }
         if torch.distributed.is_initialized():
             settings["distributed_executor_backend"] = "external_launcher"
         else:

@@ -62,7 +62,7 @@ def test_instrumenting_accepts_every_real_suite(public_tasks):
 
 def test_kodcode_references_pass(scorer, shared_data):
     tasks = load_tasks(shared_data / "kodcode/kodcode_demo.jsonl.gz")[100:140]
-    verdicts = {task.task_id: scorer.submit(task, task.reference, timeout=240) for task in tasks}
+    verdicts = {task.task_id: scorer.submit(task, task.reference) for task in tasks}
     assert {name: item.result().summary for name, item in verdicts.items() if not item.result().solved} == {}
 
 
