@@ -9,11 +9,12 @@ import argparse
 import json
 from pathlib import Path
 
+from murphy.common.errors import InputError
+from murphy.common.files import read_text
+from murphy.common.records import read_records
 from murphy.rewards import Scorer, Task, Verdict, load_tasks
-from murphy.rewards.files import read_records, read_text
 from murphy.rewards.samples import Sample, read_samples, score_samples
-from murphy.rewards.suites import suite_from_code
-from murphy.sandbox.errors import InputError
+from murphy.tasks.suites import suite_from_code
 
 PARTS = ["references", "sanitised", "raw", "kodcode"]
 

@@ -18,9 +18,9 @@ import torch
 from controlled_start import warm_start
 from controlled_tasks import puzzles
 
+from murphy.common.files import write_json, write_jsonl
 from murphy.evaluation.summary import SUMMARY, curves
 from murphy.rewards import Scorer, load_tasks
-from murphy.rewards.files import write_json, write_jsonl
 from murphy.rollout.prompts import Templates
 from murphy.scripts import compare
 from murphy.scripts import eval as evaluation

@@ -17,14 +17,14 @@ from statistics import median
 
 from measure import run_measured
 
+from murphy.common.files import read_journal
 from murphy.rewards import Scorer, load_tasks
 from murphy.rewards.environments import default_python
-from murphy.rewards.files import read_journal
-from murphy.rewards.loading import take
 from murphy.rewards.samples import Sample, read_samples
 from murphy.sandbox.cpus import cpu_allowance
 from murphy.sandbox.environment import Environment
 from murphy.sandbox.jail import jail_command
+from murphy.tasks.loading import take
 
 GROUPS = 20
 

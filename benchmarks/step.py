@@ -28,8 +28,8 @@ from trl import GRPOConfig, GRPOTrainer
 from murphy.evaluation.runs import RunFolder
 from murphy.rewards import Scorer, load_tasks, trl_reward
 from murphy.rewards.checks import check_tasks
-from murphy.rewards.loading import take
 from murphy.rollout.prompts import Templates
+from murphy.tasks.loading import take
 from murphy.train import MurphyConfig, MurphyTrainer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -26,17 +26,18 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import pad
 
+from murphy.common.files import read_journal, write_jsonl
+from murphy.common.records import read_records
 from murphy.rewards import Scorer, load_tasks
-from murphy.rewards.files import read_journal, read_records, write_jsonl
-from murphy.rewards.loading import take
-from murphy.rollout.growth import Grower
+from murphy.rollout.growth import TreeBuilder
 from murphy.rollout.models import ModelFacts, locate
-from murphy.rollout.sampler import Completion, Request, Sampler
+from murphy.rollout.samplers.base import Completion, Request, Sampler
 from murphy.rollout.tree import Tree
+from murphy.tasks.loading import take
 from murphy.train import MurphyConfig
-from murphy.train.packing import pack
-from murphy.train.policy import prepare
-from murphy.train.update import Update
+from murphy.train.engine.packing import pack
+from murphy.train.engine.policy import prepare
+from murphy.train.engine.update import Update
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -65,7 +66,7 @@ def make_trees(data: Path, count: int, prompt_style: str) -> list[Tree]:
     ]
     tasks = take(load_tasks(data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz", prompt_style), count)
     with Scorer() as scorer:
-        grower = Grower(Replay(answers, facts.tokenizer), scorer, facts.codec(1280, False), [8, 8], 1280)
+        grower = TreeBuilder(Replay(answers, facts.tokenizer), scorer, facts.codec(1280, False), [8, 8], 1280)
         trees = [asyncio.run(grower.grow(task, seed, 10)) for seed, task in enumerate(tasks)]
     for node in (node for tree in trees for node in tree.nodes):
         node.advantage = rng.gauss(0, 1)

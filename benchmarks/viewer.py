@@ -14,8 +14,8 @@ from statistics import median
 
 import httpx
 
+from murphy.common.files import write_text
 from murphy.evaluation.runs import RunFolder
-from murphy.rewards.files import write_text
 from murphy.rollout.tree import Node, Tree
 
 TREES_PER_STEP = 8

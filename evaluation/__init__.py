@@ -1,1 +1,3 @@
-"""The refinement loop, statistics and reports."""
+"""The refinement loop, its settings, and the results that it stores."""
+
+from ..common import moved  # noqa: F401  (keeps the released imports working)

@@ -7,13 +7,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ..common.console import progress, say, say_each
+from ..common.errors import InputError
+from ..common.files import append_journal, exclusive, write_jsonl
 from ..rewards.checks import ENVIRONMENT_REMEDY, check_tasks
-from ..rewards.console import progress, say, say_each
-from ..rewards.files import append_journal, exclusive, write_jsonl
 from ..rewards.scorer import BaseScorer
-from ..rewards.tasks import Task
 from ..rollout.prompts import Templates
-from ..sandbox.errors import InputError
+from ..tasks.task import Task
 from .loop import Refiner
 from .models import Model
 from .records import EPISODES, MANIFEST, Episode, Manifest, read_episodes

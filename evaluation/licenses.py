@@ -6,9 +6,9 @@ from pathlib import Path
 import huggingface_hub
 import yaml
 
-from ..rewards.cache import cache_folder
-from ..rewards.files import write_text
-from ..rewards.loading import HUB_IDS
+from ..common.cache import cache_folder
+from ..common.files import write_text
+from ..tasks.loading import HUB_IDS
 
 
 def model_license(name: str) -> dict[str, str]:

@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
+from ..common.hashing import stable_hash
 from ..rewards.feedback import describe
 from ..rewards.scorer import BaseScorer
-from ..rewards.tasks import Task, stable_hash
 from ..rewards.verdict import Verdict
-from ..rollout.codec import Reply
+from ..rollout.chat_format import Reply
 from ..rollout.prompts import Templates, Turn
 from ..sandbox.suite import Suite
+from ..tasks.task import Task
 from .models import Model
-from .records import Attempt, Episode, Protocol
+from .records import Attempt, Episode, EvalSettings
 from .self_tests import suite_from_reply
 
 _SELF_TEST_SECONDS = 30.0
@@ -26,7 +27,7 @@ _SELF_TEST_SECONDS = 30.0
 class Refiner:
     model: Model
     scorer: BaseScorer
-    protocol: Protocol
+    protocol: EvalSettings
     seed: int = 0
     templates: Templates = field(default_factory=Templates)
 

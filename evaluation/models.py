@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ..common.errors import InputError
 from ..rewards.extraction import final_answer
-from ..rollout.codec import Codec, Reply
-from ..rollout.endpoint import Endpoint, Refused
+from ..rollout.chat_format import ChatFormat, Reply
 from ..rollout.prompts import Messages
-from ..rollout.sampler import Request, Sampler
-from ..sandbox.errors import InputError
-from .records import Protocol
+from ..rollout.samplers.base import Request, Sampler
+from ..rollout.samplers.endpoint import Endpoint, Refused
+from .records import EvalSettings
 
 _TOO_LONG = re.compile(r"context (length|window|size)|max_model_len|too long|too large", re.IGNORECASE)
 
@@ -29,7 +29,7 @@ class Model(ABC):
 
 
 class SampledModel(Model):
-    def __init__(self, sampler: Sampler, codec: Codec, protocol: Protocol) -> None:
+    def __init__(self, sampler: Sampler, codec: ChatFormat, protocol: EvalSettings) -> None:
         self._sampler, self._codec, self._protocol = sampler, codec, protocol
         self.capacity = sampler.capacity
 
@@ -46,7 +46,7 @@ class SampledModel(Model):
 
 
 class EndpointModel(Model):
-    def __init__(self, url: str, name: str | None, protocol: Protocol, concurrency: int = 32) -> None:
+    def __init__(self, url: str, name: str | None, protocol: EvalSettings, concurrency: int = 32) -> None:
         self._endpoint = Endpoint(url, os.environ.get("OPENAI_API_KEY"), concurrency=concurrency)
         self._protocol, self.capacity = protocol, 2 * concurrency
         served = {model["id"]: model for model in self._endpoint.models()}
@@ -94,14 +94,14 @@ class EndpointModel(Model):
 
 
 @contextlib.contextmanager
-def open_model(name: str, protocol: Protocol, use_vllm: bool | None = None) -> Iterator[Model]:
+def open_model(name: str, protocol: EvalSettings, use_vllm: bool | None = None) -> Iterator[Model]:
     """A hub model, a checkpoint or an adapter."""
     import torch
     from transformers import AutoModelForCausalLM
 
     from ..rollout.models import ModelFacts, adapter_base, locate, sampling_dtype, wants_vllm
-    from ..rollout.transformers_sampler import TransformersSampler
-    from ..rollout.vllm_sampler import VllmSampler
+    from ..rollout.samplers.transformers_sampler import TransformersSampler
+    from ..rollout.samplers.vllm_sampler import VllmSampler
 
     path, dtype = locate(name), sampling_dtype()
     base = locate(base_name) if (base_name := adapter_base(path)) else path

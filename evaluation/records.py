@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from ..rewards.files import read_journal, read_text, write_json
-from ..sandbox.errors import InputError
+from ..common.errors import InputError
+from ..common.files import read_journal, read_text, write_json
 
 FORMAT = 1
 MANIFEST = "eval.json"
@@ -17,7 +17,7 @@ FeedbackMode = Literal["visible", "self", "all", "resample"]
 
 
 @dataclass(frozen=True)
-class Protocol:
+class EvalSettings:
     """Everything besides the model and the tasks that moves a score."""
 
     iterations: int = 3
@@ -102,7 +102,7 @@ class Manifest:
     tasks: str  # as the user named them
     task_ids: list[str]
     task_digest: str  # of the tasks' tests
-    protocol: Protocol
+    protocol: EvalSettings
     seed: int = 0  # of sampling
     method: str | None = None  # evaluations of one method differ only in `train_seed`
     train_seed: int | None = None
@@ -119,7 +119,7 @@ class Manifest:
     def load(cls, folder: Path) -> "Manifest":
         fields = read_versioned(folder / MANIFEST)
         try:
-            return cls(**{**fields, "protocol": Protocol(**fields["protocol"])})
+            return cls(**{**fields, "protocol": EvalSettings(**fields["protocol"])})
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / MANIFEST}: not an evaluation's manifest ({error})") from None
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..rewards.files import read_journal
+from ..common.files import read_journal
 from .records import read_versioned
 
 

@@ -4,13 +4,13 @@ import ast
 import contextlib
 import json
 
+from ..common.errors import InputError
+from ..common.records import make_record
 from ..rewards.extraction import extract_code
-from ..rewards.files import make_record
-from ..rewards.formats import read_task
-from ..rewards.suites import suite_from_code
-from ..rewards.tasks import Task
-from ..sandbox.errors import InputError
 from ..sandbox.suite import Suite, parse
+from ..tasks.formats import read_task
+from ..tasks.suites import suite_from_code
+from ..tasks.task import Task
 
 
 def suite_from_reply(task: Task, answer: str) -> Suite | None:

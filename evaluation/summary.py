@@ -9,14 +9,14 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from ..rewards.files import write_json, write_jsonl
-from .records import EPISODES, Episode, Manifest, Protocol
-from .statistics import mean_interval, pass_at_k
+from ..common.files import write_json, write_jsonl
+from .pass_rates import mean_interval, pass_at_k
+from .records import EPISODES, Episode, EvalSettings, Manifest
 
 SUMMARY = "summary.json"
 
 
-def summarize(episodes: Sequence[Episode], protocol: Protocol) -> dict[str, Any]:
+def summarize(episodes: Sequence[Episode], protocol: EvalSettings) -> dict[str, Any]:
     by_task: dict[str, list[Episode]] = {}
     for episode in episodes:
         by_task.setdefault(episode.task_id, []).append(episode)

@@ -1,10 +1,10 @@
-"""Tasks, code extraction, scoring, feedback, and the reward server with its client."""
+"""From a reply to its code, verdict, reward and feedback, here or on a reward server."""
 
-from .client import RemoteScorer
+from ..common import moved  # noqa: F401  (keeps the released imports working)
+from ..tasks import Task, load_tasks
 from .extraction import extract_code
-from .loading import load_tasks
 from .scorer import Scorer
-from .tasks import Task
+from .server.client import RemoteScorer
 from .trl import trl_reward
 from .verdict import Verdict
 

@@ -7,10 +7,10 @@ from concurrent.futures import Future, as_completed
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from .cache import cache_folder
-from .files import write_json
+from ..common.cache import cache_folder
+from ..common.files import write_json
+from ..tasks.task import Task
 from .scorer import OFFICIAL_TIMEOUT, BaseScorer, make_job
-from .tasks import Task
 from .verdict import Verdict
 
 DEFAULT_REPEATS = 3

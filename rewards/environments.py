@@ -12,9 +12,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..sandbox.errors import InputError, MurphyError
-from .cache import cache_folder
-from .files import write_text
+from ..common.cache import cache_folder
+from ..common.errors import InputError, MurphyError
+from ..common.files import write_text
 
 _LOCK = Path(__file__).resolve().parent / "data" / "bigcodebench.lock.txt"
 _STARTED = ".murphy-environment"

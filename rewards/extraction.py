@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..sandbox.errors import InputError
+from ..common.errors import InputError
 from ..sandbox.suite import parse
 
 _THINK_START = re.compile(r"^[ \t]*<think>", re.MULTILINE)

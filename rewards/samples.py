@@ -10,13 +10,15 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ..sandbox.errors import InputError
-from . import fields
+from ..common.errors import InputError
+from ..common.files import append_journal, read_journal, write_jsonl
+from ..common.hashing import stable_hash
+from ..common.records import Record, read_records
+from ..tasks import fields
+from ..tasks.task import Task
 from .checks import priority_of
 from .extraction import extract_code
-from .files import Record, append_journal, read_journal, read_records, write_jsonl
 from .scorer import BaseScorer
-from .tasks import Task, stable_hash
 from .verdict import Verdict
 
 _VERDICT = TypeAdapter(Verdict)

@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Future
 from typing import Self, TypeVar
 
-from ..sandbox.errors import InputError, SandboxError
+from ..common.cache import cache_folder
+from ..common.errors import InputError, SandboxError
+from ..common.hashing import stable_hash
 from ..sandbox.job import Job, Limits
 from ..sandbox.pool import Sandbox
 from ..sandbox.suite import Suite
-from .cache import cache_folder
+from ..tasks.loading import DATA
+from ..tasks.task import Task
 from .environments import default_python
 from .extraction import extract_code, final_answer
-from .loading import DATA
-from .tasks import Task, stable_hash
 from .verdict import Verdict
 
 OFFICIAL_TIMEOUT = 241.0

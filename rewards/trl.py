@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..sandbox.errors import InputError, SandboxError
+from ..common.errors import InputError, SandboxError
+from ..tasks.loading import load_tasks
+from ..tasks.task import Task
 from .checks import Check, check_tasks
-from .loading import load_tasks
 from .scorer import BaseScorer, Scorer
-from .tasks import Task
 
 
 def trl_reward(

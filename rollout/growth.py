@@ -9,14 +9,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ..common.errors import InputError, SandboxError
+from ..common.hashing import stable_hash
 from ..rewards.feedback import DEFAULT_BUDGET, Feedback, describe
 from ..rewards.scorer import BaseScorer
-from ..rewards.tasks import Task, stable_hash
 from ..rewards.verdict import Verdict
-from ..sandbox.errors import InputError, SandboxError
-from .codec import Codec, Reply
+from ..tasks.task import Task
+from .chat_format import ChatFormat, Reply
 from .prompts import Templates, Turn
-from .sampler import Request, Sampler
+from .samplers.base import Request, Sampler
 from .tree import Node, Tree
 
 RewardFunction = Callable[[Task, Node], float]
@@ -24,10 +25,10 @@ _ONLY_HIDDEN_FAIL = "It fails tests that you cannot see."
 
 
 @dataclass(frozen=True)
-class Grower:
+class TreeBuilder:
     sampler: Sampler
     scorer: BaseScorer
-    codec: Codec
+    codec: ChatFormat
     widths: Sequence[int]  # answers in the first turn, then children for each failed node of each turn
     max_tokens: int
     temperature: float = 1.0

@@ -13,8 +13,8 @@ import huggingface_hub
 import torch
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-from ..sandbox.errors import InputError
-from .codec import Codec
+from ..common.errors import InputError
+from .chat_format import ChatFormat
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "README.md"]
 
@@ -82,7 +82,7 @@ class ModelFacts:
         ids = [item for value in found for item in (value if isinstance(value, list) else [value])]
         return cls(config, tokenizer, frozenset(item for item in ids if item is not None))
 
-    def codec(self, max_completion_length: int, thinking: bool, *limits: int | None) -> Codec:
+    def codec(self, max_completion_length: int, thinking: bool, *limits: int | None) -> ChatFormat:
         """The context is the model's own, or the lowest of `limits`."""
         own = getattr(self.config, "max_position_embeddings", None) or 1 << 20
         context = min(filter(None, (own, *limits)))
@@ -91,7 +91,7 @@ class ModelFacts:
                 f"max_completion_length is {max_completion_length}, "
                 f"which leaves no room for a prompt in a context of {context}"
             )
-        return Codec(self.tokenizer, self.stop_ids, context, thinking)
+        return ChatFormat(self.tokenizer, self.stop_ids, context, thinking)
 
 
 def sampling_dtype() -> torch.dtype:

@@ -9,10 +9,11 @@ import jinja2
 import yaml
 from jinja2.sandbox import SandboxedEnvironment
 
+from ..common.errors import InputError
+from ..common.files import read_text
+from ..common.hashing import stable_hash
 from ..rewards.feedback import shorten
-from ..rewards.files import read_text
-from ..rewards.tasks import Task, stable_hash
-from ..sandbox.errors import InputError
+from ..tasks.task import Task
 
 Messages = list[dict[str, str]]
 _TRIMMED_FEEDBACK = (600, 200)  # characters

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from .errors import InputError
+from ..common.errors import InputError
 
 GUEST = Path(__file__).resolve().parent / "guest"
 _INSPECT = """

@@ -9,9 +9,9 @@ import socket
 from collections.abc import Callable
 from typing import Any, Self
 
-from .errors import SandboxError
+from ..common.errors import SandboxError
 from .job import MAX_OUTPUT, Failure, Job, Limits, Outcome, Output
-from .outputs import judge
+from .outputs import check_output
 
 _MAX_LINE = 20 * MAX_OUTPUT  # three streams, each escaped as JSON
 _SILENCE_SECONDS = 60  # past the longest that the worker lets a run last
@@ -103,7 +103,7 @@ class Exchange:
                 outcome.files[event["name"]] = event["content"]
             case "output":
                 output = Output(event["exit_code"], event["stdout"], event["stderr"], event["notes"])
-                failure = judge(self._job.suite, self._cases[event["name"]], output)
+                failure = check_output(self._job.suite, self._cases[event["name"]], output)
                 outcome.tests.setdefault(event["name"], failure and _failure(vars(failure)))
                 outcome.outputs = {event["name"]: output}  # only the last: many cases could fill the memory
 

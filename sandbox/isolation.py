@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
+from ..common.errors import InputError, SandboxError
 from .environment import Environment
-from .errors import InputError, SandboxError
 from .job import Job, Limits
 from .suite import Suite
 from .worker import Confinement, Level, Worker

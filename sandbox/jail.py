@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from .errors import SandboxError
+from ..common.errors import SandboxError
 
 _CAPABILITIES = ("SYS_ADMIN", "NET_ADMIN", "SETUID", "SETGID", "SETFCAP", "KILL", "SYS_PTRACE", "DAC_READ_SEARCH")
 _ETC = {

@@ -4,7 +4,7 @@ import resource
 import warnings
 from dataclasses import dataclass, field, replace
 
-from .errors import InputError
+from ..common.errors import InputError
 from .suite import Suite
 
 MAX_OUTPUT = 8 << 20  # bytes that one case may print

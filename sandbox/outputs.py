@@ -8,7 +8,7 @@ from .job import MAX_OUTPUT, Failure, Output
 from .suite import Case, Suite
 
 
-def judge(suite: Suite, case: Case, output: Output) -> Failure | None:
+def check_output(suite: Suite, case: Case, output: Output) -> Failure | None:
     given = f"{'Arguments' if suite.function else 'Input'}: {_excerpt(case.input)}"
     if len(output.stdout) > MAX_OUTPUT:
         return Failure("output", f"{given}\nIt printed more than {MAX_OUTPUT >> 20} MiB.")

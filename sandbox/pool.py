@@ -13,10 +13,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Self
 
+from ..common.errors import InputError, SandboxError
 from . import preload
 from .cpus import cpu_allowance
 from .environment import Environment
-from .errors import InputError, SandboxError
 from .isolation import choose_isolation
 from .job import Job, Limits, Outcome
 from .worker import Worker

@@ -12,10 +12,11 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal
 
-from .errors import InputError
+from ..common.errors import InputError
 
 Runner = Literal["unittest", "pytest", "functions", "program"]
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_RELEASED_FIELDS = 9
 _NOT_MEANT_TO_PASS = {"skip", "xfail", "expectedFailure"}
 
 
@@ -63,7 +64,11 @@ class Suite:
 
     @cached_property
     def digest(self) -> str:
-        content = json.dumps([getattr(self, item.name) for item in fields(self)], default=vars)
+        """Of the whole suite. A field counts by name and only where it is set, unless release 0.1 had it."""
+        released, later = fields(self)[:_RELEASED_FIELDS], fields(self)[_RELEASED_FIELDS:]
+        values: list[object] = [getattr(self, item.name) for item in released]
+        values += [{item.name: value} for item in later if (value := getattr(self, item.name)) != item.default]
+        content = json.dumps(values, default=vars)
         return hashlib.sha256(content.encode()).hexdigest()
 
     def only(self, names: Collection[str]) -> "Suite":

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ..common.errors import SandboxError
 from .environment import GUEST, Environment
-from .errors import SandboxError
 from .exchange import Exchange
 from .jail import is_host_root, jail_command
 from .job import Job, Limits, Outcome

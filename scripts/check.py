@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from ..common.console import printable, progress, say
 from ..rewards.checks import DEFAULT_REPEATS, ENVIRONMENT_REMEDY, check_tasks
-from ..rewards.console import printable, progress, say
-from ..rewards.loading import load_tasks
+from ..tasks.loading import load_tasks
 from .options import add_scorer, add_tasks, open_scorer, option, positive
 
 

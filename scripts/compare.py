@@ -6,15 +6,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..sandbox.errors import InputError
+from ..common.errors import InputError
 
 
 def main(argv: Sequence[str]) -> None:
     args = _parser().parse_args(argv)
-    from ..evaluation import outputs
-    from ..evaluation.comparison import compare
-    from ..evaluation.references import read_domains, read_published
-    from ..evaluation.sources import load_results
+    from ..reports import outputs
+    from ..reports.comparison import compare
+    from ..reports.references import read_domains, read_published
+    from ..reports.sources import load_results
 
     if args.out and args.out.exists() and not args.out.is_dir():
         raise InputError(f"--out {args.out} is a file; name a folder")
@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> None:
         outputs.print_comparison(comparison)
     use_wandb = args.wandb or args.wandb_group
     if args.out or use_wandb:
-        from ..evaluation.report import to_html, write_reports
+        from ..reports.report import to_html, write_reports
 
         html = to_html(comparison)
         if args.out:

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 
+from ..common.errors import MurphyError
 from ..rewards.environments import default_python
 from ..sandbox.cpus import cpu_allowance
 from ..sandbox.environment import Environment
-from ..sandbox.errors import MurphyError
 from ..sandbox.isolation import choose_isolation
 from ..sandbox.job import Limits
 from .options import option

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..rewards.console import say
+from ..common.console import say
 from ..rewards.environments import build_bigcodebench
 from .options import option
 

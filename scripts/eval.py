@@ -10,19 +10,20 @@ from typing import Any, get_args
 
 from rich.console import Console
 
+from ..common.console import printable, say
+from ..common.files import read_text
+from ..common.hashing import stable_hash
+from ..common.tracking import start_wandb
 from ..evaluation.evaluate import evaluate
 from ..evaluation.licenses import model_license, tasks_license
 from ..evaluation.models import EndpointModel, open_model
-from ..evaluation.records import FeedbackMode, Manifest, Protocol
+from ..evaluation.records import EvalSettings, FeedbackMode, Manifest
 from ..evaluation.runs import RunFolder
 from ..evaluation.summary import curves, summary_table
-from ..evaluation.tracking import start_wandb
-from ..rewards.console import printable, say
-from ..rewards.files import read_text
-from ..rewards.formats import PROMPT_STYLES
-from ..rewards.loading import load_tasks, select, take
-from ..rewards.tasks import digest_of, stable_hash
 from ..rollout.prompts import Templates
+from ..tasks.formats import PROMPT_STYLES
+from ..tasks.loading import load_tasks, select, take
+from ..tasks.task import digest_of
 from .options import add_scorer, add_tasks, flag, open_scorer, option, positive
 
 INHERITED = ("thinking", "max_completion_length", "max_context_length", "prompt_style", "templates")
@@ -89,10 +90,10 @@ def main(argv: Sequence[str]) -> None:
         args.temperature = 0.6
     templates = Templates.load(args.templates)
     given: dict[str, Any] = {
-        item.name: value for item in fields(Protocol) if (value := getattr(args, item.name)) is not None
+        item.name: value for item in fields(EvalSettings) if (value := getattr(args, item.name)) is not None
     }
     given["templates"] = templates.digest
-    protocol = Protocol(**given)
+    protocol = EvalSettings(**given)
     tasks = load_tasks(args.tasks, protocol.prompt_style)
     tasks = take(select(tasks, read_text(args.task_ids)) if args.task_ids else tasks, args.limit)
 

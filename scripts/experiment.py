@@ -8,16 +8,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..common.console import say
+from ..common.errors import InputError, MurphyError
+from ..common.files import write_json
 from ..evaluation.runs import RunFolder
 from ..evaluation.summary import SUMMARY
-from ..rewards.console import say
-from ..rewards.files import write_json
-from ..rewards.loading import load_tasks
-from ..sandbox.errors import InputError, MurphyError
 from ..sandbox.guest import kernel
-from ..train.config import MurphyConfig
-from ..train.curriculum import load_task_sets
-from ..train.experiment import Experiment, Job
+from ..tasks.loading import load_tasks
+from ..train.config.experiment import Experiment, Job
+from ..train.config.options import MurphyConfig
+from ..train.run.curriculum import load_task_sets
 from . import compare
 from . import eval as evaluation
 from .options import option

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 
-from ..sandbox.errors import MurphyError
+from ..common.errors import MurphyError
 
 COMMANDS = {
     "train": "train a model with GRPO or MURPHY",
@@ -31,7 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(argv[:1]).command
-    return _explain_failure(lambda: importlib.import_module(f".{command}", __package__).main(argv[1:]))
+    from ..common.console import use_console
+
+    with use_console():
+        return _explain_failure(lambda: importlib.import_module(f".{command}", __package__).main(argv[1:]))
 
 
 def _explain_failure(command: Callable[[], int | None]) -> int:
@@ -50,7 +53,7 @@ def _explain_failure(command: Callable[[], int | None]) -> int:
         message, code = str(error), error.exit_code
     except OSError as error:
         message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
-    from ..rewards.console import say
+    from ..common.console import say
 
     say(f"murphy: {message}")
     return code

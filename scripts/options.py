@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from ..rewards.client import RemoteScorer
+from ..common.errors import InputError
 from ..rewards.scorer import OFFICIAL_TIMEOUT, BaseScorer, Scorer
-from ..rewards.tasks import Task
-from ..sandbox.errors import InputError
+from ..rewards.server.client import RemoteScorer
 from ..sandbox.isolation import ISOLATIONS
 from ..sandbox.job import Limits
+from ..tasks.task import Task
 
 
 def option(parser: argparse.ArgumentParser, name: str, **settings: Any) -> None:

@@ -3,14 +3,15 @@
 import argparse
 from collections.abc import Sequence
 
+from ..common.console import say
+from ..common.yaml_files import read_yaml
 from ..evaluation.licenses import tasks_license
-from ..rewards.console import say
 from ..rewards.environments import build_bigcodebench, default_python
-from ..rewards.loading import load_tasks
 from ..rollout.models import ModelFacts, locate
 from ..sandbox.environment import Environment
-from ..train.experiment import EXPERIMENTS, Experiment
-from ..train.recipes import find_config, parse_config, read_yaml
+from ..tasks.loading import load_tasks
+from ..train.config.experiment import EXPERIMENTS, Experiment
+from ..train.config.recipes import find_config, parse_config
 
 
 def main(argv: Sequence[str]) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from ..evaluation.statistics import mean_interval, pass_at_k
+from ..common.console import progress, say, say_each
+from ..common.files import exclusive, write_json, write_jsonl
+from ..evaluation.pass_rates import mean_interval, pass_at_k
 from ..rewards.checks import ENVIRONMENT_REMEDY, cached_check, check_tasks
-from ..rewards.console import progress, say, say_each
-from ..rewards.files import exclusive, write_json, write_jsonl
-from ..rewards.loading import load_tasks
 from ..rewards.samples import official_results, read_samples, result_row, score_samples
 from ..rewards.scorer import BaseScorer
-from ..rewards.tasks import Task
+from ..tasks.loading import load_tasks
+from ..tasks.task import Task
 from .options import add_scorer, add_tasks, open_scorer, option
 
 

@@ -4,9 +4,9 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from ..rewards.server import DEFAULT_QUEUE
-from ..rewards.serving import listen, serve, url_of
-from ..rewards.wire import TOKEN_VARIABLE
+from ..rewards.server.app import DEFAULT_QUEUE
+from ..rewards.server.serving import listen, serve, url_of
+from ..rewards.server.wire import TOKEN_VARIABLE
 from .options import add_sandbox, local_scorer, option, positive
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..train.estimate import describe
-from ..train.plan import Plan
-from ..train.recipes import parse_config
+from ..train.config.recipes import parse_config
+from ..train.run.estimate import describe
+from ..train.run.plan import Plan
 from ..train.trainer import MurphyTrainer
 
 

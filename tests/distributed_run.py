@@ -14,7 +14,7 @@ from transformers import TrainerCallback
 
 from murphy.rewards import Scorer
 from murphy.train import MurphyConfig, MurphyTrainer
-from murphy.train.stopping import Stopped
+from murphy.train.run.stopping import Stopped
 
 
 class LuckyScorer(Scorer):

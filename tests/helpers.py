@@ -11,9 +11,9 @@ import sys
 import time
 from pathlib import Path
 
-from murphy.rewards.files import make_record
-from murphy.rewards.formats import read_task
-from murphy.rollout.sampler import Completion, Sampler
+from murphy.common.records import make_record
+from murphy.rollout.samplers.base import Completion, Sampler
+from murphy.tasks.formats import read_task
 
 ROOT = Path(__file__).resolve().parent.parent
 MURPHY = [sys.executable, "-P", "-m", "murphy.scripts"]

@@ -6,9 +6,9 @@ import random
 import shutil
 from dataclasses import asdict
 
-from murphy.evaluation.records import EPISODES, Attempt, Episode, Manifest, Protocol
+from murphy.common.files import write_json, write_jsonl
+from murphy.evaluation.records import EPISODES, Attempt, Episode, EvalSettings, Manifest
 from murphy.evaluation.runs import RunFolder
-from murphy.rewards.files import write_json, write_jsonl
 from murphy.rollout.tree import Node, Tree
 
 HOSTILE = '=1+1<script>window.hacked=1</script><img src=x onerror="window.hacked=1">[/bold]\x1b[31m|$\\x$ ../../up'
@@ -20,7 +20,7 @@ def write_evaluation(folder, outcomes, *, name=None, protocol=None, **manifest):
     """`outcomes` maps a task to its repeats, such as "001 1": a digit for each attempt, 1 where it passed."""
     repeats = {task: text.split() for task, text in outcomes.items()}
     longest = max(len(one) for group in repeats.values() for one in group)
-    protocol = Protocol(**{"iterations": longest, "repeats": len(next(iter(repeats.values()))), **(protocol or {})})
+    protocol = EvalSettings(**{"iterations": longest, "repeats": len(next(iter(repeats.values()))), **(protocol or {})})
     fields = {"model": "org/model", "tasks": "made-up", "task_digest": "d1", "backbone": "org/model", **manifest}
     Manifest(name=name or folder.name, task_ids=list(outcomes), protocol=protocol, **fields).save(folder)
     episodes = [

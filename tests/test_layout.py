@@ -6,7 +6,7 @@ import zipfile
 
 from helpers import MURPHY, ROOT
 
-LAYERS = ["sandbox", "rewards", "rollout", "evaluation", "train", "scripts"]
+LAYERS = ["common", "sandbox", "tasks", "rewards", "rollout", "evaluation", "reports", "train", "scripts"]
 
 
 def imports(path):

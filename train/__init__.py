@@ -1,6 +1,7 @@
-"""Credit, pruning, packing, the loss and the trainer."""
+"""The trainer, its options, and the pieces that decide what it learns."""
 
-from .config import MurphyConfig
+from ..common import moved  # noqa: F401  (keeps the released imports working)
+from .config.options import MurphyConfig
 from .trainer import MurphyTrainer
 
 __all__ = ["MurphyConfig", "MurphyTrainer"]

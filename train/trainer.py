@@ -17,23 +17,23 @@ from transformers.trainer_utils import TrainOutput
 from trl import get_peft_config
 from trl.models.utils import prepare_deepspeed
 
-from ..rewards.console import say
-from ..rewards.files import write_jsonl
+from ..common.console import say
+from ..common.errors import InputError, MurphyError
+from ..common.files import write_jsonl
+from ..common.hashing import stable_hash
 from ..rewards.scorer import BaseScorer
-from ..rewards.tasks import stable_hash
-from ..rollout.attention import why_not_shared
 from ..rollout.growth import RewardFunction
-from ..rollout.sampler import Sampler, SamplerError
-from ..sandbox.errors import InputError, MurphyError
-from . import policy
-from .checkpoints import STAGING, remove_old, staged
-from .config import MurphyConfig
-from .curriculum import TaskSource
-from .evaluations import print_before_and_after
-from .metrics import tree_metrics
-from .plan import Plan
-from .session import Session, open_session
-from .update import Update, judge
+from ..rollout.samplers.attention import why_not_shared
+from ..rollout.samplers.base import Sampler, SamplerError
+from .algorithms.metrics import tree_metrics
+from .config.options import MurphyConfig
+from .engine import policy
+from .engine.update import Update, judge
+from .run.checkpoints import STAGING, remove_old, staged
+from .run.curriculum import TaskSource
+from .run.evaluations import print_before_and_after
+from .run.plan import Plan
+from .run.session import Session, open_session
 
 
 class MurphyTrainer(Trainer):

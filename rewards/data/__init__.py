@@ -1,1 +1,1 @@
-"""The starter tasks and the pinned task environment."""
+"""The pinned libraries of BigCodeBench's task environment."""

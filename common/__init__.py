@@ -1,0 +1,1 @@
+"""Errors, files, the console, hashing and the hub: what every other folder uses."""

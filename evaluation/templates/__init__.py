@@ -1,1 +1,0 @@
-"""Pages, styles and scripts of the report and the viewer."""

@@ -1,0 +1,1 @@
+"""Statistics, comparisons, the report and the viewer. Everything here only reads stored results."""

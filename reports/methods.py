@@ -1,0 +1,113 @@
+"""Compares training methods, which takes several training seeds of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean, stdev
+
+from ..evaluation.pass_rates import mean_interval
+from . import statistics as stats
+from .results import Results
+from .standings import rate_matrix
+
+
+@dataclass
+class Seed:
+    train_seed: int | None
+    model: str
+    pass1: float
+
+
+@dataclass
+class Method:
+    name: str
+    method: str
+    backbone: str | None
+    trained: bool
+    seeds: list[Seed]
+    pass1: float
+    std: float | None  # between seeds
+    by_iteration: list[float]
+    intervals: list[tuple[float, float]]  # over tasks, of the seeds' mean
+
+
+@dataclass
+class MethodPair:
+    a: str
+    b: str
+    gap: float
+    p_value: float | None  # of the t-test over seeds; None where a trained method has only one
+    task_p_value: float  # of the paired test over tasks, on the seeds' mean
+    std_error: float  # over tasks
+    p_holm: float | None = None
+    significant: bool = False
+
+
+def compare_methods(
+    inputs: Sequence[Results], tasks: list[str], iteration: int
+) -> tuple[list[Method], list[MethodPair], list[str]]:
+    """The methods, their pairs, and the models left out because a later input has the same method and seed."""
+    groups: dict[tuple[str, str | None], dict[int | None, Results]] = {}
+    left_out = []
+    for results in inputs:
+        if (manifest := results.manifest) and manifest.method:
+            seeds = groups.setdefault((manifest.method, manifest.backbone), {})
+            if manifest.train_seed in seeds:
+                left_out.append(seeds[manifest.train_seed].name)
+            seeds[manifest.train_seed] = results
+    several_backbones = len({backbone for _, backbone in groups}) > 1
+    methods = [
+        _method(
+            f"{method} ({backbone})" if several_backbones and backbone else method,
+            method,
+            backbone,
+            seeds,
+            tasks,
+            iteration,
+        )
+        for (method, backbone), seeds in groups.items()
+    ]
+    members = [list(seeds.values()) for seeds in groups.values()]
+    pairs = [
+        _pair(methods[a], methods[b], members[a], members[b], tasks, iteration)
+        for a, b in combinations(range(len(methods)), 2)
+    ]
+    tested = [(pair, pair.p_value) for pair in pairs if pair.p_value is not None]
+    for (pair, _), adjusted in zip(tested, stats.holm([p_value for _, p_value in tested]), strict=True):
+        pair.p_holm, pair.significant = adjusted, adjusted < stats.ALPHA
+    return methods, pairs, left_out
+
+
+def _method(
+    name: str, method: str, backbone: str | None, members: dict[int | None, Results], tasks: list[str], iteration: int
+) -> Method:
+    rates = [rate_matrix(list(members.values()), tasks, k) for k in range(1, iteration + 1)]
+    seeds = [Seed(seed, one.name, fmean(row)) for (seed, one), row in zip(members.items(), rates[-1], strict=True)]
+    means = [float(matrix.mean()) for matrix in rates]
+    return Method(
+        name=name,
+        method=method,
+        backbone=backbone,
+        trained=any(seed is not None for seed in members),
+        seeds=seeds,
+        pass1=means[-1],
+        std=stdev(seed.pass1 for seed in seeds) if len(seeds) > 1 else None,
+        by_iteration=means,
+        intervals=[mean_interval(matrix.mean(axis=0).tolist()) for matrix in rates],
+    )
+
+
+def _pair(a: Method, b: Method, of_a: list[Results], of_b: list[Results], tasks: list[str], k: int) -> MethodPair:
+    difference = rate_matrix(of_a, tasks, k).mean(axis=0) - rate_matrix(of_b, tasks, k).mean(axis=0)
+    p_value = None
+    if (a.trained or b.trained) and all(len(method.seeds) > 1 for method in (a, b) if method.trained):
+        untrained = next((members[0].manifest for members in (of_a, of_b) if len(members) == 1), None)
+        samples = min(sum(results.samples[task] for task in tasks) for results in of_a + of_b)
+        p_value = stats.seed_test(
+            [seed.pass1 for seed in a.seeds],
+            [seed.pass1 for seed in b.seeds],
+            resolution=1 / samples,
+            exact_single=untrained is not None and untrained.protocol.temperature == 0,
+        )
+    gap = round(a.pass1 - b.pass1, 12) + 0.0
+    return MethodPair(a.name, b.name, gap, p_value, stats.paired_test(difference), stats.paired_std_error(difference))

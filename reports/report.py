@@ -1,0 +1,41 @@
+"""The HTML report: one file with no script and nothing to fetch."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from ..common.files import write_text
+from .charts import draw_charts
+from .comparison import Comparison
+from .conclusions import conclusion, notes, resolution
+from .outputs import printable, to_csv, to_json, to_markdown
+from .results import Results
+from .tables import build_tables
+
+
+def to_html(comparison: Comparison) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
+    )
+    template = files(f"{__package__}.templates").joinpath("report.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        conclusion=conclusion(comparison),
+        resolution=resolution(comparison),
+        notes=notes(comparison),
+        tables=build_tables(comparison),
+        charts=draw_charts(comparison),
+    )
+
+
+def write_reports(folder: Path, comparison: Comparison, inputs: Sequence[Results], html: str) -> None:
+    write_text(folder / "report.html", html)
+    write_text(folder / "report.md", to_markdown(comparison))
+    write_text(folder / "report.json", to_json(comparison))
+    write_text(folder / "outcomes.csv", to_csv(comparison, inputs))

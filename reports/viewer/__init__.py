@@ -1,0 +1,1 @@
+"""A local web page for browsing a run's trees."""

@@ -1,0 +1,176 @@
+"""An index of a run's trees that keeps up with a live trainer. It holds a short row for each tree and no text."""
+
+import difflib
+import json
+import math
+import os
+import re
+import threading
+import time
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ...evaluation.runs import RunFolder
+from ...rollout.tree import Node, Tree
+
+# Most of a tree's bytes, and slow to parse. Inside a JSON string a quote is escaped, so model output cannot match.
+_TOKEN_ARRAYS = re.compile(rb'"(?:completion_ids|sampler_logprobs)": ?\[[^\]]*\]')
+_NODE_FIELDS = {one.name for one in fields(Node)}
+_UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
+
+
+@dataclass
+class Entry:
+    offset: int
+    summary: dict[str, Any]
+    outcomes: set[str]
+
+
+@dataclass
+class StepFile:
+    version: str
+    entries: list[Entry] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+class TreeIndex:
+    def __init__(self, run: RunFolder) -> None:
+        self.run = run
+        self._steps: dict[int, StepFile] = {}
+        self._lock = threading.Lock()
+
+    def search(
+        self, *, step: int | None, task: str, outcome: str, offset: int, limit: int, seconds: float = 0.25
+    ) -> dict[str, Any]:
+        """A page of trees, newest step first, after indexing for about `seconds`. `pending` counts the steps left."""
+        with self._lock:
+            pending = self._refresh(seconds, first=step)
+            files = sorted(self._steps.items(), reverse=True)
+        entries = [entry for _, file in files for entry in file.entries]
+        chosen = [entry for number, file in files if step in (None, number) for entry in file.entries]
+        if task:  # an exact id wins, or task 1 would also bring 10 to 19
+            exact = any(entry.summary["task_id"] == task for entry in entries)
+            chosen = [
+                entry
+                for entry in chosen
+                if (entry.summary["task_id"] == task if exact else task.lower() in entry.summary["task_id"].lower())
+            ]
+        chosen = [entry for entry in chosen if not outcome or outcome in entry.outcomes]
+        return {
+            "trees": [entry.summary for entry in chosen[offset : offset + limit]],
+            "matches": len(chosen),
+            "total_trees": len(entries),
+            "total_nodes": sum(entry.summary["nodes"] for entry in entries),
+            "steps": len(files),
+            "outcomes": sorted({name for entry in entries for name in entry.outcomes}),
+            "pending": pending,
+            "problems": [problem for _, file in files for problem in file.problems][:5],
+        }
+
+    def tree(self, step: int, number: int) -> dict[str, Any] | None:
+        """One tree with each node's diff from its parent; None if it is gone."""
+        with self._lock:
+            self._update(step)
+            indexed = self._steps.get(step)
+        if indexed is None or not 0 <= number < len(indexed.entries):
+            return None
+        entry = indexed.entries[number]
+        try:
+            with self.run.trees(step).open("rb") as file:
+                if _version(os.fstat(file.fileno())) != indexed.version:
+                    return None
+                file.seek(entry.offset)
+                tree = _parse(file.readline())
+        except (FileNotFoundError, *_UNREADABLE):
+            return None
+        code = {node.id: node.code for node in tree.nodes}
+        nodes = [_describe(node, code.get(node.parent)) for node in tree.nodes]
+        return {**entry.summary, "prompt": tree.prompt, "nodes": nodes}
+
+    def _refresh(self, seconds: float, first: int | None) -> int:
+        deadline = time.monotonic() + seconds
+        steps = set(self.run.tree_steps())
+        self._steps = {step: file for step, file in self._steps.items() if step in steps}
+        stale = sorted((step for step in steps if self._is_stale(step)), key=lambda step: (step == first, step))
+        while stale:
+            self._update(stale.pop())
+            if time.monotonic() >= deadline:
+                break
+        return len(stale)
+
+    def _is_stale(self, step: int) -> bool:
+        try:
+            return step not in self._steps or self._steps[step].version != _version(self.run.trees(step).stat())
+        except OSError:
+            return True
+
+    def _update(self, step: int) -> None:
+        if not self._is_stale(step):
+            return
+        path = self.run.trees(step)
+        try:
+            with path.open("rb", buffering=1 << 20) as file:
+                indexed, offset = StepFile(_version(os.fstat(file.fileno()))), 0
+                for line_number, line in enumerate(file, 1):
+                    try:
+                        if not line.isspace():
+                            place = {"step": step, "number": len(indexed.entries), "version": indexed.version}
+                            indexed.entries.append(_entry(_parse(line, tokens=False), offset, place))
+                    except _UNREADABLE as error:
+                        indexed.problems.append(f"{path.name}, line {line_number}: not a tree ({error!r:.120})")
+                    offset += len(line)
+            self._steps[step] = indexed
+        except FileNotFoundError:  # a resumed run dropped the step
+            self._steps.pop(step, None)
+        except OSError as error:
+            self._steps[step] = StepFile("", problems=[f"{path.name}: {error.strerror}"])
+
+
+def _version(stat: os.stat_result) -> str:
+    return f"{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}"
+
+
+def _parse(line: bytes, *, tokens: bool = True) -> Tree:
+    row = json.loads(line if tokens else _TOKEN_ARRAYS.sub(b'"completion_ids": []', line))
+    return Tree.from_json(
+        {**row, "nodes": [{key: one[key] for key in one.keys() & _NODE_FIELDS} for one in row["nodes"]]}
+    )
+
+
+def _node_outcomes(node: Node) -> list[str]:
+    verdict = ("solved at once" if node.turn == 1 else "repaired") if node.solved else node.reason or node.status
+    return [verdict, *(["pruned"] if node.pruned else []), *(["did not fit"] if node.did_not_fit else [])]
+
+
+def _entry(tree: Tree, offset: int, place: dict[str, Any]) -> Entry:
+    solved = sum(node.solved for node in tree.nodes)
+    outcomes = {str(name) for node in tree.nodes for name in _node_outcomes(node)} | {
+        "solved" if solved else "unsolved"
+    }
+    summary = {
+        **place,
+        "task_id": str(tree.task_id),
+        "nodes": len(tree.nodes),
+        "solved": solved,
+        "repaired": sum(node.solved and node.turn > 1 for node in tree.nodes),
+    }
+    return Entry(offset, summary, outcomes)
+
+
+def _describe(node: Node, parent_code: str | None) -> dict[str, Any]:
+    shown = {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in vars(node).items()
+        if not isinstance(value, list)
+    }
+    diff = None
+    if parent_code is not None:
+        diff = list(difflib.unified_diff(parent_code.splitlines(), node.code.splitlines(), lineterm="", n=5))[2:]
+    return shown | {
+        "parent": node.parent,
+        "turn": node.turn,
+        "outcomes": _node_outcomes(node) + (["solved"] if node.solved else []),
+        "prompt_tokens": len(node.prompt_ids),
+        "completion_tokens": len(node.completion_ids),
+        "diff": diff,
+    }

@@ -1,0 +1,1 @@
+"""Samplers turn token ids into token ids: with transformers, vLLM in process, or a vLLM server."""

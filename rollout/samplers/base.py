@@ -1,0 +1,109 @@
+"""What every sampler offers: token ids in, token ids out, and a way to take new weights."""
+
+import asyncio
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from ...common.errors import MurphyError
+
+if TYPE_CHECKING:
+    import torch
+
+
+class SamplerError(MurphyError, RuntimeError):
+    """The sampler is unreachable, or does not hold the weights that it should."""
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt_ids: list[int]
+    max_tokens: int
+    stop_ids: tuple[int, ...]
+    seed: int
+    temperature: float = 1.0  # 0 is greedy
+    top_p: float = 1.0
+
+
+@dataclass(frozen=True)
+class Completion:
+    ids: list[int]  # with the stop token, if one came
+    logprobs: list[float]  # under the distribution that was sampled, after temperature and top-p
+
+
+class Weights(Protocol):
+    """The policy's current weights. Reading tensors is collective: every rank must make the same calls."""
+
+    def shapes(self) -> dict[str, list[int]]: ...
+
+    def tensors(self) -> Iterator[tuple[str, "torch.Tensor"]]:
+        """Whole tensors under their checkpoint names, with any adapter merged in."""
+        ...
+
+    def save_adapter(self, folder: Path) -> None: ...
+
+
+class Sampler(ABC):
+    version: int | None = None  # the step whose weights it holds; None for those that it started with
+    max_length: int | None = None  # a limit of its own on prompt plus completion
+    capacity: int = 512  # about how many requests it can work on at once
+
+    @abstractmethod
+    async def sample(self, request: Request) -> Completion: ...
+
+    @abstractmethod
+    def load(self, weights: Weights, version: int) -> None:
+        """Take these weights, make sure that they arrived, and forget what was computed with the old ones."""
+
+    def sleep(self) -> None:  # noqa: B027
+        """Give memory back until the next `load`."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class SteppedSampler(Sampler):
+    """A sampler in this process. It advances all requests a token at a time, and lets others run in between."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[int, asyncio.Future[Completion]] = {}
+        self._keys = itertools.count()
+        self._pump: asyncio.Task[None] | None = None
+
+    async def sample(self, request: Request) -> Completion:
+        key = next(self._keys)
+        self._add(key, request)
+        future = self._waiting[key] = asyncio.get_running_loop().create_future()
+        if self._pump is None or self._pump.done():
+            self._pump = asyncio.create_task(self._run())
+            self._pump.add_done_callback(self._abandon)
+        return await future
+
+    async def _run(self) -> None:
+        while self._waiting:
+            await asyncio.sleep(0)
+            for key, completion in self._step():
+                future = self._waiting.pop(key)
+                if not future.done():
+                    future.set_result(completion)
+
+    def _abandon(self, pump: asyncio.Task[None]) -> None:
+        error = None if pump.cancelled() else pump.exception()
+        if pump.cancelled() or error:
+            waiting, self._waiting = self._waiting, {}
+            for future in waiting.values():
+                if error and not future.done():
+                    future.set_exception(SamplerError(f"the sampler failed: {type(error).__name__}: {error}"))
+            self._abort(list(waiting))
+
+    @abstractmethod
+    def _add(self, key: int, request: Request) -> None: ...
+
+    @abstractmethod
+    def _step(self) -> Iterable[tuple[int, Completion]]: ...
+
+    @abstractmethod
+    def _abort(self, keys: list[int]) -> None: ...

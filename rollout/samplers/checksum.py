@@ -1,0 +1,39 @@
+"""A checksum of weights that survives vLLM's fusing, reordering and zero-padding of tensors."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+_INTEGERS = {2: torch.int16, 4: torch.int32}
+_CHUNK = 1 << 24
+
+
+def checksum(tensors: Iterable[torch.Tensor]) -> int:
+    """The sum of all values' bit patterns. It is exact, so it shows a change that bf16 noise hides in log-probs."""
+    total = 0
+    for tensor in tensors:
+        bits = tensor.detach().reshape(-1).view(_INTEGERS[tensor.element_size()])
+        total += int(sum(chunk.sum(dtype=torch.int64) for chunk in bits.split(_CHUNK)))
+    return total
+
+
+class ChecksummedTensors:
+    """Passes named tensors on in the sampler's dtype, and keeps their checksum."""
+
+    def __init__(self, tensors: Iterable[tuple[str, torch.Tensor]], dtype: torch.dtype) -> None:
+        self._tensors, self._dtype = tensors, dtype
+        self.checksum = 0
+
+    def __iter__(self) -> Iterator[tuple[str, torch.Tensor]]:
+        for name, tensor in self._tensors:
+            converted = tensor.to(self._dtype)
+            self.checksum += checksum([converted])
+            yield name, converted
+
+
+class WorkerExtension:
+    """For `vllm serve --worker-extension-cls murphy.rollout.checksum.WorkerExtension`."""
+
+    def murphy_checksum(self: Any) -> dict[str, int]:
+        return {"checksum": checksum(self.get_model().parameters())}

@@ -1,0 +1,1 @@
+"""The tasks that ship in the package."""

@@ -1,0 +1,54 @@
+"""Finds evaluation tasks that are also training tasks, by id or by content."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .task import Task
+
+_DOCUMENTATION = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
+_TOKEN = re.compile(r"\w+|[^\w\s]")
+_SHINGLE = 4
+_MIN_SHINGLES = 30  # shorter references resemble each other by chance
+_NEAR = 0.8  # Jaccard similarity
+
+
+@dataclass(frozen=True)
+class Overlap:
+    train_id: str
+    eval_id: str
+    shared: str
+
+
+def find_overlaps(train: Sequence[Task], evaluation: Sequence[Task]) -> list[Overlap]:
+    exact: dict[tuple[str, str], list[str]] = {}
+    holders: dict[tuple[str, ...], list[str]] = {}
+    sizes = {}
+    for task in evaluation:
+        for key in _keys(task):
+            exact.setdefault(key, []).append(task.task_id)
+        shingles = _shingles(task)
+        sizes[task.task_id] = len(shingles)
+        for shingle in shingles:
+            holders.setdefault(shingle, []).append(task.task_id)
+    overlaps = []
+    for task in train:
+        shingles = _shingles(task)
+        common = Counter(other for shingle in shingles for other in holders.get(shingle, ()))
+        near = [other for other, count in common.items() if count >= _NEAR * (len(shingles) + sizes[other] - count)]
+        found = dict.fromkeys(sorted(near), "nearly the same reference")
+        found |= {other: f"the same {key[0]}" for key in reversed(_keys(task)) for other in exact.get(key, ())}
+        overlaps += [Overlap(task.task_id, other, shared) for other, shared in found.items()]
+    return overlaps
+
+
+def _keys(task: Task) -> list[tuple[str, str]]:
+    tests = " ".join(task.suite.source.split()) + repr([(case.input, case.output) for case in task.suite.cases])
+    return [("id", task.task_id), ("prompt", " ".join(task.prompt.lower().split())), ("tests", tests)]
+
+
+def _shingles(task: Task) -> set[tuple[str, ...]]:
+    tokens = _TOKEN.findall(_DOCUMENTATION.sub("", task.reference))
+    shingles = {tuple(tokens[start : start + _SHINGLE]) for start in range(len(tokens) - _SHINGLE + 1)}
+    return shingles if len(shingles) >= _MIN_SHINGLES else set()

@@ -1,0 +1,83 @@
+import asyncio
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chisquare
+from tiny_models import plain_logprobs, tiny_model
+
+from murphy.rollout.samplers import transformers_sampler
+from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES
+from murphy.rollout.samplers.base import Request, SamplerError
+from murphy.rollout.samplers.drawing import draw
+from murphy.rollout.samplers.transformers_sampler import TransformersSampler
+
+STOPS = tuple(range(290, 320))
+REQUESTS = [
+    Request(prompt, 90, STOPS[seed:], seed, 0.7)
+    for prompt in ([5], [1, 2, 3], list(range(40)))
+    for seed in range(0, 30, 6)
+]
+
+
+def sample_all(sampler, requests, stagger=0):
+    async def later(index, request):
+        for _ in range(index * stagger):
+            await asyncio.sleep(0)
+        return await sampler.sample(request)
+
+    async def everything():
+        return await asyncio.gather(*map(later, range(len(requests)), requests))
+
+    return asyncio.run(everything())
+
+
+@pytest.mark.parametrize("kind", [*SHARING_ARCHITECTURES, "gpt2"])
+def test_logprobs_are_the_models_while_rows_come_and_go(kind):
+    model = tiny_model(kind)
+    model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=2.0)
+    completions = sample_all(TransformersSampler(model), REQUESTS, stagger=3)
+    assert len({len(completion.ids) for completion in completions}) > 3
+    for request, completion in zip(REQUESTS, completions, strict=True):
+        assert not set(completion.ids[:-1]) & set(request.stop_ids)
+        expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.7)
+        torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)
+
+
+def test_an_answer_depends_on_its_seed_and_not_on_its_batch(monkeypatch):
+    sampler = TransformersSampler(tiny_model())
+    together = [completion.ids for completion in sample_all(sampler, REQUESTS)]
+    monkeypatch.setattr(transformers_sampler, "_MAX_ROWS", 2)
+    assert [completion.ids for completion in sample_all(sampler, REQUESTS[::-1], stagger=5)][::-1] == together
+    assert len(set(map(tuple, together[:5]))) == 5
+
+
+def test_a_prompt_is_read_once_and_finished_rows_are_dropped():
+    model, read = tiny_model(), []
+    model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
+    completions = sample_all(TransformersSampler(model), REQUESTS[-5:])
+    assert sum(read) == 39 + sum(len(completion.ids) for completion in completions)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "expected"),
+    [(1, 1, [0.5, 0.3, 0.15, 0.05]), (0.5, 1, [0.25, 0.09, 0.0225, 0.0025]), (1, 0.7, [0.5, 0.3])],
+)
+def test_draws_follow_the_distribution(temperature, top_p, expected):
+    places, count = [700, 3, 4, 299], 4000
+    logits = torch.full((count, 701), -torch.inf)
+    logits[:, places] = torch.tensor([0.5, 0.3, 0.15, 0.05]).log()
+    tokens, logprobs = draw(
+        logits, [temperature] * count, [top_p] * count, [np.random.default_rng(seed) for seed in range(count)]
+    )
+    shares = np.array(expected) / sum(expected)
+    assert chisquare([tokens.count(place) for place in places[: len(shares)]], shares * count).pvalue > 0.001
+    assert logprobs[0] == pytest.approx(np.log(shares[places.index(tokens[0])]), abs=1e-5)
+    assert draw(logits[:1], [0], [1], [np.random.default_rng(0)])[0] == [700]
+
+
+def test_a_broken_model_is_an_error():
+    model = tiny_model()
+    model.model.norm.weight.data.fill_(torch.nan)
+    with pytest.raises(SamplerError, match="not finite"):
+        sample_all(TransformersSampler(model), REQUESTS)

@@ -1,0 +1,113 @@
+import pytest
+import yaml
+from tiny_models import arguments
+
+from murphy.common.errors import InputError
+from murphy.rollout.growth import max_rollouts
+from murphy.scripts.main import main
+from murphy.train.config.experiment import EXPERIMENTS, Experiment
+from murphy.train.config.recipes import CONFIGS, parse_config
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_recipe_resolves_and_evaluation_inherits(path):
+    args = parse_config(["--config", path.stem, "--dry_run", "--bf16", "false"])
+    assert path.stem == "starter" or max_rollouts(args.num_generations) == 72
+    assert (len(args.num_generations) == 1) == path.stem.startswith("grpo")
+    assert args.train_tasks.startswith("kodcode") == path.stem.endswith("kodcode")
+    assert (args.protocol().thinking, args.protocol().max_completion_length) == (
+        args.thinking,
+        args.max_completion_length,
+    )
+
+
+@pytest.mark.parametrize("words", [["8", "8"], ["[8,8]"], ["[8,", "8]"], ["8,8"]])
+def test_the_command_line_overrides_recipes_in_order(tmp_path, words):
+    (tmp_path / "mine.yaml").write_text("extends: grpo-olmo2-7b\nlearning_rate: 3e-6\nbeta: 0.1\n")
+    args = parse_config(["--config", str(tmp_path / "mine.yaml"), "--num_generations", *words, "--beta", "0"])
+    assert (args.num_generations, args.learning_rate, args.beta, args.max_context_length) == ([8, 8], 3e-6, 0, 4096)
+    args = parse_config(["--config", "murphy", "parts/thinking", "--use_vllm", "--eval_tasks", "none"])
+    assert (args.protocol().thinking, args.use_vllm, args.eval_tasks) == (True, True, None)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--learnig_rate 1", "unknown option learnig_rate; did you mean learning_rate"),
+        ("--top_p 0.9", "unknown option top_p"),
+        ("--num_generations 0", "num_generations"),
+        ("--num_generations 99 99", "num_generations allows more"),
+        ("--credit best", "credit"),
+        ("--loss_type ppo", "loss_type"),
+        ("--temperature 0", "temperature"),
+        ("--beta nan", "beta"),
+        ("--credit none --gamma 0.5", "gamma needs"),
+        ("--num_generations 72 --pruning inter", "pruning"),
+        ("--pruning intra --prune_keep 8", "prune_keep"),
+        ("--lora_r 4", "lora_r needs `use_peft`"),
+        ("--use_peft --lora_target_modules q_proj lm_head", "lm_head"),
+        ("--gradient_accumulation_steps 4", "gradient_accumulation_steps is not supported"),
+        ("--vllm_mode server", "vllm_server_base_url"),
+        ("--use_vllm false --vllm_server_base_url http://127.0.0.1:1", "needs `use_vllm`"),
+        ("--vllm_sample_ahead", "vllm_sample_ahead needs"),
+        ("--reward_urls 127.0.0.1:1", "reward_urls"),
+        ("--eval_repeats 3", "eval_repeats"),
+        ("--eval_tasks starter", "45 of the eval_tasks are also in train_tasks"),
+        ("--reward_funcs nowhere.py:f", "reward_funcs"),
+    ],
+)
+def test_bad_options_fail_by_name_before_a_model_loads(tmp_path, capsys, line, message):
+    base = [
+        "train",
+        "--model_name_or_path",
+        "./absent",
+        "--train_tasks",
+        "starter:train",
+        "--output_dir",
+        str(tmp_path / "run"),
+    ]
+    assert main([*base, *line.split()]) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("betta: 1", "unknown option betta"),
+        ("beta: lots", "beta"),
+        ("thinking: maybe", "thinking"),
+        ("beta: 1\nbeta: 2", "twice"),
+        ("beta: [", "line 1"),
+        ("extends: r.yaml", "extends itself"),
+        ("- beta", "option: value"),
+        ("max_steps: 1.5", "max_steps"),
+    ],
+)
+def test_a_bad_recipe_gets_its_file_and_cause(tmp_path, text, message):
+    (tmp_path / "r.yaml").write_text(text)
+    with pytest.raises(InputError, match=rf"r\.yaml.*{message}"):
+        parse_config(["--config", str(tmp_path / "r.yaml")])
+
+
+def test_a_dry_run_prints_budgets_and_writes_nothing(tiny, tmp_path, capsys):
+    assert (
+        main(["train", *arguments(tiny(), tmp_path / "run", dry_run=True, eval_tasks="starter", allow_overlap=True)])
+        == 0
+    )
+    printed = yaml.safe_load(capsys.readouterr().out)
+    assert (printed["options"]["num_generations"], printed["rollouts"]["a step"], printed["context"]["limit"]) == (
+        [3, 2],
+        "6 to 18",
+        1024,
+    )
+    assert printed["memory estimate, GiB"]["total on one device"] > 0
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_shipped_experiments_have_equal_budgets(tmp_path):
+    counts = {path.stem: len(Experiment.load(path.stem).jobs) for path in EXPERIMENTS.glob("*.yaml")}
+    assert counts == {"paper": 21, "paper-bigcodebench": 21, "ablation": 16, "cpu": 5, "smollm2": 7}
+    (tmp_path / "e.yaml").write_text("extends: cpu\nmethods: {A: {num_generations: 8}, B: {num_generations: [8, 8]}}")
+    with pytest.raises(InputError, match="budgets differ"):
+        Experiment.load(str(tmp_path / "e.yaml"))

@@ -1,0 +1,121 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from peft import LoraConfig
+from tiny_models import gradients, plain_logprobs, random_trees, tiny_model
+
+from murphy.common.errors import InputError
+from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES, why_not_shared
+from murphy.rollout.tree import Node
+from murphy.train.engine.forward import row_logprobs
+from murphy.train.engine.packing import pack, shard_rows
+from murphy.train.engine.policy import PolicyWeights, prepare, warn_about_precision
+
+CPU = torch.device("cpu")
+
+
+def nodes_of(seed):
+    return [node for tree in random_trees(seed) for node in tree.nodes]
+
+
+def with_lora(model):
+    model = prepare(model, 0.7, LoraConfig(r=4, task_type="CAUSAL_LM"))
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=0.05)
+    return model
+
+
+@given(st.integers(0, 10**6), st.integers(1, 150), st.booleans())
+def test_every_sequence_can_be_read_back_from_its_row(seed, budget, share):
+    nodes = nodes_of(seed)
+    rows = pack(nodes, budget, share=share)
+    assert sorted(id(node) for row in rows for node in row.nodes) == sorted(map(id, nodes))
+    for row in rows:
+        assert (share and len(row) <= budget) or len(row.segments) == 1
+        assert row.labels[row.trained][row.tokens].tolist() == [
+            token for node in row.nodes for token in node.completion_ids
+        ]
+        paths = [row.input_ids[path].tolist() for _, path in row.segments]
+        assert all(row.position_ids[path].tolist() == list(range(len(path))) for _, path in row.segments)
+        for node in row.nodes:
+            inputs = (node.prompt_ids + node.completion_ids)[:-1]
+            assert any(path[: len(inputs)] == inputs for path in paths)
+
+
+@given(st.integers(0, 10**6))
+def test_one_row_holds_each_distinct_prefix_once(seed):
+    sequences = [node.prompt_ids + node.completion_ids for node in nodes_of(seed)]
+    prefixes = {tuple(sequence[:end]) for sequence in sequences for end in range(2, len(sequence) + 1)}
+    assert [len(row) for row in pack(nodes_of(seed), 10**6)] == [len(prefixes)]
+
+
+@given(st.integers(0, 10**6), st.integers(20, 400), st.integers(1, 9))
+def test_any_tree_is_dealt_evenly_to_any_number_of_ranks(seed, budget, ranks):
+    hands = shard_rows(nodes_of(seed), budget, ranks)
+    loads = [sum(map(len, hand)) for hand in hands]
+    assert len({len(hand) for hand in hands}) == 1
+    assert sum(len(row.nodes) for hand in hands for row in hand) == len(nodes_of(seed))
+    assert max(loads) - min(loads) <= max(len(row) for hand in hands for row in hand)
+
+
+@pytest.mark.parametrize("variant", ["full", "lora", "checkpointing", "lora+checkpointing"])
+@pytest.mark.parametrize("kind", [*SHARING_ARCHITECTURES, "gpt2"])
+def test_packed_gradients_equal_plain_ones(kind, variant):
+    model = with_lora(tiny_model(kind)) if "lora" in variant else prepare(tiny_model(kind), 0.7)
+    model.train()
+    nodes, share = nodes_of(1), kind != "gpt2"
+    assert (why_not_shared(model.config) is None) == share
+    for node in nodes:
+        (node.advantage * plain_logprobs(model, node.prompt_ids, node.completion_ids, 0.7).sum()).backward()
+    plain = gradients(model)
+    if "checkpointing" in variant:
+        model.gradient_checkpointing_enable()
+    for row in pack(nodes, 70, share=share):
+        weights = torch.tensor([node.advantage for node in row.nodes for _ in node.completion_ids])
+        (weights * row_logprobs(model, row, CPU, share)[0]).sum().backward()
+    torch.testing.assert_close(gradients(model), plain, rtol=1e-3, atol=2e-4)
+
+
+def test_a_sliding_window_is_not_packed():
+    assert "sliding" in why_not_shared(tiny_model("mistral", sliding_window=8).config)
+
+
+def test_an_8000_token_answer_trains_past_the_budget():
+    model = prepare(tiny_model(max_position_embeddings=9000, num_hidden_layers=1), 1.0)
+    long = Node("0", [1, 2, 3], [index % 97 for index in range(8000)])
+    rows = pack([long, Node("1", [1, 2, 3], [200, 7])], 512)
+    logprobs = row_logprobs(model, rows[0], CPU, True)[0]
+    logprobs.mean().backward()
+    assert (len(rows), bool(gradients(model))) == (2, True)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            logprobs, plain_logprobs(model, long.prompt_ids, long.completion_ids), rtol=1e-4, atol=1e-3
+        )
+
+
+def test_logits_over_a_large_vocabulary_are_never_held_whole():
+    model = prepare(tiny_model(vocab_size=151_936, num_hidden_layers=1), 1.0)
+    (row,) = pack([Node("0", [1] * 300, list(range(400)))], 4096)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        row_logprobs(model, row, CPU, True)[0].sum().backward()
+    assert max(event.self_cpu_memory_usage for event in profile.events()) < 400 * 151_936 * 4 / 2
+
+
+def test_reading_merged_weights_leaves_the_frozen_ones_bit_identical():
+    model = with_lora(tiny_model())
+    before = copy.deepcopy(model.state_dict())
+    merged = dict(PolicyWeights(model, True).tensors())
+    assert PolicyWeights(model, True).shapes() == {name: list(tensor.shape) for name, tensor in merged.items()}
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(merged, dict(model.merge_and_unload().named_parameters()))
+
+
+def test_lora_on_the_head_is_refused_and_narrow_weights_get_a_warning():
+    with pytest.raises(InputError, match="lm_head"):
+        prepare(tiny_model("olmo2"), 1.0, LoraConfig(target_modules=".*head"))
+    with pytest.warns(UserWarning, match="round away"):
+        warn_about_precision(tiny_model().bfloat16())

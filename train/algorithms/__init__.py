@@ -1,0 +1,1 @@
+"""What is learned from a step's trees. Nothing here knows models, ranks or files."""

@@ -1,0 +1,5 @@
+"""The training options: their declarations, checks, recipes and experiments."""
+
+from .options import MurphyConfig
+
+__all__ = ["MurphyConfig"]

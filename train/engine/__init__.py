@@ -1,0 +1,1 @@
+"""Turns examples into a gradient: packing, the forward pass, ranks and weights."""

@@ -1,0 +1,1 @@
+"""A run around the engine: its folder, services, checkpoints and log."""
