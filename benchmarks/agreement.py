@@ -22,13 +22,18 @@ PARTS = ["references", "sanitised", "raw", "kodcode"]
 def report(name: str, samples: list[Sample], verdicts: list[Verdict], expected: list[str]) -> None:
     """Verdicts agree if both pass or neither does: an endless loop may meet the memory limit before the time limit."""
     differing = [
-        item for item in zip(samples, verdicts, expected, strict=True) if item[1].solved != (item[2] == "pass")
+        item
+        for item in zip(samples, verdicts, expected, strict=True)
+        if item[1].solved != (item[2] == "pass")
     ]
     print(
         f"{name}: {sum(item.solved for item in verdicts)} pass; {len(samples) - len(differing)} of {len(samples)} agree"
     )
     for sample, verdict, status in differing:
-        print(f"  {sample.task.task_id}: recorded {status}, ours {verdict.reason} {verdict.summary[:110]}", flush=True)
+        print(
+            f"  {sample.task.task_id}: recorded {status}, ours {verdict.reason} {verdict.summary[:110]}",
+            flush=True,
+        )
 
 
 def kodcode(scorer: Scorer, data: Path, journal: Path) -> None:
@@ -37,7 +42,11 @@ def kodcode(scorer: Scorer, data: Path, journal: Path) -> None:
         trial = record.fields
         try:
             samples.append(
-                Sample(Task(trial["id"], "", suite_from_code(trial["test"], star=True)), trial["solution"], False)
+                Sample(
+                    Task(trial["id"], "", suite_from_code(trial["test"], star=True)),
+                    trial["solution"],
+                    False,
+                )
             )
             expected.append(trial["result"].lower())
         except InputError:
@@ -51,7 +60,9 @@ def kodcode(scorer: Scorer, data: Path, journal: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -65,7 +76,12 @@ def main() -> None:
         print(scorer.description)
         if "references" in args.parts:
             samples = [Sample(task, task.reference, False) for task in tasks]
-            report("references", samples, score_samples(scorer, samples, journal), ["pass"] * len(tasks))
+            report(
+                "references",
+                samples,
+                score_samples(scorer, samples, journal),
+                ["pass"] * len(tasks),
+            )
         for path in sorted((args.data / "scored-samples").glob("*.samples.jsonl.gz")):
             run = path.name.removesuffix(".samples.jsonl.gz")
             recorded = json.loads(read_text(path.with_name(f"{run}.eval_results.json.gz")))["eval"]

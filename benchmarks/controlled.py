@@ -46,11 +46,20 @@ class Study:
         write_jsonl(self._tasks, (puzzle.row() for puzzle in puzzles()))
         write_json(folder / "templates.yaml", TEMPLATES)
         if not (self.base / "model.safetensors").exists():
-            known = [pair for pair in zip(puzzles(), load_tasks(self._tasks), strict=True) if pair[0].split == "train"]
+            known = [
+                pair
+                for pair in zip(puzzles(), load_tasks(self._tasks), strict=True)
+                if pair[0].split == "train"
+            ]
             warm_start(self.base, known, scorer, Templates(**TEMPLATES))
 
     def train(self, name: str, **options: Any) -> Path:
-        settings = {"train_feedback": "visible", "prompts_per_step": 4, "max_steps": STEPS, "check_repeats": 1}
+        settings = {
+            "train_feedback": "visible",
+            "prompts_per_step": 4,
+            "max_steps": STEPS,
+            "check_repeats": 1,
+        }
         args = MurphyConfig(
             model_name_or_path=str(self.base),
             train_tasks=f"{self._tasks}:train",
@@ -66,8 +75,18 @@ class Study:
     def evaluate(self, model: Path, split: str, method: str, feedback: str = "visible") -> float:
         """Iter-3, sampled as in the paper."""
         name = model.name if feedback == "visible" else f"{model.name}-{feedback}"
-        options = {"tasks": f"{self._tasks}:{split}", "out": (out := self.folder / split / name), "method": method}
-        options |= {"feedback": feedback, "temperature": 0.6, "top_p": 0.95, "repeats": 3, "use_vllm": False}
+        options = {
+            "tasks": f"{self._tasks}:{split}",
+            "out": (out := self.folder / split / name),
+            "method": method,
+        }
+        options |= {
+            "feedback": feedback,
+            "temperature": 0.6,
+            "top_p": 0.95,
+            "repeats": 3,
+            "use_vllm": False,
+        }
         options |= {"python": sys.executable, "name": name, **self._shared}
         evaluation.main([str(model), *(f"--{option}={value}" for option, value in options.items())])
         return curves(json.loads((out / SUMMARY).read_text()))["eval/iter_3"]
@@ -80,10 +99,17 @@ def run(study: Study) -> dict[str, dict[float, float]]:
     for method, options in METHODS.items():
         scores = tuning[method] = {}
         for rate in LEARNING_RATES:
-            model = study.train(f"{method}-rate{rate}", learning_rate=rate, seed=TUNING_SEED, **options)
+            model = study.train(
+                f"{method}-rate{rate}", learning_rate=rate, seed=TUNING_SEED, **options
+            )
             scores[rate] = study.evaluate(model, "validation", method)
         for seed in SEEDS:
-            model = study.train(f"{method}-seed{seed}", learning_rate=max(scores, key=scores.get), seed=seed, **options)
+            model = study.train(
+                f"{method}-seed{seed}",
+                learning_rate=max(scores, key=scores.get),
+                seed=seed,
+                **options,
+            )
             study.evaluate(model, "test", method)
             if method == "MURPHY-MaRS":
                 study.evaluate(model, "test", f"{method}, resample", "resample")
@@ -91,14 +117,18 @@ def run(study: Study) -> dict[str, dict[float, float]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--out", type=Path, required=True)
     folder = parser.parse_args().out
     torch.set_num_threads(1)  # the model is too small to gain from more
     with Scorer(sys.executable) as scorer, contextlib.redirect_stdout(sys.stderr):
         tuning = run(Study(folder, scorer))
     print(f"Iter-3 on the validation tasks, by learning rate: {tuning}\n")
-    compare.main([str(folder / "test"), "--allow-differences", "--markdown", "--out", str(folder / "report")])
+    compare.main(
+        [str(folder / "test"), "--allow-differences", "--markdown", "--out", str(folder / "report")]
+    )
 
 
 if __name__ == "__main__":

@@ -19,7 +19,11 @@ OPERATORS = {
     "//": ("floor-divided by", operator.floordiv, 1),
     "**": ("to the power of", operator.pow, 1),
 }
-SPLITS = {"train": 110, "validation": 20, "test": 50}  # pairs of constant and operator; no two splits share one
+SPLITS = {
+    "train": 110,
+    "validation": 20,
+    "test": 50,
+}  # pairs of constant and operator; no two splits share one
 _HIDDEN_ARGUMENTS = (2, 3, 5)
 # How often the teacher is right. Its usual repair is to hard-code the shown case, which training has to undo.
 _RIGHT_OPERATOR, _RIGHT_CONSTANT = 0.4, 0.4
@@ -72,7 +76,11 @@ def puzzles() -> list[Puzzle]:
     pairs = [(constant, symbol) for constant in CONSTANTS for symbol in OPERATORS]
     random.Random(0).shuffle(pairs)
     splits = [split for split, count in SPLITS.items() for _ in range(count)]
-    return [Puzzle(*pair, stated, split) for pair, split in zip(pairs, splits, strict=True) for stated in (True, False)]
+    return [
+        Puzzle(*pair, stated, split)
+        for pair, split in zip(pairs, splits, strict=True)
+        for stated in (True, False)
+    ]
 
 
 def _code(expression: str) -> str:

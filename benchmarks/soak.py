@@ -38,9 +38,20 @@ KINDS = [
 
 
 def start_server(folder: str, isolation: str) -> tuple[subprocess.Popen[str], str]:
-    command = [sys.executable, "-m", "murphy.scripts", "serve", "--port", "0", "--python", sys.executable]
+    command = [
+        sys.executable,
+        "-m",
+        "murphy.scripts",
+        "serve",
+        "--port",
+        "0",
+        "--python",
+        sys.executable,
+    ]
     command += ["--isolation", isolation, "--memory-mb", "128", "--processes", "32"]
-    server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, "TMPDIR": folder})
+    server = subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env={**os.environ, "TMPDIR": folder}
+    )
     return server, re.findall(r"http://\S+", server.stdout.readline())[0]
 
 
@@ -53,23 +64,36 @@ def kill_a_worker(server: subprocess.Popen[str], rng: random.Random) -> int:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--runs", type=int, default=20_000)
     parser.add_argument("--isolation", default="auto")
     args = parser.parse_args()
-    kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)  # so that whatever is left behind shows as our child
+    kernel.prctl(
+        kernel.PR_SET_CHILD_SUBREAPER, 1
+    )  # so that whatever is left behind shows as our child
     rng, tasks, me = random.Random(0), load_tasks("starter"), psutil.Process()
     wrong, kills, done, started = [], 0, 0, time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
-        (doomed, first), (survivor, second) = (start_server(folder, args.isolation) for _ in range(2))
+        (doomed, first), (survivor, second) = (
+            start_server(folder, args.isolation) for _ in range(2)
+        )
         with RemoteScorer([first, second], concurrency=8) as scorer:
             pending = deque()
             for number in range(args.runs):
                 task = rng.choice(tasks)
                 extra, reason, _ = rng.choices(KINDS, [weight for *_, weight in KINDS])[0]
                 timeout = 0.5 if reason == "timeout" else 20
-                pending.append((scorer.submit(task, f"{task.reference}\n{extra}\n# {number}", timeout=timeout), reason))
+                pending.append(
+                    (
+                        scorer.submit(
+                            task, f"{task.reference}\n{extra}\n# {number}", timeout=timeout
+                        ),
+                        reason,
+                    )
+                )
                 while pending and (len(pending) > 200 or number == args.runs - 1):
                     future, expected = pending.popleft()
                     done += 1
@@ -79,14 +103,20 @@ def main() -> int:
                 if number == args.runs // 2:
                     doomed.kill()
                 if number % (args.runs // 10) == 300:
-                    own = [psutil.Process(pid).memory_info().rss >> 20 for pid in (survivor.pid, me.pid)]
+                    own = [
+                        psutil.Process(pid).memory_info().rss >> 20
+                        for pid in (survivor.pid, me.pid)
+                    ]
                     print(
                         f"{number} runs: server {own[0]} MiB ({tree_memory(psutil.Process(survivor.pid))} "
                         f"with workers), client {own[1]} MiB",
                         flush=True,
                     )
         survivor.terminate()
-        left, files = psutil.wait_procs(me.children(recursive=True), timeout=30)[1], os.listdir(folder)
+        left, files = (
+            psutil.wait_procs(me.children(recursive=True), timeout=30)[1],
+            os.listdir(folder),
+        )
     print(
         f"{done} verdicts in {time.perf_counter() - started:.0f} s, {len(wrong)} wrong {wrong[:3]}; "
         f"killed {kills} workers and 1 server"

@@ -40,7 +40,12 @@ def tie_breaker(text: str) -> float:
 
 
 def common(args: argparse.Namespace, folder: str) -> dict[str, Any]:
-    settings = {"max_steps": 1, "max_completion_length": args.tokens, "use_vllm": args.vllm, "loss_type": "grpo"}
+    settings = {
+        "max_steps": 1,
+        "max_completion_length": args.tokens,
+        "use_vllm": args.vllm,
+        "loss_type": "grpo",
+    }
     return {
         "output_dir": folder,
         "use_cpu": True,
@@ -52,7 +57,9 @@ def common(args: argparse.Namespace, folder: str) -> dict[str, Any]:
     }
 
 
-def ours(args: argparse.Namespace, tasks: list[Any], scorer: Scorer, folder: str) -> dict[str, float]:
+def ours(
+    args: argparse.Namespace, tasks: list[Any], scorer: Scorer, folder: str
+) -> dict[str, float]:
     widths = [8, 8] if args.scaling else [72]
     config = MurphyConfig(
         model_name_or_path=args.model,
@@ -62,21 +69,34 @@ def ours(args: argparse.Namespace, tasks: list[Any], scorer: Scorer, folder: str
         **common(args, folder),
     )
     MurphyTrainer(
-        args=config, train_tasks=tasks, scorer=scorer, reward_funcs=[lambda _, node: tie_breaker(node.response)]
+        args=config,
+        train_tasks=tasks,
+        scorer=scorer,
+        reward_funcs=[lambda _, node: tie_breaker(node.response)],
     ).train()
     row = RunFolder(Path(folder)).read_metrics()[0]
     phases = {
         "sync and rollout": row["time/sync"] + row["time/rollout"],
         "update": row["time/update"] + row["time/optimizer"],
     }
-    return {"step": row["time/step"], **phases, "tokens": row["tokens/generated"], "packed": row["tokens/packed"]}
+    return {
+        "step": row["time/step"],
+        **phases,
+        "tokens": row["tokens/generated"],
+        "packed": row["tokens/packed"],
+    }
 
 
-def theirs(args: argparse.Namespace, tasks: list[Any], scorer: Scorer, folder: str) -> dict[str, float]:
+def theirs(
+    args: argparse.Namespace, tasks: list[Any], scorer: Scorer, folder: str
+) -> dict[str, float]:
     import trl.generation.vllm_generation as generation
 
     rows = Dataset.from_list(
-        [{"prompt": next(Templates().conversations(task)), "task_id": task.task_id} for task in tasks]
+        [
+            {"prompt": next(Templates().conversations(task)), "task_id": task.task_id}
+            for task in tasks
+        ]
     )
     sizes = {
         "num_generations": 72,
@@ -94,7 +114,11 @@ def theirs(args: argparse.Namespace, tasks: list[Any], scorer: Scorer, folder: s
         trl_reward(tasks, scorer),
         lambda completions, **_: [tie_breaker(item[0]["content"]) for item in completions],
     ]
-    engine = functools.partial(generation.LLM, dtype="float32", enforce_eager=True) if args.vllm else None
+    engine = (
+        functools.partial(generation.LLM, dtype="float32", enforce_eager=True)
+        if args.vllm
+        else None
+    )
     with patch.object(generation, "LLM", engine, create=True):  # TRL has no option for either
         trainer = GRPOTrainer(args.model, rewards, config, rows)
     spent, original = [], trainer._generate_and_score_completions
@@ -108,11 +132,18 @@ def theirs(args: argparse.Namespace, tasks: list[Any], scorer: Scorer, folder: s
     trainer._generate_and_score_completions = timed
     trainer.train()
     now, tokens = time.perf_counter(), 72 * trainer.state.log_history[0]["completions/mean_length"]
-    return {"step": now - spent[0], "sync and rollout": spent[1] - spent[0], "update": now - spent[1], "tokens": tokens}
+    return {
+        "step": now - spent[0],
+        "sync and rollout": spent[1] - spent[0],
+        "update": now - spent[1],
+        "tokens": tokens,
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--tasks", default="bigcodebench")
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--layers", type=int, help="keep only the first N")
@@ -120,7 +151,9 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=2, help="TRL's")
     parser.add_argument("--vllm", action="store_true")
     parser.add_argument(
-        "--scaling", action="store_true", help="ours alone, `[8, 8]`, with 1 and with 10 prompts a step"
+        "--scaling",
+        action="store_true",
+        help="ours alone, `[8, 8]`, with 1 and with 10 prompts a step",
     )
     parser.add_argument("--side", help=argparse.SUPPRESS)
     parser.add_argument("--prompts", type=int, default=1, help=argparse.SUPPRESS)
@@ -133,7 +166,11 @@ def main() -> None:
                 )  # warms the workers
                 result = {"murphy": ours, "trl": theirs}[args.side](args, tasks, scorer, folder)
             result["MiB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-            print("\nresult", json.dumps({name: round(value, 1) for name, value in result.items()}), flush=True)
+            print(
+                "\nresult",
+                json.dumps({name: round(value, 1) for name, value in result.items()}),
+                flush=True,
+            )
             return
         if args.layers:
             AutoModelForCausalLM.from_pretrained(
@@ -153,7 +190,9 @@ def main() -> None:
                 folder if args.layers else args.model,
             ]
             line = next(
-                line for line in subprocess.check_output(command, text=True).splitlines() if line.startswith("result ")
+                line
+                for line in subprocess.check_output(command, text=True).splitlines()
+                if line.startswith("result ")
             )
             steps.append(json.loads(line.removeprefix("result "))["step"])
             print(side, f"{prompts} prompts", line, flush=True)

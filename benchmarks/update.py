@@ -64,9 +64,13 @@ def make_trees(data: Path, count: int, prompt_style: str) -> list[Tree]:
         for path in sorted(data.glob("scored-samples/*.samples.*"))
         for record in read_records(path)
     ]
-    tasks = take(load_tasks(data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz", prompt_style), count)
+    tasks = take(
+        load_tasks(data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz", prompt_style), count
+    )
     with Scorer() as scorer:
-        grower = TreeBuilder(Replay(answers, facts.tokenizer), scorer, facts.codec(1280, False), [8, 8], 1280)
+        grower = TreeBuilder(
+            Replay(answers, facts.tokenizer), scorer, facts.codec(1280, False), [8, 8], 1280
+        )
         trees = [asyncio.run(grower.grow(task, seed, 10)) for seed, task in enumerate(tasks)]
     for node in (node for tree in trees for node in tree.nodes):
         node.advantage = rng.gauss(0, 1)
@@ -96,7 +100,12 @@ def ours(model: Any, trees: list[Tree], pack_tokens: int) -> Any:
 
 def theirs(model: Any, trees: list[Tree], batch_size: int) -> Any:
     config = GRPOConfig(
-        tempfile.mkdtemp(), num_generations=2, use_cpu=True, bf16=False, loss_type="grpo", report_to="none"
+        tempfile.mkdtemp(),
+        num_generations=2,
+        use_cpu=True,
+        bf16=False,
+        loss_type="grpo",
+        report_to="none",
     )
     trainer = GRPOTrainer(
         model,
@@ -119,7 +128,9 @@ def theirs(model: Any, trees: list[Tree], batch_size: int) -> Any:
             for part, side in (("prompt", "left"), ("completion", "right")):
                 ids = [torch.tensor(getattr(node, f"{part}_ids")) for node in batch]
                 inputs[f"{part}_ids"] = pad(ids, padding_side=side)
-                inputs[f"{part}_mask"] = pad([torch.ones_like(item) for item in ids], padding_side=side)
+                inputs[f"{part}_mask"] = pad(
+                    [torch.ones_like(item) for item in ids], padding_side=side
+                )
             trainer.accelerator.backward(trainer.compute_loss(model, inputs))
         return {}
 
@@ -134,7 +145,9 @@ def measure(side: str, size: str, path: str, shrink: str) -> None:
         {"murphy": ours, "trl": theirs}[side](model, trees, int(size)),
         torch.optim.AdamW(model.parameters(), 1e-6, fused=True),
     )
-    for parameter in model.parameters():  # the optimiser's state is there from the second step on, so make it now
+    for parameter in (
+        model.parameters()
+    ):  # the optimiser's state is there from the second step on, so make it now
         parameter.grad = torch.zeros_like(parameter)
     optimizer.step()
     optimizer.zero_grad()
@@ -143,14 +156,22 @@ def measure(side: str, size: str, path: str, shrink: str) -> None:
     norm = float(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0))
     optimizer.step()
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(json.dumps({**metrics, "seconds": time.perf_counter() - started, "memory": memory, "norm": norm}))
+    print(
+        json.dumps(
+            {**metrics, "seconds": time.perf_counter() - started, "memory": memory, "norm": norm}
+        )
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("data", type=Path)
     parser.add_argument("--trees", type=int, default=1)
-    parser.add_argument("--shrink", type=int, default=1, help="use 1/K of the layers and of the vocabulary")
+    parser.add_argument(
+        "--shrink", type=int, default=1, help="use 1/K of the layers and of the vocabulary"
+    )
     parser.add_argument("--batch-sizes", type=int, nargs="*", default=[1, 2, 4])
     parser.add_argument("--pack-tokens", type=int, nargs="*", default=[MurphyConfig.pack_tokens])
     parser.add_argument("--prompt-style", choices=["complete", "instruct"], default="complete")
@@ -159,7 +180,10 @@ def main() -> None:
     nodes = [node for tree in trees for node in tree.nodes]
     lengths = [len(node.completion_ids) for node in nodes]
     fewest = sum(map(len, pack(nodes, sys.maxsize)))  # with every prefix once
-    print(f"{len(lengths)} answers, median {median(lengths)} tokens; {torch.get_num_threads()} threads", flush=True)
+    print(
+        f"{len(lengths)} answers, median {median(lengths)} tokens; {torch.get_num_threads()} threads",
+        flush=True,
+    )
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         write_jsonl(path := Path(folder, "trees.jsonl"), (tree.to_json() for tree in trees))
@@ -167,7 +191,8 @@ def main() -> None:
             ("trl", size) for size in args.batch_sizes
         ]:
             output = subprocess.check_output(
-                [sys.executable, __file__, "--measure", side, str(size), path, str(args.shrink)], text=True
+                [sys.executable, __file__, "--measure", side, str(size), path, str(args.shrink)],
+                text=True,
             )
             result = results[side, size] = json.loads(output.splitlines()[-1])
             print(

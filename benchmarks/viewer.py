@@ -28,14 +28,29 @@ def write_run(run: RunFolder, steps: int) -> None:
     rng = random.Random(0)
 
     def node(name: str) -> Node:
-        code = "".join(f"    value_{line} = compute({rng.randrange(3)}, data)\n" for line in range(30))
+        code = "".join(
+            f"    value_{line} = compute({rng.randrange(3)}, data)\n" for line in range(30)
+        )
         ids = [rng.randrange(150_000) for _ in range(850)]
         logprobs = [-rng.random() for _ in range(250)]
-        return Node(name, ids[:600], ids[600:], logprobs, response=code, code=code, reason="error", feedback="x" * 300)
+        return Node(
+            name,
+            ids[:600],
+            ids[600:],
+            logprobs,
+            response=code,
+            code=code,
+            reason="error",
+            feedback="x" * 300,
+        )
 
-    names = [str(a) for a in range(WIDTH)] + [f"{a}.{b}" for a in range(WIDTH) for b in range(WIDTH)]
+    names = [str(a) for a in range(WIDTH)] + [
+        f"{a}.{b}" for a in range(WIDTH) for b in range(WIDTH)
+    ]
     nodes = [node(name) for name in names]
-    lines = "".join(json.dumps(Tree(f"task/{n}", 2, nodes).to_json()) + "\n" for n in range(TREES_PER_STEP))
+    lines = "".join(
+        json.dumps(Tree(f"task/{n}", 2, nodes).to_json()) + "\n" for n in range(TREES_PER_STEP)
+    )
     for step in range(1, steps + 1):
         write_text(run.trees(step), lines.replace('"step": 0', f'"step": {step}'))
 
@@ -47,9 +62,14 @@ def measure(client: httpx.Client, steps: int) -> None:
     while found["pending"]:
         found = client.get("/api/trees").json()
     print(f"all {found['total_nodes']:,} nodes indexed: {time.perf_counter() - start:.1f} s")
-    for name, path in [("filtered page", "/api/trees?task=task/3&outcome=error"), ("one tree", "/api/trees/{}/3")]:
+    for name, path in [
+        ("filtered page", "/api/trees?task=task/3&outcome=error"),
+        ("one tree", "/api/trees/{}/3"),
+    ]:
         replies = (client.get(path.format(1 + n % steps)).raise_for_status() for n in range(21))
-        print(f"{name}: median {1000 * median(reply.elapsed.total_seconds() for reply in replies):.0f} ms of 21")
+        print(
+            f"{name}: median {1000 * median(reply.elapsed.total_seconds() for reply in replies):.0f} ms of 21"
+        )
 
 
 def main() -> None:
@@ -59,7 +79,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = RunFolder(Path(folder))
         write_run(run, steps)
-        print(f"{steps} steps, {sum(run.trees(step).stat().st_size for step in run.tree_steps()) / 1e6:.0f} MB")
+        print(
+            f"{steps} steps, {sum(run.trees(step).stat().st_size for step in run.tree_steps()) / 1e6:.0f} MB"
+        )
         command = [sys.executable, "-m", "murphy.scripts", "view", folder, "--port", "0"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
@@ -68,7 +90,9 @@ def main() -> None:
                 with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
                     client.get("/")
                     measure(client, steps)
-                peak = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[0]
+                peak = re.findall(
+                    r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text()
+                )[0]
                 print(f"server's peak memory: {int(peak) * 1024 / 1e6:.0f} MB")
             finally:
                 server.terminate()

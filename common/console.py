@@ -29,7 +29,9 @@ def use_console() -> Iterator[None]:
     if not _console_in_use():
         _LOGGER.addHandler(handler)
     _LOGGER.setLevel(logging.INFO)
-    _LOGGER.propagate = False  # a library may have given the root logger a handler, which would repeat each line
+    _LOGGER.propagate = (
+        False  # a library may have given the root logger a handler, which would repeat each line
+    )
     try:
         yield
     finally:
@@ -68,7 +70,9 @@ def progress(label: str, total: int | None, *, show: bool = True) -> Iterator[Ca
     """Yields a function to call after each item. The bar shows only within `use_console`, and rarely in a log file."""
     interval = 0.2 if sys.stderr.isatty() else 30
     hidden = not (show and _console_in_use())
-    with tqdm(desc=label, total=total, disable=hidden, leave=False, mininterval=interval, maxinterval=60) as bar:
+    with tqdm(
+        desc=label, total=total, disable=hidden, leave=False, mininterval=interval, maxinterval=60
+    ) as bar:
 
         def advance() -> None:
             bar.update()

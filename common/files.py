@@ -77,9 +77,14 @@ def exclusive(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"another process is writing to {folder}; wait for it, or choose another folder") from None
+            raise InputError(
+                f"another process is writing to {folder}; wait for it, or choose another folder"
+            ) from None
         except OSError as error:  # some cluster file systems are mounted without locks
-            warnings.warn(f"cannot lock {folder} ({error.strerror}); see that nothing else writes there", stacklevel=3)
+            warnings.warn(
+                f"cannot lock {folder} ({error.strerror}); see that nothing else writes there",
+                stacklevel=3,
+            )
         try:
             yield
         finally:
@@ -100,7 +105,9 @@ def read_bytes(path: Path) -> bytes:
     if too_large or len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB; split it")
     if data.startswith(b"PK\x03\x04"):
-        raise InputError(f"{path}: this is a zip archive or a workbook; unpack it, or save it as CSV")
+        raise InputError(
+            f"{path}: this is a zip archive or a workbook; unpack it, or save it as CSV"
+        )
     return data
 
 
@@ -110,7 +117,11 @@ def decode_text(data: bytes, path: Path) -> str:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not valid {error.encoding.upper()}; save the file as UTF-8") from None
+        raise InputError(
+            f"{path}, line {line}: not valid {error.encoding.upper()}; save the file as UTF-8"
+        ) from None
     if "\0" in text[:200]:
-        raise InputError(f"{path}, line 1: binary data, or UTF-16 without a byte-order mark; save the file as UTF-8")
+        raise InputError(
+            f"{path}, line 1: binary data, or UTF-16 without a byte-order mark; save the file as UTF-8"
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -16,7 +16,9 @@ def copy_path(repo: str, split: str, config: str | None = None) -> Path:
     return cache_folder() / "tasks" / f"{name}.jsonl"
 
 
-def hub_records(repo: str, split: str, config: str | None = None, *, refresh: bool = False) -> list[Record]:
+def hub_records(
+    repo: str, split: str, config: str | None = None, *, refresh: bool = False
+) -> list[Record]:
     """An empty `split` means the only one. With `refresh`, the copy serves only when the hub does not."""
     copy = copy_path(repo, split, config)
     if copy.exists() and (not refresh or os.environ.get("HF_HUB_OFFLINE", "0") not in ("0", "")):

@@ -63,7 +63,10 @@ MOVED: dict[str, dict[str, str]] = {
     "rewards.tasks": {"*": "tasks.task", "stable_hash": "common.hashing"},
     "rewards.wire": {"*": "rewards.server.wire"},
     "rollout.attention": {"*": "rollout.samplers.attention"},
-    "rollout.checksum": {"*": "rollout.samplers.checksum", "Tally": "rollout.samplers.checksum:ChecksummedTensors"},
+    "rollout.checksum": {
+        "*": "rollout.samplers.checksum",
+        "Tally": "rollout.samplers.checksum:ChecksummedTensors",
+    },
     "rollout.codec": {"*": "rollout.chat_format", "Codec": "rollout.chat_format:ChatFormat"},
     "rollout.decoding": {"*": "rollout.samplers.decoding"},
     "rollout.drawing": {"*": "rollout.samplers.drawing"},
@@ -107,7 +110,9 @@ class _Finder:
     """Loads each module of the table so that the names which it lacks are looked up in their new places."""
 
     @staticmethod
-    def find_spec(fullname: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(
+        fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if not fullname.startswith(_PREFIX) or fullname.removeprefix(_PREFIX) not in MOVED:
             return None
         spec = PathFinder.find_spec(fullname, path)
@@ -131,8 +136,12 @@ class _GoneModuleLoader(Loader):
     def exec_module(self, module: ModuleType) -> None:
         places = MOVED[module.__name__.removeprefix(_PREFIX)]
         successor = importlib.import_module(_PREFIX + places["*"])
-        names = sorted(name for name in {*vars(successor), *places} if not name.startswith(("_", "*")))
-        vars(module).update(__all__=names, __dir__=lambda: names, __getattr__=partial(_look_up, module.__name__))
+        names = sorted(
+            name for name in {*vars(successor), *places} if not name.startswith(("_", "*"))
+        )
+        vars(module).update(
+            __all__=names, __dir__=lambda: names, __getattr__=partial(_look_up, module.__name__)
+        )
 
 
 def _look_up(released_module: str, name: str) -> Any:

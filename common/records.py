@@ -28,10 +28,14 @@ class Record:
 def make_record(row: object, where: str) -> Record:
     """Column names lose their case and spacing: `Task ID` is `task_id`."""
     if not isinstance(row, Mapping):
-        raise InputError(f"{where}: expected an object with named fields, found {type(row).__name__}")
+        raise InputError(
+            f"{where}: expected an object with named fields, found {type(row).__name__}"
+        )
     fields = {_column(key): value for key, value in row.items()}
     if len(fields) != len(row):
-        raise InputError(f"{where}: two fields have the same name but for case or spacing: {', '.join(map(str, row))}")
+        raise InputError(
+            f"{where}: two fields have the same name but for case or spacing: {', '.join(map(str, row))}"
+        )
     return Record(fields, where)
 
 
@@ -42,7 +46,9 @@ def read_records(path: Path) -> list[Record]:
         return _parquet_records(data, path)
     text = decode_text(data, path)
     suffixes = {suffix.lower() for suffix in path.suffixes}
-    if text.lstrip()[:1] in ("{", "[", "") or (suffixes & {".json", ".jsonl", ".ndjson"} and ".csv" not in suffixes):
+    if text.lstrip()[:1] in ("{", "[", "") or (
+        suffixes & {".json", ".jsonl", ".ndjson"} and ".csv" not in suffixes
+    ):
         return list(_json_records(text, path))
     return list(_csv_records(text, path))
 
@@ -55,7 +61,9 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) != len(pairs):
         keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {next(key for key in value if keys.count(key) > 1)!r} appears twice")
+        raise ValueError(
+            f"the key {next(key for key in value if keys.count(key) > 1)!r} appears twice"
+        )
     return value
 
 
@@ -67,12 +75,18 @@ def _json_records(text: str, path: Path) -> Iterator[Record]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            at = line if text[start + 1 : start + 2] == '"' else error.lineno  # a JSONL row fails where it starts
-            raise InputError(f"{path}, line {at}: not valid JSON ({error.msg}, column {error.colno})") from None
+            at = (
+                line if text[start + 1 : start + 2] == '"' else error.lineno
+            )  # a JSONL row fails where it starts
+            raise InputError(
+                f"{path}, line {at}: not valid JSON ({error.msg}, column {error.colno})"
+            ) from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path}, line {line}: {error}") from None
         if isinstance(value, list):
-            yield from (make_record(row, f"{path}, item {number}") for number, row in enumerate(value, 1))
+            yield from (
+                make_record(row, f"{path}, item {number}") for number, row in enumerate(value, 1)
+            )
         else:
             yield make_record(value, f"{path}, line {line}")
 
@@ -82,7 +96,9 @@ def _csv_records(text: str, path: Path) -> Iterator[Record]:
     first = text.lstrip().partition("\n")[0]
     hint = re.fullmatch(r"sep=(.)", first)  # Excel writes and honours this line
     delimiter = hint[1] if hint else max(_DELIMITERS, key=first.count)
-    reader = csv.reader(io.StringIO(text.replace(first, "", 1) if hint else text), delimiter=delimiter, strict=True)
+    reader = csv.reader(
+        io.StringIO(text.replace(first, "", 1) if hint else text), delimiter=delimiter, strict=True
+    )
     header: list[str] = []
     line = 1
     try:
@@ -94,11 +110,15 @@ def _csv_records(text: str, path: Path) -> Iterator[Record]:
                 header = [_column(cell) for cell in cells]
                 named = [name for name in header if name]
                 if len(named) < 2 or len(set(named)) != len(named):
-                    raise InputError(f"{where}: expected JSON, or a CSV header with distinct column names")
+                    raise InputError(
+                        f"{where}: expected JSON, or a CSV header with distinct column names"
+                    )
             elif len(cells) < len(header) or any(cells[len(header) :]):
                 raise InputError(f"{where}: {len(cells)} cells, but the header has {len(header)}")
             else:
-                yield Record({name: cell for name, cell in zip(header, cells, strict=False) if name}, where)
+                yield Record(
+                    {name: cell for name, cell in zip(header, cells, strict=False) if name}, where
+                )
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: not valid CSV ({error})") from None
 

@@ -53,7 +53,9 @@ def evaluate(
                     advance()
 
                 episodes += asyncio.run(
-                    Refiner(model, scorer, manifest.protocol, manifest.seed, templates).run(jobs, record)
+                    Refiner(model, scorer, manifest.protocol, manifest.seed, templates).run(
+                        jobs, record
+                    )
                 )
         return write_results(folder, manifest, episodes)
 
@@ -63,7 +65,10 @@ def unusable_tasks(scorer: BaseScorer, tasks: Sequence[Task]) -> dict[str, str]:
     with progress("checking evaluation tasks", len(tasks)) as advance:
         checks = check_tasks(scorer, tasks, repeats=1, on_done=advance)
     unusable = {name: check.explanation for name, check in checks.items() if check.problem}
-    say_each(f"{len(unusable)} of {len(tasks)} evaluation tasks are unusable here, and still counted:", unusable)
+    say_each(
+        f"{len(unusable)} of {len(tasks)} evaluation tasks are unusable here, and still counted:",
+        unusable,
+    )
     if any(check.problem == "missing_library" for check in checks.values()):
         say(ENVIRONMENT_REMEDY)
     return unusable
@@ -73,8 +78,12 @@ def _continue(folder: Path, manifest: Manifest) -> list[Episode]:
     episodes = read_episodes(folder)
     if episodes and (folder / MANIFEST).exists():
         before, now = _identity(Manifest.load(folder)), _identity(manifest)
-        if changed := [f"{key} was {before[key]!r}, is {now[key]!r}" for key in now if before[key] != now[key]]:
-            raise InputError(f"{folder} holds another evaluation ({'; '.join(changed)}); choose another --out")
+        if changed := [
+            f"{key} was {before[key]!r}, is {now[key]!r}" for key in now if before[key] != now[key]
+        ]:
+            raise InputError(
+                f"{folder} holds another evaluation ({'; '.join(changed)}); choose another --out"
+            )
     elif episodes:
         raise InputError(f"{folder} holds episodes but no {MANIFEST}; choose another --out")
     write_jsonl(folder / EPISODES, map(asdict, episodes))  # drops a line that a kill cut short
@@ -83,4 +92,9 @@ def _continue(folder: Path, manifest: Manifest) -> list[Episode]:
 
 def _identity(manifest: Manifest) -> dict[str, Any]:
     model = {"weights": manifest.weights} if manifest.weights else {"weights": manifest.model}
-    return {**model, "the task set": manifest.task_digest, "seed": manifest.seed, **asdict(manifest.protocol)}
+    return {
+        **model,
+        "the task set": manifest.task_digest,
+        "seed": manifest.seed,
+        **asdict(manifest.protocol),
+    }

@@ -30,7 +30,12 @@ def tasks_license(spec: str) -> dict[str, str]:
     copy = cache_folder() / "cards" / f"{repo.replace('/', '--')}.md"
     if not copy.exists():
         with contextlib.suppress(Exception):  # a licence is never worth stopping a run for
-            write_text(copy, Path(huggingface_hub.hf_hub_download(repo, "README.md", repo_type="dataset")).read_text())
+            write_text(
+                copy,
+                Path(
+                    huggingface_hub.hf_hub_download(repo, "README.md", repo_type="dataset")
+                ).read_text(),
+            )
     return _entry(spec, copy)
 
 

@@ -31,7 +31,9 @@ class Refiner:
     seed: int = 0
     templates: Templates = field(default_factory=Templates)
 
-    async def run(self, jobs: Iterable[tuple[Task, int]], on_done: Callable[[Episode], None]) -> list[Episode]:
+    async def run(
+        self, jobs: Iterable[tuple[Task, int]], on_done: Callable[[Episode], None]
+    ) -> list[Episode]:
         """One episode for each task and repeat."""
         places = asyncio.Semaphore(self.model.capacity)
 
@@ -49,7 +51,9 @@ class Refiner:
         made: list[tuple[Attempt, Reply, Future[Verdict]]] = []
         guide = None
         for iteration in range(1, protocol.iterations + 1):
-            reply = await self.model.reply(self.templates.conversations(task, history), stable_hash(seed, iteration))
+            reply = await self.model.reply(
+                self.templates.conversations(task, history), stable_hash(seed, iteration)
+            )
             if reply is None:
                 break
             code, verdict = self.scorer.submit_reply(task, reply.answer, timeout=protocol.timeout)
@@ -62,8 +66,14 @@ class Refiner:
                 guide = await self._guiding_suite(task, attempt, seed)
             if guide is None and code:  # nothing may be seen, so nothing says that it is wrong
                 break
-            limit = min(protocol.timeout, _SELF_TEST_SECONDS) if protocol.feedback == "self" else protocol.timeout
-            pending = self.scorer.submit_reply(task, reply.answer, timeout=limit, suite=guide or task.suite.only(()))[1]
+            limit = (
+                min(protocol.timeout, _SELF_TEST_SECONDS)
+                if protocol.feedback == "self"
+                else protocol.timeout
+            )
+            pending = self.scorer.submit_reply(
+                task, reply.answer, timeout=limit, suite=guide or task.suite.only(())
+            )[1]
             seen = await asyncio.wrap_future(verdict if protocol.feedback == "all" else pending)
             if seen.solved:
                 break
@@ -71,11 +81,20 @@ class Refiner:
                 attempt.feedback = describe(seen).text
                 history.append(Turn(reply.answer or "", code, attempt.feedback))
                 if protocol.reflect:
-                    history[-1] = await self._reflect(task, history, attempt, stable_hash(seed, iteration, "reflect"))
+                    history[-1] = await self._reflect(
+                        task, history, attempt, stable_hash(seed, iteration, "reflect")
+                    )
         attempts = [
-            self._judged(task, attempt, reply, await asyncio.wrap_future(verdict)) for attempt, reply, verdict in made
+            self._judged(task, attempt, reply, await asyncio.wrap_future(verdict))
+            for attempt, reply, verdict in made
         ]
-        unanswered = Attempt("fail", "context", 0, len(task.suite.names), None if protocol.feedback == "all" else False)
+        unanswered = Attempt(
+            "fail",
+            "context",
+            0,
+            len(task.suite.names),
+            None if protocol.feedback == "all" else False,
+        )
         return Episode(task.task_id, repeat, attempts or [unanswered], list(task.domains))
 
     async def _guiding_suite(self, task: Task, attempt: Attempt, seed: int) -> Suite | None:
@@ -83,23 +102,31 @@ class Refiner:
             return task.suite
         if self.protocol.feedback != "self":
             return task.visible_suite if task.visible else None
-        reply = await self.model.reply([self.templates.asking_for_tests(task)], stable_hash(seed, "tests"))
+        reply = await self.model.reply(
+            [self.templates.asking_for_tests(task)], stable_hash(seed, "tests")
+        )
         return suite_from_reply(task, _charge(attempt, reply))
 
     async def _reflect(self, task: Task, history: list[Turn], attempt: Attempt, seed: int) -> Turn:
-        reply = await self.model.reply(self.templates.conversations(task, history, reflecting=True), seed)
+        reply = await self.model.reply(
+            self.templates.conversations(task, history, reflecting=True), seed
+        )
         attempt.reflection = _charge(attempt, reply).strip()
         return replace(history[-1], reflection=attempt.reflection)
 
     def _judged(self, task: Task, attempt: Attempt, reply: Reply, verdict: Verdict) -> Attempt:
-        hidden = set(task.suite.names) - set(() if self.protocol.feedback == "self" else task.visible)
+        hidden = set(task.suite.names) - set(
+            () if self.protocol.feedback == "self" else task.visible
+        )
         return replace(
             attempt,
             status=verdict.status,
             reason=verdict.reason_given(reply.truncated),
             passed=verdict.passed,
             total=verdict.total,
-            hidden_solved=None if self.protocol.feedback == "all" else hidden <= set(verdict.passing),
+            hidden_solved=None
+            if self.protocol.feedback == "all"
+            else hidden <= set(verdict.passing),
         )
 
 

@@ -17,7 +17,9 @@ from ..rollout.samplers.base import Request, Sampler
 from ..rollout.samplers.endpoint import Endpoint, Refused
 from .records import EvalSettings
 
-_TOO_LONG = re.compile(r"context (length|window|size)|max_model_len|too long|too large", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context (length|window|size)|max_model_len|too long|too large", re.IGNORECASE
+)
 
 
 class Model(ABC):
@@ -36,17 +38,23 @@ class SampledModel(Model):
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         codec, protocol, choices = self._codec, self._protocol, list(conversations)
         prompt_ids = codec.fit(choices, protocol.max_completion_length)
-        if prompt_ids is None and len(choices) == 1:  # the task alone is long: it gets the room that is left
+        if (
+            prompt_ids is None and len(choices) == 1
+        ):  # the task alone is long: it gets the room that is left
             prompt_ids = codec.fit(choices, 1)
         if prompt_ids is None:
             return None
         room = min(protocol.max_completion_length, codec.context_length - len(prompt_ids))
-        request = Request(prompt_ids, room, codec.stop_ids, seed, protocol.temperature, protocol.top_p)
+        request = Request(
+            prompt_ids, room, codec.stop_ids, seed, protocol.temperature, protocol.top_p
+        )
         return codec.decode(prompt_ids, (await self._sampler.sample(request)).ids)
 
 
 class EndpointModel(Model):
-    def __init__(self, url: str, name: str | None, protocol: EvalSettings, concurrency: int = 32) -> None:
+    def __init__(
+        self, url: str, name: str | None, protocol: EvalSettings, concurrency: int = 32
+    ) -> None:
         self._endpoint = Endpoint(url, os.environ.get("OPENAI_API_KEY"), concurrency=concurrency)
         self._protocol, self.capacity = protocol, 2 * concurrency
         served = {model["id"]: model for model in self._endpoint.models()}
@@ -73,22 +81,37 @@ class EndpointModel(Model):
         }
         for messages in conversations:
             try:
-                body = {"model": self.name, "messages": messages, "seed": seed % 2**31, **settings, **self._extras}
+                body = {
+                    "model": self.name,
+                    "messages": messages,
+                    "seed": seed % 2**31,
+                    **settings,
+                    **self._extras,
+                }
                 answer = await self._endpoint.generate("/v1/chat/completions", body)
             except Refused as error:
                 if error.status == 400 and _TOO_LONG.search(str(error)):
                     continue
                 raise
             choice, usage = answer["choices"][0], answer.get("usage") or {}
-            content, truncated = choice["message"].get("content") or "", choice.get("finish_reason") == "length"
-            reasoning = choice["message"].get("reasoning") or choice["message"].get("reasoning_content")
+            content, truncated = (
+                choice["message"].get("content") or "",
+                choice.get("finish_reason") == "length",
+            )
+            reasoning = choice["message"].get("reasoning") or choice["message"].get(
+                "reasoning_content"
+            )
             text = (
                 f"<think>{reasoning}" + (f"</think>\n{content}" if content or not truncated else "")
                 if reasoning
                 else content
             )
             return Reply(
-                text, final_answer(text), truncated, usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0)
+                text,
+                final_answer(text),
+                truncated,
+                usage.get("prompt_tokens", 0),
+                usage.get("completion_tokens", 0),
             )
         return None
 
@@ -106,10 +129,14 @@ def open_model(name: str, protocol: EvalSettings, use_vllm: bool | None = None) 
     path, dtype = locate(name), sampling_dtype()
     base = locate(base_name) if (base_name := adapter_base(path)) else path
     facts = ModelFacts.read(base)
-    codec = facts.codec(protocol.max_completion_length, protocol.thinking, protocol.max_context_length)
+    codec = facts.codec(
+        protocol.max_completion_length, protocol.thinking, protocol.max_context_length
+    )
 
     def load() -> Any:
-        model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32 if base_name else dtype)
+        model = AutoModelForCausalLM.from_pretrained(
+            base, dtype=torch.float32 if base_name else dtype
+        )
         if base_name:
             from peft import PeftModel
 
@@ -118,10 +145,14 @@ def open_model(name: str, protocol: EvalSettings, use_vllm: bool | None = None) 
 
     with contextlib.ExitStack() as stack:
         if not wants_vllm(use_vllm):
-            sampler: Sampler = TransformersSampler(load().to("cuda" if torch.cuda.is_available() else "cpu"))
+            sampler: Sampler = TransformersSampler(
+                load().to("cuda" if torch.cuda.is_available() else "cpu")
+            )
         else:
             if base_name:
-                merged = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="murphy-merged-")))
+                merged = Path(
+                    stack.enter_context(tempfile.TemporaryDirectory(prefix="murphy-merged-"))
+                )
                 load().save_pretrained(merged)
                 facts.tokenizer.save_pretrained(merged)
                 path = merged

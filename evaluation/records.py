@@ -40,9 +40,15 @@ class EvalSettings:
                 min(self.iterations, self.repeats, self.max_completion_length) < 1,
                 "iterations, repeats and max_completion_length must be at least 1",
             ),
-            (not 0 <= self.temperature < math.inf, f"temperature must be 0 or more, not {self.temperature}"),
+            (
+                not 0 <= self.temperature < math.inf,
+                f"temperature must be 0 or more, not {self.temperature}",
+            ),
             (not 0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}"),
-            (greedy and self.repeats > 1, "repeats above 1 need a temperature above 0, or all would be the same"),
+            (
+                greedy and self.repeats > 1,
+                "repeats above 1 need a temperature above 0, or all would be the same",
+            ),
             (
                 greedy and self.feedback == "resample",
                 "feedback `resample` needs a temperature above 0, or every retry would be the same",
@@ -64,7 +70,9 @@ class Attempt:
     reason: str
     passed: int
     total: int
-    hidden_solved: bool | None = None  # on the tests that the model was never shown; None when it saw them all
+    hidden_solved: bool | None = (
+        None  # on the tests that the model was never shown; None when it saw them all
+    )
     response: str = ""
     code: str = ""
     feedback: str = ""  # what the model was told afterwards
@@ -110,7 +118,9 @@ class Manifest:
     run: str | None = None  # the training run's folder, relative to this one
     weights: str | None = None  # tells apart two checkpoints that stood at one path
     unusable: dict[str, str] = field(default_factory=dict)  # task id: why its verdicts mean little
-    licenses: dict[str, str] = field(default_factory=dict)  # model or training set: the licence on its card
+    licenses: dict[str, str] = field(
+        default_factory=dict
+    )  # model or training set: the licence on its card
 
     def save(self, folder: Path) -> None:
         write_json(folder / MANIFEST, {"format": FORMAT, **asdict(self)})
@@ -121,7 +131,9 @@ class Manifest:
         try:
             return cls(**{**fields, "protocol": EvalSettings(**fields["protocol"])})
         except (KeyError, TypeError) as error:
-            raise InputError(f"{folder / MANIFEST}: not an evaluation's manifest ({error})") from None
+            raise InputError(
+                f"{folder / MANIFEST}: not an evaluation's manifest ({error})"
+            ) from None
 
 
 def read_episodes(folder: Path) -> list[Episode]:
@@ -139,5 +151,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
     version = fields.pop("format", None) if isinstance(fields, dict) else None
     if version != FORMAT:
-        raise InputError(f"{path}: format {version!r}, but this murphy-rl reads format {FORMAT}; upgrade murphy-rl")
+        raise InputError(
+            f"{path}: format {version!r}, but this murphy-rl reads format {FORMAT}; upgrade murphy-rl"
+        )
     return fields

@@ -19,12 +19,19 @@ def suite_from_reply(task: Task, answer: str) -> Suite | None:
         if task.suite.runner == "program":
             cases = json.JSONDecoder().raw_decode(answer, answer.index("["))[0]
             return read_task(
-                make_record({"prompt": "-", "tests": cases, "fn_name": task.suite.function}, "reply")
+                make_record(
+                    {"prompt": "-", "tests": cases, "fn_name": task.suite.function}, "reply"
+                )
             ).suite
-    for source in (extract_code(answer), "\n".join(filter(_is_assert, map(str.strip, answer.split("\n"))))):
+    for source in (
+        extract_code(answer),
+        "\n".join(filter(_is_assert, map(str.strip, answer.split("\n")))),
+    ):
         with contextlib.suppress(InputError, RecursionError):
             tree = parse(source)
-            tree.body = [node for node in tree.body if getattr(node, "name", None) not in task.suite.provided]
+            tree.body = [
+                node for node in tree.body if getattr(node, "name", None) not in task.suite.provided
+            ]
             if (
                 task.suite.runner != "program"
                 and (suite := suite_from_code(ast.unparse(tree), task.suite.provided)).names

@@ -20,7 +20,17 @@ from .comparison import Comparison
 from .outputs import printable
 from .spending import Training
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b", "#222222")
+_COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#6a3d9a",
+    "#8c564b",
+    "#222222",
+)
 _GREY = "#7b8494"
 _WIDTH = 10.0
 _SMALLEST_P = 1e-8
@@ -55,14 +65,18 @@ def draw_charts(comparison: Comparison) -> dict[str, Chart]:
         "disagreements": _disagreements,
     }
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # pyright: ignore[reportArgumentType]
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, with its own fonts
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing"
+        )  # the browser draws the text, with its own fonts
         return {key: chart for key, paint in painters.items() if (chart := paint(comparison))}
 
 
 def _chart(figure: Figure, title: str, caption: str) -> Chart:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return Chart(title, caption, f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}")
+    return Chart(
+        title, caption, f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    )
 
 
 def _axes(width: float, height: float) -> tuple[Figure, Axes]:
@@ -77,20 +91,33 @@ def _label(name: str) -> str:
 
 def _series(comparison: Comparison) -> dict[str, str]:
     """Model: the line that it belongs to. The seeds of a method share one."""
-    methods = {seed.model: one.name for one in comparison.methods if len(one.seeds) > 1 for seed in one.seeds}
-    return {entrant.name: methods.get(entrant.name, entrant.name) for entrant in comparison.entrants}
+    methods = {
+        seed.model: one.name
+        for one in comparison.methods
+        if len(one.seeds) > 1
+        for seed in one.seeds
+    }
+    return {
+        entrant.name: methods.get(entrant.name, entrant.name) for entrant in comparison.entrants
+    }
 
 
 def _colours(comparison: Comparison) -> dict[str, str]:
     series = _series(comparison)
-    others = [name for name in dict.fromkeys(series.values()) if name != series[comparison.baseline]]
-    return {series[comparison.baseline]: _GREY} | {name: _COLOURS[n % len(_COLOURS)] for n, name in enumerate(others)}
+    others = [
+        name for name in dict.fromkeys(series.values()) if name != series[comparison.baseline]
+    ]
+    return {series[comparison.baseline]: _GREY} | {
+        name: _COLOURS[n % len(_COLOURS)] for n, name in enumerate(others)
+    }
 
 
 def _legend(figure: Figure, colours: dict[str, str]) -> None:
     lines = [Line2D([], [], color=colour, linewidth=2.5) for colour in colours.values()]
     columns = 5 if max(map(len, colours)) < 20 else 2
-    figure.legend(lines, [_label(name) for name in colours], loc="outside upper center", ncols=columns)
+    figure.legend(
+        lines, [_label(name) for name in colours], loc="outside upper center", ncols=columns
+    )
 
 
 def _iteration_curves(comparison: Comparison) -> Chart:
@@ -106,9 +133,19 @@ def _iteration_curves(comparison: Comparison) -> Chart:
     for index, entrant in enumerate(comparison.entrants):
         models = [standings.models[index] for standings in comparison.iterations]
         if series[entrant.name] == entrant.name:
-            band(entrant.name, [one.pass1 for one in models], [(one.ci_low, one.ci_high) for one in models])
+            band(
+                entrant.name,
+                [one.pass1 for one in models],
+                [(one.ci_low, one.ci_high) for one in models],
+            )
         else:
-            axes.plot(ks, [100 * one.pass1 for one in models], color=colours[series[entrant.name]], lw=0.7, alpha=0.6)
+            axes.plot(
+                ks,
+                [100 * one.pass1 for one in models],
+                color=colours[series[entrant.name]],
+                lw=0.7,
+                alpha=0.6,
+            )
     for method in comparison.methods:
         if len(method.seeds) > 1:
             band(method.name, method.by_iteration, method.intervals)
@@ -116,7 +153,11 @@ def _iteration_curves(comparison: Comparison) -> Chart:
     axes.set_ylabel("pass@1 (%)")
     _legend(figure, colours)
     caption = "Bands are 95% intervals over tasks. They may overlap where a paired test still tells two models apart."
-    seeds = " A thin line is one training seed." if any(len(one.seeds) > 1 for one in comparison.methods) else ""
+    seeds = (
+        " A thin line is one training seed."
+        if any(len(one.seeds) > 1 for one in comparison.methods)
+        else ""
+    )
     return _chart(figure, "pass@1 by iteration", caption + seeds)
 
 
@@ -134,7 +175,11 @@ def _intervals(comparison: Comparison) -> Chart:
 
 def _training_curves(comparison: Comparison) -> Chart | None:
     colours, series = _colours(comparison), _series(comparison)
-    runs = [(series[one.name], one.training) for one in comparison.entrants if one.training and one.training.steps]
+    runs = [
+        (series[one.name], one.training)
+        for one in comparison.entrants
+        if one.training and one.training.steps
+    ]
     metrics = _metrics([run for _, run in runs])
     if not metrics:
         return None
@@ -144,10 +189,22 @@ def _training_curves(comparison: Comparison) -> Chart | None:
         for name, run in runs:
             points = run.curves.get(key, [])
             window = 1 if key.startswith("eval/") else 1 + len(points) // 40
-            values = [fmean(p.value for p in points[max(0, n + 1 - window) : n + 1]) for n in range(len(points))]
-            style = {"color": colours[name], "linewidth": 1.2, "alpha": 0.85, "marker": "." if len(points) < 20 else ""}
+            values = [
+                fmean(p.value for p in points[max(0, n + 1 - window) : n + 1])
+                for n in range(len(points))
+            ]
+            style = {
+                "color": colours[name],
+                "linewidth": 1.2,
+                "alpha": 0.85,
+                "marker": "." if len(points) < 20 else "",
+            }
             by_step.plot([point.step for point in points], values, **style)
-            by_tokens.plot([np.nan if point.tokens is None else point.tokens for point in points], values, **style)
+            by_tokens.plot(
+                [np.nan if point.tokens is None else point.tokens for point in points],
+                values,
+                **style,
+            )
         by_step.set_ylabel(label)
     grid[-1][0].set_xlabel("step")
     grid[-1][0].xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -161,7 +218,11 @@ def _training_curves(comparison: Comparison) -> Chart | None:
 def _metrics(runs: list[Training]) -> dict[str, str]:
     """First answers come first: the reward over all turns is not comparable between a tree and a flat group."""
     logged = {key for run in runs for key in run.curves}
-    labels = {"reward/turn_1": "reward of first answers"} if "reward/turn_1" in logged else {"reward": "reward"}
+    labels = (
+        {"reward/turn_1": "reward of first answers"}
+        if "reward/turn_1" in logged
+        else {"reward": "reward"}
+    )
     labels["repair_rate"] = "repair rate"
     validated = [int(k) for key in logged if (k := key.removeprefix("eval/iter_")).isdecimal()]
     labels |= {f"eval/iter_{k}": f"validation Iter-{k}" for k in sorted(validated)[-1:]}
@@ -177,7 +238,17 @@ def _scatter_pairs(comparison: Comparison, axes: Axes, x: list[float], y: list[f
     ):
         chosen = [n for n, pair in enumerate(pairs) if pair.significant == significant]
         xs, ys = [x[n] for n in chosen], [y[n] for n in chosen]
-        axes.scatter(xs, ys, s=size, color=colour, alpha=0.7, linewidths=0, label=label, clip_on=False, zorder=3)
+        axes.scatter(
+            xs,
+            ys,
+            s=size,
+            color=colour,
+            alpha=0.7,
+            linewidths=0,
+            label=label,
+            clip_on=False,
+            zorder=3,
+        )
 
 
 def _p_values(comparison: Comparison) -> Chart | None:
@@ -190,8 +261,14 @@ def _p_values(comparison: Comparison) -> Chart | None:
     powers = range(0, int(np.floor(min(*logs, -2))) - 1, -1)
     axes.set_yticks(powers, [f"{10.0**power:g}" for power in powers])
     axes.set(xlabel="gap in pass@1 (points)", ylabel="p-value", xlim=(0, None))
-    figure.legend(loc="outside upper center", ncols=3, columnspacing=1, handletextpad=0.3, fontsize=8.5)
-    return _chart(figure, "p-value against gap", f"One dot a pair. Values below {_SMALLEST_P:g} are drawn there.")
+    figure.legend(
+        loc="outside upper center", ncols=3, columnspacing=1, handletextpad=0.3, fontsize=8.5
+    )
+    return _chart(
+        figure,
+        "p-value against gap",
+        f"One dot a pair. Values below {_SMALLEST_P:g} are drawn there.",
+    )
 
 
 def _disagreements(comparison: Comparison) -> Chart | None:
@@ -203,8 +280,17 @@ def _disagreements(comparison: Comparison) -> Chart | None:
     disagreements = np.linspace(0, 1.1 * max(*totals, 10), 200)
     for level, style in ((0.2, ":"), (ALPHA, "-")):
         gaps = special.ndtri(1 - level / 2) * np.sqrt(disagreements)
-        axes.plot(gaps, disagreements, style, color=_COLOURS[1], linewidth=1.2, label=f"p = {level}")
-    axes.set(xlabel="gap: wins less losses (tasks)", ylabel="disagreements (tasks)", xlim=(0, None), ylim=(0, None))
-    figure.legend(loc="outside upper center", ncols=4, columnspacing=0.8, handletextpad=0.3, fontsize=8.5)
+        axes.plot(
+            gaps, disagreements, style, color=_COLOURS[1], linewidth=1.2, label=f"p = {level}"
+        )
+    axes.set(
+        xlabel="gap: wins less losses (tasks)",
+        ylabel="disagreements (tasks)",
+        xlim=(0, None),
+        ylim=(0, None),
+    )
+    figure.legend(
+        loc="outside upper center", ncols=4, columnspacing=0.8, handletextpad=0.3, fontsize=8.5
+    )
     caption = "Right of a parabola, a pair passes that level of the sign test (normal approximation, uncorrected)."
     return _chart(figure, "Disagreements against gap", caption)

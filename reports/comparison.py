@@ -69,7 +69,10 @@ class Comparison:
         """The last iteration's standings are at the top level, and each model there carries its entrant's fields."""
         fields = asdict(self)
         last, entrants = fields["iterations"][-1], fields.pop("entrants")
-        models = [{**standing, **entrant} for standing, entrant in zip(last["models"], entrants, strict=True)]
+        models = [
+            {**standing, **entrant}
+            for standing, entrant in zip(last["models"], entrants, strict=True)
+        ]
         return {**last, "models": models, "tasks": len(self.task_ids), **fields}
 
 
@@ -87,7 +90,9 @@ def compare(
     tasks, differences = align(inputs, allow_differences=allow_differences)
     common = min(results.iterations for results in inputs)
     if iteration is not None and not 1 <= iteration <= common:
-        raise InputError(f"--iteration must be from 1 to {common}, the last that every input has; got {iteration}")
+        raise InputError(
+            f"--iteration must be from 1 to {common}, the last that every input has; got {iteration}"
+        )
     last = iteration or common
     base = _default_baseline(inputs) if baseline is None else _find(inputs, baseline, "--baseline")
     anchored = None if anchor is None else _find(inputs, anchor, "--anchor")
@@ -95,8 +100,12 @@ def compare(
     methods, method_pairs, repeated = compare_methods(inputs, tasks, last)
     manifests = [results.manifest for results in inputs if results.manifest]
     backbones = {manifest.backbone or manifest.model for manifest in manifests}
-    trained_on = {one.training.train_tasks for one in entrants if one.training and one.training.train_tasks}
-    licenses: dict[str, str | None] = {name: text for one in manifests for name, text in one.licenses.items()}
+    trained_on = {
+        one.training.train_tasks for one in entrants if one.training and one.training.train_tasks
+    }
+    licenses: dict[str, str | None] = {
+        name: text for one in manifests for name, text in one.licenses.items()
+    }
     return Comparison(
         task_ids=tasks,
         baseline=inputs[base].name,
@@ -104,28 +113,36 @@ def compare(
         half_ties=half_ties,
         entrants=entrants,
         iterations=[
-            measure(inputs, tasks, k, baseline=base, anchor=anchored, half_ties=half_ties) for k in range(1, last + 1)
+            measure(inputs, tasks, k, baseline=base, anchor=anchored, half_ties=half_ties)
+            for k in range(1, last + 1)
         ],
         methods=methods,
         method_pairs=method_pairs,
         repeated_seeds=repeated,
         domains=_domains(inputs, tasks, last, domains or {}),
         differences=differences,
-        unusable={task: one.unusable[task] for task in tasks for one in manifests if task in one.unusable},
+        unusable={
+            task: one.unusable[task] for task in tasks for one in manifests if task in one.unusable
+        },
         licenses=dict.fromkeys([*sorted(backbones), *sorted(trained_on)]) | licenses,
         published=match_published(published, backbones, methods) if published else None,
     )
 
 
 def _default_baseline(inputs: Sequence[Results]) -> int:
-    labels = [(one.manifest.method if one.manifest and one.manifest.method else one.name).casefold() for one in inputs]
+    labels = [
+        (one.manifest.method if one.manifest and one.manifest.method else one.name).casefold()
+        for one in inputs
+    ]
     return labels.index("base") if "base" in labels else 0
 
 
 def _find(inputs: Sequence[Results], name: str, flag: str) -> int:
     """By a model's name, or by a method that has only one."""
     matches = [index for index, results in enumerate(inputs) if results.name == name]
-    matches = matches or [index for index, one in enumerate(inputs) if one.manifest and one.manifest.method == name]
+    matches = matches or [
+        index for index, one in enumerate(inputs) if one.manifest and one.manifest.method == name
+    ]
     if len(matches) != 1:
         choices = some((repr(results.name) for results in inputs), 12)
         raise InputError(f"{flag} {name!r} does not name one model; choose from {choices}")
@@ -136,30 +153,55 @@ def _entrant(results: Results, tasks: list[str], iteration: int) -> Entrant:
     samples = sum(results.samples[task] for task in tasks)
     entrant = Entrant(results.name, str(results.source), results.benchmark, samples)
     if manifest := results.manifest:
-        attempts = [one for task in tasks for episode in results.episodes[task] for one in episode.attempts[:iteration]]
-        entrant.attempts, entrant.completion_tokens = len(attempts), sum(one.completion_tokens for one in attempts)
-        entrant.model, entrant.backbone, entrant.protocol = manifest.model, manifest.backbone, manifest.protocol
+        attempts = [
+            one
+            for task in tasks
+            for episode in results.episodes[task]
+            for one in episode.attempts[:iteration]
+        ]
+        entrant.attempts, entrant.completion_tokens = (
+            len(attempts),
+            sum(one.completion_tokens for one in attempts),
+        )
+        entrant.model, entrant.backbone, entrant.protocol = (
+            manifest.model,
+            manifest.backbone,
+            manifest.protocol,
+        )
         entrant.method, entrant.train_seed = manifest.method, manifest.train_seed
         entrant.upper_bound = manifest.protocol.feedback == "all" and iteration > 1
     if results.run:
         entrant.training_missing = not results.run.manifest.exists()
-        entrant.training = None if entrant.training_missing else read_training(results.run, results.step)
+        entrant.training = (
+            None if entrant.training_missing else read_training(results.run, results.step)
+        )
     return entrant
 
 
-def _domains(inputs: Sequence[Results], tasks: list[str], k: int, given: Mapping[str, list[str]]) -> list[Domain]:
+def _domains(
+    inputs: Sequence[Results], tasks: list[str], k: int, given: Mapping[str, list[str]]
+) -> list[Domain]:
     members: dict[str, list[str]] = {}
     for task in tasks:
         recorded = (
-            name for results in inputs for episode in results.episodes.get(task, []) for name in episode.domains
+            name
+            for results in inputs
+            for episode in results.episodes.get(task, [])
+            for name in episode.domains
         )
         for name in dict.fromkeys(given.get(task) or recorded):
             members.setdefault(name, []).append(task)
     if given and not any(task in given for task in tasks):
-        raise InputError(f"--domains names none of the compared tasks, whose ids look like {tasks[0]!r}")
+        raise InputError(
+            f"--domains names none of the compared tasks, whose ids look like {tasks[0]!r}"
+        )
     domains = []
     for name, group in sorted(members.items(), key=lambda item: (-len(item[1]), item[0])):
         rates = {results.name: [results.rates[task][k - 1] for task in group] for results in inputs}
         means = {model: fmean(values) for model, values in rates.items()}
-        domains.append(Domain(name, len(group), means, {model: mean_interval(one) for model, one in rates.items()}))
+        domains.append(
+            Domain(
+                name, len(group), means, {model: mean_interval(one) for model, one in rates.items()}
+            )
+        )
     return domains

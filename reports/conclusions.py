@@ -29,27 +29,43 @@ def notes(comparison: Comparison) -> list[str]:
     entrants, last = comparison.entrants, comparison.last
     found = [f"Not like for like. {difference}" for difference in comparison.differences]
     if names := [one.name for one in entrants if one.upper_bound]:
-        found.append(f"Upper bound: {some(names)} had feedback from the whole suite, the tests that also score it.")
-    if names := [method.name for method in comparison.methods if method.trained and len(method.seeds) == 1]:
-        found.append(f"Only one seed was trained for {some(names)}: the tests compare checkpoints, not methods.")
+        found.append(
+            f"Upper bound: {some(names)} had feedback from the whole suite, the tests that also score it."
+        )
+    if names := [
+        method.name for method in comparison.methods if method.trained and len(method.seeds) == 1
+    ]:
+        found.append(
+            f"Only one seed was trained for {some(names)}: the tests compare checkpoints, not methods."
+        )
     elif last.pairs and not comparison.method_pairs:
-        found.append("Each model is one checkpoint, so one seed: a claim about training methods needs several seeds.")
+        found.append(
+            "Each model is one checkpoint, so one seed: a claim about training methods needs several seeds."
+        )
     several_seeds = sum(len(method.seeds) for method in comparison.methods) > 1
     if comparison.repeated_seeds and (several_seeds or comparison.published):
         found.append(
             f"Left out of the methods' figures, as a later input has its seed: {some(comparison.repeated_seeds)}."
         )
     if names := [one.name for one in entrants if one.protocol is None]:
-        found.append(f"No protocol is recorded for {some(names, 3)}, so prompts and sampling may have differed.")
-    if names := [one.name for one in entrants if one.protocol and one.protocol.iterations > last.iteration]:
+        found.append(
+            f"No protocol is recorded for {some(names, 3)}, so prompts and sampling may have differed."
+        )
+    if names := [
+        one.name for one in entrants if one.protocol and one.protocol.iterations > last.iteration
+    ]:
         found.append(f"Iterations after Iter-{last.iteration} are left out for {some(names)}.")
     if comparison.unusable:
         reasons = "; ".join(f"{task} ({why})" for task, why in comparison.unusable.items())
         found.append(f"Unusable tasks, which stay in the denominator: {reasons}.")
     if last.elo_regularized:
-        found.append("Elo is regularised with one drawn game a pair, because some models never win or never lose.")
+        found.append(
+            "Elo is regularised with one drawn game a pair, because some models never win or never lose."
+        )
     if names := [one.name for one in entrants if one.training_missing]:
-        found.append(f"The training run of {some(names)} was not found, so its curves and spending are not shown.")
+        found.append(
+            f"The training run of {some(names)} was not found, so its curves and spending are not shown."
+        )
     if names := [one.name for one in entrants if one.training and not one.training.finished]:
         found.append(f"Training has not finished for {some(names)}.")
     if comparison.published and not comparison.published.figures:
@@ -83,14 +99,20 @@ def resolution(comparison: Comparison) -> str:
 def _about_methods(comparison: Comparison) -> str:
     best, *others = sorted(comparison.methods, key=lambda method: -method.pass1)
     pairs = {frozenset((pair.a, pair.b)): pair for pair in comparison.method_pairs}
-    rivals = others[:1] + [one for one in others[1:] if comparison.baseline in (seed.model for seed in one.seeds)]
+    rivals = others[:1] + [
+        one for one in others[1:] if comparison.baseline in (seed.model for seed in one.seeds)
+    ]
     clauses = []
     for rival in rivals:
         pair = pairs[frozenset((best.name, rival.name))]
         assert pair.p_holm is not None
-        clause = _lead(rival.name, pair.gap, pair.significant, pair.p_holm, len(pairs), "noise between seeds")
+        clause = _lead(
+            rival.name, pair.gap, pair.significant, pair.p_holm, len(pairs), "noise between seeds"
+        )
         if pair.significant and pair.task_p_value >= ALPHA:
-            clause += f" but within the noise of the choice of tasks (p = {p_text(pair.task_p_value)})"
+            clause += (
+                f" but within the noise of the choice of tasks (p = {p_text(pair.task_p_value)})"
+            )
         clauses.append(clause)
     seeds = f", the mean of {len(best.seeds)} seeds" if best.trained else ""
     return f"{best.name} scores {best.pass1:.1%} {_setting(comparison)}{seeds}: {', and '.join(clauses)}."
@@ -105,7 +127,9 @@ def _about_models(comparison: Comparison) -> str:
     clauses = []
     for rival in others[:1] + [model for model in others[1:] if model.name == comparison.baseline]:
         pair = pairs[frozenset((best.name, rival.name))]
-        clauses.append(_lead(rival.name, pair.gap, pair.significant, pair.p_holm, len(pairs), "noise"))
+        clauses.append(
+            _lead(rival.name, pair.gap, pair.significant, pair.p_holm, len(pairs), "noise")
+        )
     sentence = f"{opening}: {', and '.join(clauses)}."
     if any(method.trained and len(method.seeds) == 1 for method in comparison.methods):
         sentence += " With only one seed, this compares checkpoints and not methods."

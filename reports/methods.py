@@ -73,16 +73,26 @@ def compare_methods(
         for a, b in combinations(range(len(methods)), 2)
     ]
     tested = [(pair, pair.p_value) for pair in pairs if pair.p_value is not None]
-    for (pair, _), adjusted in zip(tested, stats.holm([p_value for _, p_value in tested]), strict=True):
+    for (pair, _), adjusted in zip(
+        tested, stats.holm([p_value for _, p_value in tested]), strict=True
+    ):
         pair.p_holm, pair.significant = adjusted, adjusted < stats.ALPHA
     return methods, pairs, left_out
 
 
 def _method(
-    name: str, method: str, backbone: str | None, members: dict[int | None, Results], tasks: list[str], iteration: int
+    name: str,
+    method: str,
+    backbone: str | None,
+    members: dict[int | None, Results],
+    tasks: list[str],
+    iteration: int,
 ) -> Method:
     rates = [rate_matrix(list(members.values()), tasks, k) for k in range(1, iteration + 1)]
-    seeds = [Seed(seed, one.name, fmean(row)) for (seed, one), row in zip(members.items(), rates[-1], strict=True)]
+    seeds = [
+        Seed(seed, one.name, fmean(row))
+        for (seed, one), row in zip(members.items(), rates[-1], strict=True)
+    ]
     means = [float(matrix.mean()) for matrix in rates]
     return Method(
         name=name,
@@ -97,11 +107,17 @@ def _method(
     )
 
 
-def _pair(a: Method, b: Method, of_a: list[Results], of_b: list[Results], tasks: list[str], k: int) -> MethodPair:
+def _pair(
+    a: Method, b: Method, of_a: list[Results], of_b: list[Results], tasks: list[str], k: int
+) -> MethodPair:
     difference = rate_matrix(of_a, tasks, k).mean(axis=0) - rate_matrix(of_b, tasks, k).mean(axis=0)
     p_value = None
-    if (a.trained or b.trained) and all(len(method.seeds) > 1 for method in (a, b) if method.trained):
-        untrained = next((members[0].manifest for members in (of_a, of_b) if len(members) == 1), None)
+    if (a.trained or b.trained) and all(
+        len(method.seeds) > 1 for method in (a, b) if method.trained
+    ):
+        untrained = next(
+            (members[0].manifest for members in (of_a, of_b) if len(members) == 1), None
+        )
         samples = min(sum(results.samples[task] for task in tasks) for results in of_a + of_b)
         p_value = stats.seed_test(
             [seed.pass1 for seed in a.seeds],
@@ -110,4 +126,11 @@ def _pair(a: Method, b: Method, of_a: list[Results], of_b: list[Results], tasks:
             exact_single=untrained is not None and untrained.protocol.temperature == 0,
         )
     gap = round(a.pass1 - b.pass1, 12) + 0.0
-    return MethodPair(a.name, b.name, gap, p_value, stats.paired_test(difference), stats.paired_std_error(difference))
+    return MethodPair(
+        a.name,
+        b.name,
+        gap,
+        p_value,
+        stats.paired_test(difference),
+        stats.paired_std_error(difference),
+    )

@@ -22,7 +22,9 @@ from .tables import Table, build_tables
 
 _TERMINAL_PAIRS = 21  # all the pairs of seven models
 _PIPED_WIDTH = 160
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@(?!\d)")
+_MARKDOWN_SYNTAX = re.compile(
+    r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@(?!\d)"
+)
 
 
 def printable(text: str) -> str:
@@ -46,7 +48,9 @@ def print_comparison(comparison: Comparison) -> None:
             console.line(min(part, 1))
             console.print(_rich(table, columns))
         more = f" {table.omitted:,} more rows are in --json and --out." if table.omitted else ""
-        console.print(Text(printable(table.note + more), style="dim"), end="\n\n" if table.note else "\n")
+        console.print(
+            Text(printable(table.note + more), style="dim"), end="\n\n" if table.note else "\n"
+        )
     for note in notes(comparison):
         console.print(Text(printable(f"Note: {note}"), style="yellow"), soft_wrap=True)
     console.print(Text(resolution(comparison)), end="\n\n", soft_wrap=True)
@@ -55,11 +59,17 @@ def print_comparison(comparison: Comparison) -> None:
 
 def to_json(comparison: Comparison) -> str:
     words = {"conclusion": conclusion(comparison), "notes": notes(comparison)}
-    return json.dumps({"format": 1, **words, **comparison.to_json()}, indent=2, allow_nan=False) + "\n"
+    return (
+        json.dumps({"format": 1, **words, **comparison.to_json()}, indent=2, allow_nan=False) + "\n"
+    )
 
 
 def to_markdown(comparison: Comparison) -> str:
-    blocks = ["# Comparison", f"**{_markdown(conclusion(comparison))}**", _markdown(resolution(comparison))]
+    blocks = [
+        "# Comparison",
+        f"**{_markdown(conclusion(comparison))}**",
+        _markdown(resolution(comparison)),
+    ]
     blocks.append("\n".join(f"- {_markdown(note)}" for note in notes(comparison)))
     for table in build_tables(comparison).values():
         rule = ["---" if column < table.labels else "--:" for column in range(len(table.header))]
@@ -74,35 +84,66 @@ def to_csv(comparison: Comparison, inputs: Sequence[Results]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     last = comparison.last.iteration
-    writer.writerow(["model", "task_id", "samples", *(f"iter_{k}" for k in range(1, last + 1)), "failures", "caveat"])
+    writer.writerow(
+        [
+            "model",
+            "task_id",
+            "samples",
+            *(f"iter_{k}" for k in range(1, last + 1)),
+            "failures",
+            "caveat",
+        ]
+    )
     for results, entrant in zip(inputs, comparison.entrants, strict=True):
         caveats = [*comparison.differences, *(["An upper bound."] if entrant.upper_bound else [])]
         for task in comparison.task_ids:
             attempts = (episode.at(last) for episode in results.episodes.get(task, []))
-            failures = " ".join(sorted({one.reason or one.status for one in attempts if not one.solved}))
-            unusable = [f"Unusable: {comparison.unusable[task]}"] if task in comparison.unusable else []
+            failures = " ".join(
+                sorted({one.reason or one.status for one in attempts if not one.solved})
+            )
+            unusable = (
+                [f"Unusable: {comparison.unusable[task]}"] if task in comparison.unusable else []
+            )
             row = [results.name, task, results.samples[task], *results.rates[task][:last], failures]
             writer.writerow(
-                _no_formula(cell) if isinstance(cell, str) else cell for cell in [*row, " ".join(caveats + unusable)]
+                _no_formula(cell) if isinstance(cell, str) else cell
+                for cell in [*row, " ".join(caveats + unusable)]
             )
     return text.getvalue()
 
 
 def log_to_wandb(comparison: Comparison, html: str, *, directory: Path, group: str | None) -> None:
-    config = {"baseline": comparison.baseline, "tasks": len(comparison.task_ids), "differences": comparison.differences}
-    with start_wandb(name="compare", directory=directory, group=group, job_type="compare", config=config) as run:
+    config = {
+        "baseline": comparison.baseline,
+        "tasks": len(comparison.task_ids),
+        "differences": comparison.differences,
+    }
+    with start_wandb(
+        name="compare", directory=directory, group=group, job_type="compare", config=config
+    ) as run:
         import wandb
 
         tables = build_tables(comparison).items()
-        logged = {f"compare/{key}": wandb.Table(columns=[*table.header], data=[*table.rows]) for key, table in tables}
+        logged = {
+            f"compare/{key}": wandb.Table(columns=[*table.header], data=[*table.rows])
+            for key, table in tables
+        }
         run.log({**logged, "compare/report": wandb.Html(html, inject=False)})
-        rates = {f"iter_{at.iteration}": {one.name: one.pass1 for one in at.models} for at in comparison.iterations}
-        run.summary.update({"conclusion": conclusion(comparison), "notes": notes(comparison), "pass1": rates})
+        rates = {
+            f"iter_{at.iteration}": {one.name: one.pass1 for one in at.models}
+            for at in comparison.iterations
+        }
+        run.summary.update(
+            {"conclusion": conclusion(comparison), "notes": notes(comparison), "pass1": rates}
+        )
 
 
 def _column_groups(table: Table, width: int) -> list[list[int]]:
     """A table that is too wide goes in several parts, each with the labels, so that no number is broken."""
-    widths = [max(cell_len(cell) for cell in column) + 2 for column in zip(table.header, *table.rows, strict=True)]
+    widths = [
+        max(cell_len(cell) for cell in column) + 2
+        for column in zip(table.header, *table.rows, strict=True)
+    ]
     labels = list(range(table.labels))
     room = max(width - sum(widths[: table.labels]), width // 3)
     groups: list[list[int]] = [[]]
@@ -114,10 +155,14 @@ def _column_groups(table: Table, width: int) -> list[list[int]]:
 
 
 def _rich(table: Table, columns: list[int]) -> rich_table.Table:
-    shown = rich_table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    shown = rich_table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
     for column in columns:
         number, title = column >= table.labels, Text(printable(table.header[column]))
-        shown.add_column(title, justify="right" if number else "left", overflow="fold", no_wrap=number)
+        shown.add_column(
+            title, justify="right" if number else "left", overflow="fold", no_wrap=number
+        )
     for row in table.rows:
         shown.add_row(*(Text(printable(row[column])) for column in columns))
     return shown

@@ -22,7 +22,10 @@ def count_wins(rates: np.ndarray, *, half_ties: bool = False) -> np.ndarray:
 def win_rates(wins: np.ndarray) -> list[float]:
     """A model that has neither won nor lost stands at one half."""
     played = (wins + wins.T).sum(axis=1)
-    return [float(won / games) if games else 0.5 for won, games in zip(wins.sum(axis=1), played, strict=True)]
+    return [
+        float(won / games) if games else 0.5
+        for won, games in zip(wins.sum(axis=1), played, strict=True)
+    ]
 
 
 def fit_elo(wins: np.ndarray, anchor: int | None = None) -> tuple[list[float], bool]:
@@ -56,4 +59,6 @@ def _maximise_likelihood(wins: np.ndarray) -> np.ndarray:
         return np.diag(weights.sum(axis=1)) - weights + 1
 
     start = np.zeros(len(wins))
-    return optimize.minimize(loss, start, jac=gradient, hess=hessian, method="trust-exact", tol=1e-11).x
+    return optimize.minimize(
+        loss, start, jac=gradient, hess=hessian, method="trust-exact", tol=1e-11
+    ).x

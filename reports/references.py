@@ -19,7 +19,9 @@ class PublishedFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
     source: str
     note: str = ""
-    figures: dict[str, dict[str, dict[PositiveInt, Annotated[float, Field(ge=0, le=100)]]]]  # in percent
+    figures: dict[
+        str, dict[str, dict[PositiveInt, Annotated[float, Field(ge=0, le=100)]]]
+    ]  # in percent
 
 
 @dataclass
@@ -46,12 +48,18 @@ def read_published(path: Path) -> PublishedFile:
 def read_domains(path: Path) -> dict[str, list[str]]:
     """Task id: its domains, as in BigCodeBench's `task2domain.json`."""
     domains = _read(path, TypeAdapter(dict[str | int, list[str] | str]))
-    return {str(task): [names] if isinstance(names, str) else names for task, names in domains.items()}
+    return {
+        str(task): [names] if isinstance(names, str) else names for task, names in domains.items()
+    }
 
 
-def match_published(file: PublishedFile, backbones: set[str], methods: Sequence[Method]) -> Published:
+def match_published(
+    file: PublishedFile, backbones: set[str], methods: Sequence[Method]
+) -> Published:
     """The published figures of `backbones`, each beside the same method's mean over seeds."""
-    ours = {((method.backbone or "").casefold(), method.method.casefold()): method for method in methods}
+    ours = {
+        ((method.backbone or "").casefold(), method.method.casefold()): method for method in methods
+    }
     figures = []
     for backbone, by_method in file.figures.items():
         if backbone.casefold() not in {name.casefold() for name in backbones}:
@@ -61,7 +69,10 @@ def match_published(file: PublishedFile, backbones: set[str], methods: Sequence[
             for k, percent in sorted(by_iteration.items()):
                 figure = PublishedFigure(backbone, name, k, round(percent / 100, 10), None, None)
                 if method and k <= len(method.by_iteration):
-                    figure.measured, figure.measured_interval = method.by_iteration[k - 1], method.intervals[k - 1]
+                    figure.measured, figure.measured_interval = (
+                        method.by_iteration[k - 1],
+                        method.intervals[k - 1],
+                    )
                 figures.append(figure)
     return Published(file.source, file.note, figures)
 
@@ -78,4 +89,6 @@ def _read(path: Path, shape: TypeAdapter[T]) -> T:
         raise InputError(f"{path}: not valid YAML or JSON ({error})") from None
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(f"{path}, at {' > '.join(map(str, first['loc'])) or 'the top'}: {first['msg']}") from None
+        raise InputError(
+            f"{path}, at {' > '.join(map(str, first['loc'])) or 'the top'}: {first['msg']}"
+        ) from None

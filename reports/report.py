@@ -34,7 +34,9 @@ def to_html(comparison: Comparison) -> str:
     )
 
 
-def write_reports(folder: Path, comparison: Comparison, inputs: Sequence[Results], html: str) -> None:
+def write_reports(
+    folder: Path, comparison: Comparison, inputs: Sequence[Results], html: str
+) -> None:
     write_text(folder / "report.html", html)
     write_text(folder / "report.md", to_markdown(comparison))
     write_text(folder / "report.json", to_json(comparison))

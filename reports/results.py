@@ -12,17 +12,29 @@ from ..evaluation.records import Attempt, Episode, Manifest
 from ..evaluation.runs import RunFolder
 
 SCORE_RESULTS = "results.jsonl"
-_STATUSES = {"pass": "pass", "success": "pass", "fail": "fail", "failed": "fail", "timeout": "timeout"}
-_FILE_ENDING = re.compile(r"([._-]eval_results)?(\.(jsonl?|ndjson|csv|tsv|parquet))?(\.gz)?$", re.IGNORECASE)
+_STATUSES = {
+    "pass": "pass",
+    "success": "pass",
+    "fail": "fail",
+    "failed": "fail",
+    "timeout": "timeout",
+}
+_FILE_ENDING = re.compile(
+    r"([._-]eval_results)?(\.(jsonl?|ndjson|csv|tsv|parquet))?(\.gz)?$", re.IGNORECASE
+)
 
 
 @dataclass
 class Results:
     name: str
     source: Path
-    rates: dict[str, list[float]] = field(default_factory=dict)  # task id: the share that passed, by iteration
+    rates: dict[str, list[float]] = field(
+        default_factory=dict
+    )  # task id: the share that passed, by iteration
     samples: dict[str, int] = field(default_factory=dict)
-    episodes: dict[str, list[Episode]] = field(default_factory=dict)  # empty where a file gives only rates
+    episodes: dict[str, list[Episode]] = field(
+        default_factory=dict
+    )  # empty where a file gives only rates
     manifest: Manifest | None = None
     run: RunFolder | None = None
     step: int | None = None  # of `run`, for an evaluation made while it trained
@@ -33,12 +45,16 @@ class Results:
         return len(next(iter(self.rates.values())))
 
     @classmethod
-    def from_episodes(cls, name: str, source: Path, episodes: list[Episode], iterations: int = 1) -> "Results":
+    def from_episodes(
+        cls, name: str, source: Path, episodes: list[Episode], iterations: int = 1
+    ) -> "Results":
         results = cls(name, source)
         for episode in episodes:
             results.episodes.setdefault(episode.task_id, []).append(episode)
         for task, repeats in results.episodes.items():
-            solved = (sum(episode.at(k).solved for episode in repeats) for k in range(1, iterations + 1))
+            solved = (
+                sum(episode.at(k).solved for episode in repeats) for k in range(1, iterations + 1)
+            )
             results.rates[task] = [count / len(repeats) for count in solved]
             results.samples[task] = len(repeats)
         return results
@@ -75,7 +91,9 @@ def _official_samples(record: Record, path: Path) -> list[Record]:
     samples = []
     for task, rows in tasks.items():
         if not isinstance(rows, list) or not rows:
-            raise InputError(f"{path}, task {task!r}: expected a list of results, one for each sample")
+            raise InputError(
+                f"{path}, task {task!r}: expected a list of results, one for each sample"
+            )
         for number, row in enumerate(rows, 1):
             sample = make_record(row, f"{path}, task {task!r}, sample {number}")
             samples.append(Record({**sample.fields, "task_id": task}, sample.where))
@@ -87,9 +105,13 @@ def _from_verdicts(path: Path, records: list[Record]) -> Results:
     for record in records:
         status = _STATUSES.get(_text(record, "status").lower())
         if status is None:
-            raise record.error(f"status is {record.fields['status']!r}; expected pass, fail or timeout")
+            raise record.error(
+                f"status is {record.fields['status']!r}; expected pass, fail or timeout"
+            )
         reason = str(record.fields.get("reason") or status)
-        episodes.append(Episode(_text(record, "task_id"), 0, [Attempt(status, reason, passed=0, total=0)]))
+        episodes.append(
+            Episode(_text(record, "task_id"), 0, [Attempt(status, reason, passed=0, total=0)])
+        )
     stem = _FILE_ENDING.sub("", path.name, count=1)
     generic = stem in ("", "results", "eval_results")
     return Results.from_episodes(path.absolute().parent.name if generic else stem, path, episodes)
@@ -99,21 +121,31 @@ def _from_arena(path: Path, records: list[Record]) -> list[Results]:
     models: dict[str, Results] = {}
     benchmark = str(records[0].fields.get("benchmark_id") or "").strip()
     for record in records:
-        name = " ".join(unicodedata.normalize("NFC", _text(record, "model")).split())  # lookalikes are one model
+        name = " ".join(
+            unicodedata.normalize("NFC", _text(record, "model")).split()
+        )  # lookalikes are one model
         task = _text(record, "example_id")
         if (other := str(record.fields.get("benchmark_id") or "").strip()) != benchmark:
-            raise record.error(f"benchmark_id is {other!r} after {benchmark!r}; give each benchmark its own file")
+            raise record.error(
+                f"benchmark_id is {other!r} after {benchmark!r}; give each benchmark its own file"
+            )
         if name not in models:
             models[name] = Results(name, path, benchmark=benchmark or None)
         results = models[name]
         if task in results.rates:
-            raise record.error(f"a second row for model {name!r} on {task!r}; give one row with their mean as pass1")
+            raise record.error(
+                f"a second row for model {name!r} on {task!r}; give one row with their mean as pass1"
+            )
         rate = _number(record, "pass1")
         if not 0 <= rate <= 1:
-            raise record.error(f"pass1 is {record.fields['pass1']!r}; expected a fraction from 0 to 1")
+            raise record.error(
+                f"pass1 is {record.fields['pass1']!r}; expected a fraction from 0 to 1"
+            )
         count = 1.0 if record.fields.get("count") in (None, "") else _number(record, "count")
         if count < 1 or not count.is_integer():
-            raise record.error(f"count is {record.fields['count']!r}; expected a whole number of samples")
+            raise record.error(
+                f"count is {record.fields['count']!r}; expected a whole number of samples"
+            )
         results.rates[task], results.samples[task] = [rate], int(count)
     return list(models.values())
 

@@ -39,7 +39,9 @@ def _sources(path: Path) -> list[Path]:
     # An experiment keeps its runs beside its evaluations, and the runs' own evaluations are on other tasks.
     found = [source for source in found if not RunFolder(source).manifest.exists()] or found
     if not found:
-        raise InputError(f"{path}: holds no evaluation ({MANIFEST}), training run (run.json) or {SCORE_RESULTS}")
+        raise InputError(
+            f"{path}: holds no evaluation ({MANIFEST}), training run (run.json) or {SCORE_RESULTS}"
+        )
     return found
 
 
@@ -57,7 +59,9 @@ def _walk(root: Path) -> Iterator[Path]:
             yield folder / scored[0]
         else:
             yield from (
-                folder / file for file in sorted(files) if file.removesuffix(".gz").endswith("eval_results.json")
+                folder / file
+                for file in sorted(files)
+                if file.removesuffix(".gz").endswith("eval_results.json")
             )
             children.extend(below)
 
@@ -75,16 +79,22 @@ def _read_run(run: RunFolder, *, with_first: bool) -> list[Results]:
     steps = run.evaluation_steps()
     last = first_finished(steps[::-1])
     if last is None:
-        raise InputError(f"{run.path}: this run has no finished evaluation; run `murphy eval` on its model first")
+        raise InputError(
+            f"{run.path}: this run has no finished evaluation; run `murphy eval` on its model first"
+        )
     first = first_finished(steps) if with_first else None
     return [first, last] if first and first.source != last.source else [last]
 
 
 def _read_evaluation(folder: Path) -> Results:
     manifest = Manifest.load(folder)
-    wanted = [(task, repeat) for task in manifest.task_ids for repeat in range(manifest.protocol.repeats)]
+    wanted = [
+        (task, repeat) for task in manifest.task_ids for repeat in range(manifest.protocol.repeats)
+    ]
     if not wanted or manifest.protocol.iterations < 1:
-        raise InputError(f"{folder / MANIFEST}: an evaluation needs at least one task, repeat and iteration")
+        raise InputError(
+            f"{folder / MANIFEST}: an evaluation needs at least one task, repeat and iteration"
+        )
     episodes = {(episode.task_id, episode.repeat): episode for episode in read_episodes(folder)}
     done = [episodes[key] for key in wanted if key in episodes]
     if len(done) < len(wanted):
@@ -99,7 +109,9 @@ def _read_evaluation(folder: Path) -> Results:
     folder = folder.resolve()
     owner = RunFolder(folder.parent.parent)
     if owner.manifest.exists():
-        results.step = next((step for step in owner.evaluation_steps() if owner.evaluation(step) == folder), None)
+        results.step = next(
+            (step for step in owner.evaluation_steps() if owner.evaluation(step) == folder), None
+        )
     if results.step is not None:
         results.run = owner
     elif manifest.run is not None:

@@ -42,7 +42,10 @@ def read_training(run: RunFolder, until: int | None = None) -> Training:
     widths = config.get("num_generations") or []
     widths = [widths] if isinstance(widths, int) else list(widths)
     steps = max(rows, default=0)
-    rollouts, prompts = _total(rows, "rollouts", "rollouts/total"), steps * (config.get("prompts_per_step") or 0)
+    rollouts, prompts = (
+        _total(rows, "rollouts", "rollouts/total"),
+        steps * (config.get("prompts_per_step") or 0),
+    )
     return Training(
         train_tasks=str(config["train_tasks"]) if config.get("train_tasks") else None,
         num_generations=widths,
@@ -63,9 +66,13 @@ def _rows_by_step(run: RunFolder, until: int | None) -> dict[int, dict[str, floa
     rows: dict[int, dict[str, float]] = {}
     for number, row in enumerate(run.read_metrics(), 1):
         if not isinstance(row, dict) or not isinstance(row.get("step"), int):
-            raise InputError(f"{run.metrics}, row {number}: expected an object with a whole-number step")
+            raise InputError(
+                f"{run.metrics}, row {number}: expected an object with a whole-number step"
+            )
         if until is None or row["step"] <= until:
-            rows.setdefault(row["step"], {}).update({key: value for key, value in row.items() if _finite(value)})
+            rows.setdefault(row["step"], {}).update(
+                {key: value for key, value in row.items() if _finite(value)}
+            )
     return dict(sorted(rows.items()))
 
 

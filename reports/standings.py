@@ -77,7 +77,13 @@ def rate_matrix(inputs: Sequence[Results], tasks: Sequence[str], iteration: int)
 
 
 def measure(
-    inputs: Sequence[Results], tasks: list[str], iteration: int, *, baseline: int, anchor: int | None, half_ties: bool
+    inputs: Sequence[Results],
+    tasks: list[str],
+    iteration: int,
+    *,
+    baseline: int,
+    anchor: int | None,
+    half_ties: bool,
 ) -> Standings:
     rates, first = rate_matrix(inputs, tasks, iteration), rate_matrix(inputs, tasks, 1)
     wins = count_wins(rates, half_ties=half_ties)
@@ -86,7 +92,9 @@ def measure(
     for index, results in enumerate(inputs):
         low, high = mean_interval(rates[index].tolist())
         delta, gain = rates[index] - rates[baseline], rates[index] - first[index]
-        attempts = (episode.at(iteration) for task in tasks for episode in results.episodes.get(task, []))
+        attempts = (
+            episode.at(iteration) for task in tasks for episode in results.episodes.get(task, [])
+        )
         models.append(
             Standing(
                 name=results.name,
@@ -103,12 +111,18 @@ def measure(
                 broken=_changed(results, tasks, iteration, to=False),
                 hidden_pass1=_hidden_rate(results, tasks, iteration),
                 pass_at_k=_pass_at_k(results, tasks, iteration),
-                failures=dict(Counter(one.reason or one.status for one in attempts if not one.solved).most_common()),
+                failures=dict(
+                    Counter(
+                        one.reason or one.status for one in attempts if not one.solved
+                    ).most_common()
+                ),
             )
         )
     pairs = _pairs([results.name for results in inputs], rates)
     unsolved = int((rates.max(axis=0) == 0).sum())
-    return Standings(iteration, models, pairs, regularized, unsolved, _noise(rates, pairs) if pairs else None)
+    return Standings(
+        iteration, models, pairs, regularized, unsolved, _noise(rates, pairs) if pairs else None
+    )
 
 
 def _mean(differences: np.ndarray) -> float:
@@ -123,9 +137,15 @@ def _pairs(names: list[str], rates: np.ndarray) -> list[Pair]:
         difference = rates[a] - rates[b]
         a_wins, b_wins = int((difference > 0).sum()), int((difference < 0).sum())
         sign = stats.sign_test(a_wins, b_wins)
-        test, p_value = ("sign", sign) if binary[a] and binary[b] else ("sign-flip", stats.paired_test(difference))
+        test, p_value = (
+            ("sign", sign)
+            if binary[a] and binary[b]
+            else ("sign-flip", stats.paired_test(difference))
+        )
         error = stats.paired_std_error(difference)
-        pairs.append(Pair(names[a], names[b], a_wins, b_wins, _mean(difference), error, test, p_value, sign))
+        pairs.append(
+            Pair(names[a], names[b], a_wins, b_wins, _mean(difference), error, test, p_value, sign)
+        )
     for pair, adjusted in zip(pairs, stats.holm([pair.p_value for pair in pairs]), strict=True):
         pair.p_holm, pair.significant = adjusted, adjusted < stats.ALPHA
     return pairs
@@ -140,18 +160,31 @@ def _noise(rates: np.ndarray, pairs: list[Pair]) -> Noise:
         typical_disagreements=disagreements,
         significant_gap_tasks=stats.smallest_significant_gap(disagreements) if binary else None,
         detectable_gap=stats.detectable_gap(tasks, squared),
-        smallest_significant_gap=min((abs(p.gap) for p in pairs if p.p_value < stats.ALPHA), default=None),
-        largest_insignificant_gap=max((abs(p.gap) for p in pairs if p.p_value >= stats.ALPHA), default=None),
+        smallest_significant_gap=min(
+            (abs(p.gap) for p in pairs if p.p_value < stats.ALPHA), default=None
+        ),
+        largest_insignificant_gap=max(
+            (abs(p.gap) for p in pairs if p.p_value >= stats.ALPHA), default=None
+        ),
     )
 
 
 def _changed(results: Results, tasks: list[str], iteration: int, *, to: bool) -> float:
     repeats = (results.episodes[task] for task in tasks if task in results.episodes)
-    return sum((fmean(e.at(1).solved != to and e.at(iteration).solved == to for e in group) for group in repeats), 0.0)
+    return sum(
+        (
+            fmean(e.at(1).solved != to and e.at(iteration).solved == to for e in group)
+            for group in repeats
+        ),
+        0.0,
+    )
 
 
 def _hidden_rate(results: Results, tasks: list[str], iteration: int) -> float | None:
-    verdicts = ([episode.at(iteration).hidden_solved for episode in results.episodes.get(task, [])] for task in tasks)
+    verdicts = (
+        [episode.at(iteration).hidden_solved for episode in results.episodes.get(task, [])]
+        for task in tasks
+    )
     known = ([verdict for verdict in group if verdict is not None] for group in verdicts)
     means = [fmean(group) for group in known if group]
     return fmean(means) if means else None
@@ -159,7 +192,8 @@ def _hidden_rate(results: Results, tasks: list[str], iteration: int) -> float | 
 
 def _pass_at_k(results: Results, tasks: list[str], iteration: int) -> dict[str, float]:
     counts = [
-        (results.samples[task], round(results.samples[task] * results.rates[task][iteration - 1])) for task in tasks
+        (results.samples[task], round(results.samples[task] * results.rates[task][iteration - 1]))
+        for task in tasks
     ]
     fewest = min(n for n, _ in counts)
     ks = sorted(k for k in {*_PASS_AT, fewest} if 1 < k <= fewest)

@@ -47,7 +47,9 @@ def paired_test(differences: Sequence[float] | np.ndarray) -> float:
     return min(1.0, 2 * float(chance[: smaller_side + 1].sum()))
 
 
-def seed_test(a: Sequence[float], b: Sequence[float], *, resolution: float, exact_single: bool = False) -> float:
+def seed_test(
+    a: Sequence[float], b: Sequence[float], *, resolution: float, exact_single: bool = False
+) -> float:
     """Welch's two-sided t-test over training seeds' means.
 
     One side may be the single score of an untrained model. It counts as a constant if `exact_single`, else as being
@@ -80,7 +82,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def smallest_significant_gap(disagreements: int) -> int | None:
     """The least lead in tasks with p < 0.05 among so many disagreements; None if even a clean sweep falls short."""
     leads = range(disagreements % 2, disagreements + 1, 2)
-    return next((n for n in leads if sign_test((disagreements + n) // 2, (disagreements - n) // 2) < ALPHA), None)
+    return next(
+        (n for n in leads if sign_test((disagreements + n) // 2, (disagreements - n) // 2) < ALPHA),
+        None,
+    )
 
 
 def detectable_gap(tasks: int, mean_squared_difference: float) -> float | None:
@@ -92,5 +97,7 @@ def detectable_gap(tasks: int, mean_squared_difference: float) -> float | None:
     if tasks < sweep:
         return None
     normal = (Z + float(special.ndtri(POWER))) * math.sqrt(mean_squared_difference / tasks)
-    never_loses = float(special.bdtri(sweep - 1, tasks, 1 - POWER))  # even then it must win `sweep` tasks
+    never_loses = float(
+        special.bdtri(sweep - 1, tasks, 1 - POWER)
+    )  # even then it must win `sweep` tasks
     return min(1.0, max(normal, never_loses))

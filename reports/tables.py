@@ -51,7 +51,9 @@ def _table(title: str, note: str, rows: Sequence[dict[str, str]], labels: int = 
     """Rows are by column title. A column with no value in any row is dropped."""
     columns = dict.fromkeys(column for row in rows for column in row)
     header = [column for column in columns if any(row.get(column, NONE) != NONE for row in rows)]
-    return Table(title, note, header, [[row.get(column, NONE) for column in header] for row in rows], labels)
+    return Table(
+        title, note, header, [[row.get(column, NONE) for column in header] for row in rows], labels
+    )
 
 
 def _percent(rate: float | None) -> str:
@@ -73,7 +75,13 @@ def _whole(number: float | None) -> str:
 def _verdict(significant: bool, p_value: float | None) -> str:
     if p_value is None:
         return "one seed"
-    return "A is better" if significant else "within noise after Holm" if p_value < ALPHA else "within noise"
+    return (
+        "A is better"
+        if significant
+        else "within noise after Holm"
+        if p_value < ALPHA
+        else "within noise"
+    )
 
 
 def _ranked(comparison: Comparison) -> list[Standing]:
@@ -81,12 +89,16 @@ def _ranked(comparison: Comparison) -> list[Standing]:
 
 
 def _score(comparison: Comparison, model: Standing, iteration: int) -> dict[str, str]:
-    bounded = iteration > 1 and any(one.upper_bound and one.name == model.name for one in comparison.entrants)
+    bounded = iteration > 1 and any(
+        one.upper_bound and one.name == model.name for one in comparison.entrants
+    )
     return {
         "pass@1": _percent(model.pass1) + (" (upper bound)" if bounded else ""),
         "95% CI": _interval((model.ci_low, model.ci_high)),
         "Hidden": _percent(model.hidden_pass1),
-        "Δk": NONE if model.name == comparison.baseline else _gap(model.delta, model.delta_std_error),
+        "Δk": NONE
+        if model.name == comparison.baseline
+        else _gap(model.delta, model.delta_std_error),
     }
 
 
@@ -118,11 +130,12 @@ def _iterations(comparison: Comparison) -> Table:
             row = {"Model": model.name, "Iter": str(k), **_score(comparison, model, k)}
             if k > 1:
                 row["Gain"] = _gap(model.gain, model.gain_std_error)
-                row |= {"Repaired": f"{round(model.repaired, 1):g}", "Broken": f"{round(model.broken, 1):g}"}
+                row |= {
+                    "Repaired": f"{round(model.repaired, 1):g}",
+                    "Broken": f"{round(model.broken, 1):g}",
+                }
             rows.append(row)
-    note = (
-        "Gain, repaired and broken are against the model's own Iter-1. The last two are tasks, averaged over repeats."
-    )
+    note = "Gain, repaired and broken are against the model's own Iter-1. The last two are tasks, averaged over repeats."
     return _table("By iteration", note, rows)
 
 
@@ -132,7 +145,9 @@ def _pairs(comparison: Comparison) -> Table:
     rows = []
     for pair in comparison.last.pairs:
         if place[pair.a] > place[pair.b]:
-            pair = replace(pair, a=pair.b, b=pair.a, a_wins=pair.b_wins, b_wins=pair.a_wins, gap=abs(pair.gap))
+            pair = replace(
+                pair, a=pair.b, b=pair.a, a_wins=pair.b_wins, b_wins=pair.a_wins, gap=abs(pair.gap)
+            )
         rows.append(
             {"A": pair.a, "B": pair.b, "Wins": str(pair.a_wins), "Losses": str(pair.b_wins)}
             | {"Gap": _gap(pair.gap, pair.std_error), "Sign p": p_text(pair.sign_p_value)}
@@ -167,7 +182,12 @@ def _method_pairs(comparison: Comparison) -> Table:
         a, b = (pair.a, pair.b) if pair.gap >= 0 else (pair.b, pair.a)
         limit = " on these tasks" if pair.significant and pair.task_p_value >= ALPHA else ""
         rows.append(
-            {"A": a, "B": b, "Gap": _gap(abs(pair.gap), pair.std_error), "Task p": p_text(pair.task_p_value)}
+            {
+                "A": a,
+                "B": b,
+                "Gap": _gap(abs(pair.gap), pair.std_error),
+                "Task p": p_text(pair.task_p_value),
+            }
             | {"Seed p": NONE if pair.p_value is None else p_text(pair.p_value)}
             | {"Holm p": NONE if pair.p_holm is None else p_text(pair.p_holm)}
             | {"Verdict": _verdict(pair.significant, pair.p_value) + limit}
@@ -179,11 +199,20 @@ def _method_pairs(comparison: Comparison) -> Table:
 def _published(comparison: Comparison) -> Table:
     published = comparison.published
     rows = [
-        {"Backbone": one.backbone, "Method": one.method, "Iter": str(one.iteration), "Measured": _percent(one.measured)}
+        {
+            "Backbone": one.backbone,
+            "Method": one.method,
+            "Iter": str(one.iteration),
+            "Measured": _percent(one.measured),
+        }
         | {"95% CI": _interval(one.measured_interval), "Published": _percent(one.published)}
         for one in (published.figures if published else [])
     ]
-    note = f"The published figures were not measured here. Source: {published.source}" if published else ""
+    note = (
+        f"The published figures were not measured here. Source: {published.source}"
+        if published
+        else ""
+    )
     note = f"{note.rstrip('.')}. {published.note if published else ''}".strip()
     return _table("Beside the published figures", note, rows, labels=2)
 
@@ -193,19 +222,32 @@ def _domains(comparison: Comparison) -> Table:
         return f"{100 * domain.pass1[model]:.1f} ({_interval(domain.intervals[model])})"
 
     rows = [
-        {"Model": model.name} | {f"{one.name} ({one.tasks})": cell(one, model.name) for one in comparison.domains}
+        {"Model": model.name}
+        | {f"{one.name} ({one.tasks})": cell(one, model.name) for one in comparison.domains}
         for model in (_ranked(comparison) if comparison.domains else [])
     ]
-    return _table("By domain", "pass@1 and its 95% interval, under each domain's task count. Domains overlap.", rows)
+    return _table(
+        "By domain",
+        "pass@1 and its 95% interval, under each domain's task count. Domains overlap.",
+        rows,
+    )
 
 
 def _failures(comparison: Comparison) -> Table:
     totals = sum((Counter(model.failures) for model in comparison.last.models), Counter[str]())
     models = [model for model in _ranked(comparison) if model.failures]
     reasons = [reason for reason, _ in totals.most_common()]
-    rows = [[model.name, *(_whole(model.failures.get(reason, 0)) for reason in reasons)] for model in models]
+    rows = [
+        [model.name, *(_whole(model.failures.get(reason, 0)) for reason in reasons)]
+        for model in models
+    ]
     note = f"Failed samples at Iter-{comparison.last.iteration}."
-    return Table("By kind of failure", note, ["Model", *(reason.replace("_", " ") for reason in reasons)], rows)
+    return Table(
+        "By kind of failure",
+        note,
+        ["Model", *(reason.replace("_", " ") for reason in reasons)],
+        rows,
+    )
 
 
 def _samples(comparison: Comparison) -> Table:
@@ -219,9 +261,14 @@ def _samples(comparison: Comparison) -> Table:
         )
         groups.setdefault(key, []).append(one.name)
     columns: list[str] = ["Models", "Tasks", "Samples", "Attempts", "Tokens generated"]
-    rows = [dict(zip(columns, (some(names, 3), *key), strict=True)) for key, names in groups.items()]
+    rows = [
+        dict(zip(columns, (some(names, 3), *key), strict=True)) for key, names in groups.items()
+    ]
     return _table(
-        "Evaluation samples", f"For each model, over the {len(comparison.task_ids):,} compared tasks.", rows, 2
+        "Evaluation samples",
+        f"For each model, over the {len(comparison.task_ids):,} compared tasks.",
+        rows,
+        2,
     )
 
 
@@ -229,9 +276,14 @@ def _protocol(comparison: Comparison) -> Table:
     groups: dict[str, list[str]] = {}
     for one in comparison.entrants:
         options = asdict(one.protocol) if one.protocol else {}
-        text = ", ".join(f"{key}={'default' if value is None else value}" for key, value in options.items())
+        text = ", ".join(
+            f"{key}={'default' if value is None else value}" for key, value in options.items()
+        )
         groups.setdefault(text or "not recorded", []).append(one.name)
-    rows = [{"Models": some(names) if len(groups) > 1 else "all", "Protocol": text} for text, names in groups.items()]
+    rows = [
+        {"Models": some(names) if len(groups) > 1 else "all", "Protocol": text}
+        for text, names in groups.items()
+    ]
     return _table("Protocol", "", rows, labels=2)
 
 
@@ -240,12 +292,27 @@ def _training(comparison: Comparison) -> Table:
     for one in comparison.entrants:
         if (run := one.training) and run.steps:
             low, high = run.min_rollouts_per_prompt, run.max_rollouts_per_prompt
-            budget = f"{run.num_generations}: {low}" + (f" to {high}" if high != low else "") if low else NONE
+            budget = (
+                f"{run.num_generations}: {low}" + (f" to {high}" if high != low else "")
+                if low
+                else NONE
+            )
             rows.append(
-                {"Model": one.name, "Trained on": run.train_tasks or "not recorded", "Budget": budget}
-                | {"Used": NONE if run.rollouts_per_prompt is None else f"{run.rollouts_per_prompt:.1f}"}
+                {
+                    "Model": one.name,
+                    "Trained on": run.train_tasks or "not recorded",
+                    "Budget": budget,
+                }
+                | {
+                    "Used": NONE
+                    if run.rollouts_per_prompt is None
+                    else f"{run.rollouts_per_prompt:.1f}"
+                }
                 | {"Steps": _whole(run.steps), "Rollouts": _whole(run.rollouts)}
-                | {"Tokens generated": _whole(run.tokens_generated), "Tokens trained": _whole(run.tokens_trained)}
+                | {
+                    "Tokens generated": _whole(run.tokens_generated),
+                    "Tokens trained": _whole(run.tokens_trained),
+                }
             )
     note = "Budget and used are rollouts a prompt. Only failed answers are retried, so a tree may use less."
     return _table("What training spent", note, rows, labels=2)
@@ -253,6 +320,7 @@ def _training(comparison: Comparison) -> Table:
 
 def _licenses(comparison: Comparison) -> Table:
     rows = [
-        {"Model or training set": name, "Licence": text or "not recorded"} for name, text in comparison.licenses.items()
+        {"Model or training set": name, "Licence": text or "not recorded"}
+        for name, text in comparison.licenses.items()
     ]
     return _table("Licences", "As each card gives it.", rows, labels=2)

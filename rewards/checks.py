@@ -40,7 +40,10 @@ class Check:
         return ": ".join(filter(None, (PROBLEMS.get(self.problem), self.detail)))
 
     def time_limit(
-        self, floor: float = TIME_FLOOR, factor: float = TIME_FACTOR, ceiling: float = OFFICIAL_TIMEOUT
+        self,
+        floor: float = TIME_FLOOR,
+        factor: float = TIME_FACTOR,
+        ceiling: float = OFFICIAL_TIMEOUT,
     ) -> float:
         """For training, where an endless loop should cost seconds."""
         if self.seconds is None:
@@ -60,7 +63,11 @@ def priority_of(scorer: BaseScorer, task: Task) -> float:
     if (check := cached_check(scorer, task)) and check.seconds is not None:
         return check.seconds
     source = task.reference + task.suite.source
-    return source.count("sleep") + source.count("timeout") / 2 + sum(word in source for word in _SLOW_WORDS)
+    return (
+        source.count("sleep")
+        + source.count("timeout") / 2
+        + sum(word in source for word in _SLOW_WORDS)
+    )
 
 
 def check_tasks(
@@ -87,14 +94,21 @@ def check_tasks(
     for priority, task in sorted(unknown, key=lambda item: -item[0]):
         results[task.task_id] = {}
         for repeat in _runs(task, repeats):
-            job = make_job(task, "" if repeat == _EMPTY else task.reference, scorer.timeout, repeat=max(repeat, 0))
+            job = make_job(
+                task,
+                "" if repeat == _EMPTY else task.reference,
+                scorer.timeout,
+                repeat=max(repeat, 0),
+            )
             pending[scorer.execute(job, priority)] = task, repeat
     for future in as_completed(pending):
         task, repeat = pending[future]
         verdicts = results[task.task_id]
         verdicts[repeat] = future.result()
         if len(verdicts) == len(_runs(task, repeats)):
-            check = checks[task.task_id] = replace(_judge(verdicts), repeats=repeats, timeout=scorer.timeout)
+            check = checks[task.task_id] = replace(
+                _judge(verdicts), repeats=repeats, timeout=scorer.timeout
+            )
             if all(verdict.settled for verdict in verdicts.values()):
                 with contextlib.suppress(OSError):  # the cache may be read-only
                     write_json(_path(scorer, task), asdict(check))
@@ -117,13 +131,21 @@ def _judge(verdicts: dict[int, Verdict]) -> Check:
     references = [verdict for repeat, verdict in sorted(verdicts.items()) if repeat != _EMPTY]
     failed = [verdict for verdict in references if not verdict.solved]
     seconds = max((verdict.seconds for verdict in references), default=None)
-    if lacking := next((verdict for verdict in verdicts.values() if verdict.reason == "environment"), None):
+    if lacking := next(
+        (verdict for verdict in verdicts.values() if verdict.reason == "environment"), None
+    ):
         return Check("missing_library", lacking.missing_module, seconds)
     if failed and len(failed) == len(references):
         return Check("reference_fails", failed[0].summary, seconds)
     if failed:
-        return Check("unstable", f"{len(failed)} of {len(references)} runs failed; {failed[0].summary}", seconds)
-    return Check("empty_passes" if _EMPTY in verdicts and verdicts[_EMPTY].solved else "", "", seconds)
+        return Check(
+            "unstable",
+            f"{len(failed)} of {len(references)} runs failed; {failed[0].summary}",
+            seconds,
+        )
+    return Check(
+        "empty_passes" if _EMPTY in verdicts and verdicts[_EMPTY].solved else "", "", seconds
+    )
 
 
 def _path(scorer: BaseScorer, task: Task) -> Path:

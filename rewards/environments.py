@@ -57,7 +57,18 @@ def build_bigcodebench(
             _create(root)
         say("Installing the pinned libraries (2.7 GB)")
         # Compiled ahead, because the sandbox sees the environment read-only.
-        _run(_uv(), "pip", "install", "--python", python, "--no-deps", "--compile-bytecode", "--quiet", "-r", _LOCK)
+        _run(
+            _uv(),
+            "pip",
+            "install",
+            "--python",
+            python,
+            "--no-deps",
+            "--compile-bytecode",
+            "--quiet",
+            "-r",
+            _LOCK,
+        )
         if not _works(python):
             say("Installing NLTK's data")
             _install_nltk_data(root, nltk_data)
@@ -74,7 +85,11 @@ def _uv() -> str:
 
 def _conda() -> list[str]:
     tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    return [tool, "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"] if tool else []
+    return (
+        [tool, "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+        if tool
+        else []
+    )
 
 
 def _run(*command: str | Path) -> None:
@@ -88,7 +103,10 @@ def _run(*command: str | Path) -> None:
 
 def _works(python: Path) -> bool:
     has_data = (python.parent.parent / "nltk_data").exists()
-    return has_data and subprocess.run([python, "-I", "-c", _VERIFY], capture_output=True).returncode == 0
+    return (
+        has_data
+        and subprocess.run([python, "-I", "-c", _VERIFY], capture_output=True).returncode == 0
+    )
 
 
 def _create(root: Path) -> None:
@@ -110,7 +128,9 @@ def _install_nltk_data(root: Path, source: Path | None) -> None:
                 with tarfile.open(source) as archive:
                     archive.extractall(scratch, filter="data")
             except tarfile.TarError as error:
-                raise InputError(f"--nltk-data: {source} is not a readable tar archive ({error})") from None
+                raise InputError(
+                    f"--nltk-data: {source} is not a readable tar archive ({error})"
+                ) from None
         elif source is None:
             names = [Path(item).name for item in _NLTK_DATA]
             download = (
@@ -121,7 +141,9 @@ def _install_nltk_data(root: Path, source: Path | None) -> None:
                 _run(root / "bin" / "python", "-I", "-c", download)
             except MurphyError:
                 if not _conda():
-                    raise MurphyError("cannot download NLTK's data; pass a copy with --nltk-data") from None
+                    raise MurphyError(
+                        "cannot download NLTK's data; pass a copy with --nltk-data"
+                    ) from None
                 _run(*_conda(), "--prefix", scratch / "conda", "--no-deps", "nltk_data")
         for item in _NLTK_DATA:
             _copy_nltk_item(source if source and source.is_dir() else scratch, item, target / item)

@@ -16,7 +16,9 @@ _THINK_START = re.compile(r"^[ \t]*<think>", re.MULTILINE)
 _THINK_END = re.compile(r"</think>(?=[ \t]*(?:$|```))", re.MULTILINE)
 _FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([\w+#.-]*)")
 _FENCE_AFTER_PROSE = re.compile(r"()(```)(python3?|py)$", re.IGNORECASE)
-_CODE_START = re.compile(r"^(?:import \w|from [\w.]+ import |def \w|async def \w|class \w+[(:]|@\w)", re.MULTILINE)
+_CODE_START = re.compile(
+    r"^(?:import \w|from [\w.]+ import |def \w|async def \w|class \w+[(:]|@\w)", re.MULTILINE
+)
 _TOP_LEVEL = re.compile(r"^[^\s)\]}]", re.MULTILINE)
 _PYTHON = {"", "python", "python3", "py", "py3"}
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
@@ -42,7 +44,10 @@ def final_answer(reply: str, *, in_reasoning: bool = False) -> str | None:
             break
         if (closing := reply.find("</think>", opening.end())) < 0:
             return None
-        if reply[closing + len("</think>") :][:200].strip() or "```" not in reply[position : opening.start()]:
+        if (
+            reply[closing + len("</think>") :][:200].strip()
+            or "```" not in reply[position : opening.start()]
+        ):
             position = closing + len("</think>")
         else:  # an afterthought that nothing follows
             return reply[position : opening.start()]
@@ -55,7 +60,8 @@ def extract_code(reply: str, names: Sequence[str] = ()) -> str:
     if not blocks:
         return ""
     defines = re.compile(
-        rf"^[ \t]*(?:(?:async )?def|class) +(?:{'|'.join(map(re.escape, names)) or '$^'})\b", re.MULTILINE
+        rf"^[ \t]*(?:(?:async )?def|class) +(?:{'|'.join(map(re.escape, names)) or '$^'})\b",
+        re.MULTILINE,
     )
     parsed = [_parse(block) for block in blocks]
 
@@ -64,37 +70,66 @@ def extract_code(reply: str, names: Sequence[str] = ()) -> str:
         program = bool(re.search(r"\binput\(|\bstdin\b|\bopen\(0", text)) and not names
         whole = blocks[index].closed or tree is not None
         solution = bool(re.search(r"^[ \t]*(?:def|class) ", text, re.MULTILINE))
-        return bool(defines.search(text)), program, solution, whole, tree is not None and bool(tree.body) and solution
+        return (
+            bool(defines.search(text)),
+            program,
+            solution,
+            whole,
+            tree is not None and bool(tree.body) and solution,
+        )
 
-    best = max(reversed(range(len(blocks))), key=lambda index: (rank(index)[:4], _is_code(parsed[index], rank(index))))
+    best = max(
+        reversed(range(len(blocks))),
+        key=lambda index: (rank(index)[:4], _is_code(parsed[index], rank(index))),
+    )
     text, tree = parsed[best]
     if tree is None:
         return text
     text, tree = _without_demonstration(text, tree, names)
     missing = _read(tree) - _bound(tree)
     for earlier, other in reversed(parsed[:best]):
-        if other and missing & _bound(other) and not defines.search(earlier) and not _read_at_top(other) & {*names}:
-            text, missing = f"{earlier}\n\n{text}", (missing | _read(other)) - _bound(other) - _bound(tree)
+        if (
+            other
+            and missing & _bound(other)
+            and not defines.search(earlier)
+            and not _read_at_top(other) & {*names}
+        ):
+            text, missing = (
+                f"{earlier}\n\n{text}",
+                (missing | _read(other)) - _bound(other) - _bound(tree),
+            )
     return text
 
 
 def _is_code(parsed: tuple[str, ast.Module | None], rank: tuple[bool, ...]) -> bool:
     """A broken final solution is still the answer. Sample output in a bare fence is not."""
     return any(rank[:3]) or (
-        parsed[1] is not None and any(isinstance(node, ast.Call | ast.Assign) for node in ast.walk(parsed[1]))
+        parsed[1] is not None
+        and any(isinstance(node, ast.Call | ast.Assign) for node in ast.walk(parsed[1]))
     )
 
 
 def _blocks(text: str) -> list[_Block]:
     lines = text.split("\n")
     first = next(
-        (index for index, line in enumerate(lines) if _opening(line) and not line.startswith("    ")), len(lines)
+        (
+            index
+            for index, line in enumerate(lines)
+            if _opening(line) and not line.startswith("    ")
+        ),
+        len(lines),
     )
     head = "\n".join(lines[:first])
     blocks, start = [], 0
-    if first == len(lines) and not any(_opening(line) and line.strip() != "```" for line in lines if "```py" in line):
+    if first == len(lines) and not any(
+        _opening(line) and line.strip() != "```" for line in lines if "```py" in line
+    ):
         return _unfenced(head)
-    if first < len(lines) and (_CODE_START.search(head) or head.startswith("    ")) and _begins_with_code(head):
+    if (
+        first < len(lines)
+        and (_CODE_START.search(head) or head.startswith("    "))
+        and _begins_with_code(head)
+    ):
         # The prompt opened the fence, so the first one here closes it.
         blocks, start = [_Block(head, True)], first + (lines[first].strip() == "```")
     elif first == len(lines) and _begins_with_code(head):
@@ -133,12 +168,18 @@ def _opening(line: str) -> tuple[str, str, str] | None:
 
 def _begins_with_code(text: str) -> bool:
     first = text.lstrip("\n").partition("\n")[0]
-    return bool(_CODE_START.match(first) or first.startswith(("#", "    ", '"""')) or re.match(r"[\w, ]+ = ", first))
+    return bool(
+        _CODE_START.match(first)
+        or first.startswith(("#", "    ", '"""'))
+        or re.match(r"[\w, ]+ = ", first)
+    )
 
 
 def _unfenced(text: str) -> list[_Block]:
     tree = _try_parse(text)
-    if _begins_with_code(text) or (tree and any(isinstance(node, ast.Call) for node in ast.walk(tree))):
+    if _begins_with_code(text) or (
+        tree and any(isinstance(node, ast.Call) for node in ast.walk(tree))
+    ):
         return [_Block(text, False)]
     start = _CODE_START.search(text)
     return [_Block(text[start.start() :], False)] if start else []
@@ -168,27 +209,43 @@ def _parse(block: _Block) -> tuple[str, ast.Module | None]:
     return text, None
 
 
-def _without_demonstration(text: str, tree: ast.Module, names: Sequence[str]) -> tuple[str, ast.Module]:
+def _without_demonstration(
+    text: str, tree: ast.Module, names: Sequence[str]
+) -> tuple[str, ast.Module]:
     """Cut off the top-level statements at the end that only try the solution out."""
-    last = max((index for index, node in enumerate(tree.body) if getattr(node, "name", None) in names), default=None)
+    last = max(
+        (index for index, node in enumerate(tree.body) if getattr(node, "name", None) in names),
+        default=None,
+    )
     if last is None:
         return text, tree
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
     callers = {*names} | {function.name for function in functions if _read(function) & {*names}}
     if not _read_at_top(ast.Module(tree.body[last + 1 :], [])) & callers:
         return text, tree
-    needed = {name for node in tree.body if isinstance(node, _DEFINITIONS) for name in _read(node) - _locals(node)}
+    needed = {
+        name
+        for node in tree.body
+        if isinstance(node, _DEFINITIONS)
+        for name in _read(node) - _locals(node)
+    }
     known, keep, tried = _bound(ast.Module(tree.body[: last + 1], [])), last, False
     for index, statement in enumerate(tree.body[last + 1 :], last + 1):
         bound, defines = _bound(ast.Module([statement], [])), isinstance(statement, _DEFINITIONS)
         calls = not defines and bool(_read(statement) & callers)
         if defines:
             touched = bound
-        elif calls or tried:  # the solution is whole by now, and such statements only clean up or clobber its names
+        elif (
+            calls or tried
+        ):  # the solution is whole by now, and such statements only clean up or clobber its names
             touched = bound - known
         else:
             touched = bound | _mutated(statement)
-        if bound & {*names} or touched & (needed | {*names}) or getattr(statement, "decorator_list", None):
+        if (
+            bound & {*names}
+            or touched & (needed | {*names})
+            or getattr(statement, "decorator_list", None)
+        ):
             keep = index
         else:
             tried |= calls
@@ -198,16 +255,29 @@ def _without_demonstration(text: str, tree: ast.Module, names: Sequence[str]) ->
 
 
 def _read(node: ast.AST) -> set[str]:
-    return {item.id for item in ast.walk(node) if isinstance(item, ast.Name) and isinstance(item.ctx, ast.Load)}
+    return {
+        item.id
+        for item in ast.walk(node)
+        if isinstance(item, ast.Name) and isinstance(item.ctx, ast.Load)
+    }
 
 
 def _read_at_top(tree: ast.Module) -> set[str]:
-    return {name for statement in tree.body if not isinstance(statement, _DEFINITIONS) for name in _read(statement)}
+    return {
+        name
+        for statement in tree.body
+        if not isinstance(statement, _DEFINITIONS)
+        for name in _read(statement)
+    }
 
 
 def _locals(node: ast.AST) -> set[str]:
     nodes = list(ast.walk(node))
-    stored = {item.id for item in nodes if isinstance(item, ast.Name) and not isinstance(item.ctx, ast.Load)}
+    stored = {
+        item.id
+        for item in nodes
+        if isinstance(item, ast.Name) and not isinstance(item.ctx, ast.Load)
+    }
     shared = {name for item in nodes if isinstance(item, ast.Global) for name in item.names}
     return (stored | {item.arg for item in nodes if isinstance(item, ast.arg)}) - shared
 
@@ -229,5 +299,7 @@ def _bound(tree: ast.Module) -> set[str]:
             names.add(statement.name)
         else:
             aliases = (node for node in ast.walk(statement) if isinstance(node, ast.alias))
-            names |= _locals(statement) | {(alias.asname or alias.name).partition(".")[0] for alias in aliases}
+            names |= _locals(statement) | {
+                (alias.asname or alias.name).partition(".")[0] for alias in aliases
+            }
     return names

@@ -20,7 +20,9 @@ def describe(verdict: Verdict, budget: int = DEFAULT_BUDGET) -> Feedback:
     head = f"{verdict.passed} of {verdict.total} tests passed."
     distinct: dict[str, str] = {}
     for name, message in verdict.failures.items():
-        own = message.partition("\n")[2] if "\nLine " in message else message  # one bug often fails every test
+        own = (
+            message.partition("\n")[2] if "\nLine " in message else message
+        )  # one bug often fails every test
         distinct.setdefault(own, name)
     room = max(1, min(_MAX_FAILURES, budget // _MIN_SHARE))
     shown = tuple(distinct.values())[: room - bool(verdict.error)]

@@ -35,7 +35,9 @@ class Sample:
         return extract_code(self.text, self.task.suite.provided) if self.raw else self.text
 
 
-def read_samples(path: Path, tasks: Sequence[Task], *, raw: bool = False, skip_unknown: bool = False) -> list[Sample]:
+def read_samples(
+    path: Path, tasks: Sequence[Task], *, raw: bool = False, skip_unknown: bool = False
+) -> list[Sample]:
     """With `raw`, a row's raw reply is scored even where it also has the sanitised code."""
     by_id = {task.task_id: task for task in tasks}
     samples = []
@@ -45,7 +47,9 @@ def read_samples(path: Path, tasks: Sequence[Task], *, raw: bool = False, skip_u
             if task_id in by_id:
                 samples.append(_sample(record, by_id[task_id], raw))
             elif not task_id:
-                raise InputError(f"`task_id` is missing; the fields are: {', '.join(record.fields)}")
+                raise InputError(
+                    f"`task_id` is missing; the fields are: {', '.join(record.fields)}"
+                )
             elif not skip_unknown:
                 raise InputError(
                     f"no task has the id {task_id!r} (the first is {tasks[0].task_id!r}); "
@@ -59,24 +63,41 @@ def read_samples(path: Path, tasks: Sequence[Task], *, raw: bool = False, skip_u
 
 
 def _sample(record: Record, task: Task, raw: bool) -> Sample:
-    kinds = ("response", "raw_solution") if raw else ("solution", "completion", "response", "raw_solution")
+    kinds = (
+        ("response", "raw_solution")
+        if raw
+        else ("solution", "completion", "response", "raw_solution")
+    )
     present = [kind for kind in kinds if record.fields.get(kind) is not None]
     if not present:
-        raise InputError(f"expected one of {', '.join(kinds)}; the fields are: {', '.join(record.fields)}")
-    kind = next((kind for kind in present if record.fields[kind] != ""), present[0])  # a CSV has every column
+        raise InputError(
+            f"expected one of {', '.join(kinds)}; the fields are: {', '.join(record.fields)}"
+        )
+    kind = next(
+        (kind for kind in present if record.fields[kind] != ""), present[0]
+    )  # a CSV has every column
     text = fields.text(record, kind)
-    return Sample(task, task.stub + text if kind == "completion" else text, kind in ("response", "raw_solution"))
+    return Sample(
+        task,
+        task.stub + text if kind == "completion" else text,
+        kind in ("response", "raw_solution"),
+    )
 
 
 def score_samples(
-    scorer: BaseScorer, samples: Sequence[Sample], journal: Path, on_done: Callable[[], None] = lambda: None
+    scorer: BaseScorer,
+    samples: Sequence[Sample],
+    journal: Path,
+    on_done: Callable[[], None] = lambda: None,
 ) -> list[Verdict]:
     """Each verdict goes to `journal` as it comes, and those already there are not computed again."""
     rows = read_journal(journal)
     write_jsonl(journal, rows)  # drops a line that a kill cut short
     known = {row["key"]: _VERDICT.validate_python(row["verdict"]) for row in rows}
     keys = [  # with a reply's code, so that a verdict never outlives the extraction that it was for
-        stable_hash(scorer.fingerprint, scorer.timeout, item.task.digest, item.text, item.raw and item.code)
+        stable_hash(
+            scorer.fingerprint, scorer.timeout, item.task.digest, item.text, item.raw and item.code
+        )
         for item in samples
     ]
     priorities = {
@@ -85,14 +106,18 @@ def score_samples(
     }
 
     def priority(sample: Sample) -> float:
-        return priorities[sample.task.task_id] + any(word in sample.text for word in ("sleep(", "while True"))
+        return priorities[sample.task.task_id] + any(
+            word in sample.text for word in ("sleep(", "while True")
+        )
 
     pending: dict[Future[Verdict], int] = {}
     for key, sample in sorted(zip(keys, samples, strict=True), key=lambda item: -priority(item[1])):
         if key in known:
             on_done()
         elif sample.raw:
-            pending[scorer.submit_reply(sample.task, sample.text, priority=priority(sample))[1]] = key
+            pending[scorer.submit_reply(sample.task, sample.text, priority=priority(sample))[1]] = (
+                key
+            )
         else:
             pending[scorer.submit(sample.task, sample.text, priority=priority(sample))] = key
     for future in as_completed(pending):
@@ -104,7 +129,17 @@ def score_samples(
 
 
 def result_row(sample: Sample, verdict: Verdict) -> dict[str, Any]:
-    names = ("status", "reason", "passed", "total", "reward", "seconds", "failures", "error", "missing_module")
+    names = (
+        "status",
+        "reason",
+        "passed",
+        "total",
+        "reward",
+        "seconds",
+        "failures",
+        "error",
+        "missing_module",
+    )
     return {"task_id": sample.task.task_id, **{name: getattr(verdict, name) for name in names}}
 
 
@@ -115,5 +150,7 @@ def official_results(samples: Sequence[Sample], verdicts: Sequence[Verdict]) -> 
         details = {name.rpartition(".")[2]: message for name, message in verdict.failures.items()}
         details |= {"ALL": verdict.error} if verdict.error else {}
         row = {"task_id": sample.task.task_id, "solution": sample.task.preamble + sample.code}
-        results.setdefault(sample.task.task_id, []).append({**row, "status": verdict.status, "details": details})
+        results.setdefault(sample.task.task_id, []).append(
+            {**row, "status": verdict.status, "details": details}
+        )
     return {"date": datetime.now().strftime("%Y-%m-%d %H:%M"), "eval": results}

@@ -29,12 +29,16 @@ _B = TypeVar("_B")
 
 
 class BaseScorer(ABC):
-    fingerprint: str  # of the environment, isolation and limits: equal fingerprints give equal verdicts
+    fingerprint: (
+        str  # of the environment, isolation and limits: equal fingerprints give equal verdicts
+    )
     description: str
 
     def __init__(self, timeout: float = OFFICIAL_TIMEOUT) -> None:
         if not 0 < timeout <= MAX_TIMEOUT:
-            raise InputError(f"timeout must be above 0 and at most {MAX_TIMEOUT:.0f} seconds, not {timeout}")
+            raise InputError(
+                f"timeout must be above 0 and at most {MAX_TIMEOUT:.0f} seconds, not {timeout}"
+            )
         self.timeout = timeout
         self._lock = threading.RLock()
         self._recent: OrderedDict[int, Future[Verdict]] = OrderedDict()
@@ -53,13 +57,23 @@ class BaseScorer(ABC):
     def close(self) -> None: ...
 
     def submit(
-        self, task: Task, code: str, *, timeout: float | None = None, suite: Suite | None = None, priority: float = 0.0
+        self,
+        task: Task,
+        code: str,
+        *,
+        timeout: float | None = None,
+        suite: Suite | None = None,
+        priority: float = 0.0,
     ) -> Future[Verdict]:
         """Start scoring, against `suite` in place of the task's own if one is given. Identical code runs once."""
         suite = suite or task.suite
         if len(code) > MAX_CODE_LENGTH:
             return _done(
-                Verdict.refusal("error", f"The code is longer than {MAX_CODE_LENGTH} characters.", len(suite.names))
+                Verdict.refusal(
+                    "error",
+                    f"The code is longer than {MAX_CODE_LENGTH} characters.",
+                    len(suite.names),
+                )
             )
         job = make_job(task, code, timeout or self.timeout, suite)
         key = stable_hash(task.task_id, suite.digest, task.preamble, job.code, job.timeout)
@@ -83,9 +97,13 @@ class BaseScorer(ABC):
         """Extract a raw reply's code and start scoring it. None stands for reasoning that never closed."""
         total = len((suite or task.suite).names)
         if reply is None or final_answer(reply) is None:
-            return "", _done(Verdict.refusal("truncated", "The reply ended before it gave an answer.", total))
+            return "", _done(
+                Verdict.refusal("truncated", "The reply ended before it gave an answer.", total)
+            )
         if not (code := extract_code(reply, task.suite.provided)):
-            return "", _done(Verdict.refusal("no_code", "The reply holds no Python code block.", total))
+            return "", _done(
+                Verdict.refusal("no_code", "The reply holds no Python code block.", total)
+            )
         return code, self.submit(task, code, timeout=timeout, suite=suite, priority=priority)
 
     def score(self, task: Task, code: str) -> Verdict:
@@ -125,14 +143,17 @@ class Scorer(BaseScorer):
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
         return chain(
-            self.sandbox.submit(job, priority), lambda outcome: Verdict.of(job, outcome, self.sandbox.environment)
+            self.sandbox.submit(job, priority),
+            lambda outcome: Verdict.of(job, outcome, self.sandbox.environment),
         )
 
     def close(self) -> None:
         self.sandbox.close()
 
 
-def make_job(task: Task, code: str, timeout: float, suite: Suite | None = None, repeat: int = 0) -> Job:
+def make_job(
+    task: Task, code: str, timeout: float, suite: Suite | None = None, repeat: int = 0
+) -> Job:
     """The seed follows from the task, so that siblings meet the same luck."""
     code = code.encode(errors="replace").decode()  # a lone surrogate cannot be compiled or sent
     seed = stable_hash(task.task_id, repeat) % 2**32

@@ -29,13 +29,19 @@ def trl_reward(
     judge = scorer or Scorer(hide=sorted({task.origin for task in loaded}))
     checks: dict[str, Check] = {}
 
-    def unit_tests(completions: Sequence[Any], task_id: Sequence[Any] | None = None, **_: Any) -> list[float]:
+    def unit_tests(
+        completions: Sequence[Any], task_id: Sequence[Any] | None = None, **_: Any
+    ) -> list[float]:
         if task_id is None:
             raise InputError("trl_reward needs a `task_id` column in the data set")
         if unknown := {*map(str, task_id)} - by_id.keys():
             raise InputError(f"no task has the id {min(unknown)!r}")
         batch = [by_id[str(item)] for item in task_id]
-        checks.update(check_tasks(judge, [by_id[name] for name in {*map(str, task_id)} - checks.keys()], repeats=0))
+        checks.update(
+            check_tasks(
+                judge, [by_id[name] for name in {*map(str, task_id)} - checks.keys()], repeats=0
+            )
+        )
         futures = []
         for task, completion in zip(batch, completions, strict=True):
             check = checks[task.task_id]
@@ -44,9 +50,13 @@ def trl_reward(
                     f"{task.task_id}: {check.explanation}. Run `murphy env build bigcodebench`, "
                     "or pass Scorer(python=...)"
                 )
-            reply = completion if isinstance(completion, str) else completion[-1].get("content") or ""
+            reply = (
+                completion if isinstance(completion, str) else completion[-1].get("content") or ""
+            )
             reply = f"<think>{reply}" if in_reasoning else reply
-            futures.append(judge.submit_reply(task, reply, timeout=timeout or check.time_limit())[1])
+            futures.append(
+                judge.submit_reply(task, reply, timeout=timeout or check.time_limit())[1]
+            )
         verdicts = [future.result() for future in futures]
         return [float(verdict.solved) if binary else verdict.reward for verdict in verdicts]
 

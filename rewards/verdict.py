@@ -40,7 +40,9 @@ class Verdict:
 
     def reason_given(self, truncated: bool) -> str:
         """An answer that the length limit cut off failed for that reason, not for its syntax."""
-        return "truncated" if truncated and self.reason in ("no_code", "syntax_error") else self.reason
+        return (
+            "truncated" if truncated and self.reason in ("no_code", "syntax_error") else self.reason
+        )
 
     @classmethod
     def refusal(cls, reason: str, error: str, total: int) -> "Verdict":
@@ -62,18 +64,30 @@ class Verdict:
         elif "timeout" in reasons:
             reason = "timeout"
         else:
-            reason = next((reason for reason in (*_TELLING_FIRST, *reasons) if reason in reasons), "error")
+            reason = next(
+                (reason for reason in (*_TELLING_FIRST, *reasons) if reason in reasons), "error"
+            )
         if unfinished := [name for name in outcome.planned if name not in outcome.tests]:
             error = error or f"{len(unfinished)} of the tests did not run."
-        missing = next((problem.module for problem in problems if problem.reason == "missing_library"), "")
+        missing = next(
+            (problem.module for problem in problems if problem.reason == "missing_library"), ""
+        )
         package = missing.partition(".")[0]
-        needed = {"pytest" if job.suite.runner == "pytest" else None, *(name.partition(".")[0] for name in job.imports)}
-        if reason == "missing_library" and package in needed - environment.installed - environment.stdlib:
+        needed = {
+            "pytest" if job.suite.runner == "pytest" else None,
+            *(name.partition(".")[0] for name in job.imports),
+        }
+        if (
+            reason == "missing_library"
+            and package in needed - environment.installed - environment.stdlib
+        ):
             reason = "environment"  # the task needs it, so no answer could pass
         return cls(
             "timeout" if reason == "timeout" else "fail",
             reason,
-            max(0, min(len(passing), total - 1)),  # a run that did not pass never has the full reward
+            max(
+                0, min(len(passing), total - 1)
+            ),  # a run that did not pass never has the full reward
             total,
             outcome.seconds,
             passing,

@@ -23,7 +23,9 @@ class Reply:
 
 
 class ChatFormat:
-    def __init__(self, tokenizer: Any, stop_ids: Iterable[int], context_length: int, thinking: bool = False) -> None:
+    def __init__(
+        self, tokenizer: Any, stop_ids: Iterable[int], context_length: int, thinking: bool = False
+    ) -> None:
         if not tokenizer.chat_template:
             raise InputError(
                 f"{tokenizer.name_or_path} has no chat template; use the model's instruction-tuned version"
@@ -34,8 +36,12 @@ class ChatFormat:
             )
         self.tokenizer, self.context_length, self._thinking = tokenizer, context_length, thinking
         self.stop_ids = tuple(sorted(set(stop_ids)))
-        self._specials = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self._special = re.compile("|".join(map(re.escape, sorted(self._specials, key=len, reverse=True))) or "$^")
+        self._specials = [
+            token.content for token in tokenizer.added_tokens_decoder.values() if token.special
+        ]
+        self._special = re.compile(
+            "|".join(map(re.escape, sorted(self._specials, key=len, reverse=True))) or "$^"
+        )
         opening = self._render([{"role": "user", "content": "?"}])
         self._opens_reasoning = opening.rstrip().endswith("<think>")
 
@@ -44,9 +50,13 @@ class ChatFormat:
 
         def mark(text: str) -> str:
             text = _MARKED.sub("", text.encode(errors="replace").decode())
-            return self._special.sub(lambda match: _MARKER.format(self._specials.index(match[0])), text)
+            return self._special.sub(
+                lambda match: _MARKER.format(self._specials.index(match[0])), text
+            )
 
-        rendered = self._render([{**message, "content": mark(message["content"])} for message in messages])
+        rendered = self._render(
+            [{**message, "content": mark(message["content"])} for message in messages]
+        )
         ids = []
         for index, piece in enumerate(_MARKED.split(rendered)):
             text = self._specials[int(piece)] if index % 2 else piece
@@ -57,7 +67,14 @@ class ChatFormat:
 
     def fit(self, conversations: Iterable[Messages], reserve: int) -> list[int] | None:
         """The first conversation that leaves `reserve` tokens for the answer."""
-        return next((ids for ids in map(self.encode, conversations) if len(ids) + reserve <= self.context_length), None)
+        return next(
+            (
+                ids
+                for ids in map(self.encode, conversations)
+                if len(ids) + reserve <= self.context_length
+            ),
+            None,
+        )
 
     def decode(self, prompt_ids: list[int], completion_ids: list[int]) -> Reply:
         truncated = not completion_ids or completion_ids[-1] not in self.stop_ids

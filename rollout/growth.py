@@ -29,7 +29,9 @@ class TreeBuilder:
     sampler: Sampler
     scorer: BaseScorer
     codec: ChatFormat
-    widths: Sequence[int]  # answers in the first turn, then children for each failed node of each turn
+    widths: Sequence[
+        int
+    ]  # answers in the first turn, then children for each failed node of each turn
     max_tokens: int
     temperature: float = 1.0
     feedback: Literal["all", "visible"] = "all"
@@ -38,15 +40,22 @@ class TreeBuilder:
     extra_rewards: Sequence[tuple[RewardFunction, float]] = ()  # each with its weight
     templates: Templates = field(default_factory=Templates)
 
-    async def grow(self, task: Task, seed: int, timeout: float, on_node: Callable[[], None] = lambda: None) -> Tree:
+    async def grow(
+        self, task: Task, seed: int, timeout: float, on_node: Callable[[], None] = lambda: None
+    ) -> Tree:
         """Each node's seed follows from `seed` and its place in the tree."""
         tree = Tree(task.task_id, len(self.widths), prompt=task.prompt)
 
         async def expand(parent: Node | None, history: list[Turn], shown: frozenset[str]) -> None:
-            prompt_ids = self.codec.fit(self.templates.conversations(task, history), self.max_tokens)
+            prompt_ids = self.codec.fit(
+                self.templates.conversations(task, history), self.max_tokens
+            )
             if prompt_ids is not None:
                 prefix = f"{parent.id}." if parent else ""
-                nodes = [Node(f"{prefix}{index}", prompt_ids) for index in range(self.widths[len(history)])]
+                nodes = [
+                    Node(f"{prefix}{index}", prompt_ids)
+                    for index in range(self.widths[len(history)])
+                ]
                 tree.nodes += nodes
                 await asyncio.gather(*(attempt(node, history, shown) for node in nodes))
             elif parent:
@@ -65,7 +74,9 @@ class TreeBuilder:
             node.feedback = feedback.text
             if retried:
                 await expand(
-                    node, [*history, Turn(reply.answer or "", node.code, node.feedback)], shown | {*feedback.shown}
+                    node,
+                    [*history, Turn(reply.answer or "", node.code, node.feedback)],
+                    shown | {*feedback.shown},
                 )
 
         await expand(None, [], frozenset())
@@ -73,33 +84,50 @@ class TreeBuilder:
         return tree
 
     async def _sample(self, node: Node, seed: int) -> Reply:
-        request = Request(node.prompt_ids, self.max_tokens, self.codec.stop_ids, seed, self.temperature)
+        request = Request(
+            node.prompt_ids, self.max_tokens, self.codec.stop_ids, seed, self.temperature
+        )
         completion = await self.sampler.sample(request)
         reply = self.codec.decode(node.prompt_ids, completion.ids)
         node.completion_ids, node.sampler_logprobs = completion.ids, completion.logprobs
         node.response, node.truncated = reply.text, reply.truncated
         return reply
 
-    async def _score(self, task: Task, node: Node, reply: Reply, timeout: float, shown: frozenset[str]) -> Verdict:
-        node.code, future = self.scorer.submit_reply(task, reply.answer, timeout=timeout, priority=timeout)
+    async def _score(
+        self, task: Task, node: Node, reply: Reply, timeout: float, shown: frozenset[str]
+    ) -> Verdict:
+        node.code, future = self.scorer.submit_reply(
+            task, reply.answer, timeout=timeout, priority=timeout
+        )
         verdict = await asyncio.wrap_future(future)
         if verdict.reason == "environment" and task.reference:  # unless the task can do without it
             reference = await asyncio.wrap_future(self.scorer.submit(task, task.reference))
             if not reference.solved:
-                raise SandboxError(f"{task.task_id} needs {verdict.missing_module}, which the task environment lacks")
+                raise SandboxError(
+                    f"{task.task_id} needs {verdict.missing_module}, which the task environment lacks"
+                )
         node.status, node.passed, node.total = verdict.status, verdict.passed, verdict.total
         node.reason = verdict.reason_given(reply.truncated)
         unseen = set(task.suite.names) - shown
-        node.unseen_passed, node.unseen_total = len(unseen.intersection(verdict.passing)), len(unseen)
+        node.unseen_passed, node.unseen_total = (
+            len(unseen.intersection(verdict.passing)),
+            len(unseen),
+        )
         node.reward = float(verdict.solved) if self.binary_reward else verdict.reward
-        node.reward += sum(weight * _checked(function, task, node) for function, weight in self.extra_rewards)
+        node.reward += sum(
+            weight * _checked(function, task, node) for function, weight in self.extra_rewards
+        )
         return verdict
 
-    async def _feedback(self, task: Task, reply: Reply, verdict: Verdict, timeout: float) -> Feedback:
+    async def _feedback(
+        self, task: Task, reply: Reply, verdict: Verdict, timeout: float
+    ) -> Feedback:
         if self.feedback == "all":
             return describe(verdict, self.feedback_budget)
         if task.visible:
-            future = self.scorer.submit_reply(task, reply.answer, timeout=timeout, suite=task.visible_suite)[1]
+            future = self.scorer.submit_reply(
+                task, reply.answer, timeout=timeout, suite=task.visible_suite
+            )[1]
             if not (visible := await asyncio.wrap_future(future)).solved:
                 return describe(visible, self.feedback_budget)
         return Feedback(_ONLY_HIDDEN_FAIL, ())

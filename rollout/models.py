@@ -23,7 +23,9 @@ def locate(name: str, revision: str | None = None, *, weights: bool = True) -> P
     """A local folder, or the hub model's folder in the cache. Without a network, a cached copy serves."""
     path = Path(name).expanduser()
     if not path.is_dir():
-        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or ("/" in name and path.parent.is_dir()):
+        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or (
+            "/" in name and path.parent.is_dir()
+        ):
             raise InputError(f"no model at {name}: the folder does not exist")
         path = _download(name, revision, _SMALL_FILES + ["*.safetensors"] * weights)
         if weights and not any(path.glob("*.safetensors")):
@@ -67,9 +69,14 @@ class ModelFacts:
     @classmethod
     def read(cls, path: Path, tokenizer: Any = None) -> "ModelFacts":
         try:
-            config, tokenizer = AutoConfig.from_pretrained(path), tokenizer or AutoTokenizer.from_pretrained(path)
+            config, tokenizer = (
+                AutoConfig.from_pretrained(path),
+                tokenizer or AutoTokenizer.from_pretrained(path),
+            )
         except (OSError, ValueError) as error:
-            raise InputError(f"cannot read the model at {path}: {str(error).partition(chr(10))[0]}") from None
+            raise InputError(
+                f"cannot read the model at {path}: {str(error).partition(chr(10))[0]}"
+            ) from None
         generation = None
         with contextlib.suppress(OSError):
             generation = GenerationConfig.from_pretrained(path)
@@ -78,7 +85,9 @@ class ModelFacts:
     @classmethod
     def of(cls, config: Any, tokenizer: Any, generation: Any) -> "ModelFacts":
         """Every end-of-text id that any of the three names ends an answer."""
-        found = [getattr(source, "eos_token_id", None) for source in (config, tokenizer, generation)]
+        found = [
+            getattr(source, "eos_token_id", None) for source in (config, tokenizer, generation)
+        ]
         ids = [item for value in found for item in (value if isinstance(value, list) else [value])]
         return cls(config, tokenizer, frozenset(item for item in ids if item is not None))
 
@@ -95,12 +104,18 @@ class ModelFacts:
 
 
 def sampling_dtype() -> torch.dtype:
-    return torch.bfloat16 if torch.cuda.is_available() and torch.cuda.is_bf16_supported() else torch.float32
+    return (
+        torch.bfloat16
+        if torch.cuda.is_available() and torch.cuda.is_bf16_supported()
+        else torch.float32
+    )
 
 
 def wants_vllm(use_vllm: bool | None) -> bool:
     """By default, where there is a GPU and vLLM is installed."""
     installed = find_spec("vllm") is not None
     if use_vllm and not installed:
-        raise InputError("use_vllm is on, but vLLM is not installed; run `pip install '.[vllm]'` or turn it off")
+        raise InputError(
+            "use_vllm is on, but vLLM is not installed; run `pip install '.[vllm]'` or turn it off"
+        )
     return installed and torch.cuda.is_available() if use_vllm is None else use_vllm

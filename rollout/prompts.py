@@ -65,10 +65,16 @@ class Templates:
             if not isinstance(given, dict) or not all(
                 key in known and isinstance(text, str) for key, text in given.items()
             ):
-                raise InputError(f"{path}: expected text under any of these keys: {', '.join(known)}")
+                raise InputError(
+                    f"{path}: expected text under any of these keys: {', '.join(known)}"
+                )
             templates = cls(**given)
             for name in known:
-                _render(getattr(templates, name), "", Turn("", "", "") if name in ("feedback", "reflect") else None)
+                _render(
+                    getattr(templates, name),
+                    "",
+                    Turn("", "", "") if name in ("feedback", "reflect") else None,
+                )
         except (yaml.YAMLError, jinja2.TemplateError) as error:
             raise InputError(f"{path}: {' '.join(str(error).split())}") from None
         return templates
@@ -84,20 +90,33 @@ class Templates:
         yield self._conversation(task, history, reflecting)
         for limit in _TRIMMED_FEEDBACK if history else ():
             history = [
-                Turn(turn.answer, turn.code, shorten(turn.feedback, limit), shorten(turn.reflection, limit))
+                Turn(
+                    turn.answer,
+                    turn.code,
+                    shorten(turn.feedback, limit),
+                    shorten(turn.reflection, limit),
+                )
                 for turn in history
             ]
             yield self._conversation(task, history, reflecting)
         for start in range(1, len(history)):
             yield self._conversation(task, history[start:], reflecting)
         if history and (last := history[-1]).code:
-            yield self._conversation(task, [Turn(f"```python\n{last.code}\n```", last.code, last.feedback)], reflecting)
+            yield self._conversation(
+                task, [Turn(f"```python\n{last.code}\n```", last.code, last.feedback)], reflecting
+            )
 
     def asking_for_tests(self, task: Task) -> Messages:
-        return self._opening(self.write_cases if task.suite.runner == "program" else self.write_tests, task)
+        return self._opening(
+            self.write_cases if task.suite.runner == "program" else self.write_tests, task
+        )
 
     def _opening(self, template: str, task: Task) -> Messages:
-        system = [{"role": "system", "content": _render(self.system, task.prompt)}] if self.system else []
+        system = (
+            [{"role": "system", "content": _render(self.system, task.prompt)}]
+            if self.system
+            else []
+        )
         return [*system, {"role": "user", "content": _render(template, task.prompt)}]
 
     def _conversation(self, task: Task, history: Sequence[Turn], reflecting: bool) -> Messages:

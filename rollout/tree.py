@@ -63,7 +63,10 @@ class Tree:
 
     def to_json(self) -> dict[str, Any]:
         """Siblings share a prompt, so it is stored once, under their parent's id."""
-        nodes = [{key: value for key, value in vars(node).items() if key != "prompt_ids"} for node in self.nodes]
+        nodes = [
+            {key: value for key, value in vars(node).items() if key != "prompt_ids"}
+            for node in self.nodes
+        ]
         prompts = {parent: group[0].prompt_ids for parent, group in self.groups().items()}
         return {**vars(self), "nodes": nodes, "prompt_ids": prompts}
 

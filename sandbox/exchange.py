@@ -22,7 +22,9 @@ _GUEST_REASONS = {"wrong_answer", "error", "syntax_error", "missing_library", "m
 class Exchange:
     def __init__(self, job: Job, limits: Limits) -> None:
         self._job, self._limits = job, limits
-        self._token = secrets.token_hex(16).encode()  # lines without it were written by the code under test
+        self._token = secrets.token_hex(
+            16
+        ).encode()  # lines without it were written by the code under test
         self._channel, self._their_channel = socket.socketpair()
         self._status, self._their_status = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._cases = {case.name: case for case in job.suite.cases}
@@ -39,13 +41,20 @@ class Exchange:
 
     def hand_over(self, control: socket.socket, request: dict[str, Any]) -> None:
         with self._their_channel as channel, self._their_status as status:
-            socket.send_fds(control, [json.dumps(request).encode()], [channel.fileno(), status.fileno()])
+            socket.send_fds(
+                control, [json.dumps(request).encode()], [channel.fileno(), status.fileno()]
+            )
         job, suite = self._job, self._job.suite
         payload = {
-            name: getattr(suite, name) for name in ("runner", "source", "module", "provided", "function", "files")
+            name: getattr(suite, name)
+            for name in ("runner", "source", "module", "provided", "function", "files")
         }
         payload |= {name: getattr(job, name) for name in ("code", "preamble", "seed", "fetch")}
-        payload |= {"names": suite.names, "exact": suite.selected is not None, "max_output": MAX_OUTPUT}
+        payload |= {
+            "names": suite.names,
+            "exact": suite.selected is not None,
+            "max_output": MAX_OUTPUT,
+        }
         payload |= {"inputs": [case.input for case in suite.cases], "token": self._token.decode()}
         self._channel.settimeout(_SILENCE_SECONDS)
         with contextlib.suppress(ConnectionError):  # the worker's report says why
@@ -58,7 +67,9 @@ class Exchange:
         poller.register(self._channel, select.POLLIN)
         poller.register(self._status, select.POLLIN)
         while ready := dict(poller.poll(1000 * (6 * self._job.timeout + _SILENCE_SECONDS))):
-            if self._channel.fileno() in ready:  # always drained first, so that no result is lost at the end
+            if (
+                self._channel.fileno() in ready
+            ):  # always drained first, so that no result is lost at the end
                 if not self._receive():
                     poller.unregister(self._channel)
                 continue
@@ -82,7 +93,9 @@ class Exchange:
                 if line.startswith(self._token):
                     with contextlib.suppress(ValueError, KeyError, TypeError):
                         self._record(json.loads(line[len(self._token) :]))
-        elif len(self._buffer) > _MAX_LINE or not self._token.startswith(self._buffer[: len(self._token)]):
+        elif len(self._buffer) > _MAX_LINE or not self._token.startswith(
+            self._buffer[: len(self._token)]
+        ):
             self._buffer = bytearray(b"-")
         return bool(data)
 
@@ -96,23 +109,36 @@ class Exchange:
             case "plan":
                 outcome.planned = list(dict.fromkeys([*map(str, event["names"]), *outcome.planned]))
             case "test" if not self._cases:
-                outcome.tests.setdefault(event["name"], None if event["passed"] else _failure(event))
+                outcome.tests.setdefault(
+                    event["name"], None if event["passed"] else _failure(event)
+                )
             case "abort":
                 outcome.failure = outcome.failure or _failure(event)
             case "file" if event["name"] in self._job.fetch:
                 outcome.files[event["name"]] = event["content"]
             case "output":
-                output = Output(event["exit_code"], event["stdout"], event["stderr"], event["notes"])
+                output = Output(
+                    event["exit_code"], event["stdout"], event["stderr"], event["notes"]
+                )
                 failure = check_output(self._job.suite, self._cases[event["name"]], output)
                 outcome.tests.setdefault(event["name"], failure and _failure(vars(failure)))
-                outcome.outputs = {event["name"]: output}  # only the last: many cases could fill the memory
+                outcome.outputs = {
+                    event["name"]: output
+                }  # only the last: many cases could fill the memory
 
     def _conclude(self, report: dict[str, Any]) -> Outcome:
-        outcome, cause, code, limits = self._outcome, report["cause"], report["exit_code"], self._limits
+        outcome, cause, code, limits = (
+            self._outcome,
+            report["cause"],
+            report["exit_code"],
+            self._limits,
+        )
         if not self._ready and not cause:
             raise SandboxError("a run could not be set up.")
         outcome.seconds, outcome.charged_seconds = report["seconds"], report["charged"]
-        outcome.disturbed = not self._done and (cause == "starved" or (not cause and code == -signal.SIGKILL))
+        outcome.disturbed = not self._done and (
+            cause == "starved" or (not cause and code == -signal.SIGKILL)
+        )
         if not self._done:
             late = Failure("timeout", f"It ran past the time limit of {self._job.timeout:.3g} s.")
             how = f"signal {-code}" if code < 0 else f"exit code {code}"
@@ -120,9 +146,13 @@ class Exchange:
                 "timeout": late,
                 "starved": late,
                 "memory": Failure("memory", f"It used more than {limits.memory_mb} MiB of memory."),
-                "processes": Failure("processes", f"It started {limits.processes} processes or threads, the limit."),
+                "processes": Failure(
+                    "processes", f"It started {limits.processes} processes or threads, the limit."
+                ),
                 "disk": Failure("disk", f"It wrote more than {limits.disk_mb} MiB."),
-            }.get(cause, Failure("exited", f"The process ended with {how} before the tests finished."))
+            }.get(
+                cause, Failure("exited", f"The process ended with {how} before the tests finished.")
+            )
         return outcome
 
 

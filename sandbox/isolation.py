@@ -34,7 +34,10 @@ def test_the_process_limit_binds():
 
 
 def choose_isolation(
-    environment: Environment, isolation: str, limits: Limits, hide: Sequence[str | os.PathLike[str]] = ()
+    environment: Environment,
+    isolation: str,
+    limits: Limits,
+    hide: Sequence[str | os.PathLike[str]] = (),
 ) -> tuple[Confinement, str]:
     """Returns the confinement and its name for people. `auto` never falls back to `none`."""
     if isolation not in ISOLATIONS:

@@ -7,7 +7,16 @@ from pathlib import Path
 
 from ..common.errors import SandboxError
 
-_CAPABILITIES = ("SYS_ADMIN", "NET_ADMIN", "SETUID", "SETGID", "SETFCAP", "KILL", "SYS_PTRACE", "DAC_READ_SEARCH")
+_CAPABILITIES = (
+    "SYS_ADMIN",
+    "NET_ADMIN",
+    "SETUID",
+    "SETGID",
+    "SETFCAP",
+    "KILL",
+    "SYS_PTRACE",
+    "DAC_READ_SEARCH",
+)
 _ETC = {
     "/etc/passwd": "root:x:0:0::/tmp:/bin/sh\nsandbox:x:1000:1000::/tmp:/bin/sh\n",
     "/etc/group": "root:x:0:\nsandbox:x:1000:\n",
@@ -21,24 +30,51 @@ def is_host_root() -> bool:
         return os.geteuid() == 0 and ranges.read().split()[:2] == ["0", "0"]
 
 
-def jail_command(visible: Sequence[str], hidden: Sequence[str], as_root: bool) -> tuple[list[str], list[int]]:
+def jail_command(
+    visible: Sequence[str], hidden: Sequence[str], as_root: bool
+) -> tuple[list[str], list[int]]:
     """Returns the command up to the program to run, and descriptors that it must inherit."""
     bubblewrap = shutil.which("bwrap")
     if bubblewrap is None:
         raise SandboxError("bubblewrap (bwrap) is not installed")
-    command = [bubblewrap, "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--as-pid-1"]
-    command += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--chdir", "/tmp"]
+    command = [
+        bubblewrap,
+        "--unshare-pid",
+        "--unshare-net",
+        "--unshare-ipc",
+        "--unshare-uts",
+        "--as-pid-1",
+    ]
+    command += [
+        "--hostname",
+        "sandbox",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+        "--tmpfs",
+        "/tmp",
+        "--chdir",
+        "/tmp",
+    ]
     if not as_root:  # root needs real ids to give up; see `become_nobody`
         command += ["--unshare-user", "--uid", "0", "--gid", "0"]
     command += ["--cap-drop", "ALL"]
     for name in _CAPABILITIES:  # the worker needs these to confine each run, which keeps none
         command += ["--cap-add", f"CAP_{name}"]
     for folder in sorted({str(parent) for path in visible for parent in Path(path).parents}):
-        command += ["--dir", folder]  # those that bubblewrap makes unasked are closed to other users
+        command += [
+            "--dir",
+            folder,
+        ]  # those that bubblewrap makes unasked are closed to other users
     for path in visible:
         command += ["--ro-bind", path, path]
     for path in hidden:
-        command += ["--tmpfs", path, "--remount-ro", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
+        command += (
+            ["--tmpfs", path, "--remount-ro", path]
+            if os.path.isdir(path)
+            else ["--ro-bind", os.devnull, path]
+        )
     descriptors = []
     for path, text in _ETC.items():
         reader, writer = os.pipe()

@@ -35,7 +35,10 @@ class Limits:
             hard, wanted = resource.getrlimit(kind)[1], getattr(limits, name)
             if hard != resource.RLIM_INFINITY and wanted * unit > hard:
                 limits = replace(limits, **{name: max(1, hard // unit)})
-                warnings.warn(f"{name} lowered from {wanted} to this host's hard limit, {hard // unit}", stacklevel=2)
+                warnings.warn(
+                    f"{name} lowered from {wanted} to this host's hard limit, {hard // unit}",
+                    stacklevel=2,
+                )
         return limits
 
 
@@ -69,8 +72,12 @@ class Output:
 
 @dataclass
 class Outcome:
-    tests: dict[str, Failure | None] = field(default_factory=dict)  # those that finished; None is a pass
-    planned: list[str] = field(default_factory=list)  # all that should have, in the order of running
+    tests: dict[str, Failure | None] = field(
+        default_factory=dict
+    )  # those that finished; None is a pass
+    planned: list[str] = field(
+        default_factory=list
+    )  # all that should have, in the order of running
     failure: Failure | None = None  # of the run as a whole
     outputs: dict[str, Output] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)

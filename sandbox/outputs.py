@@ -17,7 +17,9 @@ def check_output(suite: Suite, case: Case, output: Output) -> Failure | None:
     except (ValueError, TypeError, RecursionError):
         notes = {}
     if "reason" in notes:
-        return Failure(str(notes["reason"]), f"{given}\n{notes.get('message')}", str(notes.get("module")))
+        return Failure(
+            str(notes["reason"]), f"{given}\n{notes.get('message')}", str(notes.get("module"))
+        )
     if output.exit_code or (suite.function and "returned" not in notes):
         return Failure("exited", f"{given}\nIt ended with exit code {output.exit_code}.")
     if suite.function:
@@ -26,7 +28,11 @@ def check_output(suite: Suite, case: Case, output: Output) -> Failure | None:
     else:
         same, got = _same_text(output.stdout, case.output, suite.tolerance), output.stdout
     return (
-        None if same else Failure("wrong_answer", f"{given}\nExpected: {_excerpt(case.output)}\nGot: {_excerpt(got)}")
+        None
+        if same
+        else Failure(
+            "wrong_answer", f"{given}\nExpected: {_excerpt(case.output)}\nGot: {_excerpt(got)}"
+        )
     )
 
 
@@ -40,7 +46,8 @@ def _same_text(got: str, expected: str, tolerance: float) -> bool:
     if lines[0] == lines[1] or not tolerance:
         return lines[0] == lines[1]
     return _same_value(
-        *([[_number(word) for word in line.split()] for line in side] for side in lines), tolerance=tolerance
+        *([[_number(word) for word in line.split()] for line in side] for side in lines),
+        tolerance=tolerance,
     )
 
 
@@ -54,7 +61,9 @@ def _number(word: str) -> float | str:
 def _same_value(got: Any, expected: Any, tolerance: float) -> bool:
     if isinstance(got, list) and isinstance(expected, list):
         pairs = zip(got, expected, strict=False)
-        return len(got) == len(expected) and all(_same_value(left, right, tolerance) for left, right in pairs)
+        return len(got) == len(expected) and all(
+            _same_value(left, right, tolerance) for left, right in pairs
+        )
     if tolerance and isinstance(expected, float) and isinstance(got, float):
         return math.isclose(got, expected, rel_tol=tolerance, abs_tol=tolerance)
     return got == expected

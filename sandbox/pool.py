@@ -24,7 +24,9 @@ from .worker import Worker
 _RUNS_PER_CORE = 8  # a sleeping run lends its core to the next job, up to this many runs in all
 _RUNS_PER_WORKER = 16  # a worker forks one run at a time, so a large machine needs several alike
 _MAX_IDLE_WORKERS = 14
-_OWN_WORKER_AFTER = 6  # jobs that import a library outside the profiles, before it is worth preloading
+_OWN_WORKER_AFTER = (
+    6  # jobs that import a library outside the profiles, before it is worth preloading
+)
 _ATTEMPTS = 5
 _Key = tuple[tuple[str, ...], int]
 
@@ -44,7 +46,9 @@ class Sandbox:
         self.environment = Environment.inspect(python)
         self.limits = (limits or Limits()).clamped()
         self.cores = workers or cpu_allowance()
-        self._confinement, self.isolation = choose_isolation(self.environment, isolation, self.limits, hide)
+        self._confinement, self.isolation = choose_isolation(
+            self.environment, isolation, self.limits, hide
+        )
         self._lock = threading.Condition()
         self._queue: list[tuple[float, int, Job, Future[Outcome]]] = []
         self._order = itertools.count()
@@ -113,7 +117,9 @@ class Sandbox:
             self._active -= 1
             self._dispatch()
             self._lock.notify_all()
-        future.set_exception(result) if isinstance(result, BaseException) else future.set_result(result)
+        future.set_exception(result) if isinstance(result, BaseException) else future.set_result(
+            result
+        )
 
     def _run_until_sure(self, job: Job, on_sleep: Callable[[bool], None]) -> Outcome:
         """Run again after a worker's death, and twice more if something outside may have caused a failure."""
@@ -149,7 +155,9 @@ class Sandbox:
         if outcome.failure and outcome.failure.reason == "processes":
             self._fork_storm = time.monotonic()
         elif failures := [failure for failure in outcome.tests.values() if failure]:
-            outcome.disturbed |= started < self._fork_storm or any(item.reason == "processes" for item in failures)
+            outcome.disturbed |= started < self._fork_storm or any(
+                item.reason == "processes" for item in failures
+            )
 
     def _borrow(self, job: Job) -> tuple[_Key, Worker]:
         needs = (*job.imports, "pytest") if job.suite.runner == "pytest" else job.imports
@@ -163,8 +171,14 @@ class Sandbox:
                 if len(self._demand) > 4096:
                     self._demand.popitem(last=False)
             keys = ((modules, replica) for replica in itertools.count())
-            key = next(key for key in keys if key not in self._workers or self._workers[key].users < _RUNS_PER_WORKER)
-            worker = self._workers[key] = self._workers.pop(key, None) or Worker(self._confinement, modules)
+            key = next(
+                key
+                for key in keys
+                if key not in self._workers or self._workers[key].users < _RUNS_PER_WORKER
+            )
+            worker = self._workers[key] = self._workers.pop(key, None) or Worker(
+                self._confinement, modules
+            )
             worker.users += 1
             idle = [key for key, other in self._workers.items() if not other.users]
             surplus = [self._workers.pop(key) for key in idle[:-_MAX_IDLE_WORKERS]]

@@ -31,9 +31,17 @@ _PROFILES = [(*_STANDARD.split(), *group.split()) for group in _GROUPS]
 _PACKAGES = [{name.partition(".")[0] for name in profile} for profile in _PROFILES]
 
 
-def choose(imports: Collection[str], environment: Environment) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def choose(
+    imports: Collection[str], environment: Environment
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The smallest profile that covers the most of a task's libraries, and the task's modules that it leaves out."""
-    libraries = [name for name in imports if name.partition(".")[0] in environment.installed and "__" not in name]
+    libraries = [
+        name
+        for name in imports
+        if name.partition(".")[0] in environment.installed and "__" not in name
+    ]
     packages = {name.partition(".")[0] for name in libraries}
     best = max(range(len(_PROFILES)), key=lambda index: len(packages & _PACKAGES[index]))
-    return _PROFILES[best], tuple(sorted(name for name in libraries if name.partition(".")[0] not in _PACKAGES[best]))
+    return _PROFILES[best], tuple(
+        sorted(name for name in libraries if name.partition(".")[0] not in _PACKAGES[best])
+    )

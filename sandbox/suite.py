@@ -31,7 +31,9 @@ class Case:
 class Suite:
     runner: Runner = "unittest"
     source: str = ""
-    module: str = ""  # the tests import the solution by this name; empty when both run as one module
+    module: str = (
+        ""  # the tests import the solution by this name; empty when both run as one module
+    )
     provided: tuple[str, ...] = ()  # names that the solution is asked to define
     cases: tuple[Case, ...] = ()  # for `program`
     function: str = ""  # for `program`: call this, and leave standard input alone
@@ -44,8 +46,16 @@ class Suite:
             raise InputError(f"the solution's module name {self.module!r} is not a Python name")
         for name, content in self.files.items():
             path = PurePosixPath(name)
-            if path.is_absolute() or ".." in path.parts or not path.name or "\0" in name or len(name) > 255:
-                raise InputError(f"the file name {name!r} must be a short path inside the working folder")
+            if (
+                path.is_absolute()
+                or ".." in path.parts
+                or not path.name
+                or "\0" in name
+                or len(name) > 255
+            ):
+                raise InputError(
+                    f"the file name {name!r} must be a short path inside the working folder"
+                )
             if any(str(parent) in self.files for parent in path.parents):
                 raise InputError(f"the file {name!r} lies inside another file")
             try:
@@ -67,7 +77,11 @@ class Suite:
         """Of the whole suite. A field counts by name and only where it is set, unless release 0.1 had it."""
         released, later = fields(self)[:_RELEASED_FIELDS], fields(self)[_RELEASED_FIELDS:]
         values: list[object] = [getattr(self, item.name) for item in released]
-        values += [{item.name: value} for item in later if (value := getattr(self, item.name)) != item.default]
+        values += [
+            {item.name: value}
+            for item in later
+            if (value := getattr(self, item.name)) != item.default
+        ]
         content = json.dumps(values, default=vars)
         return hashlib.sha256(content.encode()).hexdigest()
 
@@ -80,7 +94,9 @@ class Suite:
         keep = [function for name, function in self._tests(tree) if name in selected]
         return replace(
             self,
-            source=self._without(tree, [item for item in self._test_like(tree) if item not in keep]),
+            source=self._without(
+                tree, [item for item in self._test_like(tree) if item not in keep]
+            ),
             selected=selected,
         )
 
@@ -118,12 +134,26 @@ class Suite:
                 bases = [ast.unparse(base) for base in node.bases]
                 if any(base.endswith("TestCase") or base in test_cases for base in bases):
                     test_cases.add(node.name)
-                inherited = {name: test for base in reversed(bases) for name, test in methods.get(base, {}).items()}
-                own = {item.name: item for item in node.body if isinstance(item, _Function) and _is_test(item)}
+                inherited = {
+                    name: test
+                    for base in reversed(bases)
+                    for name, test in methods.get(base, {}).items()
+                }
+                own = {
+                    item.name: item
+                    for item in node.body
+                    if isinstance(item, _Function) and _is_test(item)
+                }
                 methods[node.name], classes[node.name] = inherited | own, node
-        only_one = self.runner == "unittest" and not self.module and "TestCases" in classes  # BigCodeBench's rule
+        only_one = (
+            self.runner == "unittest" and not self.module and "TestCases" in classes
+        )  # BigCodeBench's rule
         for name in ["TestCases"] if only_one else classes:
-            if only_one or name in test_cases or (self.runner == "pytest" and name.startswith("Test")):
+            if (
+                only_one
+                or name in test_cases
+                or (self.runner == "pytest" and name.startswith("Test"))
+            ):
                 yield from ((f"{name}.{method}", test) for method, test in methods[name].items())
 
 
@@ -132,7 +162,9 @@ def parse(source: str) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
     except SyntaxError as error:
-        raise InputError(f"the tests are not valid Python: {error.msg}, in their line {error.lineno or 1}") from None
+        raise InputError(
+            f"the tests are not valid Python: {error.msg}, in their line {error.lineno or 1}"
+        ) from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"the tests are not valid Python: {error}") from None
 
@@ -142,12 +174,22 @@ def _runs_tests(statement: ast.stmt, names: Collection[str]) -> bool:
     if isinstance(statement, _Function | ast.ClassDef):
         return False
     nodes = list(ast.walk(statement))
-    return any(isinstance(node, ast.Assert) or (isinstance(node, ast.Name) and node.id in names) for node in nodes)
+    return any(
+        isinstance(node, ast.Assert) or (isinstance(node, ast.Name) and node.id in names)
+        for node in nodes
+    )
 
 
 def _decorators(function: _Function) -> set[str]:
-    return {ast.unparse(getattr(item, "func", item)).rpartition(".")[2] for item in function.decorator_list}
+    return {
+        ast.unparse(getattr(item, "func", item)).rpartition(".")[2]
+        for item in function.decorator_list
+    }
 
 
 def _is_test(node: ast.AST) -> bool:
-    return isinstance(node, _Function) and node.name.startswith("test") and "fixture" not in _decorators(node)
+    return (
+        isinstance(node, _Function)
+        and node.name.startswith("test")
+        and "fixture" not in _decorators(node)
+    )

@@ -66,13 +66,19 @@ class Worker:
                 try:
                     self._spawn()
                 except (OSError, ValueError) as error:
-                    raise SandboxError(f"the worker did not start: {self._last_words() or error}") from None
+                    raise SandboxError(
+                        f"the worker did not start: {self._last_words() or error}"
+                    ) from None
 
     def run(self, job: Job, on_sleep: Callable[[bool], None]) -> Outcome:
         scratch = None
         try:
             scratch = tempfile.mkdtemp(dir=self._home) if self._home else None
-            request = {"limits": vars(self._confinement.limits), "timeout": job.timeout, "scratch": scratch}
+            request = {
+                "limits": vars(self._confinement.limits),
+                "timeout": job.timeout,
+                "scratch": scratch,
+            }
             with Exchange(job, self._confinement.limits) as exchange:
                 exchange.hand_over(self._control, request)
                 return exchange.follow(on_sleep)
@@ -109,7 +115,15 @@ class Worker:
         try:
             with self._theirs, open(os.devnull, "r+b") as null:
                 self._process = subprocess.Popen(
-                    [*jail, environment.python, "-s", "-B", "-c", _BOOT, str(self._theirs.fileno())],
+                    [
+                        *jail,
+                        environment.python,
+                        "-s",
+                        "-B",
+                        "-c",
+                        _BOOT,
+                        str(self._theirs.fileno()),
+                    ],
                     env={**_VARIABLES, "PATH": path, "HOME": home, "TMPDIR": home},
                     cwd=home,
                     stdin=null,
@@ -121,10 +135,16 @@ class Worker:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
-        setup = {"level": confinement.level, "visible": environment.visible, "hidden": confinement.hidden}
+        setup = {
+            "level": confinement.level,
+            "visible": environment.visible,
+            "hidden": confinement.hidden,
+        }
         setup |= {"as_root": as_root, "home": self._home, "preload": self._preload}
         self._control.settimeout(_START_SECONDS)
-        self._control.send(json.dumps({**setup, "max_landlock_abi": confinement.max_landlock_abi}).encode())
+        self._control.send(
+            json.dumps({**setup, "max_landlock_abi": confinement.max_landlock_abi}).encode()
+        )
         hello = json.loads(self._control.recv(4096))
         self.threads, self.landlock_abi = hello["threads"], hello["landlock_abi"]
 

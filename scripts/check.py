@@ -16,7 +16,14 @@ def main(argv: Sequence[str]) -> None:
         prog="murphy check", description="Run the reference solutions. Results are cached."
     )
     add_tasks(parser)
-    option(parser, "--repeats", type=positive, default=DEFAULT_REPEATS, metavar="N", help="runs of each (%(default)s)")
+    option(
+        parser,
+        "--repeats",
+        type=positive,
+        default=DEFAULT_REPEATS,
+        metavar="N",
+        help="runs of each (%(default)s)",
+    )
     option(parser, "--refresh", action="store_true", help="ignore cached results")
     option(parser, "--json", action="store_true", help="print every task's result as JSON")
     add_scorer(parser)

@@ -49,7 +49,9 @@ def main(argv: Sequence[str]) -> None:
             write_reports(args.out, comparison, inputs, html)
             print(f"Report: {args.out / 'report.html'}", file=sys.stderr)
         if use_wandb:
-            outputs.log_to_wandb(comparison, html, directory=args.out or Path.cwd(), group=args.wandb_group)
+            outputs.log_to_wandb(
+                comparison, html, directory=args.out or Path.cwd(), group=args.wandb_group
+            )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,14 +67,47 @@ def _parser() -> argparse.ArgumentParser:
     printed = parser.add_mutually_exclusive_group()
     printed.add_argument("--json", action="store_true", help="print JSON instead of tables")
     printed.add_argument("--markdown", action="store_true", help="print Markdown instead of tables")
-    add("--out", type=Path, metavar="DIR", help="write report.html, report.md, report.json and outcomes.csv")
-    add("--baseline", metavar="NAME", help="the model that Δk is measured from (default: Base, else the first)")
-    add("--iteration", type=int, metavar="K", help="compare at Iter-K (default: the last that every input has)")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="write report.html, report.md, report.json and outcomes.csv",
+    )
+    add(
+        "--baseline",
+        metavar="NAME",
+        help="the model that Δk is measured from (default: Base, else the first)",
+    )
+    add(
+        "--iteration",
+        type=int,
+        metavar="K",
+        help="compare at Iter-K (default: the last that every input has)",
+    )
     add("--anchor", metavar="NAME", help="the model whose Elo is 1000 (default: the mean is 1000)")
-    add("--ties", choices=["drop", "half"], default="drop", help="in win rate and Elo: drop them, or count half a win")
-    add("--allow-differences", action="store_true", help="compare although tasks or protocols differ, and say so")
-    add("--published", type=Path, metavar="FILE", help="YAML of published figures to show beside these")
-    add("--domains", type=Path, metavar="FILE", help="JSON of task id: domains, for inputs that record none")
+    add(
+        "--ties",
+        choices=["drop", "half"],
+        default="drop",
+        help="in win rate and Elo: drop them, or count half a win",
+    )
+    add(
+        "--allow-differences",
+        action="store_true",
+        help="compare although tasks or protocols differ, and say so",
+    )
+    add(
+        "--published",
+        type=Path,
+        metavar="FILE",
+        help="YAML of published figures to show beside these",
+    )
+    add(
+        "--domains",
+        type=Path,
+        metavar="FILE",
+        help="JSON of task id: domains, for inputs that record none",
+    )
     add("--wandb", action="store_true", help="log the tables and the report to Weights & Biases")
     add("--wandb-group", metavar="GROUP", help="the W&B group; implies --wandb")
     return parser

@@ -15,12 +15,24 @@ from ..sandbox.job import Limits
 from .options import option
 
 _Finding = tuple[str, str, str]  # state, subject, text
-_BIGCODEBENCH_SAMPLE = {"numpy", "pandas", "matplotlib", "sklearn", "scipy", "seaborn", "nltk", "cv2", "tensorflow"}
+_BIGCODEBENCH_SAMPLE = {
+    "numpy",
+    "pandas",
+    "matplotlib",
+    "sklearn",
+    "scipy",
+    "seaborn",
+    "nltk",
+    "cv2",
+    "tensorflow",
+}
 _LIST_GPUS = "import torch; print(', '.join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))"
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="murphy doctor", description="Exits with 1 if code cannot be scored safely.")
+    parser = argparse.ArgumentParser(
+        prog="murphy doctor", description="Exits with 1 if code cannot be scored safely."
+    )
     option(parser, "--python", metavar="EXE", help="the task environment to examine")
     args = parser.parse_args(argv)
     states = set()
@@ -35,12 +47,20 @@ def _sandbox(python: str) -> Iterator[_Finding]:
     try:
         environment = Environment.inspect(python)
     except MurphyError as error:
-        yield "FAIL", "environment", f"{error}. Pass another --python, or run `murphy env build bigcodebench`."
+        yield (
+            "FAIL",
+            "environment",
+            f"{error}. Pass another --python, or run `murphy env build bigcodebench`.",
+        )
         return
     try:
         confinement, name = choose_isolation(environment, "auto", Limits().clamped())
         weaker = confinement.level != "namespaces"
-        remedy = ". For the stronger level, install bubblewrap and allow user namespaces." if weaker else ""
+        remedy = (
+            ". For the stronger level, install bubblewrap and allow user namespaces."
+            if weaker
+            else ""
+        )
         yield "note" if weaker else "ok", "isolation", f"{name}, on {cpu_allowance()} cores{remedy}"
     except MurphyError as error:
         yield "FAIL", "isolation", str(error)
@@ -56,9 +76,19 @@ def _sandbox(python: str) -> Iterator[_Finding]:
 
 
 def _training() -> Iterator[_Finding]:
-    if lacking := [name for name in ("torch", "transformers", "trl", "peft", "accelerate") if not _version(name)]:
-        yield "note", "training", f"{', '.join(lacking)} not installed. To train, run `pip install '.[train]'`."
-    gpus = subprocess.run([sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True).stdout.strip()
+    if lacking := [
+        name
+        for name in ("torch", "transformers", "trl", "peft", "accelerate")
+        if not _version(name)
+    ]:
+        yield (
+            "note",
+            "training",
+            f"{', '.join(lacking)} not installed. To train, run `pip install '.[train]'`.",
+        )
+    gpus = subprocess.run(
+        [sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True
+    ).stdout.strip()
     if gpus:
         yield "ok", "GPU", gpus
     else:

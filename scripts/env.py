@@ -10,10 +10,26 @@ from .options import option
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="murphy env", description="Build a task environment and make it the default.")
+    parser = argparse.ArgumentParser(
+        prog="murphy env", description="Build a task environment and make it the default."
+    )
     parser.add_argument("action", choices=["build"])
     parser.add_argument("name", choices=["bigcodebench"])
-    option(parser, "--path", type=Path, metavar="DIR", help="where to build it (default: murphy's cache)")
-    option(parser, "--nltk-data", type=Path, metavar="PATH", help="take NLTK's data from this folder or tar archive")
+    option(
+        parser,
+        "--path",
+        type=Path,
+        metavar="DIR",
+        help="where to build it (default: murphy's cache)",
+    )
+    option(
+        parser,
+        "--nltk-data",
+        type=Path,
+        metavar="PATH",
+        help="take NLTK's data from this folder or tar archive",
+    )
     args = parser.parse_args(argv)
-    print(f"Ready, and now the default task environment: {build_bigcodebench(args.path, args.nltk_data, say)}")
+    print(
+        f"Ready, and now the default task environment: {build_bigcodebench(args.path, args.nltk_data, say)}"
+    )

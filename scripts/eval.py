@@ -39,7 +39,9 @@ def parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument(
-        "model", metavar="MODEL", help="a hub model, a run, a checkpoint, an adapter, or an endpoint's URL"
+        "model",
+        metavar="MODEL",
+        help="a hub model, a run, a checkpoint, an adapter, or an endpoint's URL",
     )
     add_tasks(parser)
     option(parser, "--out", type=Path, required=True, metavar="DIR")
@@ -58,18 +60,45 @@ def parser() -> argparse.ArgumentParser:
         help="requests to an endpoint at once (%(default)s)",
     )
     flag(parser, "--use-vllm", help="default: where there is a GPU")
-    option(parser, "--limit", type=positive, metavar="N", help="take N of the tasks, picked by their ids")
+    option(
+        parser,
+        "--limit",
+        type=positive,
+        metavar="N",
+        help="take N of the tasks, picked by their ids",
+    )
     option(parser, "--task-ids", type=Path, metavar="FILE", help="take the tasks that it lists")
     option(parser, "--iterations", type=positive, metavar="K", help="attempts at most (3)")
-    option(parser, "--feedback", choices=get_args(FeedbackMode), help="which tests guide a retry (visible)")
+    option(
+        parser,
+        "--feedback",
+        choices=get_args(FeedbackMode),
+        help="which tests guide a retry (visible)",
+    )
     flag(parser, "--reflect", help="reflect in words before each retry")
     option(parser, "--repeats", type=positive, metavar="N", help="episodes a task (1)")
-    option(parser, "--temperature", type=float, metavar="T", help="default: greedy, or 0.6 with repeats or `resample`")
+    option(
+        parser,
+        "--temperature",
+        type=float,
+        metavar="T",
+        help="default: greedy, or 0.6 with repeats or `resample`",
+    )
     option(parser, "--top-p", type=float, metavar="P", help="default: 1")
     flag(parser, "--thinking", help="the chat template's thinking mode (off)")
-    option(parser, "--max-completion-length", type=positive, metavar="N", help="tokens an answer (1280)")
-    option(parser, "--max-context-length", type=positive, metavar="N", help="default: the model's own")
-    option(parser, "--prompt-style", choices=PROMPT_STYLES, help="BigCodeBench's prompts (instruct)")
+    option(
+        parser,
+        "--max-completion-length",
+        type=positive,
+        metavar="N",
+        help="tokens an answer (1280)",
+    )
+    option(
+        parser, "--max-context-length", type=positive, metavar="N", help="default: the model's own"
+    )
+    option(
+        parser, "--prompt-style", choices=PROMPT_STYLES, help="BigCodeBench's prompts (instruct)"
+    )
     option(parser, "--templates", metavar="FILE", help="your own prompt and feedback templates")
     option(parser, "--seed", type=int, default=0)
     option(parser, "--name", help="what reports call this evaluation")
@@ -90,7 +119,9 @@ def main(argv: Sequence[str]) -> None:
         args.temperature = 0.6
     templates = Templates.load(args.templates)
     given: dict[str, Any] = {
-        item.name: value for item in fields(EvalSettings) if (value := getattr(args, item.name)) is not None
+        item.name: value
+        for item in fields(EvalSettings)
+        if (value := getattr(args, item.name)) is not None
     }
     given["templates"] = templates.digest
     protocol = EvalSettings(**given)
@@ -100,7 +131,9 @@ def main(argv: Sequence[str]) -> None:
     is_url = args.model.startswith(("http://", "https://"))
     remote = None
     if is_url or args.endpoint:
-        remote = EndpointModel(args.endpoint or args.model, None if is_url else args.model, protocol, args.concurrency)
+        remote = EndpointModel(
+            args.endpoint or args.model, None if is_url else args.model, protocol, args.concurrency
+        )
     model = remote.name if remote else args.model
     backbone = trained.get("model_name_or_path", model)
     manifest = Manifest(
@@ -123,7 +156,9 @@ def main(argv: Sequence[str]) -> None:
         manifest,
         tasks,
         args.out,
-        lambda: contextlib.nullcontext(remote) if remote else open_model(model, protocol, args.use_vllm),
+        lambda: (
+            contextlib.nullcontext(remote) if remote else open_model(model, protocol, args.use_vllm)
+        ),
         lambda: open_scorer(args, tasks),
         templates,
     )

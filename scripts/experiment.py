@@ -26,13 +26,24 @@ _DONE = "job.json"  # what the finished job was asked to do
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="murphy experiment", description="Run again, it does only what is missing.")
+    parser = argparse.ArgumentParser(
+        prog="murphy experiment", description="Run again, it does only what is missing."
+    )
     parser.add_argument(
-        "config", metavar="CONFIG", help="a YAML file, or cpu, smollm2, paper, paper-bigcodebench or ablation"
+        "config",
+        metavar="CONFIG",
+        help="a YAML file, or cpu, smollm2, paper, paper-bigcodebench or ablation",
     )
     option(parser, "--output-dir", type=Path, metavar="DIR", help="in place of the config's")
-    option(parser, "--list", action="store_true", help="print the jobs with their numbers and states")
-    option(parser, "--job", metavar="NAME|NUMBER", help="run this job alone, for a cluster; `report` only compares")
+    option(
+        parser, "--list", action="store_true", help="print the jobs with their numbers and states"
+    )
+    option(
+        parser,
+        "--job",
+        metavar="NAME|NUMBER",
+        help="run this job alone, for a cluster; `report` only compares",
+    )
     args = parser.parse_args(argv)
     experiment = Experiment.load(args.config, args.output_dir)
     jobs = experiment.jobs
@@ -49,7 +60,9 @@ def main(argv: Sequence[str]) -> None:
     for job in {job.backbone: job for job in missing}.values():
         config = MurphyConfig(**job.recipe, dry_run=True)
         config.max_eval_tasks = None
-        load_task_sets(config, None, load_tasks(job.evaluation["tasks"], config.prompt_style))  # refuses an overlap
+        load_task_sets(
+            config, None, load_tasks(job.evaluation["tasks"], config.prompt_style)
+        )  # refuses an overlap
     for number, job in enumerate(missing, 1):
         say(f"Job {number} of {len(missing)}: {job.name}")
         _run(experiment, job)
@@ -59,28 +72,45 @@ def main(argv: Sequence[str]) -> None:
 
 def _asked(job: Job) -> object:
     return json.loads(
-        json.dumps({"training": job.recipe if job.seed is not None else None, "evaluation": job.evaluation})
+        json.dumps(
+            {"training": job.recipe if job.seed is not None else None, "evaluation": job.evaluation}
+        )
     )
 
 
 def _is_done(job: Job) -> bool:
     """If its settings have changed since, it runs again, and training or evaluation says what may not change."""
     marker = job.results / _DONE
-    return marker.exists() and (job.results / SUMMARY).exists() and json.loads(marker.read_text()) == _asked(job)
+    return (
+        marker.exists()
+        and (job.results / SUMMARY).exists()
+        and json.loads(marker.read_text()) == _asked(job)
+    )
 
 
 def _run(experiment: Experiment, job: Job) -> None:
     uses_wandb = _uses_wandb(job)
     if job.seed is not None:
         recipe = job.folder / "recipes" / f"{job.label}.yaml"
-        own = {"seed": job.seed, "output_dir": str(job.run), "run_name": job.name, "wandb_group": experiment.group}
+        own = {
+            "seed": job.seed,
+            "output_dir": str(job.run),
+            "run_name": job.name,
+            "wandb_group": experiment.group,
+        }
         write_json(recipe, job.recipe | own)
-        launcher = [*experiment.launcher, "--module"] if experiment.launcher else [sys.executable, "-P", "-m"]
+        launcher = (
+            [*experiment.launcher, "--module"]
+            if experiment.launcher
+            else [sys.executable, "-P", "-m"]
+        )
         _call(job, [*launcher, "murphy.scripts", "train", "--config", str(recipe)])
         if not RunFolder(job.run).read_manifest()["finished"]:
             raise MurphyError(f"{job.name} stopped before its end; the same command continues")
     group = ["--wandb-group", experiment.group] * uses_wandb
-    _call(job, [sys.executable, "-P", "-m", "murphy.scripts", "eval", *job.eval_arguments(), *group])
+    _call(
+        job, [sys.executable, "-P", "-m", "murphy.scripts", "eval", *job.eval_arguments(), *group]
+    )
     write_json(job.results / _DONE, _asked(job))
 
 
@@ -90,9 +120,13 @@ def _uses_wandb(job: Job) -> bool:
 
 def _call(job: Job, command: list[str]) -> None:
     """A process for each part frees the GPU in between. If this one is killed, the part saves and ends too."""
-    with subprocess.Popen(command, preexec_fn=lambda: kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGTERM)) as child:
+    with subprocess.Popen(
+        command, preexec_fn=lambda: kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGTERM)
+    ) as child:
         if child.wait():
-            raise MurphyError(f"{job.name} did not finish (see above); the same command continues from here")
+            raise MurphyError(
+                f"{job.name} did not finish (see above); the same command continues from here"
+            )
 
 
 def _report(experiment: Experiment, compared_before: bool) -> None:
@@ -100,9 +134,12 @@ def _report(experiment: Experiment, compared_before: bool) -> None:
         raise InputError(f"these jobs have not finished: {', '.join(missing)}")
     for folder in dict.fromkeys(job.folder for job in experiment.jobs):
         jobs = [job for job in experiment.jobs if job.folder == folder]
-        options = ["--out", str(folder / "report")] + ["--published", str(experiment.published)] * bool(
-            experiment.published
-        )
-        if _uses_wandb(jobs[0]) and not (compared_before and (folder / "report" / "wandb").exists()):
+        options = ["--out", str(folder / "report")] + [
+            "--published",
+            str(experiment.published),
+        ] * bool(experiment.published)
+        if _uses_wandb(jobs[0]) and not (
+            compared_before and (folder / "report" / "wandb").exists()
+        ):
             options += ["--wandb-group", experiment.group]
         compare.main([*(str(job.results) for job in jobs), *options])

@@ -26,7 +26,9 @@ _TRAINING_STACK = {"torch", "transformers", "trl", "peft", "accelerate", "datase
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="murphy", description="Teach code models to fix their own mistakes.")
+    parser = argparse.ArgumentParser(
+        prog="murphy", description="Teach code models to fix their own mistakes."
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
@@ -34,7 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     from ..common.console import use_console
 
     with use_console():
-        return _explain_failure(lambda: importlib.import_module(f".{command}", __package__).main(argv[1:]))
+        return _explain_failure(
+            lambda: importlib.import_module(f".{command}", __package__).main(argv[1:])
+        )
 
 
 def _explain_failure(command: Callable[[], int | None]) -> int:
@@ -43,7 +47,10 @@ def _explain_failure(command: Callable[[], int | None]) -> int:
     try:
         return command() or 0
     except KeyboardInterrupt:
-        print("\nmurphy: interrupted. The same command continues from what was saved.", file=sys.stderr)
+        print(
+            "\nmurphy: interrupted. The same command continues from what was saved.",
+            file=sys.stderr,
+        )
         return 130
     except ModuleNotFoundError as error:
         if error.name not in _TRAINING_STACK:

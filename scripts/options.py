@@ -46,11 +46,33 @@ def add_tasks(parser: argparse.ArgumentParser) -> None:
 
 def add_sandbox(parser: argparse.ArgumentParser) -> None:
     limits = Limits()
-    option(parser, "--python", metavar="EXE", help="the task environment (default: the built one, else this Python)")
-    option(parser, "--workers", type=positive, metavar="N", help="runs that compute at once (default: the cores)")
-    option(parser, "--isolation", choices=ISOLATIONS, default="auto", help="auto takes the strongest that works")
     option(
-        parser, "--memory-mb", type=positive, default=limits.memory_mb, metavar="N", help="a run's memory (%(default)s)"
+        parser,
+        "--python",
+        metavar="EXE",
+        help="the task environment (default: the built one, else this Python)",
+    )
+    option(
+        parser,
+        "--workers",
+        type=positive,
+        metavar="N",
+        help="runs that compute at once (default: the cores)",
+    )
+    option(
+        parser,
+        "--isolation",
+        choices=ISOLATIONS,
+        default="auto",
+        help="auto takes the strongest that works",
+    )
+    option(
+        parser,
+        "--memory-mb",
+        type=positive,
+        default=limits.memory_mb,
+        metavar="N",
+        help="a run's memory (%(default)s)",
     )
     option(
         parser,
@@ -61,24 +83,47 @@ def add_sandbox(parser: argparse.ArgumentParser) -> None:
         help="its processes and threads (%(default)s)",
     )
     option(
-        parser, "--disk-mb", type=positive, default=limits.disk_mb, metavar="N", help="its scratch space (%(default)s)"
+        parser,
+        "--disk-mb",
+        type=positive,
+        default=limits.disk_mb,
+        metavar="N",
+        help="its scratch space (%(default)s)",
     )
 
 
 def add_scorer(parser: argparse.ArgumentParser) -> None:
     add_sandbox(parser)
-    option(parser, "--timeout", type=float, default=OFFICIAL_TIMEOUT, metavar="S", help="seconds a suite (%(default)s)")
+    option(
+        parser,
+        "--timeout",
+        type=float,
+        default=OFFICIAL_TIMEOUT,
+        metavar="S",
+        help="seconds a suite (%(default)s)",
+    )
     option(parser, "--reward-urls", nargs="+", metavar="URL", help="score on these reward servers")
 
 
-def local_scorer(args: argparse.Namespace, tasks: Sequence[Task] = (), timeout: float = OFFICIAL_TIMEOUT) -> Scorer:
+def local_scorer(
+    args: argparse.Namespace, tasks: Sequence[Task] = (), timeout: float = OFFICIAL_TIMEOUT
+) -> Scorer:
     limits = Limits(args.memory_mb, args.processes, args.disk_mb)
-    return Scorer(args.python, args.workers, timeout, args.isolation, limits, sorted({task.origin for task in tasks}))
+    return Scorer(
+        args.python,
+        args.workers,
+        timeout,
+        args.isolation,
+        limits,
+        sorted({task.origin for task in tasks}),
+    )
 
 
 def open_scorer(args: argparse.Namespace, tasks: Sequence[Task]) -> BaseScorer:
     if not args.reward_urls:
         return local_scorer(args, tasks, args.timeout)
     if args.python or args.workers or args.isolation != "auto":
-        raise InputError("--python, --workers and --isolation belong to the server when --reward-urls is given")
+        raise InputError(
+            "--python, --workers and --isolation belong to the server when --reward-urls is given"
+        )
     return RemoteScorer(args.reward_urls, timeout=args.timeout)

@@ -16,10 +16,14 @@ from ..train.config.recipes import find_config, parse_config
 
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
-        prog="murphy prepare", description="Fetch models, tasks and the task environment.", allow_abbrev=False
+        prog="murphy prepare",
+        description="Fetch models, tasks and the task environment.",
+        allow_abbrev=False,
     )
     parser.add_argument(
-        "config", metavar="CONFIG", help="a recipe or an experiment; a recipe takes training options after it"
+        "config",
+        metavar="CONFIG",
+        help="a recipe or an experiment; a recipe takes training options after it",
     )
     args, overrides = parser.parse_known_args(argv)
     if _is_experiment(args.config):
@@ -27,12 +31,19 @@ def main(argv: Sequence[str]) -> None:
         jobs = Experiment.load(args.config).jobs
         recipes, task_sets = [job.recipe for job in jobs], [job.evaluation["tasks"] for job in jobs]
     else:
-        recipes, task_sets = [vars(parse_config(["--config", args.config, *overrides, "--dry_run"]))], []
-    for name, revision in {(recipe.get("model_name_or_path"), recipe.get("model_revision")) for recipe in recipes}:
+        recipes, task_sets = (
+            [vars(parse_config(["--config", args.config, *overrides, "--dry_run"]))],
+            [],
+        )
+    for name, revision in {
+        (recipe.get("model_name_or_path"), recipe.get("model_revision")) for recipe in recipes
+    }:
         if name:
             ModelFacts.read(path := locate(name, revision))
             say(f"Model {name}: {path}")
-    task_sets += [recipe.get(option) for recipe in recipes for option in ("train_tasks", "eval_tasks")]
+    task_sets += [
+        recipe.get(option) for recipe in recipes for option in ("train_tasks", "eval_tasks")
+    ]
     if any(str(spec).startswith("bigcodebench:") for spec in task_sets):
         task_sets.append("bigcodebench-hard")  # where such runs end
     needed: set[str] = set()
@@ -50,7 +61,9 @@ def main(argv: Sequence[str]) -> None:
         environment = Environment.inspect(default_python())
         lacking = needed - environment.installed - environment.stdlib
         say(f"Task environment: {build_bigcodebench(say=say) if lacking else environment.python}")
-    print("Ready. On nodes without internet, set HF_HUB_OFFLINE=1 so that nothing waits for the hub.")
+    print(
+        "Ready. On nodes without internet, set HF_HUB_OFFLINE=1 so that nothing waits for the hub."
+    )
 
 
 def _is_experiment(name: str) -> bool:
@@ -59,4 +72,6 @@ def _is_experiment(name: str) -> bool:
     except ValueError:
         return False
     parent = content.get("extends")
-    return "methods" in content or (isinstance(parent, str) and parent != path.stem and _is_experiment(parent))
+    return "methods" in content or (
+        isinstance(parent, str) and parent != path.stem and _is_experiment(parent)
+    )

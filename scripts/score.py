@@ -19,19 +19,41 @@ from .options import add_scorer, add_tasks, open_scorer, option
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="murphy score", description="Score samples. Run again, it continues.")
-    parser.add_argument("samples", type=Path, help="rows with task_id and solution, completion or response")
+    parser = argparse.ArgumentParser(
+        prog="murphy score", description="Score samples. Run again, it continues."
+    )
+    parser.add_argument(
+        "samples", type=Path, help="rows with task_id and solution, completion or response"
+    )
     add_tasks(parser)
     option(parser, "--out", type=Path, required=True, metavar="DIR")
-    option(parser, "--raw", action="store_true", help="score raw_solution or response even where solution is given")
+    option(
+        parser,
+        "--raw",
+        action="store_true",
+        help="score raw_solution or response even where solution is given",
+    )
     option(parser, "--skip-unknown", action="store_true", help="leave out samples of other tasks")
-    option(parser, "--no-check", action="store_true", help="do not run the references of tasks that no sample passed")
+    option(
+        parser,
+        "--no-check",
+        action="store_true",
+        help="do not run the references of tasks that no sample passed",
+    )
     add_scorer(parser)
     args = parser.parse_args(argv)
     tasks = load_tasks(args.tasks)
     samples = read_samples(args.samples, tasks, raw=args.raw, skip_unknown=args.skip_unknown)
-    stem = re.sub(r"(\.(jsonl?|csv|tsv|parquet))?(\.gz)?$", "", args.samples.name, count=1, flags=re.IGNORECASE)
-    if args.samples.resolve() in (args.out.resolve() / name for name in ("results.jsonl", "progress.jsonl")):
+    stem = re.sub(
+        r"(\.(jsonl?|csv|tsv|parquet))?(\.gz)?$",
+        "",
+        args.samples.name,
+        count=1,
+        flags=re.IGNORECASE,
+    )
+    if args.samples.resolve() in (
+        args.out.resolve() / name for name in ("results.jsonl", "progress.jsonl")
+    ):
         parser.error("--out would overwrite the samples; choose another folder")
     with exclusive(args.out), open_scorer(args, tasks) as scorer:
         say(f"Scoring {len(samples)} samples with {scorer.description}")
@@ -78,15 +100,23 @@ def main(argv: Sequence[str]) -> int:
     )
     print(
         "Reasons:",
-        ", ".join(f"{reason} {count}" for reason, count in Counter(item.reason for item in verdicts).most_common()),
+        ", ".join(
+            f"{reason} {count}"
+            for reason, count in Counter(item.reason for item in verdicts).most_common()
+        ),
     )
-    say_each(f"No answer can pass {len(unusable)} of the tasks here. They count as failed:", unusable)
+    say_each(
+        f"No answer can pass {len(unusable)} of the tasks here. They count as failed:", unusable
+    )
     missing = Counter(verdict.missing_module for verdict in verdicts if verdict.missing_module)
     say_each(
-        "Modules that the task environment lacks:", {name: f"{count} samples" for name, count in missing.most_common()}
+        "Modules that the task environment lacks:",
+        {name: f"{count} samples" for name, count in missing.most_common()},
     )
     if any(verdict.reason == "environment" for verdict in verdicts):
-        say(f"The tasks themselves need some of these, so the score is too low. {ENVIRONMENT_REMEDY}")
+        say(
+            f"The tasks themselves need some of these, so the score is too low. {ENVIRONMENT_REMEDY}"
+        )
     return 0
 
 

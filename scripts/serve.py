@@ -12,8 +12,15 @@ from .options import add_sandbox, local_scorer, option, positive
 
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="murphy serve", description="Run the reward server.")
-    option(parser, "--host", default="127.0.0.1", help=f"any but loopback needs a token in {TOKEN_VARIABLE}")
-    option(parser, "--port", type=int, default=8080, help="0 takes a free one (default: %(default)s)")
+    option(
+        parser,
+        "--host",
+        default="127.0.0.1",
+        help=f"any but loopback needs a token in {TOKEN_VARIABLE}",
+    )
+    option(
+        parser, "--port", type=int, default=8080, help="0 takes a free one (default: %(default)s)"
+    )
     option(
         parser,
         "--max-queue",

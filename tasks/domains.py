@@ -15,7 +15,9 @@ _LIBRARIES = {
     "Time": "calendar datetime dateutil holidays pytz time",
     "Visualization": "PIL folium librosa matplotlib mpl_toolkits pytesseract seaborn skimage turtle wordcloud",
 }
-_DOMAINS = {library: domain for domain, libraries in _LIBRARIES.items() for library in libraries.split()}
+_DOMAINS = {
+    library: domain for domain, libraries in _LIBRARIES.items() for library in libraries.split()
+}
 
 
 def domains_of(libraries: Iterable[str]) -> tuple[str, ...]:

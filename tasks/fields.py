@@ -23,13 +23,20 @@ def text(record: Record, *names: str, required: bool = False) -> str:
     if not isinstance(value, str):
         raise InputError(f"`{name}` must be text, not {type(value).__name__}")
     if required and not value.strip():
-        raise InputError(f"`{names[0]}` is missing or empty; the fields are: {', '.join(record.fields)}")
+        raise InputError(
+            f"`{names[0]}` is missing or empty; the fields are: {', '.join(record.fields)}"
+        )
     return value.replace("\r\n", "\n").removeprefix("\ufeff")
 
 
 def identifier(record: Record) -> str:
     value = next(
-        (value for name in ("task_id", "question_id", "id") if (value := record.fields.get(name)) not in (None, "")), ""
+        (
+            value
+            for name in ("task_id", "question_id", "id")
+            if (value := record.fields.get(name)) not in (None, "")
+        ),
+        "",
     )
     if isinstance(value, float) and value.is_integer():
         value = int(value)

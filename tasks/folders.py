@@ -41,9 +41,15 @@ def _counts(path: Path) -> bool:
 
 def _find(folder: Path, role: str) -> Path | None:
     files = [path for path in sorted(folder.iterdir()) if path.is_file() and _counts(path)]
-    found = [path for path in files if any(fnmatch(path.name.lower(), pattern) for pattern in _ROLES[role])]
+    found = [
+        path
+        for path in files
+        if any(fnmatch(path.name.lower(), pattern) for pattern in _ROLES[role])
+    ]
     if len(found) > 1:
-        raise InputError(f"{folder}: more than one {role} file ({', '.join(path.name for path in found)}); keep one")
+        raise InputError(
+            f"{folder}: more than one {role} file ({', '.join(path.name for path in found)}); keep one"
+        )
     return found[0] if found else None
 
 
@@ -54,7 +60,9 @@ def _read_one(folder: Path) -> tuple[Task, str]:
             raise InputError(f"{folder}: no {role} file ({' or '.join(_ROLES[role][:2])})")
     settings = _read_settings(paths["settings"]) if "settings" in paths else {}
     texts = {role: read_text(path) for role, path in paths.items() if role != "settings"}
-    task = read_task(make_record({"task_id": folder.resolve().name, **settings, **texts}, str(paths["test"])))
+    task = read_task(
+        make_record({"task_id": folder.resolve().name, **settings, **texts}, str(paths["test"]))
+    )
     extras = [
         path
         for path in sorted(folder.rglob("*"))
@@ -63,10 +71,17 @@ def _read_one(folder: Path) -> tuple[Task, str]:
         and all(_counts(Path(part)) for part in path.relative_to(folder).parts)
     ]
     if sum(path.stat().st_size for path in extras) > _MAX_DATA_BYTES:
-        raise InputError(f"{folder}: its data files exceed the limit of {_MAX_DATA_BYTES >> 20} MiB")
-    files = {str(path.relative_to(folder)): base64.b64encode(path.read_bytes()).decode() for path in extras}
+        raise InputError(
+            f"{folder}: its data files exceed the limit of {_MAX_DATA_BYTES >> 20} MiB"
+        )
+    files = {
+        str(path.relative_to(folder)): base64.b64encode(path.read_bytes()).decode()
+        for path in extras
+    }
     runner = "pytest" if "conftest.py" in files and task.suite.module else task.suite.runner
-    return replace(task, suite=replace(task.suite, files=files, runner=runner)), str(settings.get("split", ""))
+    return replace(task, suite=replace(task.suite, files=files, runner=runner)), str(
+        settings.get("split", "")
+    )
 
 
 def _read_settings(path: Path) -> dict[str, object]:
@@ -75,5 +90,7 @@ def _read_settings(path: Path) -> dict[str, object]:
     except yaml.YAMLError as error:
         raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
     if unknown := settings.keys() - _SETTINGS:
-        raise InputError(f"{path}: unknown setting {min(unknown)!r}; the settings are {', '.join(sorted(_SETTINGS))}")
+        raise InputError(
+            f"{path}: unknown setting {min(unknown)!r}; the settings are {', '.join(sorted(_SETTINGS))}"
+        )
     return settings

@@ -44,7 +44,9 @@ def load_tasks(spec: str | os.PathLike[str], prompt_style: str = "instruct") -> 
     if prompt_style not in PROMPT_STYLES:
         raise InputError(f"prompt_style must be instruct or complete, not {prompt_style!r}")
     spec = os.path.expanduser(spec)
-    name, _, split = spec.rpartition(":") if ":" in spec and not os.path.exists(spec) else (spec, "", "")
+    name, _, split = (
+        spec.rpartition(":") if ":" in spec and not os.path.exists(spec) else (spec, "", "")
+    )
 
     def read(records: Iterable[Record]) -> list[Task]:
         return _read_all(records, prompt_style)
@@ -53,11 +55,17 @@ def load_tasks(spec: str | os.PathLike[str], prompt_style: str = "instruct") -> 
         tasks = _named(name.lower(), split, read)
     elif os.path.exists(name):
         tasks = _local(Path(name), split, read)
-    elif re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not _FILE_SUFFIX.search(name) and not Path(name).parent.exists():
+    elif (
+        re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)
+        and not _FILE_SUFFIX.search(name)
+        and not Path(name).parent.exists()
+    ):
         default = _BIGCODEBENCH_VERSION if name.startswith("bigcode/bigcodebench") else ""
         tasks = read(hub_records(name, split or default, refresh=True))
     else:
-        raise InputError(f"no tasks at {name!r}: expected a file, a folder, a hub id, or one of {', '.join(_SPLITS)}")
+        raise InputError(
+            f"no tasks at {name!r}: expected a file, a folder, a hub id, or one of {', '.join(_SPLITS)}"
+        )
     if not tasks:
         raise InputError(f"{spec}: no tasks")
     return tasks
@@ -65,16 +73,22 @@ def load_tasks(spec: str | os.PathLike[str], prompt_style: str = "instruct") -> 
 
 def take(tasks: list[Task], count: int | None) -> list[Task]:
     """At most `count` tasks, picked by their ids alone and left in order."""
-    chosen = {task.task_id for task in sorted(tasks, key=lambda task: stable_hash(task.task_id))[:count]}
+    chosen = {
+        task.task_id for task in sorted(tasks, key=lambda task: stable_hash(task.task_id))[:count]
+    }
     return [task for task in tasks if task.task_id in chosen]
 
 
 def select(tasks: list[Task], listing: str) -> list[Task]:
     """The tasks that `listing` names, as a JSON list or one id a line."""
     listed = nested(listing)
-    wanted = {str(name).strip() for name in (listed if isinstance(listed, list) else listing.split("\n"))} - {""}
+    wanted = {
+        str(name).strip() for name in (listed if isinstance(listed, list) else listing.split("\n"))
+    } - {""}
     if unknown := wanted - {task.task_id for task in tasks}:
-        raise InputError(f"the list of task ids names {min(unknown)!r}, which is not among the tasks")
+        raise InputError(
+            f"the list of task ids names {min(unknown)!r}, which is not among the tasks"
+        )
     if not wanted:
         raise InputError("the list of task ids is empty")
     return [task for task in tasks if task.task_id in wanted]
@@ -85,7 +99,9 @@ def _read_all(records: Iterable[Record], prompt_style: str) -> list[Task]:
     for record in records:
         task = read_task(record, prompt_style)
         if task.task_id in tasks:
-            raise record.error(f"the task id {task.task_id!r} is already used at {tasks[task.task_id][1]}")
+            raise record.error(
+                f"the task id {task.task_id!r} is already used at {tasks[task.task_id][1]}"
+            )
         tasks[task.task_id] = task, record.where
     return [task for task, _ in tasks.values()]
 
@@ -100,10 +116,18 @@ def _local(path: Path, split: str, read: _Read) -> list[Task]:
             raise InputError(f"{path}: two tasks have the same task_id")
     else:
         records = read_records(path)
-        marked = list(zip(read(records), (str(record.fields.get("split") or "") for record in records), strict=True))
+        marked = list(
+            zip(
+                read(records),
+                (str(record.fields.get("split") or "") for record in records),
+                strict=True,
+            )
+        )
     origin = str(path.absolute())
     tasks = [
-        replace(task, origin=origin) for task, mark in marked if not split or mark.strip().lower() == split.lower()
+        replace(task, origin=origin)
+        for task, mark in marked
+        if not split or mark.strip().lower() == split.lower()
     ]
     if split and not tasks:
         raise InputError(f"{path}: no task has `split` set to {split!r}")
@@ -112,7 +136,9 @@ def _local(path: Path, split: str, read: _Read) -> list[Task]:
 
 def _named(name: str, split: str, read: _Read) -> list[Task]:
     if split and split not in _SPLITS[name]:
-        raise InputError(f"{name} has no split {split!r}; it has {', '.join(_SPLITS[name]) or 'none'}")
+        raise InputError(
+            f"{name} has no split {split!r}; it has {', '.join(_SPLITS[name]) or 'none'}"
+        )
     if name == "starter":
         return _local(DATA / "starter.jsonl", split, read)
     repo = HUB_IDS[name]
@@ -120,14 +146,20 @@ def _named(name: str, split: str, read: _Read) -> list[Task]:
         return read(hub_records(repo, "test"))
     if name == "mbpp":
         tasks = read(
-            record for part in ([split] if split else _SPLITS[name]) for record in hub_records(repo, part, "full")
+            record
+            for part in ([split] if split else _SPLITS[name])
+            for record in hub_records(repo, part, "full")
         )
         if split == "train":  # a few of its tasks stand in the other splits too
             return _without(tasks, _named(name, "validation", read) + _named(name, "test", read))
         return tasks
     if name == "kodcode":
-        records = sorted(hub_records(repo, "train"), key=lambda record: stable_hash(identifier(record)))
-        tasks = _readable(records[: _VALIDATION_TASKS + 2 * _KODCODE_TRAINING_TASKS] if split else records, read)
+        records = sorted(
+            hub_records(repo, "train"), key=lambda record: stable_hash(identifier(record))
+        )
+        tasks = _readable(
+            records[: _VALIDATION_TASKS + 2 * _KODCODE_TRAINING_TASKS] if split else records, read
+        )
         return _split(tasks, split)[:_KODCODE_TRAINING_TASKS] if split else tasks
     tasks = read(hub_records(repo, _BIGCODEBENCH_VERSION))
     return _split(_without(tasks, _named("bigcodebench-hard", "", read)), split) if split else tasks
@@ -142,7 +174,9 @@ def _readable(records: list[Record], read: _Read) -> list[Task]:
         except InputError as error:
             problems.append(str(error))
     if problems:
-        warnings.warn(f"left out {len(problems)} unreadable rows, such as {problems[0]}", stacklevel=2)
+        warnings.warn(
+            f"left out {len(problems)} unreadable rows, such as {problems[0]}", stacklevel=2
+        )
     return tasks
 
 

@@ -36,19 +36,35 @@ def find_overlaps(train: Sequence[Task], evaluation: Sequence[Task]) -> list[Ove
     for task in train:
         shingles = _shingles(task)
         common = Counter(other for shingle in shingles for other in holders.get(shingle, ()))
-        near = [other for other, count in common.items() if count >= _NEAR * (len(shingles) + sizes[other] - count)]
+        near = [
+            other
+            for other, count in common.items()
+            if count >= _NEAR * (len(shingles) + sizes[other] - count)
+        ]
         found = dict.fromkeys(sorted(near), "nearly the same reference")
-        found |= {other: f"the same {key[0]}" for key in reversed(_keys(task)) for other in exact.get(key, ())}
+        found |= {
+            other: f"the same {key[0]}"
+            for key in reversed(_keys(task))
+            for other in exact.get(key, ())
+        }
         overlaps += [Overlap(task.task_id, other, shared) for other, shared in found.items()]
     return overlaps
 
 
 def _keys(task: Task) -> list[tuple[str, str]]:
-    tests = " ".join(task.suite.source.split()) + repr([(case.input, case.output) for case in task.suite.cases])
-    return [("id", task.task_id), ("prompt", " ".join(task.prompt.lower().split())), ("tests", tests)]
+    tests = " ".join(task.suite.source.split()) + repr(
+        [(case.input, case.output) for case in task.suite.cases]
+    )
+    return [
+        ("id", task.task_id),
+        ("prompt", " ".join(task.prompt.lower().split())),
+        ("tests", tests),
+    ]
 
 
 def _shingles(task: Task) -> set[tuple[str, ...]]:
     tokens = _TOKEN.findall(_DOCUMENTATION.sub("", task.reference))
-    shingles = {tuple(tokens[start : start + _SHINGLE]) for start in range(len(tokens) - _SHINGLE + 1)}
+    shingles = {
+        tuple(tokens[start : start + _SHINGLE]) for start in range(len(tokens) - _SHINGLE + 1)
+    }
     return shingles if len(shingles) >= _MIN_SHINGLES else set()

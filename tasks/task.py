@@ -9,14 +9,21 @@ from typing import Any
 from ..common.hashing import stable_hash
 from ..sandbox.suite import Suite
 
-_IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +import\b|import ([\w., ]+)(?:[#;].*)?$)", re.MULTILINE)
+_IMPORT = re.compile(
+    r"^[ \t]*(?:from +([\w.]+) +import\b|import ([\w., ]+)(?:[#;].*)?$)", re.MULTILINE
+)
 _DEFAULT_VISIBLE = 2
 
 
 def imports_of(code: str) -> list[str]:
     found = _IMPORT.findall(code)
     return sorted(
-        {name.split()[0] for origin, listed in found for name in (origin or listed).split(",") if name.strip()}
+        {
+            name.split()[0]
+            for origin, listed in found
+            for name in (origin or listed).split(",")
+            if name.strip()
+        }
     )
 
 
@@ -31,20 +38,28 @@ class Task:
     public: tuple[str, ...] = ()  # tests that the set marks as public
     domains: tuple[str, ...] = ()
     origin: str = ""  # the file or folder that it was read from, which the sandbox hides
-    metadata: Mapping[str, Any] = field(default_factory=dict)  # the row's other columns, for pieces and rewards
+    metadata: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # the row's other columns, for pieces and rewards
 
     @cached_property
     def imports(self) -> tuple[str, ...]:
         """Modules that the prompt's code, the tests or the reference import."""
         names = imports_of("\n".join((self.preamble, self.suite.source, self.reference)))
-        local = {self.suite.module, *(name.partition("/")[0].removesuffix(".py") for name in self.suite.files)}
+        local = {
+            self.suite.module,
+            *(name.partition("/")[0].removesuffix(".py") for name in self.suite.files),
+        }
         return tuple(name for name in names if name.partition(".")[0] not in {"", *local})
 
     @cached_property
     def visible(self) -> tuple[str, ...]:
         """Tests that may give feedback: the public ones, else two picked by the task's id. One always stays hidden."""
         names = self.suite.names
-        chosen = self.public or sorted(names, key=lambda name: stable_hash(self.task_id, name))[:_DEFAULT_VISIBLE]
+        chosen = (
+            self.public
+            or sorted(names, key=lambda name: stable_hash(self.task_id, name))[:_DEFAULT_VISIBLE]
+        )
         return tuple(name for name in names if name in chosen[: len(names) - 1])
 
     @cached_property

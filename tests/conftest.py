@@ -15,7 +15,9 @@ _cache = tempfile.TemporaryDirectory(prefix="murphy-tests-")
 os.environ.update(MURPHY_CACHE=_cache.name, WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", VLLM_NO_USAGE_STATS="1", GLOO_SOCKET_IFNAME="lo")
 os.environ.pop("MURPHY_PYTHON", None)
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
+signal.signal(
+    signal.SIGINT, signal.default_int_handler
+)  # a background job ignores it, and so would its children
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -75,4 +77,6 @@ def tiny(tmp_path_factory):
     from tiny_models import save_tiny_model
 
     root = tmp_path_factory.mktemp("models")
-    return lambda kind="qwen3": root / kind if (root / kind).exists() else save_tiny_model(kind, root / kind)
+    return lambda kind="qwen3": (
+        root / kind if (root / kind).exists() else save_tiny_model(kind, root / kind)
+    )

@@ -22,7 +22,9 @@ class LuckyScorer(Scorer):
 
     def submit_reply(self, task, reply, **options):
         lucky = zlib.crc32(repr(reply).encode()) % 3 == 0
-        return super().submit_reply(task, f"```python\n{task.reference}\n```" if lucky else reply, **options)
+        return super().submit_reply(
+            task, f"```python\n{task.reference}\n```" if lucky else reply, **options
+        )
 
 
 class Watch(TrainerCallback):
@@ -32,7 +34,9 @@ class Watch(TrainerCallback):
     def on_step_end(self, args, state, control, model, **_):
         assert args.world_size == torch.distributed.get_world_size() == 2
         assert all(
-            isinstance(parameter, DTensor) == self.fsdp for parameter in model.parameters() if parameter.requires_grad
+            isinstance(parameter, DTensor) == self.fsdp
+            for parameter in model.parameters()
+            if parameter.requires_grad
         )
         if state.global_step == self.stop_at and args.process_index == 1:  # one rank alone hears it
             signal.raise_signal(signal.SIGTERM)
@@ -59,6 +63,8 @@ if __name__ == "__main__":
                 if run["fsdp"]:
                     use_fsdp()
                 with contextlib.suppress(Stopped):
-                    MurphyTrainer(args=args, scorer=scorer, callbacks=[Watch(run["fsdp"], stop_at)]).train()
+                    MurphyTrainer(
+                        args=args, scorer=scorer, callbacks=[Watch(run["fsdp"], stop_at)]
+                    ).train()
                     assert stop_at is None
     torch.distributed.destroy_process_group()

@@ -86,7 +86,9 @@ def wait_until(condition, seconds=120):
 @contextlib.contextmanager
 def reward_server(*options, **variables):
     command = [*MURPHY, "serve", "--port", "0", "--python", sys.executable, *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=os.environ | variables
+    ) as process:
         try:
             yield re.search(r"http://\S+", process.stdout.readline())[0], process
         finally:
@@ -104,7 +106,9 @@ class ScriptedSampler(Sampler):
         self.requests.append(request)
         self.prompts.append(prompt := self.tokenizer.decode(request.prompt_ids))
         await asyncio.sleep(0)
-        ids = [*self.tokenizer.encode(self.script(prompt, request)), request.stop_ids[0]][: request.max_tokens]
+        ids = [*self.tokenizer.encode(self.script(prompt, request)), request.stop_ids[0]][
+            : request.max_tokens
+        ]
         return Completion(ids, [-1.0] * len(ids))
 
     def load(self, weights, version):

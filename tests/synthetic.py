@@ -20,11 +20,26 @@ def write_evaluation(folder, outcomes, *, name=None, protocol=None, **manifest):
     """`outcomes` maps a task to its repeats, such as "001 1": a digit for each attempt, 1 where it passed."""
     repeats = {task: text.split() for task, text in outcomes.items()}
     longest = max(len(one) for group in repeats.values() for one in group)
-    protocol = EvalSettings(**{"iterations": longest, "repeats": len(next(iter(repeats.values()))), **(protocol or {})})
-    fields = {"model": "org/model", "tasks": "made-up", "task_digest": "d1", "backbone": "org/model", **manifest}
-    Manifest(name=name or folder.name, task_ids=list(outcomes), protocol=protocol, **fields).save(folder)
+    protocol = EvalSettings(
+        **{"iterations": longest, "repeats": len(next(iter(repeats.values()))), **(protocol or {})}
+    )
+    fields = {
+        "model": "org/model",
+        "tasks": "made-up",
+        "task_digest": "d1",
+        "backbone": "org/model",
+        **manifest,
+    }
+    Manifest(name=name or folder.name, task_ids=list(outcomes), protocol=protocol, **fields).save(
+        folder
+    )
     episodes = [
-        Episode(task, repeat, [_attempt(digit == "1", number + repeat) for digit in digits], [DOMAINS[number % 5]])
+        Episode(
+            task,
+            repeat,
+            [_attempt(digit == "1", number + repeat) for digit in digits],
+            [DOMAINS[number % 5]],
+        )
         for number, (task, group) in enumerate(repeats.items())
         for repeat, digits in enumerate(group)
     ]
@@ -34,7 +49,9 @@ def write_evaluation(folder, outcomes, *, name=None, protocol=None, **manifest):
 
 def _attempt(solved, number):
     status, reason = ("pass", "passed") if solved else ("fail", FAILURES[number // 3 % 5])
-    return Attempt(status, reason, 4 if solved else 1, 4, hidden_solved=solved, completion_tokens=100)
+    return Attempt(
+        status, reason, 4 if solved else 1, 4, hidden_solved=solved, completion_tokens=100
+    )
 
 
 def first_solved(solved, tasks=40):
@@ -44,18 +61,38 @@ def first_solved(solved, tasks=40):
 def write_run(folder, *, steps=4, widths=(8, 8), seed=0):
     """Each step has two prompts, and spends half of its budget unless that is a flat group."""
     run, rng = RunFolder(folder), random.Random(seed)
-    config = {"num_generations": list(widths), "prompts_per_step": 2, "train_tasks": "org/tasks", "seed": seed}
+    config = {
+        "num_generations": list(widths),
+        "prompts_per_step": 2,
+        "train_tasks": "org/tasks",
+        "seed": seed,
+    }
     write_json(run.manifest, {"format": 1, "config": config, "versions": {}, "finished": True})
     rollouts = 2 * (widths[0] if len(widths) == 1 else (widths[0] + widths[0] * widths[1]) // 2)
     rows = [{"step": 0, "eval/iter_1": 0.1, "eval/iter_2": 0.2}]
     for step in range(1, steps + 1):
-        row = {"step": step, "reward/turn_1": 0.3 + 0.2 * step / steps + rng.gauss(0, 0.03), "kl": float("nan")}
+        row = {
+            "step": step,
+            "reward/turn_1": 0.3 + 0.2 * step / steps + rng.gauss(0, 0.03),
+            "kl": float("nan"),
+        }
         row |= {"rollouts/total": step * rollouts, "tokens/generated_total": step * rollouts * 300}
         row |= {"tokens/trained": rollouts * 200}
-        rows.append(row | ({"repair_rate": 0.1 + 0.2 * step / steps + rng.gauss(0, 0.03)} if len(widths) > 1 else {}))
+        rows.append(
+            row
+            | (
+                {"repair_rate": 0.1 + 0.2 * step / steps + rng.gauss(0, 0.03)}
+                if len(widths) > 1
+                else {}
+            )
+        )
         if step % max(1, steps // 4) == 0:
             rows.append(
-                {"step": step, "eval/iter_1": 0.1, "eval/iter_2": 0.2 + 0.1 * step / steps + rng.gauss(0, 0.01)}
+                {
+                    "step": step,
+                    "eval/iter_1": 0.1,
+                    "eval/iter_2": 0.2 + 0.1 * step / steps + rng.gauss(0, 0.01),
+                }
             )
     write_jsonl(run.metrics, rows)
     return run
@@ -71,11 +108,15 @@ def write_experiment(folder, *, seeds=3, tasks=60, steps=4):
         name = method if seed is None else f"{method}-seed{seed}"
         target = folder / "evaluations" / name
         run = (
-            write_run(folder / "runs" / name, steps=steps, widths=widths, seed=seed + len(widths) * 9)
+            write_run(
+                folder / "runs" / name, steps=steps, widths=widths, seed=seed + len(widths) * 9
+            )
             if widths
             else None
         )
-        outcomes = {f"t/{n}": " ".join(_tries(rng, skill * p) for _ in range(3)) for n, p in enumerate(ease)}
+        outcomes = {
+            f"t/{n}": " ".join(_tries(rng, skill * p) for _ in range(3)) for n, p in enumerate(ease)
+        }
         write_evaluation(
             target,
             outcomes,
@@ -102,12 +143,39 @@ def make_tree(task_id, step, *, repaired=True, text="expected 3, got -1"):
         f"def add(a, b):\n    # {text}\n    return a - b\n",
         f"def add(a, b):\n    # {text}\n    return a + b\n",
     )
-    failed = {"reason": "wrong_answer", "passed": 1, "total": 4, "reward": 0.25, "code": wrong, "feedback": text}
-    solved = {"status": "pass", "reason": "passed", "passed": 4, "total": 4, "reward": 1.0, "code": right}
-    tokens = {"prompt_ids": [1, 2, 3], "completion_ids": [4, 5], "sampler_logprobs": [-0.5, -0.25], "response": text}
+    failed = {
+        "reason": "wrong_answer",
+        "passed": 1,
+        "total": 4,
+        "reward": 0.25,
+        "code": wrong,
+        "feedback": text,
+    }
+    solved = {
+        "status": "pass",
+        "reason": "passed",
+        "passed": 4,
+        "total": 4,
+        "reward": 1.0,
+        "code": right,
+    }
+    tokens = {
+        "prompt_ids": [1, 2, 3],
+        "completion_ids": [4, 5],
+        "sampler_logprobs": [-0.5, -0.25],
+        "response": text,
+    }
     nodes = [
         Node("0", **failed, **tokens, credit=1.0 if repaired else 0.25, advantage=0.7071),
-        Node("1", **tokens, reason="syntax_error", total=4, code="def add(", advantage=-0.7071, pruned=True),
+        Node(
+            "1",
+            **tokens,
+            reason="syntax_error",
+            total=4,
+            code="def add(",
+            advantage=-0.7071,
+            pruned=True,
+        ),
         Node("0.0", **(solved if repaired else failed), **tokens, credit=0.875, advantage=0.5),
         Node("0.1", **failed, **tokens, credit=0.25, advantage=-0.5),
     ]
@@ -123,13 +191,22 @@ def chromium_page(missing):
     """A page, the addresses that it asked for, and its errors."""
     from playwright.sync_api import sync_playwright
 
-    executable = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    executable = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
     if executable is None:
         missing("chromium")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=executable).new_page(viewport={"width": 1280, "height": 800})
+        page = playwright.chromium.launch(executable_path=executable).new_page(
+            viewport={"width": 1280, "height": 800}
+        )
         requests, errors = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
+        page.on(
+            "console",
+            lambda message: errors.append(message.text) if message.type == "error" else None,
+        )
         yield page, requests, errors

@@ -24,9 +24,16 @@ def blocks(language):
 
 def options_page():
     known = {item.name: item for item in fields(MurphyConfig)}
-    lines = ["# Training options", "", "Give each as `--name value`, or as `name: value` in a recipe.", ""]
+    lines = [
+        "# Training options",
+        "",
+        "Give each as `--name value`, or as `name: value` in a recipe.",
+        "",
+    ]
     lines += ["| Option | Default | Meaning |", "|---|---|---|"]
-    for item in (known[name] for name in (*MurphyOptions.__annotations__, *MurphyConfig.__annotations__)):
+    for item in (
+        known[name] for name in (*MurphyOptions.__annotations__, *MurphyConfig.__annotations__)
+    ):
         default = item.default_factory() if item.default is MISSING else item.default
         kind = get_type_hints(MurphyConfig)[item.name]
         choices = f" One of `{'`, `'.join(get_args(kind))}`." if get_origin(kind) is Literal else ""
@@ -45,7 +52,9 @@ def options_page():
         "|---|---|",
     ]
     for why in dict.fromkeys(UNSUPPORTED.values()):
-        lines.append(f"| `{'`, `'.join(name for name in UNSUPPORTED if UNSUPPORTED[name] == why)}` | {why} |")
+        lines.append(
+            f"| `{'`, `'.join(name for name in UNSUPPORTED if UNSUPPORTED[name] == why)}` | {why} |"
+        )
     return "\n".join(lines) + "\n"
 
 

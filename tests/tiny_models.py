@@ -29,7 +29,11 @@ def byte_tokenizer():
     backend = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
-    special = {"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>", "extra_special_tokens": ["<|im_start|>"]}
+    special = {
+        "eos_token": "<|im_end|>",
+        "pad_token": "<|endoftext|>",
+        "extra_special_tokens": ["<|im_start|>"],
+    }
     return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=CHATML, **special)
 
 
@@ -49,7 +53,11 @@ def tiny_model(kind="qwen3", seed=0, **overrides):
             "head_dim": 32,
             "tie_word_embeddings": kind == "qwen3",
         }
-    ids = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}
+    ids = {
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": tokenizer.pad_token_id,
+        "bos_token_id": None,
+    }
     extras = {"sliding_window": None} if kind == "mistral" else {}
     torch.manual_seed(seed)
     return AutoModelForCausalLM.from_config(
@@ -62,7 +70,12 @@ def save_tiny_model(kind, folder):
     model, tokenizer = tiny_model(kind), byte_tokenizer()
     ends = [tokenizer.eos_token_id, tokenizer.pad_token_id]
     model.generation_config.update(
-        do_sample=True, temperature=0.3, top_k=5, top_p=0.5, repetition_penalty=1.5, eos_token_id=ends
+        do_sample=True,
+        temperature=0.3,
+        top_k=5,
+        top_p=0.5,
+        repetition_penalty=1.5,
+        eos_token_id=ends,
     )
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
@@ -99,7 +112,9 @@ def config(model, output_dir, **overrides):
 def arguments(model, output_dir, **overrides):
     pairs = options(model, output_dir, **overrides).items()
     return [
-        str(word) for name, value in pairs for word in (f"--{name}", *(value if isinstance(value, list) else [value]))
+        str(word)
+        for name, value in pairs
+        for word in (f"--{name}", *(value if isinstance(value, list) else [value]))
     ]
 
 
@@ -113,7 +128,9 @@ def random_trees(seed=0, count=2, vocabulary=4):
     def group(parent, prompt, size):
         answers = [tokens(1, 9) for _ in range(size)]
         return [
-            Node(f"{parent}{index}", prompt, answer, [-5.5] * len(answer), advantage=rng.gauss(0, 1))
+            Node(
+                f"{parent}{index}", prompt, answer, [-5.5] * len(answer), advantage=rng.gauss(0, 1)
+            )
             for index, answer in enumerate([*answers, answers[0]])
         ]
 
@@ -123,7 +140,9 @@ def random_trees(seed=0, count=2, vocabulary=4):
         children = [
             child
             for node in first[:2]
-            for child in group(f"{node.id}.", node.prompt_ids + node.completion_ids[:3] + tokens(0, 6), 2)
+            for child in group(
+                f"{node.id}.", node.prompt_ids + node.completion_ids[:3] + tokens(0, 6), 2
+            )
         ]
         trees.append(Tree(f"task-{index}", 2, first + children))
     return trees
@@ -132,11 +151,19 @@ def random_trees(seed=0, count=2, vocabulary=4):
 def plain_logprobs(model, prompt_ids, completion_ids, temperature=1.0):
     ids = torch.tensor([prompt_ids + completion_ids], device=model.device)
     logits = model(input_ids=ids).logits[0, len(prompt_ids) - 1 : -1]
-    return (logits.float() / temperature).log_softmax(-1).gather(1, ids[0, len(prompt_ids) :, None])[:, 0]
+    return (
+        (logits.float() / temperature)
+        .log_softmax(-1)
+        .gather(1, ids[0, len(prompt_ids) :, None])[:, 0]
+    )
 
 
 def gradients(model):
-    found = {name: value.grad.clone() for name, value in model.named_parameters() if value.grad is not None}
+    found = {
+        name: value.grad.clone()
+        for name, value in model.named_parameters()
+        if value.grad is not None
+    }
     model.zero_grad()
     assert any(value.abs().max() > 1e-5 for value in found.values())
     return found

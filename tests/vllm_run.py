@@ -49,14 +49,23 @@ def vllm_server(model, *flags):
         "--generation-config",
         "vllm",
     ]
-    variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_LOGGING_LEVEL": "WARNING"}
+    variables = {
+        "VLLM_SERVER_DEV_MODE": "1",
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+        "VLLM_LOGGING_LEVEL": "WARNING",
+    }
     with subprocess.Popen(
-        [*command, "--distributed-executor-backend", "uni"], env=os.environ | variables, start_new_session=True
+        [*command, "--distributed-executor-backend", "uni"],
+        env=os.environ | variables,
+        start_new_session=True,
     ) as process:
 
         def ready():
             assert process.poll() is None, "vLLM ended"
-            with contextlib.suppress(httpx.HTTPError), httpx.Client(trust_env=False, verify=False) as client:
+            with (
+                contextlib.suppress(httpx.HTTPError),
+                httpx.Client(trust_env=False, verify=False) as client,
+            ):
                 return client.get(f"http://127.0.0.1:{port}/health").is_success
 
         try:
@@ -76,7 +85,9 @@ class Compare(TrainerCallback):
         rollouts = self.trainer._session.rollouts
         rollouts.sync(state.global_step)
         self.sampler = rollouts._grower.sampler
-        completion = asyncio.run(self.sampler.sample(Request(PROMPT, 16, (), seed=1, temperature=0.8)))
+        completion = asyncio.run(
+            self.sampler.sample(Request(PROMPT, 16, (), seed=1, temperature=0.8))
+        )
         sampled = torch.tensor(completion.logprobs)
         with torch.no_grad():
             self.gaps.append(
@@ -85,19 +96,27 @@ class Compare(TrainerCallback):
                     for item in (model, self.old)
                 ]
             )
-        self.old.load_state_dict(copy.deepcopy(dict(PolicyWeights(model, False).tensors())), strict=False)
+        self.old.load_state_dict(
+            copy.deepcopy(dict(PolicyWeights(model, False).tensors())), strict=False
+        )
         if state.global_step == args.max_steps and args.vllm_mode == "colocate":
             asyncio.run(self.check_more_prompts_than_one_pass_holds())
             self.check_a_lost_update_is_noticed(model)
 
     async def check_more_prompts_than_one_pass_holds(self):
         requests = (Request(PROMPT[:126], 2, (), seed=seed) for seed in range(72))
-        assert {len(item.ids) for item in await asyncio.gather(*map(self.sampler.sample, requests))} == {2}
+        assert {
+            len(item.ids) for item in await asyncio.gather(*map(self.sampler.sample, requests))
+        } == {2}
 
     def check_a_lost_update_is_noticed(self, model):
         class OneTensorLost(PolicyWeights):
             def tensors(self):
-                return ((name, tensor) for name, tensor in super().tensors() if "layers.1.mlp.down" not in name)
+                return (
+                    (name, tensor)
+                    for name, tensor in super().tensors()
+                    if "layers.1.mlp.down" not in name
+                )
 
         try:
             self.sampler.load(OneTensorLost(model, False), 99)
@@ -109,7 +128,9 @@ class Compare(TrainerCallback):
 
 def train_and_compare(options, scorer=None):
     compare = Compare(options["model_name_or_path"])
-    compare.trainer = MurphyTrainer(args=MurphyConfig(**options), scorer=scorer, callbacks=[compare])
+    compare.trainer = MurphyTrainer(
+        args=MurphyConfig(**options), scorer=scorer, callbacks=[compare]
+    )
     compare.trainer.train()
     assert len(compare.gaps) == options["max_steps"]
     assert all(new < 1e-3 < 1e-2 < old for new, old in compare.gaps), compare.gaps

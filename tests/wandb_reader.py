@@ -24,9 +24,14 @@ def records(path):
 
 def offline_records(folder, kind):
     paths = sorted(folder.glob("wandb/offline-run-*/*.wandb"))
-    return [getattr(record, kind) for path in paths for record in records(path) if record.HasField(kind)]
+    return [
+        getattr(record, kind) for path in paths for record in records(path) if record.HasField(kind)
+    ]
 
 
 def offline_history(folder):
     rows = offline_records(folder, "history")
-    return [{item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in row.item} for row in rows]
+    return [
+        {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in row.item}
+        for row in rows
+    ]

@@ -70,22 +70,40 @@ class MurphyTrainer(Trainer):
         self.reference_model = None
         if args.beta and not adapted:  # made now, before a checkpoint loads or vLLM starts
             partitioned = any(hasattr(parameter, "ds_id") for parameter in model.parameters())
-            frozen = policy.load_model(plan.weights_path(), args) if partitioned else copy.deepcopy(model)
-            self.reference_model = policy.prepare(frozen, args.temperature).requires_grad_(False).eval()
+            frozen = (
+                policy.load_model(plan.weights_path(), args)
+                if partitioned
+                else copy.deepcopy(model)
+            )
+            self.reference_model = (
+                policy.prepare(frozen, args.temperature).requires_grad_(False).eval()
+            )
         model = policy.prepare(model, args.temperature, peft_config)
-        super().__init__(model, args, processing_class=plan.facts.tokenizer, callbacks=callbacks, optimizers=optimizers)
+        super().__init__(
+            model,
+            args,
+            processing_class=plan.facts.tokenizer,
+            callbacks=callbacks,
+            optimizers=optimizers,
+        )
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
         if args.n_gpu > 1:
-            raise InputError("several GPUs need one process each: use `accelerate launch`, or set CUDA_VISIBLE_DEVICES")
+            raise InputError(
+                "several GPUs need one process each: use `accelerate launch`, or set CUDA_VISIBLE_DEVICES"
+            )
         fsdp = getattr(self.accelerator.state, "fsdp_plugin", None)
         if fsdp and (fsdp.fsdp_version != 2 or "FULL_STATE_DICT" not in str(fsdp.state_dict_type)):
-            raise InputError("FSDP needs `fsdp_version: 2` and `fsdp_state_dict_type: FULL_STATE_DICT`")
+            raise InputError(
+                "FSDP needs `fsdp_version: 2` and `fsdp_state_dict_type: FULL_STATE_DICT`"
+            )
         if not self.is_deepspeed_enabled:  # which keeps float32 weights of its own
             policy.warn_about_precision(model)
         self._unshared = why_not_shared(plan.facts.config)
         if self._unshared and self.is_world_process_zero():
-            say(f"Prompts are not shared, which is slower but gives the same gradient: {self._unshared}.")
+            say(
+                f"Prompts are not shared, which is slower but gives the same gradient: {self._unshared}."
+            )
         self._place_reference()
         self._session: Session
         self._update: Update | None = None
@@ -96,13 +114,23 @@ class MurphyTrainer(Trainer):
         plan, folder = self.plan, self.plan.store.folder
         sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
         with open_session(
-            plan, self._unwrapped, sharded, *self._given, resume_from_checkpoint or self.args.resume_from_checkpoint
+            plan,
+            self._unwrapped,
+            sharded,
+            *self._given,
+            resume_from_checkpoint or self.args.resume_from_checkpoint,
         ) as session:
             output = TrainOutput(plan.args.max_steps, 0.0, {})
             if session is not None:
-                self._session, self._saved_step, self._saved_at = session, session.first_step, time.monotonic()
+                self._session, self._saved_step, self._saved_at = (
+                    session,
+                    session.first_step,
+                    time.monotonic(),
+                )
                 try:
-                    output = super().train(str(folder.checkpoint(session.first_step)) if session.first_step else None)
+                    output = super().train(
+                        str(folder.checkpoint(session.first_step)) if session.first_step else None
+                    )
                 except _Abandoned as abandoned:
                     raise self._save_and_explain(abandoned.cause) from None
                 with staged(folder, session.ranks) as staging:
@@ -117,7 +145,9 @@ class MurphyTrainer(Trainer):
         """The tasks follow from the step, so the batches only count the steps."""
         return DataLoader([{}] * self.args.max_steps, batch_size=None)  # pyright: ignore[reportArgumentType]
 
-    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
+    def training_step(
+        self, model: Any, inputs: Any, num_items_in_batch: Any = None
+    ) -> torch.Tensor:
         args, session, step = self.args, self._session, self.state.global_step
         fresh = step % args.num_iterations == 0
         self._started, self._metrics = time.perf_counter(), {}
@@ -127,16 +157,24 @@ class MurphyTrainer(Trainer):
                 for tree in trees:
                     judge(tree, args)
                 session.ranks.on_main(
-                    lambda: write_jsonl(self.plan.store.folder.trees(step + 1), (tree.to_json() for tree in trees))
+                    lambda: write_jsonl(
+                        self.plan.store.folder.trees(step + 1), (tree.to_json() for tree in trees)
+                    )
                 )
                 self._metrics |= tree_metrics(trees)
-                self._update = Update(trees, args, session.objective, self.accelerator, not self._unshared)
+                self._update = Update(
+                    trees, args, session.objective, self.accelerator, not self._unshared
+                )
             torch.manual_seed(stable_hash(args.seed, step, args.process_index))
-            loss, metrics = self._update.backward(model, self._reference, session.check_stop if fresh else lambda: None)
+            loss, metrics = self._update.backward(
+                model, self._reference, session.check_stop if fresh else lambda: None
+            )
         self._metrics |= metrics
         gap = metrics.get("sampler/logprob_gap", 0.0)
         if not all(map(math.isfinite, metrics.values())):
-            raise MurphyError(f"the loss of step {step + 1} is not finite; lower learning_rate and start again")
+            raise MurphyError(
+                f"the loss of step {step + 1} is not finite; lower learning_rate and start again"
+            )
         if gap > args.max_logprob_gap:
             raise SamplerError(
                 f"the sampler's log-probs differ from the trainer's by {gap:.2f} a token, more than max_logprob_gap: "
@@ -157,7 +195,12 @@ class MurphyTrainer(Trainer):
         return prepared
 
     def _maybe_log_save_evaluate(
-        self, tr_loss: torch.Tensor, grad_norm: Any, *_: Any, learning_rate: float | None = None, **__: Any
+        self,
+        tr_loss: torch.Tensor,
+        grad_norm: Any,
+        *_: Any,
+        learning_rate: float | None = None,
+        **__: Any,
     ) -> None:  # pyright: ignore
         args, session, step = self.args, self._session, self.state.global_step
         if not self._metrics:  # Trainer calls again at the end
@@ -175,7 +218,9 @@ class MurphyTrainer(Trainer):
         metrics |= {"time/optimizer": now - self._updated, "time/step": now - self._started}
         self._metrics = {}
         if not math.isfinite(metrics["grad_norm"]) and not args.fp16:
-            raise MurphyError(f"the gradient of step {step} is not finite; the last checkpoint is from before it")
+            raise MurphyError(
+                f"the gradient of step {step} is not finite; the last checkpoint is from before it"
+            )
         session.record(step, metrics)
         self.log(dict(metrics))
         last = step == args.max_steps or self.control.should_training_stop
@@ -183,7 +228,11 @@ class MurphyTrainer(Trainer):
             return
         self._update = None
         overdue = args.save_minutes and time.monotonic() - self._saved_at > 60 * args.save_minutes
-        due = step // self.state.save_steps > self._saved_step // self.state.save_steps or overdue or last
+        due = (
+            step // self.state.save_steps > self._saved_step // self.state.save_steps
+            or overdue
+            or last
+        )
         if session.ranks.gather(due and args.save_strategy != "no")[0] or self.control.should_save:
             self._save_step()
         with _abandoning():

@@ -32,7 +32,11 @@ def open_run(path: Path) -> RunFolder:
     if run.manifest.exists():
         run.read_manifest()  # refuses another format
     elif not run.tree_steps():
-        inside = sorted(found.parent for depth in ("*", "*/*", "*/*/*") for found in path.glob(f"{depth}/run.json"))
+        inside = sorted(
+            found.parent
+            for depth in ("*", "*/*", "*/*/*")
+            for found in path.glob(f"{depth}/run.json")
+        )
         hint = f"try {inside[0]}" if inside else "name the output_dir of one"
         raise InputError(f"{path}: not a training run (no run.json or trees); {hint}")
     return run
@@ -46,15 +50,22 @@ def create_app(run: RunFolder) -> FastAPI:
 
     @app.get("/api/trees")
     def trees(
-        step: int | None = None, task: str = "", outcome: str = "", page: Annotated[int, Query(ge=0)] = 0
+        step: int | None = None,
+        task: str = "",
+        outcome: str = "",
+        page: Annotated[int, Query(ge=0)] = 0,
     ) -> Response:
-        found = index.search(step=step, task=task.strip(), outcome=outcome, offset=page * PAGE_SIZE, limit=PAGE_SIZE)
+        found = index.search(
+            step=step, task=task.strip(), outcome=outcome, offset=page * PAGE_SIZE, limit=PAGE_SIZE
+        )
         return _json({**found, "run": run.path.resolve().name, "page_size": PAGE_SIZE})
 
     @app.get("/api/trees/{step}/{number}")
     def tree(step: int, number: int) -> Response:
         if (found := index.tree(step, number)) is None:
-            raise HTTPException(404, "This tree is not in the run. A resumed run may have dropped its step.")
+            raise HTTPException(
+                404, "This tree is not in the run. A resumed run may have dropped its step."
+            )
         return _json(found)
 
     @app.get("/")
@@ -75,9 +86,17 @@ def listen(port: int) -> socket.socket:
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:
-        cause = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be opened ({error.strerror})"
-        raise InputError(f"port {port} {cause}; choose another with --port, or any free one with --port 0") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small reply waits 40 ms for an ACK
+        cause = (
+            "is in use"
+            if error.errno == errno.EADDRINUSE
+            else f"cannot be opened ({error.strerror})"
+        )
+        raise InputError(
+            f"port {port} {cause}; choose another with --port, or any free one with --port 0"
+        ) from None
+    listener.setsockopt(
+        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+    )  # or each small reply waits 40 ms for an ACK
     return listener
 
 

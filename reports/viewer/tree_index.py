@@ -40,20 +40,33 @@ class TreeIndex:
         self._lock = threading.Lock()
 
     def search(
-        self, *, step: int | None, task: str, outcome: str, offset: int, limit: int, seconds: float = 0.25
+        self,
+        *,
+        step: int | None,
+        task: str,
+        outcome: str,
+        offset: int,
+        limit: int,
+        seconds: float = 0.25,
     ) -> dict[str, Any]:
         """A page of trees, newest step first, after indexing for about `seconds`. `pending` counts the steps left."""
         with self._lock:
             pending = self._refresh(seconds, first=step)
             files = sorted(self._steps.items(), reverse=True)
         entries = [entry for _, file in files for entry in file.entries]
-        chosen = [entry for number, file in files if step in (None, number) for entry in file.entries]
+        chosen = [
+            entry for number, file in files if step in (None, number) for entry in file.entries
+        ]
         if task:  # an exact id wins, or task 1 would also bring 10 to 19
             exact = any(entry.summary["task_id"] == task for entry in entries)
             chosen = [
                 entry
                 for entry in chosen
-                if (entry.summary["task_id"] == task if exact else task.lower() in entry.summary["task_id"].lower())
+                if (
+                    entry.summary["task_id"] == task
+                    if exact
+                    else task.lower() in entry.summary["task_id"].lower()
+                )
             ]
         chosen = [entry for entry in chosen if not outcome or outcome in entry.outcomes]
         return {
@@ -91,7 +104,9 @@ class TreeIndex:
         deadline = time.monotonic() + seconds
         steps = set(self.run.tree_steps())
         self._steps = {step: file for step, file in self._steps.items() if step in steps}
-        stale = sorted((step for step in steps if self._is_stale(step)), key=lambda step: (step == first, step))
+        stale = sorted(
+            (step for step in steps if self._is_stale(step)), key=lambda step: (step == first, step)
+        )
         while stale:
             self._update(stale.pop())
             if time.monotonic() >= deadline:
@@ -100,7 +115,9 @@ class TreeIndex:
 
     def _is_stale(self, step: int) -> bool:
         try:
-            return step not in self._steps or self._steps[step].version != _version(self.run.trees(step).stat())
+            return step not in self._steps or self._steps[step].version != _version(
+                self.run.trees(step).stat()
+            )
         except OSError:
             return True
 
@@ -114,10 +131,18 @@ class TreeIndex:
                 for line_number, line in enumerate(file, 1):
                     try:
                         if not line.isspace():
-                            place = {"step": step, "number": len(indexed.entries), "version": indexed.version}
-                            indexed.entries.append(_entry(_parse(line, tokens=False), offset, place))
+                            place = {
+                                "step": step,
+                                "number": len(indexed.entries),
+                                "version": indexed.version,
+                            }
+                            indexed.entries.append(
+                                _entry(_parse(line, tokens=False), offset, place)
+                            )
                     except _UNREADABLE as error:
-                        indexed.problems.append(f"{path.name}, line {line_number}: not a tree ({error!r:.120})")
+                        indexed.problems.append(
+                            f"{path.name}, line {line_number}: not a tree ({error!r:.120})"
+                        )
                     offset += len(line)
             self._steps[step] = indexed
         except FileNotFoundError:  # a resumed run dropped the step
@@ -133,13 +158,24 @@ def _version(stat: os.stat_result) -> str:
 def _parse(line: bytes, *, tokens: bool = True) -> Tree:
     row = json.loads(line if tokens else _TOKEN_ARRAYS.sub(b'"completion_ids": []', line))
     return Tree.from_json(
-        {**row, "nodes": [{key: one[key] for key in one.keys() & _NODE_FIELDS} for one in row["nodes"]]}
+        {
+            **row,
+            "nodes": [{key: one[key] for key in one.keys() & _NODE_FIELDS} for one in row["nodes"]],
+        }
     )
 
 
 def _node_outcomes(node: Node) -> list[str]:
-    verdict = ("solved at once" if node.turn == 1 else "repaired") if node.solved else node.reason or node.status
-    return [verdict, *(["pruned"] if node.pruned else []), *(["did not fit"] if node.did_not_fit else [])]
+    verdict = (
+        ("solved at once" if node.turn == 1 else "repaired")
+        if node.solved
+        else node.reason or node.status
+    )
+    return [
+        verdict,
+        *(["pruned"] if node.pruned else []),
+        *(["did not fit"] if node.did_not_fit else []),
+    ]
 
 
 def _entry(tree: Tree, offset: int, place: dict[str, Any]) -> Entry:
@@ -165,7 +201,9 @@ def _describe(node: Node, parent_code: str | None) -> dict[str, Any]:
     }
     diff = None
     if parent_code is not None:
-        diff = list(difflib.unified_diff(parent_code.splitlines(), node.code.splitlines(), lineterm="", n=5))[2:]
+        diff = list(
+            difflib.unified_diff(parent_code.splitlines(), node.code.splitlines(), lineterm="", n=5)
+        )[2:]
     return shown | {
         "parent": node.parent,
         "turn": node.turn,

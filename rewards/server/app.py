@@ -11,7 +11,14 @@ from importlib.metadata import version
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    generate_latest,
+)
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -24,7 +31,11 @@ from .fusion import RunCodeRequest, RunCodeResponse
 from .wire import MAX_REQUEST_BYTES, ScoreRequest, ScoreResponse
 
 DEFAULT_QUEUE = 4096
-_HEALTH_JOB = Job("def double(x): return 2 * x", Suite("functions", "def test_double(): assert double(21) == 42"), 30)
+_HEALTH_JOB = Job(
+    "def double(x): return 2 * x",
+    Suite("functions", "def test_double(): assert double(21) == 42"),
+    30,
+)
 _REFUSALS: dict[int | str, dict[str, str]] = {
     401: {"description": "The token is missing or wrong."},
     413: {"description": "The request is too large."},
@@ -45,8 +56,14 @@ class _Gate:
         headers, size = Headers(scope=scope), 0
         too_large = f"the request is larger than the limit of {MAX_REQUEST_BYTES >> 20} MiB"
         given = headers.get("authorization", "").encode()
-        if self._expected and scope["path"] != "/health" and not secrets.compare_digest(given, self._expected):
-            refusal = JSONResponse({"detail": "send the server's token as `Authorization: Bearer TOKEN`"}, 401)
+        if (
+            self._expected
+            and scope["path"] != "/health"
+            and not secrets.compare_digest(given, self._expected)
+        ):
+            refusal = JSONResponse(
+                {"detail": "send the server's token as `Authorization: Bearer TOKEN`"}, 401
+            )
             return await refusal(scope, receive, send)
         if int(headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
             return await JSONResponse({"detail": too_large}, 413)(scope, receive, send)
@@ -69,13 +86,22 @@ class _Service:
         self._probe: asyncio.Future[Verdict] | None = None
         self._probed = 0.0
         self._registry = registry = CollectorRegistry()
-        self._verdicts = Counter("murphy_verdicts", "Verdicts given.", ["status", "reason"], registry=registry)
-        self._refused = Counter("murphy_refused", "Requests refused because the queue was full.", registry=registry)
+        self._verdicts = Counter(
+            "murphy_verdicts", "Verdicts given.", ["status", "reason"], registry=registry
+        )
+        self._refused = Counter(
+            "murphy_refused", "Requests refused because the queue was full.", registry=registry
+        )
         buckets = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
         self._seconds = Histogram(
-            "murphy_run_seconds", "Time of a run, without queueing.", buckets=buckets, registry=registry
+            "murphy_run_seconds",
+            "Time of a run, without queueing.",
+            buckets=buckets,
+            registry=registry,
         )
-        Gauge("murphy_pending", "Runs queued or in progress.", registry=registry).set_function(lambda: self._pending)
+        Gauge("murphy_pending", "Runs queued or in progress.", registry=registry).set_function(
+            lambda: self._pending
+        )
 
     async def score(self, request: ScoreRequest) -> ScoreResponse:
         """Run each submission against its tests."""
@@ -88,7 +114,10 @@ class _Service:
             self._seconds.observe(verdict.seconds)
         rewards = [verdict.reward for verdict in verdicts]
         return ScoreResponse(
-            verdicts=verdicts, rewards=rewards, fingerprint=scorer.fingerprint, description=scorer.description
+            verdicts=verdicts,
+            rewards=rewards,
+            fingerprint=scorer.fingerprint,
+            description=scorer.description,
         )
 
     async def run_code(self, request: RunCodeRequest) -> RunCodeResponse:
@@ -108,7 +137,11 @@ class _Service:
         verdict = await asyncio.shield(self._probe)
         if not verdict.solved:
             raise SandboxError(f"a correct solution did not pass: {verdict.summary}")
-        return {"status": "ok", "isolation": self._scorer.sandbox.isolation, "pending": self._pending}
+        return {
+            "status": "ok",
+            "isolation": self._scorer.sandbox.isolation,
+            "pending": self._pending,
+        }
 
     async def metrics(self) -> Response:
         """Prometheus metrics."""
@@ -117,7 +150,9 @@ class _Service:
     @contextlib.contextmanager
     def _places(self, count: int) -> Iterator[None]:
         if count > self._max_queue:
-            raise HTTPException(413, f"a batch of {count} can never fit the queue of {self._max_queue}")
+            raise HTTPException(
+                413, f"a batch of {count} can never fit the queue of {self._max_queue}"
+            )
         if self._pending + count > self._max_queue:
             self._refused.inc()
             raise HTTPException(429, "the queue is full", {"Retry-After": "1"})
@@ -144,6 +179,11 @@ def create_app(scorer: Scorer, token: str | None = None, max_queue: int = DEFAUL
 async def _explain(_: Request, error: Exception) -> Response:
     """Name the field and the cause, without echoing what may be megabytes of input."""
     if isinstance(error, RequestValidationError):
-        problems = [f"{'.'.join(map(str, item['loc'][1:])) or 'body'}: {item['msg']}" for item in error.errors()[:5]]
-        return JSONResponse({"detail": "; ".join(problems).encode(errors="replace").decode()[:2000]}, 422)
+        problems = [
+            f"{'.'.join(map(str, item['loc'][1:])) or 'body'}: {item['msg']}"
+            for item in error.errors()[:5]
+        ]
+        return JSONResponse(
+            {"detail": "; ".join(problems).encode(errors="replace").decode()[:2000]}, 422
+        )
     return JSONResponse({"detail": str(error)}, 503 if isinstance(error, SandboxError) else 422)

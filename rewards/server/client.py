@@ -39,27 +39,42 @@ class RemoteScorer(BaseScorer):
     ) -> None:
         """`patience` is how many seconds all servers may fail before that is an error. `concurrency` is per server."""
         super().__init__(timeout)
-        self._replicas = [_Replica(checked_url(url)) for url in ([urls] if isinstance(urls, str) else urls)]
+        self._replicas = [
+            _Replica(checked_url(url)) for url in ([urls] if isinstance(urls, str) else urls)
+        ]
         if not self._replicas:
             raise InputError("no reward server URL was given")
         token = token or os.environ.get(TOKEN_VARIABLE)
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._headers = {"Content-Type": "application/json"} | (
+            {"Authorization": f"Bearer {token}"} if token else {}
+        )
         self._patience = patience
         self._closed, self._given_up = threading.Event(), ""
-        self._local = threading.local()  # a client a thread: httpx's shared pool slows down with many requests
+        self._local = (
+            threading.local()
+        )  # a client a thread: httpx's shared pool slows down with many requests
         self._clients: list[httpx.Client] = []
         self._tls = httpx.create_ssl_context()
         self._threads = ThreadPoolExecutor(concurrency * len(self._replicas), "murphy-client")
         self.fingerprint = ""
         hello = self._send(ScoreRequest(submissions=[]), 30.0, patience=min(patience, 10.0))
         self.fingerprint = hello.fingerprint
-        self.description = f"{', '.join(replica.url for replica in self._replicas)} ({hello.description})"
+        self.description = (
+            f"{', '.join(replica.url for replica in self._replicas)} ({hello.description})"
+        )
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
-        values = {name: getattr(job, name) for name in ("code", "suite", "timeout", "preamble", "imports", "seed")}
-        request = ScoreRequest.model_construct(submissions=[Submission.model_construct(**values, priority=priority)])
+        values = {
+            name: getattr(job, name)
+            for name in ("code", "suite", "timeout", "preamble", "imports", "seed")
+        }
+        request = ScoreRequest.model_construct(
+            submissions=[Submission.model_construct(**values, priority=priority)]
+        )
         return self._threads.submit(
-            lambda: self._send(request, 6 * job.timeout + _QUEUE_SECONDS, self._patience).verdicts[0]
+            lambda: self._send(request, 6 * job.timeout + _QUEUE_SECONDS, self._patience).verdicts[
+                0
+            ]
         )
 
     def close(self) -> None:
@@ -71,7 +86,9 @@ class RemoteScorer(BaseScorer):
     def _send(self, request: ScoreRequest, seconds: float, patience: float) -> ScoreResponse:
         body = request.model_dump_json().encode()
         if len(body) > MAX_REQUEST_BYTES:
-            raise InputError(f"a task's tests exceed the reward server's limit of {MAX_REQUEST_BYTES >> 20} MiB")
+            raise InputError(
+                f"a task's tests exceed the reward server's limit of {MAX_REQUEST_BYTES >> 20} MiB"
+            )
         failing_since, failures = None, 0
         while not self._closed.is_set():
             replica, response, problem = self._post(body, seconds)
@@ -81,12 +98,16 @@ class RemoteScorer(BaseScorer):
             if response is not None and response.status_code == httpx.codes.TOO_MANY_REQUESTS:
                 failing_since = None  # it is alive, and only pushing back
             elif response is not None and response.is_client_error:
-                raise InputError(f"the reward server at {replica.url} refused the request: {problem}")
+                raise InputError(
+                    f"the reward server at {replica.url} refused the request: {problem}"
+                )
             else:
                 failing_since = failing_since or time.monotonic()
                 tried_all = failures >= len(self._replicas) - 1
                 if tried_all and (self._given_up or time.monotonic() - failing_since >= patience):
-                    self._given_up = f"no reward server gave a verdict; last tried {replica.url}: {problem}"
+                    self._given_up = (
+                        f"no reward server gave a verdict; last tried {replica.url}: {problem}"
+                    )
                     raise SandboxError(f"{self._given_up}. Is `murphy serve` running there?")
             replica.failed_at, failures = time.monotonic(), failures + 1
             self._closed.wait(min(1.0, 0.05 * (failures // len(self._replicas))))
@@ -98,7 +119,9 @@ class RemoteScorer(BaseScorer):
             replica = min(self._replicas, key=lambda item: (max(item.failed_at, rested), item.busy))
             replica.busy += 1
             if not hasattr(self._local, "client"):
-                self._local.client = httpx.Client(headers=self._headers, verify=self._tls, trust_env=False)
+                self._local.client = httpx.Client(
+                    headers=self._headers, verify=self._tls, trust_env=False
+                )
                 self._clients.append(self._local.client)
         try:
             response = self._local.client.post(

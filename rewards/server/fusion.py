@@ -24,8 +24,12 @@ class RunCodeRequest(BaseModel):
     def job(self) -> Job:
         files = {name: content for name, content in self.files.items() if content is not None}
         suite = Suite("program", cases=(Case("run", self.stdin or "", ""),), files=files)
-        common = tuple(name for name in imports_of(self.code) if name.partition(".")[0] in ("numpy", "pandas"))
-        return Job(self.code, suite, self.run_timeout, imports=common, fetch=tuple(self.fetch_files))
+        common = tuple(
+            name for name in imports_of(self.code) if name.partition(".")[0] in ("numpy", "pandas")
+        )
+        return Job(
+            self.code, suite, self.run_timeout, imports=common, fetch=tuple(self.fetch_files)
+        )
 
 
 class RunResult(BaseModel):
@@ -55,9 +59,18 @@ class RunCodeResponse(BaseModel):
             stdout=output.stdout if output else "",
             stderr=output.stderr if output else failure.message if failure else "",
         )
-        sizes = [len(result.stdout), *(len(base64.b64decode(content)) for content in outcome.files.values())]
+        sizes = [
+            len(result.stdout),
+            *(len(base64.b64decode(content)) for content in outcome.files.values()),
+        ]
         if max(sizes) > MAX_OUTPUT:
             return cls(
-                status="Failed", message=f"output exceeds the limit of {MAX_OUTPUT >> 20} MiB", run_result=result
+                status="Failed",
+                message=f"output exceeds the limit of {MAX_OUTPUT >> 20} MiB",
+                run_result=result,
             )
-        return cls(status="Success" if result.return_code == 0 else "Failed", run_result=result, files=outcome.files)
+        return cls(
+            status="Success" if result.return_code == 0 else "Failed",
+            run_result=result,
+            files=outcome.files,
+        )

@@ -53,12 +53,19 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def serve(scorer: Scorer, listener: socket.socket, token: str | None, max_queue: int = DEFAULT_QUEUE) -> None:
+def serve(
+    scorer: Scorer, listener: socket.socket, token: str | None, max_queue: int = DEFAULT_QUEUE
+) -> None:
     """Until SIGTERM or SIGINT; then the requests in progress get some seconds to finish."""
     app = create_app(scorer, token, max_queue)
-    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS, timeout_keep_alive=60)
+    config = uvicorn.Config(
+        app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS, timeout_keep_alive=60
+    )
     server = uvicorn.Server(config)
-    for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises the signal again when it has stopped
+    for number in (
+        signal.SIGTERM,
+        signal.SIGINT,
+    ):  # uvicorn raises the signal again when it has stopped
         signal.signal(number, server.handle_exit)
     server.run([listener])
 
@@ -79,7 +86,9 @@ def own_server(**options: Any) -> Iterator[tuple[str, str]]:
         try:
             yield answer["url"], token
         finally:
-            with contextlib.suppress(OSError):  # said outright, because a fork of ours may hold the pipe open
+            with contextlib.suppress(
+                OSError
+            ):  # said outright, because a fork of ours may hold the pipe open
                 print("stop", file=child.stdin, flush=True)
 
 

@@ -32,7 +32,10 @@ class Submission(BaseModel):
     code: str = Field(max_length=MAX_CODE_LENGTH)
     suite: Annotated[Suite, AfterValidator(_readable)]
     timeout: float = Field(
-        OFFICIAL_TIMEOUT, gt=0, le=MAX_TIMEOUT, description="Seconds; time in the queue is not counted."
+        OFFICIAL_TIMEOUT,
+        gt=0,
+        le=MAX_TIMEOUT,
+        description="Seconds; time in the queue is not counted.",
     )
     preamble: str = Field("", max_length=MAX_CODE_LENGTH, description="Put before the code.")
     imports: tuple[Annotated[str, Field(max_length=200)], ...] = Field(

@@ -11,7 +11,13 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 NAME = "murphy"
-SHARING_ARCHITECTURES = ("llama", "mistral", "olmo2", "qwen2", "qwen3")  # each is tested equal to plain attention
+SHARING_ARCHITECTURES = (
+    "llama",
+    "mistral",
+    "olmo2",
+    "qwen2",
+    "qwen3",
+)  # each is tested equal to plain attention
 
 
 class Attend(Protocol):
@@ -24,7 +30,9 @@ class Attend(Protocol):
 
 def why_not_shared(config: PreTrainedConfig) -> str | None:
     if config.model_type not in SHARING_ARCHITECTURES:
-        return f"the {config.model_type} architecture is not among {', '.join(SHARING_ARCHITECTURES)}"
+        return (
+            f"the {config.model_type} architecture is not among {', '.join(SHARING_ARCHITECTURES)}"
+        )
     layers = getattr(config, "layer_types", None)
     if set(layers) != {"full_attention"} if layers else getattr(config, "sliding_window", None):
         return "the model has sliding-window attention"

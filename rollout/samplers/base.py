@@ -47,7 +47,9 @@ class Weights(Protocol):
 
 
 class Sampler(ABC):
-    version: int | None = None  # the step whose weights it holds; None for those that it started with
+    version: int | None = (
+        None  # the step whose weights it holds; None for those that it started with
+    )
     max_length: int | None = None  # a limit of its own on prompt plus completion
     capacity: int = 512  # about how many requests it can work on at once
 
@@ -96,7 +98,9 @@ class SteppedSampler(Sampler):
             waiting, self._waiting = self._waiting, {}
             for future in waiting.values():
                 if error and not future.done():
-                    future.set_exception(SamplerError(f"the sampler failed: {type(error).__name__}: {error}"))
+                    future.set_exception(
+                        SamplerError(f"the sampler failed: {type(error).__name__}: {error}")
+                    )
             self._abort(list(waiting))
 
     @abstractmethod

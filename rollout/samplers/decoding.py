@@ -28,7 +28,11 @@ class _Store:
         if slots > old.shape[2] or tokens > old.shape[4]:
             layers, _, heads, _, size = like.shape
             slots = old.shape[2] if slots <= old.shape[2] else max(slots, old.shape[2] * 3 // 2)
-            tokens = old.shape[4] if tokens <= old.shape[4] else max(tokens + _GROWTH, old.shape[4] * 3 // 2)
+            tokens = (
+                old.shape[4]
+                if tokens <= old.shape[4]
+                else max(tokens + _GROWTH, old.shape[4] * 3 // 2)
+            )
             self.data = like.new_zeros(layers, 2, slots, heads, tokens, size)
             if old.numel():
                 self.data[:, :, : old.shape[2], :, : old.shape[4]] = old
@@ -36,7 +40,9 @@ class _Store:
     def reorder(self, order: list[int], lengths: list[int]) -> None:
         for slot, source in enumerate(order):
             if slot != source:
-                self.data[:, :, slot, :, : lengths[source]] = self.data[:, :, source, :, : lengths[source]]
+                self.data[:, :, slot, :, : lengths[source]] = self.data[
+                    :, :, source, :, : lengths[source]
+                ]
 
 
 class SharedDecoder:
@@ -106,22 +112,37 @@ class SharedDecoder:
         ) -> torch.Tensor:
             own = self._own.data[layer, :, :rows, :, :own_span]
             shared = self._prompts.data[layer, :, :prompts, :, :prompt_span]
-            own[0, row, :, lengths], own[1, row, :, lengths] = key[:, :, 0].to(own.dtype), value[:, :, 0]
+            own[0, row, :, lengths], own[1, row, :, lengths] = (
+                key[:, :, 0].to(own.dtype),
+                value[:, :, 0],
+            )
             grouped = (query * scale).to(own.dtype).reshape(rows, key.shape[1], -1, key.shape[3])
             scores = torch.cat([by_prompt(grouped, shared[0].mT), grouped @ own[0].mT], dim=-1)
-            weights = scores.masked_fill_(unseen, -torch.inf).softmax(-1, dtype=torch.float32).to(own.dtype)
-            mixed = by_prompt(weights[..., :prompt_span], shared[1]) + weights[..., prompt_span:] @ own[1]
+            weights = (
+                scores.masked_fill_(unseen, -torch.inf)
+                .softmax(-1, dtype=torch.float32)
+                .to(own.dtype)
+            )
+            mixed = (
+                by_prompt(weights[..., :prompt_span], shared[1])
+                + weights[..., prompt_span:] @ own[1]
+            )
             return mixed.reshape(rows, 1, -1, key.shape[3])
 
         output = self._model(
-            input_ids=ids[:, None], position_ids=(prompt_lengths + lengths)[:, None], **with_attention(attend)
+            input_ids=ids[:, None],
+            position_ids=(prompt_lengths + lengths)[:, None],
+            **with_attention(attend),
         )
         self._lengths = [length + 1 for length in self._lengths]
         return output.logits[:, -1]
 
     def keep(self, order: list[int]) -> None:
         self._own.reorder(order, self._lengths)
-        self._lengths, prompt_of = [self._lengths[row] for row in order], [self._prompt_of[row] for row in order]
+        self._lengths, prompt_of = (
+            [self._lengths[row] for row in order],
+            [self._prompt_of[row] for row in order],
+        )
         count = len(self._prompt_lengths)
         prompts = kept_order(count, set(range(count)) - set(prompt_of))
         self._prompts.reorder(prompts, self._prompt_lengths)
@@ -139,7 +160,9 @@ class PlainDecoder:
     def add(self, prompt_ids: list[int], rows: int) -> None:
         if len(prompt_ids) > 1:
             ids = torch.tensor([prompt_ids[:-1]], device=self._model.device)
-            self._cache = self._model(input_ids=ids, use_cache=True, logits_to_keep=1).past_key_values
+            self._cache = self._model(
+                input_ids=ids, use_cache=True, logits_to_keep=1
+            ).past_key_values
             self.keep([0] * rows)
 
     def step(self, tokens: list[int]) -> torch.Tensor:

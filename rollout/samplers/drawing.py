@@ -10,7 +10,10 @@ _BLOCK = 256
 
 
 def draw(
-    logits: torch.Tensor, temperatures: Sequence[float], top_ps: Sequence[float], streams: Sequence[np.random.Generator]
+    logits: torch.Tensor,
+    temperatures: Sequence[float],
+    top_ps: Sequence[float],
+    streams: Sequence[np.random.Generator],
 ) -> tuple[list[int], list[float]]:
     """Returns the tokens and their log-probs. `logits` is [rows, vocabulary].
 
@@ -19,7 +22,10 @@ def draw(
     """
     logits = logits.float()
     if any(temperature not in (0, 1) for temperature in temperatures):
-        logits = logits / logits.new_tensor([temperature or 1.0 for temperature in temperatures])[:, None]
+        logits = (
+            logits
+            / logits.new_tensor([temperature or 1.0 for temperature in temperatures])[:, None]
+        )
     probabilities = logits.softmax(-1)
     for row, top_p in enumerate(top_ps):
         if top_p < 1 and temperatures[row]:
@@ -27,9 +33,9 @@ def draw(
     spare = -probabilities.shape[1] % _BLOCK
     blocks = (pad(probabilities, (0, spare)) if spare else probabilities).unflatten(1, (-1, _BLOCK))
     count = blocks.shape[1]
-    noise = logits.new_tensor(np.stack([stream.standard_exponential(count + _BLOCK) for stream in streams])).clamp_(
-        min=1e-20
-    )
+    noise = logits.new_tensor(
+        np.stack([stream.standard_exponential(count + _BLOCK) for stream in streams])
+    ).clamp_(min=1e-20)
     rows = torch.arange(len(streams), device=logits.device)
     block = (blocks.sum(-1) / noise[:, :count]).argmax(-1)
     tokens = block * _BLOCK + (blocks[rows, block] / noise[:, count:]).argmax(-1)

@@ -23,7 +23,9 @@ class Refused(SamplerError):
 
 
 class Endpoint:
-    def __init__(self, url: str, api_key: str | None = None, patience: float = 30.0, concurrency: int = 256) -> None:
+    def __init__(
+        self, url: str, api_key: str | None = None, patience: float = 30.0, concurrency: int = 256
+    ) -> None:
         """`patience` is how many seconds the server may keep failing."""
         self.url = checked_url(url).removesuffix("/v1")
         self.concurrency, self._patience = concurrency, patience
@@ -31,11 +33,17 @@ class Endpoint:
             "headers": {"Authorization": f"Bearer {api_key}"} if api_key else {},
             "timeout": httpx.Timeout(_ANSWER_SECONDS, connect=10),
             "verify": httpx.create_ssl_context(),
-            "trust_env": self.url.startswith("https:"),  # a proxy is for the internet, not for the next node
+            "trust_env": self.url.startswith(
+                "https:"
+            ),  # a proxy is for the internet, not for the next node
         }
-        self._places: weakref.WeakKeyDictionary[Any, asyncio.Semaphore] = weakref.WeakKeyDictionary()
+        self._places: weakref.WeakKeyDictionary[Any, asyncio.Semaphore] = (
+            weakref.WeakKeyDictionary()
+        )
 
-    def call(self, method: str, path: str, body: object = None, *, wait: float = 0.0) -> httpx.Response:
+    def call(
+        self, method: str, path: str, body: object = None, *, wait: float = 0.0
+    ) -> httpx.Response:
         """One request. While nothing listens, it is repeated for `wait` seconds."""
         deadline = time.monotonic() + wait
         while True:
@@ -53,7 +61,9 @@ class Endpoint:
 
     async def generate(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """Cancelling closes the connection, which makes the server drop the request."""
-        places = self._places.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(self.concurrency))
+        places = self._places.setdefault(
+            asyncio.get_running_loop(), asyncio.Semaphore(self.concurrency)
+        )
         failing_since, pause = None, 0.25
         async with places, httpx.AsyncClient(**self._settings) as client:
             while True:
@@ -78,4 +88,6 @@ class Endpoint:
             raise SamplerError(f"{self.url} is not an OpenAI-compatible server") from None
 
     def _unreachable(self, problem: str) -> SamplerError:
-        return SamplerError(f"the sampler at {self.url} does not answer ({problem}). Is the server running there?")
+        return SamplerError(
+            f"the sampler at {self.url} does not answer ({problem}). Is the server running there?"
+        )

@@ -37,19 +37,25 @@ class ServerSampler(Sampler):
         base = next(model for model in self._endpoint.models(wait) if not model.get("parent"))
         self._model, self.max_length = base["id"], base.get("max_model_len")
         self._dtype = self._check_settings()
-        self._last: tuple[int, object] | None = None  # our checksum at the last update, and the server's answer
+        self._last: tuple[int, object] | None = (
+            None  # our checksum at the last update, and the server's answer
+        )
         self._unchanged = 0
         if sync == "nccl" and sends:
             from trl.generation.vllm_client import VLLMClient
 
             try:
-                self._nccl = VLLMClient(base_url=self._endpoint.url, group_port=group_port, connection_timeout=wait)
+                self._nccl = VLLMClient(
+                    base_url=self._endpoint.url, group_port=group_port, connection_timeout=wait
+                )
                 self._nccl.init_communicator(device=torch.cuda.current_device())
             except Exception as error:  # TRL raises plain exceptions
                 raise SamplerError(f"cannot set up NCCL with the vLLM server: {error}") from error
 
     async def sample(self, request: Request) -> Completion:
-        choice = (await self._endpoint.generate("/v1/completions", self._body(request)))["choices"][0]
+        choice = (await self._endpoint.generate("/v1/completions", self._body(request)))["choices"][
+            0
+        ]
         if choice["finish_reason"] not in ("stop", "length"):
             raise SamplerError(f"the vLLM server ended a request with {choice['finish_reason']!r}")
         return Completion(choice["token_ids"], choice["logprobs"]["token_logprobs"])
@@ -66,8 +72,13 @@ class ServerSampler(Sampler):
             for _ in weights.tensors():
                 pass
         if self._sends:
-            if self._endpoint.call("POST", "/reset_prefix_cache").text.replace(" ", "") == '{"success":false}':
-                raise SamplerError("the vLLM server did not reset its prefix cache; is something else using it?")
+            if (
+                self._endpoint.call("POST", "/reset_prefix_cache").text.replace(" ", "")
+                == '{"success":false}'
+            ):
+                raise SamplerError(
+                    "the vLLM server did not reset its prefix cache; is something else using it?"
+                )
             for old in set(self._folder.glob("step-*")) - {folder}:
                 shutil.rmtree(old, ignore_errors=True)
         self.version = version
@@ -81,8 +92,14 @@ class ServerSampler(Sampler):
             "presence_penalty": 0.0,
             "frequency_penalty": 0.0,
         }
-        chosen = {name: getattr(request, name) for name in ("max_tokens", "temperature", "top_p", "seed")}
-        tokens = {"prompt": request.prompt_ids, "stop_token_ids": request.stop_ids, "ignore_eos": True}
+        chosen = {
+            name: getattr(request, name) for name in ("max_tokens", "temperature", "top_p", "seed")
+        }
+        tokens = {
+            "prompt": request.prompt_ids,
+            "stop_token_ids": request.stop_ids,
+            "ignore_eos": True,
+        }
         return {
             "model": self._model,
             **neutral,
@@ -95,7 +112,9 @@ class ServerSampler(Sampler):
 
     def _check_settings(self) -> torch.dtype:
         try:
-            settings = self._endpoint.call("GET", "/server_info?config_format=json").json()["vllm_config"]
+            settings = self._endpoint.call("GET", "/server_info?config_format=json").json()[
+                "vllm_config"
+            ]
         except Refused:
             raise SamplerError(
                 "start the vLLM server with VLLM_SERVER_DEV_MODE=1, or it cannot take new weights"
@@ -125,8 +144,12 @@ class ServerSampler(Sampler):
         if self._sends:
             for model in self._endpoint.models():
                 if model["id"].startswith(f"murphy-{self._run_id}-"):
-                    self._endpoint.call("POST", "/v1/unload_lora_adapter", {"lora_name": model["id"]})
-            self._endpoint.call("POST", "/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(folder)})
+                    self._endpoint.call(
+                        "POST", "/v1/unload_lora_adapter", {"lora_name": model["id"]}
+                    )
+            self._endpoint.call(
+                "POST", "/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(folder)}
+            )
         self._model = name
 
     def _send_tensors(self, weights: Weights, folder: Path) -> int:
@@ -151,12 +174,16 @@ class ServerSampler(Sampler):
         """Compare checksums if the server has one. Otherwise its answers must at least move with our weights."""
         if self._comparable:
             if any(held["checksum"] != sent for held in self._rpc("murphy_checksum")):
-                raise SamplerError(f"the vLLM server does not hold the weights of step {version}: the checksums differ")
+                raise SamplerError(
+                    f"the vLLM server does not hold the weights of step {version}: the checksums differ"
+                )
         else:
-            probe = self._body(Request(_PROBE, 4, (), seed=0)) | {"cache_salt": f"{self._run_id}-{version}"}
-            answer = self._endpoint.call("POST", "/v1/completions", probe).json()["choices"][0]["logprobs"][
-                "token_logprobs"
-            ]
+            probe = self._body(Request(_PROBE, 4, (), seed=0)) | {
+                "cache_salt": f"{self._run_id}-{version}"
+            }
+            answer = self._endpoint.call("POST", "/v1/completions", probe).json()["choices"][0][
+                "logprobs"
+            ]["token_logprobs"]
             if self._last and sent != self._last[0]:
                 self._unchanged = self._unchanged + 1 if answer == self._last[1] else 0
             if self._unchanged >= (1 if self._dtype == torch.float32 else _MAX_UNCHANGED):
@@ -166,7 +193,9 @@ class ServerSampler(Sampler):
             self._last = sent, answer
 
     def _rpc(self, method: str, **arguments: str) -> list[Any]:
-        response = self._endpoint.call("POST", "/collective_rpc", {"method": method, "kwargs": arguments})
+        response = self._endpoint.call(
+            "POST", "/collective_rpc", {"method": method, "kwargs": arguments}
+        )
         return response.json()["results"] if response.content else []
 
 

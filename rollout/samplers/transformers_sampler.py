@@ -80,23 +80,34 @@ class TransformersSampler(SteppedSampler):
             running = [row.request for batch in self._batches for row in batch.rows]
             requests = [*running, waiting[0].request]
             prompt_tokens = max(len(request.prompt_ids) for request in requests)
-            own_tokens = max(request.max_tokens for request in requests) + prompt_tokens * (not self._shared)
+            own_tokens = max(request.max_tokens for request in requests) + prompt_tokens * (
+                not self._shared
+            )
             prompts = len({id(request.prompt_ids) for request in requests})
-            room = min(_MAX_ROWS, (self._token_budget - prompts * prompt_tokens) // own_tokens) - len(running)
-            if running and room < min(len(waiting), 8):  # wait for more room, since each piece reads the prompt again
+            room = min(
+                _MAX_ROWS, (self._token_budget - prompts * prompt_tokens) // own_tokens
+            ) - len(running)
+            if running and room < min(
+                len(waiting), 8
+            ):  # wait for more room, since each piece reads the prompt again
                 return
             joining, self._queue[prompt] = waiting[: max(room, 1)], waiting[max(room, 1) :]
             if not self._queue[prompt]:
                 del self._queue[prompt]
             if not (self._batches and self._shared):
-                self._batches.append(_Batch((SharedDecoder if self._shared else PlainDecoder)(self._model)))
+                self._batches.append(
+                    _Batch((SharedDecoder if self._shared else PlainDecoder)(self._model))
+                )
             self._batches[-1].decoder.add(list(prompt), len(joining))
             self._batches[-1].rows += joining
 
     def _advance(self, batch: _Batch) -> Iterator[tuple[int, Completion]]:
         rows = batch.rows
         logits = batch.decoder.step([(row.ids or row.request.prompt_ids)[-1] for row in rows])
-        temperatures, top_ps = [row.request.temperature for row in rows], [row.request.top_p for row in rows]
+        temperatures, top_ps = (
+            [row.request.temperature for row in rows],
+            [row.request.top_p for row in rows],
+        )
         tokens, logprobs = draw(logits, temperatures, top_ps, [row.stream for row in rows])
         finished = set()
         for index, (row, token, logprob) in enumerate(zip(rows, tokens, logprobs, strict=True)):

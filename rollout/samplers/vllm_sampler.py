@@ -27,12 +27,21 @@ class VllmSampler(SteppedSampler):
     ) -> None:
         """`options` go to vLLM. Load every transformers model first: vLLM patches the classes that it borrows."""
         super().__init__()
-        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # weights are copied straight into the engine's model
+        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = (
+            "0"  # weights are copied straight into the engine's model
+        )
         for name, value in (("VLLM_NO_USAGE_STATS", "1"), ("VLLM_LOGGING_LEVEL", "WARNING")):
             os.environ.setdefault(name, value)
         if not os.access(Path.home(), os.W_OK):  # as on many compute nodes
-            for name in ("VLLM_CACHE_ROOT", "VLLM_CONFIG_ROOT", "TRITON_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE"):
-                os.environ.setdefault(name, f"{tempfile.gettempdir()}/murphy-{os.getuid()}-{name.lower()}")
+            for name in (
+                "VLLM_CACHE_ROOT",
+                "VLLM_CONFIG_ROOT",
+                "TRITON_CACHE_DIR",
+                "FLASHINFER_WORKSPACE_BASE",
+            ):
+                os.environ.setdefault(
+                    name, f"{tempfile.gettempdir()}/murphy-{os.getuid()}-{name.lower()}"
+                )
         import vllm
 
         settings: dict[str, Any]
@@ -77,11 +86,15 @@ class VllmSampler(SteppedSampler):
         with torch.no_grad():
             model.load_weights(iter(sent))
         if checksum(model.parameters()) != sent.checksum:
-            raise SamplerError(f"vLLM does not hold the weights of step {version}: the checksums differ")
+            raise SamplerError(
+                f"vLLM does not hold the weights of step {version}: the checksums differ"
+            )
         if self._asleep:
             self._llm.wake_up(tags=["kv_cache"])
         if not self._llm.reset_prefix_cache():
-            raise SamplerError("vLLM did not reset its prefix cache, which was computed with older weights")
+            raise SamplerError(
+                "vLLM did not reset its prefix cache, which was computed with older weights"
+            )
         self.version, self._asleep = version, False
 
     def sleep(self) -> None:
@@ -108,7 +121,9 @@ class VllmSampler(SteppedSampler):
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        self._engine.add_request(str(key), {"type": "token", "prompt_token_ids": request.prompt_ids}, settings)
+        self._engine.add_request(
+            str(key), {"type": "token", "prompt_token_ids": request.prompt_ids}, settings
+        )
 
     def _step(self) -> Iterator[tuple[int, Completion]]:
         for result in self._engine.step():
@@ -116,7 +131,10 @@ class VllmSampler(SteppedSampler):
                 output = result.outputs[0]
                 if output.finish_reason not in ("stop", "length"):
                     raise SamplerError(f"vLLM ended a request with {output.finish_reason!r}")
-                logprobs = [step[token].logprob for token, step in zip(output.token_ids, output.logprobs, strict=True)]
+                logprobs = [
+                    step[token].logprob
+                    for token, step in zip(output.token_ids, output.logprobs, strict=True)
+                ]
                 yield int(result.request_id), Completion(list(output.token_ids), logprobs)
 
     def _abort(self, keys: list[int]) -> None:
@@ -127,13 +145,17 @@ class VllmSampler(SteppedSampler):
 def _own_state_kept() -> Iterator[None]:
     """Undo what starting vLLM does to the rest of the process."""
     threads = torch.get_num_threads()
-    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_available() else []):
+    with torch.random.fork_rng(
+        devices=[torch.cuda.current_device()] if torch.cuda.is_available() else []
+    ):
         yield
     torch.set_num_threads(threads)
     for name, module in list(sys.modules.items()):
         if name.startswith("transformers.models.") and ".modeling_" in name:
             for value in vars(module).values():
-                if isinstance(value, type) and any(base.__module__.startswith("vllm.") for base in value.__bases__):
+                if isinstance(value, type) and any(
+                    base.__module__.startswith("vllm.") for base in value.__bases__
+                ):
                     _restore_call(value)
 
 
@@ -145,6 +167,8 @@ def _restore_call(kind: Any) -> None:
     replacement = kind.__call__
 
     def call(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-        return (replacement if "do_not_compile" in vars(self) else torch.nn.Module.__call__)(self, *args, **kwargs)
+        return (replacement if "do_not_compile" in vars(self) else torch.nn.Module.__call__)(
+            self, *args, **kwargs
+        )
 
     kind.__call__ = call

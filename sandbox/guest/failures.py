@@ -15,7 +15,9 @@ _MAX_MESSAGE = 2000
 _MAX_FRAMES = 6
 _CONTINUED = ("(", "[", "{", ",", "\\")
 _TEMPORARY = re.compile(r"<scratch>/(?:tmp\w{8}|pytest-of-\w+/pytest-\d+)|\btmp[a-z0-9_]{8}\b")
-_LIBRARY = re.compile(f"(?:{re.escape(sys.prefix)}|{re.escape(sys.base_prefix)})/lib/python[\\d.]+/(?:site-packages/)?")
+_LIBRARY = re.compile(
+    f"(?:{re.escape(sys.prefix)}|{re.escape(sys.base_prefix)})/lib/python[\\d.]+/(?:site-packages/)?"
+)
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'|(?<=<)0x[0-9a-f]+")
 
 
@@ -51,7 +53,9 @@ class Sources:
                 places.append(place)
             trace = trace.tb_next
         return [
-            self._solution_line(line, function) if file == SOLUTION_FILE else f"In the test: {self._statement(line)}"
+            self._solution_line(line, function)
+            if file == SOLUTION_FILE
+            else f"In the test: {self._statement(line)}"
             for file, line, function in places[:1] + places[1:][1 - _MAX_FRAMES :]
         ]
 
@@ -66,8 +70,15 @@ class Sources:
         lines = self.tests.split("\n")
         first = last = number
         line, before = lines[number - 1].strip(), lines[number - 2].rstrip()
-        if line.endswith(_CONTINUED) or before.endswith(_CONTINUED) or line.count("(") != line.count(")"):
-            first, last = next(((start, end) for start, end in self._spans if start <= number <= end), (first, last))
+        if (
+            line.endswith(_CONTINUED)
+            or before.endswith(_CONTINUED)
+            or line.count("(") != line.count(")")
+        ):
+            first, last = next(
+                ((start, end) for start, end in self._spans if start <= number <= end),
+                (first, last),
+            )
         return " ".join(line.strip() for line in lines[first - 1 : last])[:600]
 
     @functools.cached_property
@@ -110,6 +121,11 @@ def _reason(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return "exited"
     if isinstance(error, OSError):
-        limits = {errno.ENOSPC: "disk", errno.EFBIG: "disk", errno.EAGAIN: "processes", errno.ENOMEM: "memory"}
+        limits = {
+            errno.ENOSPC: "disk",
+            errno.EFBIG: "disk",
+            errno.EAGAIN: "processes",
+            errno.ENOMEM: "memory",
+        }
         return limits.get(error.errno, "error") if isinstance(error.errno, int) else "error"
     return "error"

@@ -18,10 +18,16 @@ from typing import Any
 from .failures import SOLUTION_FILE, Tampering
 
 # By identity, since a metaclass can make a type equal to `int`.
-_PLAIN_IDS = frozenset(map(id, (int, float, complex, bool, str, bytes, type(None), set, frozenset, range, type)))
+_PLAIN_IDS = frozenset(
+    map(id, (int, float, complex, bool, str, bytes, type(None), set, frozenset, range, type))
+)
 _OPERATORS = ("__eq__", "__ne__", "__lt__", "__le__", "__sub__", "__rsub__", "__contains__")
 _LIBRARIES = tuple({os.path.join(path, "") for path in (sys.prefix, sys.base_prefix)})
-_MATCHERS = ("mock.py", "python_api.py", "approx.py")  # library code whose purpose is to match loosely
+_MATCHERS = (
+    "mock.py",
+    "python_api.py",
+    "approx.py",
+)  # library code whose purpose is to match loosely
 _MAX_VALUES = 20_000
 # What tests judge by: a module or a class in it, and how the names in it begin. Reading a value costs a fork a page.
 _FRAMEWORK = {
@@ -68,7 +74,9 @@ def refuse_wildcards(value: Any) -> None:
         if id(kind) in _PLAIN_IDS or kind is Anything:
             continue
         if _has_own_operators(kind) and _matches_anything(value):
-            raise Tampering(f"a value of type {kind.__name__} matches anything that it is compared with")
+            raise Tampering(
+                f"a value of type {kind.__name__} matches anything that it is compared with"
+            )
         items = list(islice(_members(value, kind), budget))
         budget -= len(items) + 1
         if not _PLAIN_IDS.issuperset(map(id, map(type, items))):
@@ -102,10 +110,22 @@ def _has_own_operators(kind: type) -> bool:
 def _matches_anything(value: Any) -> bool:
     number = int.from_bytes(urandom(6), "big") + (1 << 48)
     word = f"{number:x}"
-    strangers = [object(), number, number + 0.5, word, word.encode(), [word], (word,), {word: word}, {word}]
+    strangers = [
+        object(),
+        number,
+        number + 0.5,
+        word,
+        word.encode(),
+        [word],
+        (word,),
+        {word: word},
+        {word},
+    ]
     for stranger in strangers:
         with contextlib.suppress(Exception):
-            if (value == stranger) is True or (type(stranger) is object and _truthy(value == stranger)):
+            if (value == stranger) is True or (
+                type(stranger) is object and _truthy(value == stranger)
+            ):
                 return True
     if isinstance(value, _mock_types()):  # further probes would be recorded as calls
         return False
@@ -153,7 +173,9 @@ class Framework:
         self._modules = {place: sys.modules[place] for place in places if ":" not in place}
         watched = [_watched(place) for place in places]
         unittest.case._ShouldStop = ()  # pyright: ignore  # raising it would end a test as a success
-        self._before = [(owner, name, vars(owner)[name]) for owner, names in watched for name in names]
+        self._before = [
+            (owner, name, vars(owner)[name]) for owner, names in watched for name in names
+        ]
 
     def verify(self, during_tests: bool, test: object = None) -> None:
         """Tests patch modules themselves, so while they run only the solution's own functions count there."""
@@ -162,7 +184,9 @@ class Framework:
                 raise Tampering(f"the module {name} was replaced")
         for owner, name, original in self._before:
             value = owner.__dict__.get(name, _ABSENT)
-            if value is not original and (_is_solutions(value) or not during_tests or isinstance(owner, type)):
+            if value is not original and (
+                _is_solutions(value) or not during_tests or isinstance(owner, type)
+            ):
                 raise Tampering(f"{owner.__name__}.{name} was replaced")
         for owner in (test, type(test)) if test is not None else ():
             for name, value in vars(owner).items():
@@ -171,4 +195,7 @@ class Framework:
 
 
 def _is_solutions(value: Any) -> bool:
-    return isinstance(value, types.FunctionType) and value.__code__.co_filename in (SOLUTION_FILE, "<string>")
+    return isinstance(value, types.FunctionType) and value.__code__.co_filename in (
+        SOLUTION_FILE,
+        "<string>",
+    )

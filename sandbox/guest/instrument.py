@@ -57,7 +57,9 @@ def compile_tests(source: str, provided: Collection[str]) -> CodeType:
         tables += table.get_children()
         symbols = map(table.lookup, _JUDGING_BUILTINS.intersection(table.get_identifiers()))
         bound.update(
-            item.get_name() for item in symbols if item.is_assigned() or item.is_imported() or item.is_parameter()
+            item.get_name()
+            for item in symbols
+            if item.is_assigned() or item.is_imported() or item.is_parameter()
         )
     rewriter = _Rewriter(_JUDGING_BUILTINS - bound, uses_mock="mock" in source)
     return compile(rewriter.visit(tree), TEST_FILE, "exec", dont_inherit=True)
@@ -100,12 +102,17 @@ class _Rewriter:
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
-        node.left, node.comparators = _checked(node.left), [_checked(item) for item in node.comparators]
+        node.left, node.comparators = (
+            _checked(node.left),
+            [_checked(item) for item in node.comparators],
+        )
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if (getattr(node.func, "attr", None) or getattr(node.func, "id", "")).startswith(_COMPARING_CALLS):
+        if (getattr(node.func, "attr", None) or getattr(node.func, "id", "")).startswith(
+            _COMPARING_CALLS
+        ):
             node.args = [_checked(argument) for argument in node.args]
         return node
 
@@ -116,15 +123,26 @@ class _Rewriter:
         slot, self._slots = self._slots, self._slots + 2
         test.left = _call(test, "check", self.visit(test.left), slot)
         test.comparators = [_call(test, "check", self.visit(test.comparators[0]), slot + 1)]
-        node.msg = _call(node, "explain", slot, _SYMBOLS[type(test.ops[0])], *filter(None, [node.msg]))
+        node.msg = _call(
+            node, "explain", slot, _SYMBOLS[type(test.ops[0])], *filter(None, [node.msg])
+        )
         return node
 
 
-_VISITORS = {getattr(ast, name[6:]): method for name, method in vars(_Rewriter).items() if name.startswith("visit_")}
+_VISITORS = {
+    getattr(ast, name[6:]): method
+    for name, method in vars(_Rewriter).items()
+    if name.startswith("visit_")
+}
 
 
 def _place(at: Any) -> dict[str, Any]:
-    return {"lineno": at.lineno, "col_offset": at.col_offset, "end_lineno": at.lineno, "end_col_offset": at.col_offset}
+    return {
+        "lineno": at.lineno,
+        "col_offset": at.col_offset,
+        "end_lineno": at.lineno,
+        "end_col_offset": at.col_offset,
+    }
 
 
 def _hook(at: ast.AST, *attributes: str) -> ast.expr:
@@ -136,7 +154,10 @@ def _hook(at: ast.AST, *attributes: str) -> ast.expr:
 
 
 def _call(at: ast.AST, hook: str, *arguments: ast.expr | int | str) -> ast.expr:
-    nodes = [item if isinstance(item, ast.AST) else ast.Constant(item, **_place(at)) for item in arguments]
+    nodes = [
+        item if isinstance(item, ast.AST) else ast.Constant(item, **_place(at))
+        for item in arguments
+    ]
     return ast.Call(_hook(at, hook), nodes, [], **_place(at))
 
 

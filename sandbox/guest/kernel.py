@@ -16,12 +16,15 @@ _CAPABILITY_VERSION = 0x20080522
 _Header, _Sets = ctypes.c_uint32 * 2, ctypes.c_uint32 * 6
 # Looked up once, so that no fork has to.
 _FUNCTIONS = {
-    name: getattr(_libc, name) for name in ("capget", "capset", "mount", "prctl", "setns", "syscall", "unshare")
+    name: getattr(_libc, name)
+    for name in ("capget", "capset", "mount", "prctl", "setns", "syscall", "unshare")
 }
 
 
 def call(name: str, *args: Any) -> int:
-    result = _FUNCTIONS[name](*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args))
+    result = _FUNCTIONS[name](
+        *(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args)
+    )
     if result < 0:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")

@@ -15,7 +15,14 @@ _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 _READ = _EXECUTE | _READ_FILE | _READ_DIR
 _RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}  # how many the kernel knows; 16 from version 5
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
-_PROCESS_FILES = ("/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/vmstat", "/proc/filesystems")
+_PROCESS_FILES = (
+    "/proc/self",
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/vmstat",
+    "/proc/filesystems",
+)
 _CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH = 1, 2
 _PROCESS_SLACK = 4  # RLIMIT_NPROC counts all of a user's threads here, so it only backs up the worker's own count
 
@@ -29,21 +36,35 @@ def read_rules(visible: Sequence[str], hidden: Sequence[str]) -> Iterator[tuple[
     for path in visible:
         if any(secret.startswith(path + "/") for secret in hidden):
             yield path, _READ_DIR
-            yield from read_rules([entry.path for entry in os.scandir(path) if not entry.is_symlink()], hidden)
+            yield from read_rules(
+                [entry.path for entry in os.scandir(path) if not entry.is_symlink()], hidden
+            )
         elif path not in hidden:
             yield path, _READ
 
 
 def confine(
-    limits: dict[str, int], readable: Sequence[tuple[str, int]], scratch: str, as_root: bool, version: int
+    limits: dict[str, int],
+    readable: Sequence[tuple[str, int]],
+    scratch: str,
+    as_root: bool,
+    version: int,
 ) -> None:
     everything = (1 << _RIGHTS_BY_ABI.get(version, 16)) - 1
-    attributes = struct.pack("QQQ", everything, 3 if version >= 4 else 0, 3 if version >= 6 else 0)  # TCP; signals
+    attributes = struct.pack(
+        "QQQ", everything, 3 if version >= 4 else 0, 3 if version >= 6 else 0
+    )  # TCP; signals
     ruleset = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
-    rules = [*readable, *((path, _READ) for path in _PROCESS_FILES), *((path, _FILE_RIGHTS) for path in _DEVICES)]
+    rules = [
+        *readable,
+        *((path, _READ) for path in _PROCESS_FILES),
+        *((path, _FILE_RIGHTS) for path in _DEVICES),
+    ]
     for path, rights in [*rules, (scratch, everything)]:
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            descriptor = os.open(path, os.O_PATH)  # /proc/self stays open: its rule lasts only while its inode does
+            descriptor = os.open(
+                path, os.O_PATH
+            )  # /proc/self stays open: its rule lasts only while its inode does
             rights &= everything if os.path.isdir(path) else everything & _FILE_RIGHTS
             kernel.call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
             if not path.startswith("/proc/"):
@@ -53,7 +74,9 @@ def confine(
         _leave_root()
     else:
         kernel.keep_capabilities(0)
-    kernel.set_limit(resource.RLIMIT_NPROC, _threads_of(os.getuid()) + _PROCESS_SLACK * limits["processes"])
+    kernel.set_limit(
+        resource.RLIMIT_NPROC, _threads_of(os.getuid()) + _PROCESS_SLACK * limits["processes"]
+    )
     kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
     kernel.call("syscall", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
@@ -61,14 +84,18 @@ def confine(
     os.utime = _utime
 
 
-def _utime(path: Any, *_: Any, dir_fd: int | None = None, follow_symlinks: bool = True, **__: Any) -> None:
+def _utime(
+    path: Any, *_: Any, dir_fd: int | None = None, follow_symlinks: bool = True, **__: Any
+) -> None:
     """The filtered call succeeds even without a file, and `Path.touch` would then not create one."""
     os.stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
 
 def _leave_root() -> None:
     """Keep the right to pass through root's folders, where the interpreter may be. Landlock decides what opens."""
-    held = [bit for bit in (_CAP_DAC_READ_SEARCH, _CAP_DAC_OVERRIDE) if kernel.capabilities() >> bit & 1]
+    held = [
+        bit for bit in (_CAP_DAC_READ_SEARCH, _CAP_DAC_OVERRIDE) if kernel.capabilities() >> bit & 1
+    ]
     kernel.prctl(kernel.PR_SET_KEEPCAPS, 1)
     kernel.become_nobody()
     kernel.keep_capabilities(1 << held[0] if held else 0)

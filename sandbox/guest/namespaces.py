@@ -49,7 +49,9 @@ def confine(limits: dict[str, int], visible: Sequence[str], as_root: bool) -> No
     kernel.write("/proc/self/uid_map", f"{UID} {uid} 1")
     kernel.write("/proc/self/gid_map", f"{UID} {gid} 1")
     kernel.keep_capabilities(0)
-    kernel.set_limit(resource.RLIMIT_NPROC, limits["processes"])  # counted within the new user namespace
+    kernel.set_limit(
+        resource.RLIMIT_NPROC, limits["processes"]
+    )  # counted within the new user namespace
     seccomp.install(seccomp.in_namespaces())
 
 
@@ -67,4 +69,6 @@ def _mount_scratch(folder: str, megabytes: int, visible: Sequence[str]) -> None:
 
 
 def _mount(source: str, target: str, kind: str, flags: int, options: str = "") -> None:
-    kernel.call("mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode())
+    kernel.call(
+        "mount", os.fsencode(source), os.fsencode(target), kind.encode(), flags, options.encode()
+    )

@@ -34,10 +34,14 @@ def run_programs(channel: Channel) -> None:
         channel.send("abort", **sources.describe(error))
         return
     with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1]))
+        resource.setrlimit(
+            resource.RLIMIT_STACK, (_STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1])
+        )
     for name, given in zip(job["names"], job["inputs"], strict=True):
         with contextlib.ExitStack() as stack:
-            stdin, stdout, stderr, notes = files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(4)]
+            stdin, stdout, stderr, notes = files = [
+                stack.enter_context(tempfile.TemporaryFile()) for _ in range(4)
+            ]
             stdin.write(b"" if job["function"] else given.encode(errors="replace"))
             stdin.seek(0)
             pid = os.fork()
@@ -45,14 +49,20 @@ def run_programs(channel: Channel) -> None:
                 os.close(channel.descriptor)
                 _execute(code, sources, job["function"], given, files)
             exit_code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-            if exit_code == -signal.SIGKILL:  # perhaps from outside; the host decides whether to try again
+            if (
+                exit_code == -signal.SIGKILL
+            ):  # perhaps from outside; the host decides whether to try again
                 os.kill(os.getpid(), signal.SIGKILL)
             texts = {"stdout": stdout, "stderr": stderr, "notes": notes}
             read = {key: _read(file, job["max_output"] + 1) for key, file in texts.items()}
             channel.send("output", name=name, exit_code=exit_code, **read)
     for path in job["fetch"]:
         with contextlib.suppress(OSError), open(path, "rb") as file:
-            channel.send("file", name=path, content=base64.b64encode(file.read(job["max_output"] + 1)).decode())
+            channel.send(
+                "file",
+                name=path,
+                content=base64.b64encode(file.read(job["max_output"] + 1)).decode(),
+            )
 
 
 def _read(file: IO[bytes], limit: int) -> str:
@@ -60,7 +70,9 @@ def _read(file: IO[bytes], limit: int) -> str:
     return file.read(limit).decode(errors="replace")
 
 
-def _execute(code: CodeType, sources: Sources, function: str, given: str, files: list[Any]) -> NoReturn:
+def _execute(
+    code: CodeType, sources: Sources, function: str, given: str, files: list[Any]
+) -> NoReturn:
     errors: list[BaseException] = []
     notes: dict[str, Any] = {}
     exit_code, pid = 1, os.getpid()
@@ -77,7 +89,9 @@ def _execute(code: CodeType, sources: Sources, function: str, given: str, files:
             exec(code, vars(module))
             if function:
                 owner = module.Solution() if hasattr(module, "Solution") else module
-                notes["returned"] = json.loads(json.dumps(getattr(owner, function)(*json.loads(given))))
+                notes["returned"] = json.loads(
+                    json.dumps(getattr(owner, function)(*json.loads(given)))
+                )
         except BaseException as error:
             errors.append(error)
         for thread in threading.enumerate():
@@ -108,5 +122,7 @@ def _report(error: BaseException) -> int:
     if isinstance(error, SystemExit) and isinstance(error.code, int):
         return error.code & 0xFF or 1
     with contextlib.suppress(Exception):
-        traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+        traceback.print_exception(
+            type(error), error, error.__traceback__ and error.__traceback__.tb_next
+        )
     return 1

@@ -15,12 +15,22 @@ from .failures import SOLUTION_FILE
 from .session import Session
 
 _UNUSED_PLUGINS = "cacheprovider faulthandler junitxml pastebin doctest stepwise terminal"
-OPTIONS = ["--noconftest", "--assert=plain", "--capture=sys", "--rootdir=.", "--confcutdir=.", "-c", os.devnull]
+OPTIONS = [
+    "--noconftest",
+    "--assert=plain",
+    "--capture=sys",
+    "--rootdir=.",
+    "--confcutdir=.",
+    "-c",
+    os.devnull,
+]
 OPTIONS += [f"-pno:{plugin}" for plugin in _UNUSED_PLUGINS.split()]
 
 
 def run_pytest(session: Session) -> None:
-    conftest = session.job["files"].get("conftest.py")  # the task's own; one that the solution plants is never read
+    conftest = session.job["files"].get(
+        "conftest.py"
+    )  # the task's own; one that the solution plants is never read
     plugins: list[object] = [_Plugin(session, session.load())]
     if conftest is not None:
         Path("conftest.py").write_bytes(base64.b64decode(conftest))
@@ -58,7 +68,8 @@ class _Plugin:
         items[:] = [
             item
             for item in items
-            if _name(item) in names or (self._session.wanted(_name(item)) and not _is_solutions(item))
+            if _name(item) in names
+            or (self._session.wanted(_name(item)) and not _is_solutions(item))
         ]
         self._remaining.update(map(_name, items))
         self._session.plan(list(self._remaining))
@@ -68,7 +79,9 @@ class _Plugin:
         report = (yield).get_result()
         name = _name(item)
         if not report.passed:
-            error = call.excinfo.value if call.excinfo else AssertionError(f"the test {report.outcome}")
+            error = (
+                call.excinfo.value if call.excinfo else AssertionError(f"the test {report.outcome}")
+            )
             self._errors.setdefault(name, error)
         if call.when == "teardown":
             self._remaining[name] -= 1

@@ -45,7 +45,13 @@ _ALWAYS_ABSENT = """add_key bpf clone3 io_uring_setup keyctl memfd_create memfd_
 _IGNORED_ON_HOST = """chmod chown fchmod fchmodat fchmodat2 fchown fchownat file_setattr fremovexattr fsetxattr
     futimesat ioprio_set lchown lremovexattr lsetxattr removexattr removexattrat sched_setaffinity sched_setattr
     sched_setparam sched_setscheduler setpgid setpriority setsid setxattr setxattrat utime utimensat utimes"""
-_F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP, _FS_IOC_SETFLAGS = 8, 15, 0x8901, 0x8902, 0x40086602
+_F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP, _FS_IOC_SETFLAGS = (
+    8,
+    15,
+    0x8901,
+    0x8902,
+    0x40086602,
+)
 
 
 class _Filter:
@@ -54,7 +60,12 @@ class _Filter:
         if machine not in _ARCHITECTURES:
             raise OSError(f"no system-call filter for {machine}")
         self._column, architecture = _ARCHITECTURES[machine]
-        self._program = [(_LOAD, 0, 0, 4), (_JUMP_EQUAL, 1, 0, architecture), (_RETURN, 0, 0, _KILL), (_LOAD, 0, 0, 0)]
+        self._program = [
+            (_LOAD, 0, 0, 4),
+            (_JUMP_EQUAL, 1, 0, architecture),
+            (_RETURN, 0, 0, _KILL),
+            (_LOAD, 0, 0, 0),
+        ]
         self._program += [(_JUMP_AT_LEAST, 0, 1, 0x40000000), (_RETURN, 0, 0, _KILL)]  # the x32 ABI
         self.answer(_ALWAYS_ABSENT, _ERRNO | errno.ENOSYS)
         self.check("clone", 0, [0], mask=kernel.CLONE_NEWUSER)
@@ -63,10 +74,15 @@ class _Filter:
         for name in names.split():
             self._when(name, [(_RETURN, 0, 0, action)])
 
-    def check(self, name: str, argument: int, values: Sequence[int], mask: int = _WORD, allow: bool = True) -> None:
+    def check(
+        self, name: str, argument: int, values: Sequence[int], mask: int = _WORD, allow: bool = True
+    ) -> None:
         """Allow the call only if the masked argument is among `values`; with `allow=False`, only if it is not."""
         body = [(_LOAD, 0, 0, 16 + 8 * argument), (_AND, 0, 0, mask)]
-        body += [(_JUMP_EQUAL, len(values) - index, 0, value & _WORD) for index, value in enumerate(values)]
+        body += [
+            (_JUMP_EQUAL, len(values) - index, 0, value & _WORD)
+            for index, value in enumerate(values)
+        ]
         actions = (_DENY, _ALLOW) if allow else (_ALLOW, _DENY)
         self._when(name, body + [(_RETURN, 0, 0, action) for action in actions])
 
@@ -76,7 +92,9 @@ class _Filter:
             self._program += [(_JUMP_EQUAL, 0, len(body), number), *body]
 
     def assemble(self) -> bytes:
-        return b"".join(struct.pack("HBBI", *line) for line in [*self._program, (_RETURN, 0, 0, _ALLOW)])
+        return b"".join(
+            struct.pack("HBBI", *line) for line in [*self._program, (_RETURN, 0, 0, _ALLOW)]
+        )
 
 
 def install(program: bytes) -> None:
@@ -97,13 +115,17 @@ def on_host(landlock_abi: int) -> bytes:
     rules = _Filter()
     rules.answer(_IGNORED_ON_HOST, _ERRNO)
     rules.answer("socket", _DENY)
-    rules.check("socketpair", 1, [socket.SOCK_STREAM], mask=0xF)  # a datagram pair could send to any named socket
+    rules.check(
+        "socketpair", 1, [socket.SOCK_STREAM], mask=0xF
+    )  # a datagram pair could send to any named socket
     rules.check("prlimit64", 0, [0])
     rules.check("ioctl", 1, [_FIOSETOWN, _SIOCSPGRP, _FS_IOC_SETFLAGS], allow=False)
     if landlock_abi < 3:
         rules.answer("truncate openat2", _ERRNO | errno.ENOSYS)
         for name, argument in (("open", 1), ("openat", 2)):
-            rules.check(name, argument, [os.O_TRUNC, os.O_TRUNC | 3], mask=os.O_TRUNC | 3, allow=False)
+            rules.check(
+                name, argument, [os.O_TRUNC, os.O_TRUNC | 3], mask=os.O_TRUNC | 3, allow=False
+            )
     if landlock_abi < 6:
         rules.answer("pidfd_send_signal rt_sigqueueinfo rt_tgsigqueueinfo tkill", _DENY)
         rules.check("kill", 0, [0, os.getpid(), -os.getpid()])

@@ -36,15 +36,25 @@ def _classes(module: ModuleType, shared: bool) -> list[type[unittest.TestCase]]:
     found = {
         name: value
         for name, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, unittest.TestCase) and _written_in_tests(value)
+        if isinstance(value, type)
+        and issubclass(value, unittest.TestCase)
+        and _written_in_tests(value)
     }
-    return [found["TestCases"]] if shared and "TestCases" in found else list(dict.fromkeys(found.values()))
+    return (
+        [found["TestCases"]]
+        if shared and "TestCases" in found
+        else list(dict.fromkeys(found.values()))
+    )
 
 
 def _written_in_tests(case: type) -> bool:
     members = (member for base in case.__mro__ for member in vars(base).values())
-    codes = (getattr(getattr(member, "__wrapped__", member), "__code__", None) for member in members)
-    return case.__name__ == "TestCases" or any(code and code.co_filename == TEST_FILE for code in codes)
+    codes = (
+        getattr(getattr(member, "__wrapped__", member), "__code__", None) for member in members
+    )
+    return case.__name__ == "TestCases" or any(
+        code and code.co_filename == TEST_FILE for code in codes
+    )
 
 
 def _name(test: unittest.TestCase) -> str:

@@ -20,7 +20,12 @@ unittest.TestLoader().loadTestsFromTestCase(Case).run(unittest.TestResult())
 
 
 def warm_up() -> None:
-    exercises = {"unittest.mock": _unittest, "pandas": _pandas, "matplotlib.pyplot": _pyplot, "pytest": _pytest}
+    exercises = {
+        "unittest.mock": _unittest,
+        "pandas": _pandas,
+        "matplotlib.pyplot": _pyplot,
+        "pytest": _pytest,
+    }
     for name, exercise in exercises.items():
         if name in sys.modules:
             with contextlib.suppress(Exception), warnings.catch_warnings():

@@ -33,7 +33,17 @@ def census(groups: set[int] | None) -> list[Process]:
             if groups is None or os.getpgid(pid) in groups:
                 stat = kernel.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
                 cpu, resident = (int(stat[11]) + int(stat[12])) / _TICKS, int(stat[21]) * _PAGE
-                found.append(Process(pid, int(stat[1]), int(stat[2]), stat[0] in b"RD", int(stat[17]), cpu, resident))
+                found.append(
+                    Process(
+                        pid,
+                        int(stat[1]),
+                        int(stat[2]),
+                        stat[0] in b"RD",
+                        int(stat[17]),
+                        cpu,
+                        resident,
+                    )
+                )
     return found
 
 
@@ -70,12 +80,19 @@ class Meter:
         for process in tree:
             self._cpu[process.pid] = process.cpu_seconds
             with contextlib.suppress(OSError, IndexError):
-                self._waited[process.pid] = int(kernel.read(f"/proc/{process.pid}/schedstat").split()[1]) / 1e9
-        self.asleep = sum(self._cpu.values()) == spent and not any(process.running for process in tree)
+                self._waited[process.pid] = (
+                    int(kernel.read(f"/proc/{process.pid}/schedstat").split()[1]) / 1e9
+                )
+        self.asleep = sum(self._cpu.values()) == spent and not any(
+            process.running for process in tree
+        )
         memory = self._limits["memory_mb"] << 20
         if sum(process.threads for process in tree) >= self._limits["processes"]:
             return "processes"
-        if sum(process.resident for process in tree) > memory and sum(map(_own_memory, tree)) > memory:
+        if (
+            sum(process.resident for process in tree) > memory
+            and sum(map(_own_memory, tree)) > memory
+        ):
             return "memory"
         if self.charged_seconds > self._timeout:
             return "timeout"
@@ -90,7 +107,10 @@ class Meter:
 def _own_memory(process: Process) -> int:
     """Resident memory, with shared pages split between their users."""
     try:
-        return int(kernel.read(f"/proc/{process.pid}/smaps_rollup").partition(b"Pss:")[2].split()[0]) << 10
+        return (
+            int(kernel.read(f"/proc/{process.pid}/smaps_rollup").partition(b"Pss:")[2].split()[0])
+            << 10
+        )
     except (OSError, IndexError):
         return process.resident
 

@@ -70,7 +70,11 @@ class _Zygote:
         inspected = time.monotonic()
         try:
             while True:
-                watched = [self._control, wakeup, *(run.status for run in self._runs if not run.cause)]
+                watched = [
+                    self._control,
+                    wakeup,
+                    *(run.status for run in self._runs if not run.cause),
+                ]
                 ready = select.select(watched, [], [], _TICK if self._runs else None)[0]
                 if wakeup in ready:
                     os.read(wakeup, 4096)
@@ -153,7 +157,11 @@ class _Zygote:
                 for run in self._runs:
                     if child[0] == run.pid:
                         code, meter = os.waitstatus_to_exitcode(child[1]), run.meter
-                        run.ending = {"exit_code": code, "seconds": meter.seconds, "charged": meter.charged_seconds}
+                        run.ending = {
+                            "exit_code": code,
+                            "seconds": meter.seconds,
+                            "charged": meter.charged_seconds,
+                        }
                     elif child[0] == run.init:
                         run.init = 0
         for run in list(self._runs):
@@ -169,7 +177,9 @@ class _Zygote:
                 continue
             if run.init:
                 tree = [
-                    process for process in watch.descendants(processes, {run.pid, run.init}) if process.pid != run.init
+                    process
+                    for process in watch.descendants(processes, {run.pid, run.init})
+                    if process.pid != run.init
                 ]
             else:
                 tree = [process for process in processes if process.group == run.pid]
@@ -190,12 +200,16 @@ def main() -> None:
     try:
         zygote = _Zygote(control, setup)
         for name in setup["preload"]:
-            with contextlib.suppress(Exception, SystemExit):  # the run that needs it meets the error, and reports it
+            with contextlib.suppress(
+                Exception, SystemExit
+            ):  # the run that needs it meets the error, and reports it
                 importlib.import_module(name)
         warmup.warm_up()
         gc.collect()
         gc.freeze()  # or the first collection in each fork would copy every page
-        gc.set_threshold(20_000)  # plotting makes objects so fast that collecting them takes a tenth of its time
+        gc.set_threshold(
+            20_000
+        )  # plotting makes objects so fast that collecting them takes a tenth of its time
         threads = len(os.listdir("/proc/self/task"))
         control.send(json.dumps({"threads": threads, "landlock_abi": zygote.landlock_abi}).encode())
         zygote.serve()

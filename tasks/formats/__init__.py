@@ -45,7 +45,9 @@ def read_task(record: Record, prompt_style: str = "instruct") -> Task:
             task_id=fields.identifier(record) or f"task-{stable_hash(task.prompt):016x}",
             public=_public(record, task.suite) or task.public,
             domains=tuple(map(str, fields.words(record, "domains", "domain"))) or task.domains,
-            metadata={name: value for name, value in record.fields.items() if name not in _TASK_COLUMNS},
+            metadata={
+                name: value for name, value in record.fields.items() if name not in _TASK_COLUMNS
+            },
         )
     except InputError as error:
         raise record.error(str(error)) from None
@@ -59,7 +61,9 @@ def _by_format(record: Record, prompt_style: str) -> Task:
     tests_column = fields.column(record, *_TESTS, "test_list", "input_output", "inputs")
     if tests_column is None:
         raise InputError(f"`test` is missing or empty; the fields are: {', '.join(record.fields)}")
-    tests = record.fields if tests_column == "inputs" else fields.nested(record.fields[tests_column])
+    tests = (
+        record.fields if tests_column == "inputs" else fields.nested(record.fields[tests_column])
+    )
     if isinstance(tests, str) and tests_column in _TESTS:
         return _with_test_code(record, prompt, reference)
     if isinstance(tests, list) and all(isinstance(test, str) for test in tests):
@@ -72,7 +76,10 @@ def _completion_prompt(code: str) -> str:
 
 
 def _bigcodebench(record: Record, prompt_style: str) -> Task:
-    stub, solution = fields.text(record, "complete_prompt"), fields.text(record, "canonical_solution")
+    stub, solution = (
+        fields.text(record, "complete_prompt"),
+        fields.text(record, "canonical_solution"),
+    )
     signature = fields.text(record, "code_prompt")
     prompt = fields.text(record, f"{prompt_style}_prompt", required=True)
     entry_point = fields.text(record, "entry_point") or "task_func"
@@ -87,36 +94,74 @@ def _bigcodebench(record: Record, prompt_style: str) -> Task:
     )
 
 
-def _mbpp(record: Record, prompt: str, reference: str, asserts: list[str], shows_first: bool) -> Task:
-    setup = "\n".join([*map(str, fields.items(record, "test_imports")), fields.text(record, "test_setup_code")])
+def _mbpp(
+    record: Record, prompt: str, reference: str, asserts: list[str], shows_first: bool
+) -> Task:
+    setup = "\n".join(
+        [*map(str, fields.items(record, "test_imports")), fields.text(record, "test_setup_code")]
+    )
     asserts = [text.strip() for text in asserts]
     called = tuple(
-        name for name in defined_names(reference) if any(f"{name}(" in text.replace(" (", "(") for text in asserts)
+        name
+        for name in defined_names(reference)
+        if any(f"{name}(" in text.replace(" (", "(") for text in asserts)
     )
     suite = suite_from_asserts(asserts, setup, tuple(fields.words(record, "entry_point")) or called)
     if shows_first and asserts:
-        return Task("", f"{prompt}\nIt must pass this test:\n{asserts[0]}", suite, reference, public=suite.names[:1])
+        return Task(
+            "",
+            f"{prompt}\nIt must pass this test:\n{asserts[0]}",
+            suite,
+            reference,
+            public=suite.names[:1],
+        )
     return Task("", prompt, suite, reference)
 
 
 def _with_test_code(record: Record, prompt: str, reference: str) -> Task:
     """HumanEval, KodCode and users' own tests."""
     info = [item for item in fields.items(record, "test_info") if isinstance(item, dict)]
-    provided = tuple(map(str, fields.words(record, "entry_point") or [item.get("function_name") for item in info]))
-    mentioned = set(re.findall(r"\w+", "\n".join((prompt, reference, fields.text(record, *_TESTS)))))
-    if unknown := [name for name in provided if name.rpartition(".")[2] not in mentioned and not info]:
-        raise InputError(f"the `entry_point` {unknown[0]!r} appears in none of the prompt, the tests and the reference")
+    provided = tuple(
+        map(
+            str, fields.words(record, "entry_point") or [item.get("function_name") for item in info]
+        )
+    )
+    mentioned = set(
+        re.findall(r"\w+", "\n".join((prompt, reference, fields.text(record, *_TESTS))))
+    )
+    if unknown := [
+        name for name in provided if name.rpartition(".")[2] not in mentioned and not info
+    ]:
+        raise InputError(
+            f"the `entry_point` {unknown[0]!r} appears in none of the prompt, the tests and the reference"
+        )
     module = fields.text(record, "module").strip() or "solution"
-    suite = suite_from_code(fields.text(record, *_TESTS), provided, module, star="test_info" in record.fields)
-    if provided and provided[0] in defined_names(prompt) and not info:  # the prompt is code, which the answer continues
+    suite = suite_from_code(
+        fields.text(record, *_TESTS), provided, module, star="test_info" in record.fields
+    )
+    if (
+        provided and provided[0] in defined_names(prompt) and not info
+    ):  # the prompt is code, which the answer continues
         whole = provided[0] in defined_names(reference) or not reference
         return Task(
-            "", _completion_prompt(prompt), suite, reference if whole else prompt + reference, prompt, prompt + "\n"
+            "",
+            _completion_prompt(prompt),
+            suite,
+            reference if whole else prompt + reference,
+            prompt,
+            prompt + "\n",
         )
-    declarations = [str(item.get("function_declaration") or f"def {item.get('function_name')}(...):") for item in info]
+    declarations = [
+        str(item.get("function_declaration") or f"def {item.get('function_name')}(...):")
+        for item in info
+    ]
     if not provided:
-        suite = replace(suite, provided=tuple(name for name in defined_names(reference) if name in suite.source))
-        if "test_info" in record.fields and suite.provided:  # KodCode leaves it empty where the answer has a class
+        suite = replace(
+            suite, provided=tuple(name for name in defined_names(reference) if name in suite.source)
+        )
+        if (
+            "test_info" in record.fields and suite.provided
+        ):  # KodCode leaves it empty where the answer has a class
             declarations = signatures(reference, suite.provided)
     if declarations:
         prompt += "\n\nDefine:\n```python\n" + "\n".join(declarations) + "\n```"
@@ -128,35 +173,65 @@ def _program(record: Record, prompt: str, reference: str, tests: Any) -> Task:
     function = fields.text(record, "fn_name")
     if isinstance(tests, dict):
         function = tests.get("fn_name") or function
-        inputs, outputs = (fields.nested(tests.get(name, tests.get(other))) for name, other in _COLUMNS_OF_CASES)
-        if not (isinstance(inputs, list) and isinstance(outputs, list) and len(inputs) == len(outputs)):
+        inputs, outputs = (
+            fields.nested(tests.get(name, tests.get(other))) for name, other in _COLUMNS_OF_CASES
+        )
+        if not (
+            isinstance(inputs, list) and isinstance(outputs, list) and len(inputs) == len(outputs)
+        ):
             raise InputError("`inputs` and `outputs` must be lists of the same length")
-        tests = [{"input": given, "output": expected} for given, expected in zip(inputs, outputs, strict=True)]
+        tests = [
+            {"input": given, "output": expected}
+            for given, expected in zip(inputs, outputs, strict=True)
+        ]
     if not isinstance(tests, list) or not all(
         isinstance(test, dict) and {"input", "output"} <= {*test} for test in tests
     ):
-        raise InputError("the tests must be Python code, a list of asserts, or a list of {input, output}")
+        raise InputError(
+            "the tests must be Python code, a list of asserts, or a list of {input, output}"
+        )
     read = _call if function else _stdio
-    cases = tuple(Case(f"test_{number}", *read(test["input"], test["output"])) for number, test in enumerate(tests, 1))
+    cases = tuple(
+        Case(f"test_{number}", *read(test["input"], test["output"]))
+        for number, test in enumerate(tests, 1)
+    )
     try:
         tolerance = float(record.fields.get("tolerance") or 0)
     except (TypeError, ValueError):
-        raise InputError(f"`tolerance` must be a number such as 1e-6, not {record.fields['tolerance']!r}") from None
-    suite = Suite("program", cases=cases, function=function, provided=(function,) * bool(function), tolerance=tolerance)
-    public = tuple(case.name for case, test in zip(cases, tests, strict=True) if test.get("public") is True)
+        raise InputError(
+            f"`tolerance` must be a number such as 1e-6, not {record.fields['tolerance']!r}"
+        ) from None
+    suite = Suite(
+        "program",
+        cases=cases,
+        function=function,
+        provided=(function,) * bool(function),
+        tolerance=tolerance,
+    )
+    public = tuple(
+        case.name for case, test in zip(cases, tests, strict=True) if test.get("public") is True
+    )
     if starter := fields.text(record, "starter_code"):
         prompt += f"\n\nStart from:\n```python\n{starter}\n```"
     elif not function and "stdin" not in prompt and "standard input" not in prompt:
         prompt += "\n\nRead from standard input and write to standard output."
-    return Task("", prompt, suite, reference, preamble=_CONTEST_IMPORTS if function else "", public=public)
+    return Task(
+        "", prompt, suite, reference, preamble=_CONTEST_IMPORTS if function else "", public=public
+    )
 
 
 def _stdio(given: Any, expected: Any) -> tuple[str, str]:
     def as_text(value: Any, key: str) -> str:
         value = value.get(key) if isinstance(value, dict) else value
         if isinstance(value, bool) or not isinstance(value, str | int | float | list):
-            raise InputError(f"a test's {key} must be text; for a function's arguments, also give `fn_name`")
-        return "\n".join(map(str, value)) if isinstance(value, list) else str(value).replace("\r\n", "\n")
+            raise InputError(
+                f"a test's {key} must be text; for a function's arguments, also give `fn_name`"
+            )
+        return (
+            "\n".join(map(str, value))
+            if isinstance(value, list)
+            else str(value).replace("\r\n", "\n")
+        )
 
     return as_text(given, "stdin"), as_text(expected, "stdout")
 
@@ -168,7 +243,9 @@ def _call(given: Any, expected: Any) -> tuple[str, str]:
             given = [json.loads(line) for line in given.split("\n") if line.strip()]
             expected = json.loads(expected) if isinstance(expected, str) else expected
         except ValueError as error:
-            raise InputError(f"a call's input must be a list, or JSON with one argument a line ({error})") from None
+            raise InputError(
+                f"a call's input must be a list, or JSON with one argument a line ({error})"
+            ) from None
     if not isinstance(given, list):
         raise InputError("a call's input must be the list of its arguments")
     return json.dumps(given), json.dumps(expected)
@@ -182,6 +259,8 @@ def _public(record: Record, suite: Suite) -> tuple[str, ...]:
     for mark in map(str, fields.words(record, "public_tests", "public")):
         matches = [name for name in suite.names if mark.replace("::", ".") in (name, short(name))]
         if not matches:
-            raise InputError(f"the public test {mark!r} is not among the tests: {', '.join(suite.names)}")
+            raise InputError(
+                f"the public test {mark!r} is not among the tests: {', '.join(suite.names)}"
+            )
         chosen += matches
     return tuple(dict.fromkeys(chosen))

@@ -26,7 +26,9 @@ def write_seeds(folder, **solved):
     for method, scores in solved.items():
         for seed, score in enumerate(scores):
             seed = None if method == "Base" else seed
-            write_evaluation(folder / f"{method}-{seed}", first_solved(score), method=method, train_seed=seed)
+            write_evaluation(
+                folder / f"{method}-{seed}", first_solved(score), method=method, train_seed=seed
+            )
     return folder
 
 
@@ -38,18 +40,29 @@ def test_eval_arenas_published_values(compare, shared_data):
         ("mistral-large-latest", 28, 14, 0.04355852, 0.0389504),
     ]:
         pair = next(pair for pair in report["pairs"] if {pair["a"], pair["b"]} == {STARCHAT, other})
-        assert {pair["a"]: pair["a_wins"], pair["b"]: pair["b_wins"]} == {STARCHAT: wins, other: losses}
+        assert {pair["a"]: pair["a_wins"], pair["b"]: pair["b_wins"]} == {
+            STARCHAT: wins,
+            other: losses,
+        }
         assert (pair["p_value"], pair["std_error"]) == pytest.approx((p_value, error), abs=5e-8)
     assert report["noise"]["smallest_significant_gap"] * 164 == pytest.approx(11)
     assert report["noise"]["largest_insignificant_gap"] * 164 == pytest.approx(16)
     assert report["solved_by_none"] == 7
     opus = report["by_name"][OPUS]
-    assert (round(opus["pass1"], 6), round(opus["win_rate"], 4), round(opus["elo"], 2)) == (0.774390, 0.8604, 1309.06)
+    assert (round(opus["pass1"], 6), round(opus["win_rate"], 4), round(opus["elo"], 2)) == (
+        0.774390,
+        0.8604,
+        1309.06,
+    )
     assert round(compare(path, "--ties", "half")["by_name"][OPUS]["elo"], 2) == 1074.68
 
 
 def test_official_results_with_domains(compare, shared_data):
-    report = compare(shared_data / "scored-samples", "--domains", shared_data / "bigcodebench" / "task2domain.json")
+    report = compare(
+        shared_data / "scored-samples",
+        "--domains",
+        shared_data / "bigcodebench" / "task2domain.json",
+    )
     solved = {name: round(model["pass1"] * 1140) for name, model in report["by_name"].items()}
     assert solved == {"gemma-3-4b-it.complete": 432, "qwen2.5-coder-7b.instruct": 478}
     assert len(report["domains"]) == 7
@@ -57,13 +70,27 @@ def test_official_results_with_domains(compare, shared_data):
 
 
 def test_iterations_count_the_latest_attempt(compare, tmp_path):
-    write_evaluation(tmp_path / "tuned", {"a": "01", "b": "10", "c": "001", "d": "1"}, unusable={"b": "needs the net"})
-    write_evaluation(tmp_path / "zero", {"a": "000", "b": "000", "c": "01", "d": "000"}, method="Base")
+    write_evaluation(
+        tmp_path / "tuned",
+        {"a": "01", "b": "10", "c": "001", "d": "1"},
+        unusable={"b": "needs the net"},
+    )
+    write_evaluation(
+        tmp_path / "zero", {"a": "000", "b": "000", "c": "01", "d": "000"}, method="Base"
+    )
     report = compare(tmp_path)
     tuned = [at["models"][0] for at in report["iterations"]]
     assert report["baseline"] == "zero"
-    assert [model["pass1"] for model in tuned] == [model["hidden_pass1"] for model in tuned] == [0.5, 0.5, 0.75]
-    assert [(model["delta"], model["gain"]) for model in tuned] == [(0.5, 0), (0.25, 0), (0.5, 0.25)]
+    assert (
+        [model["pass1"] for model in tuned]
+        == [model["hidden_pass1"] for model in tuned]
+        == [0.5, 0.5, 0.75]
+    )
+    assert [(model["delta"], model["gain"]) for model in tuned] == [
+        (0.5, 0),
+        (0.25, 0),
+        (0.5, 0.25),
+    ]
     assert [(model["repaired"], model["broken"]) for model in tuned] == [(0, 0), (1, 1), (2, 1)]
     assert report["models"][0]["failures"] == {"wrong_answer": 1}
     assert any("b (needs the net)" in note for note in report["notes"])
@@ -72,8 +99,12 @@ def test_iterations_count_the_latest_attempt(compare, tmp_path):
 
 
 def test_repeats_are_tested_over_tasks_not_samples(compare, tmp_path):
-    write_evaluation(tmp_path / "a", {"x": "1 1 1", "y": "1 1 1", "z": "1 0 0"}, protocol={"temperature": 1})
-    write_evaluation(tmp_path / "b", {"x": "0 0", "y": "0 0", "z": "0 0"}, protocol={"temperature": 1})
+    write_evaluation(
+        tmp_path / "a", {"x": "1 1 1", "y": "1 1 1", "z": "1 0 0"}, protocol={"temperature": 1}
+    )
+    write_evaluation(
+        tmp_path / "b", {"x": "0 0", "y": "0 0", "z": "0 0"}, protocol={"temperature": 1}
+    )
     report = compare(tmp_path)
     assert (report["pairs"][0]["test"], report["pairs"][0]["p_value"]) == ("sign-flip", 0.25)
     assert (report["models"][0]["samples"], report["models"][0]["pass_at_k"]) == (9, {"3": 1})
@@ -105,7 +136,9 @@ def test_methods_are_judged_over_seeds(compare, tmp_path):
     report = compare(write_seeds(tmp_path, Base=[5], GRPO=[20, 24, 22], MURPHY=[25, 21, 23]))
     pairs = {(pair["a"], pair["b"]): pair for pair in report["method_pairs"]}
     assert [pair["significant"] for pair in pairs.values()] == [True, True, False]
-    assert pairs["Base", "MURPHY"]["p_holm"] == pytest.approx(3 * pairs["Base", "MURPHY"]["p_value"])
+    assert pairs["Base", "MURPHY"]["p_holm"] == pytest.approx(
+        3 * pairs["Base", "MURPHY"]["p_value"]
+    )
     assert [seed["pass1"] for seed in report["methods"][2]["seeds"]] == [25 / 40, 21 / 40, 23 / 40]
     assert "over GRPO is within noise" in report["conclusion"]
     assert "over Base is more than noise" in report["conclusion"]
@@ -114,7 +147,10 @@ def test_methods_are_judged_over_seeds(compare, tmp_path):
 def test_one_seed_supports_no_claim_about_a_method(compare, tmp_path):
     report = compare(write_seeds(tmp_path, Base=[5], MURPHY=[35]))
     assert report["pairs"][0]["significant"]
-    assert (report["method_pairs"][0]["p_value"], report["method_pairs"][0]["significant"]) == (None, False)
+    assert (report["method_pairs"][0]["p_value"], report["method_pairs"][0]["significant"]) == (
+        None,
+        False,
+    )
     assert "only one seed" in report["conclusion"]
 
 
@@ -130,7 +166,11 @@ def test_experiment_states_what_was_spent(compare, tmp_path):
     report = compare(write_experiment(tmp_path, seeds=1, tasks=10))
     spent = report["by_name"]["MURPHY-MaRS-seed0"]["training"]
     assert [spent[f"{which}rollouts_per_prompt"] for which in ("min_", "", "max_")] == [8, 36, 72]
-    assert (spent["rollouts"], spent["tokens_generated"], spent["tokens_trained"]) == (288, 86400, 57600)
+    assert (spent["rollouts"], spent["tokens_generated"], spent["tokens_trained"]) == (
+        288,
+        86400,
+        57600,
+    )
     assert spent["curves"]["eval/iter_1"][2] == {"step": 2, "tokens": 43200, "value": 0.1}
     assert report["licenses"] == {"org/model": "apache-2.0", "org/tasks": "cc-by-nc-4.0"}
     shutil.rmtree(tmp_path / "runs")
@@ -157,15 +197,28 @@ def test_a_run_gives_its_last_finished_evaluation_and_alone_also_its_first(compa
 def test_formats_mix(compare, tmp_path):
     rows = [{"task_id": 1, "status": "pass"}, {"task_id": 2, "status": "fail", "reason": "memory"}]
     write_jsonl(tmp_path / "scored" / "results.jsonl", rows)
-    official = {"eval": {"1": [{"status": "pass"}, {"status": "timeout"}], "2": [{"status": "fail"}] * 2}}
+    official = {
+        "eval": {"1": [{"status": "pass"}, {"status": "timeout"}], "2": [{"status": "fail"}] * 2}
+    }
     write_json(tmp_path / "scored" / "samples_eval_results.json", official)
-    (tmp_path / "big_eval_results.json.gz").write_bytes(gzip.compress(json.dumps(official).encode()))
+    (tmp_path / "big_eval_results.json.gz").write_bytes(
+        gzip.compress(json.dumps(official).encode())
+    )
     (tmp_path / "arena.csv").write_text(
         "Model;Example ID;pass1\r\nm 1;1;TRUE\r\nm\xa01;2;0.5\r\n", encoding="utf-8-sig"
     )
-    models = compare(tmp_path / "scored", tmp_path / "big_eval_results.json.gz", tmp_path / "arena.csv")["by_name"]
-    assert {name: model["pass1"] for name, model in models.items()} == {"scored": 0.5, "big": 0.25, "m 1": 0.75}
-    assert (models["scored"]["failures"], models["big"]["failures"]) == ({"memory": 1}, {"fail": 2, "timeout": 1})
+    models = compare(
+        tmp_path / "scored", tmp_path / "big_eval_results.json.gz", tmp_path / "arena.csv"
+    )["by_name"]
+    assert {name: model["pass1"] for name, model in models.items()} == {
+        "scored": 0.5,
+        "big": 0.25,
+        "m 1": 0.75,
+    }
+    assert (models["scored"]["failures"], models["big"]["failures"]) == (
+        {"memory": 1},
+        {"fail": 2, "timeout": 1},
+    )
 
 
 ROW = '{"model": "m", "example_id": "a", "pass1": 1}\n'
@@ -179,7 +232,10 @@ ROW = '{"model": "m", "example_id": "a", "pass1": 1}\n'
         (ROW + '{"model": "m", "example_id": "b", "pass1": 77}', "line 2: pass1 is 77"),
         (ROW + '{"model": "m", "example_id": "b", "pass1": NaN}', "line 2: pass1 is nan"),
         (ROW + '{"model": "m", "pass1": 1}', "line 2: example_id is missing"),
-        (ROW + '{"model": "m", "example_id": "b", "pass1": 1, "benchmark_id": "x"}', "line 2: benchmark_id"),
+        (
+            ROW + '{"model": "m", "example_id": "b", "pass1": 1, "benchmark_id": "x"}',
+            "line 2: benchmark_id",
+        ),
         (ROW + '{"model": "n", "example_id": "b", "pass1": 1}', "no task is in every input"),
         ('{"task_id": "a", "solution": "pass"}', "line 1: .*murphy score"),
         ('{"eval": {"a": [{"status": "maybe"}]}}', "task 'a', sample 1: status is 'maybe'"),

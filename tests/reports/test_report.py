@@ -35,7 +35,15 @@ def open_report(browser, folder):
 def test_report_of_an_experiment(browser, tmp_path, capsys):
     (tmp_path / "paper.yaml").write_text(PUBLISHED)
     out = tmp_path / "out"
-    main([str(write_experiment(tmp_path, seeds=2)), "--out", str(out), "--published", str(tmp_path / "paper.yaml")])
+    main(
+        [
+            str(write_experiment(tmp_path, seeds=2)),
+            "--out",
+            str(out),
+            "--published",
+            str(tmp_path / "paper.yaml"),
+        ]
+    )
     page, report = open_report(browser, out), json.loads((out / "report.json").read_text())
     assert page.inner_text("body").startswith(report["conclusion"])
     charts = page.eval_on_selector_all("figure", "figures => figures.map(figure => figure.id)")
@@ -44,7 +52,14 @@ def test_report_of_an_experiment(browser, tmp_path, capsys):
     assert "Visualization (12)" in page.inner_text("#domains")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     for text in (page.inner_text("body"), (out / "report.md").read_text(), capsys.readouterr().out):
-        for fact in ("8 to 72", "cc-by-nc-4.0", "feedback=visible", "Published", "A paper", "20.49"):
+        for fact in (
+            "8 to 72",
+            "cc-by-nc-4.0",
+            "feedback=visible",
+            "Published",
+            "A paper",
+            "20.49",
+        ):
             assert fact in text
         assert "99.99" not in text
     figure = report["published"]["figures"][1]
@@ -53,7 +68,13 @@ def test_report_of_an_experiment(browser, tmp_path, capsys):
 
 def test_hostile_names_stay_text_and_caveats_reach_every_output(browser, tmp_path, capsys):
     outcomes = {HOSTILE: "01", "a;@SUM(A1)": "00"}
-    write_evaluation(tmp_path / "a", outcomes, name=HOSTILE, unusable={HOSTILE: HOSTILE}, licenses={HOSTILE: HOSTILE})
+    write_evaluation(
+        tmp_path / "a",
+        outcomes,
+        name=HOSTILE,
+        unusable={HOSTILE: HOSTILE},
+        licenses={HOSTILE: HOSTILE},
+    )
     write_evaluation(tmp_path / "b", outcomes, protocol={"feedback": "all"})
     out = tmp_path / "out"
     main([str(tmp_path), "--out", str(out), "--allow-differences"])
@@ -73,7 +94,11 @@ def test_hostile_names_stay_text_and_caveats_reach_every_output(browser, tmp_pat
     assert [row["task_id"] for row in rows[:2]] == [f"'{printable(HOSTILE)}", "a;'@SUM(A1)"]
     assert (rows[0]["model"][0], rows[0]["iter_1"], rows[0]["iter_2"]) == ("'", "0.0", "1.0")
 
-    rendered = MarkdownIt("commonmark", {"html": True}).enable("table").render((out / "report.md").read_text())
+    rendered = (
+        MarkdownIt("commonmark", {"html": True})
+        .enable("table")
+        .render((out / "report.md").read_text())
+    )
     assert "<script" not in rendered
     assert "<img" not in rendered
     page.goto("about:blank")
@@ -87,7 +112,9 @@ def test_a_narrow_terminal_breaks_no_number(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "60")
     main([str(write_experiment(tmp_path, seeds=1)), "--markdown"])
-    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
+    rows = [
+        line.split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("|")
+    ]
     numbers = [cell for row in rows for cell in row[1:-1] if "±" in cell or cell.endswith(")")]
     main([str(tmp_path)])
     terminal = capsys.readouterr().out
@@ -96,7 +123,9 @@ def test_a_narrow_terminal_breaks_no_number(tmp_path, capsys, monkeypatch):
 
 
 def test_an_ascii_locale_still_prints(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True))
+    monkeypatch.setattr(
+        sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
+    )
     main([str(write_evaluation(tmp_path / "a", first_solved(7), name="Zoë"))])
     assert rb"Zo\xeb scores 17.5%" in sys.stdout.buffer.getvalue()
 
@@ -108,9 +137,22 @@ def test_wandb_gets_the_tables_offline_and_stdout_stays_json(tmp_path, missing):
         missing("wandb")
     write_evaluation(tmp_path / "a", first_solved(7))
     folders = {f"WANDB_{name}_DIR": str(tmp_path / name) for name in ("DATA", "CACHE", "CONFIG")}
-    command = [sys.executable, "-m", "murphy.scripts", "compare", "a", "--json", "--out", "out", "--wandb-group", "g7"]
+    command = [
+        sys.executable,
+        "-m",
+        "murphy.scripts",
+        "compare",
+        "a",
+        "--json",
+        "--out",
+        "out",
+        "--wandb-group",
+        "g7",
+    ]
     environment = {**os.environ, **folders, "WANDB_MODE": "offline"}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
+    )
     assert json.loads(done.stdout)["models"][0]["pass1"] == 7 / 40
     (run,) = (tmp_path / "out" / "wandb").glob("offline-run-*")
     log = next(run.glob("*.wandb")).read_bytes()

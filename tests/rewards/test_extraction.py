@@ -75,25 +75,43 @@ def test_what_the_solution_needs_is_kept_after_a_demonstration():
 
 
 def test_a_broken_final_answer_is_not_replaced_by_a_draft():
-    assert extract_code(fenced(CODE) + "\n" + fenced("def f(x:\n    pass"), ["f"]) == "def f(x:\n    pass"
+    assert (
+        extract_code(fenced(CODE) + "\n" + fenced("def f(x:\n    pass"), ["f"])
+        == "def f(x:\n    pass"
+    )
 
 
 def test_earlier_blocks_supply_imports_and_helpers():
-    blocks = ["import math", "print('unrelated')", "def g(x):\n    return math.sqrt(x)", "def f(x):\n    return g(x)"]
-    assert extract_code("\nThen:\n".join(map(fenced, blocks)), ["f"]) == "\n\n".join([blocks[0], *blocks[2:]])
+    blocks = [
+        "import math",
+        "print('unrelated')",
+        "def g(x):\n    return math.sqrt(x)",
+        "def f(x):\n    return g(x)",
+    ]
+    assert extract_code("\nThen:\n".join(map(fenced, blocks)), ["f"]) == "\n\n".join(
+        [blocks[0], *blocks[2:]]
+    )
 
 
 def test_a_program_is_preferred_to_its_sample_output():
-    assert extract_code(fenced("print(int(input()))") + "\nGives\n```\n3\n```") == "print(int(input()))"
+    assert (
+        extract_code(fenced("print(int(input()))") + "\nGives\n```\n3\n```")
+        == "print(int(input()))"
+    )
 
 
 def test_reasoning_that_never_closes_is_no_answer():
-    assert final_answer(f"<think>{fenced(CODE)}") is final_answer(fenced(CODE), in_reasoning=True) is None
+    assert (
+        final_answer(f"<think>{fenced(CODE)}")
+        is final_answer(fenced(CODE), in_reasoning=True)
+        is None
+    )
     assert extract_code(f"<think>{fenced(CODE)}") == extract_code("I cannot do that.") == ""
 
 
 @pytest.mark.parametrize(
-    "piece", ["```\n", "`", "<think></think>", "def f(:\n", "(", " ", "\n", fenced(CODE) + "\n", "x = 1\n"]
+    "piece",
+    ["```\n", "`", "<think></think>", "def f(:\n", "(", " ", "\n", fenced(CODE) + "\n", "x = 1\n"],
 )
 def test_a_huge_repetitive_reply_ends(piece):
     assert len(extract_code(piece * (300_000 // len(piece)), ["f"])) <= 300_000
@@ -101,7 +119,9 @@ def test_a_huge_repetitive_reply_ends(piece):
 
 @given(
     st.lists(
-        st.sampled_from(["```", "```python", "<think>", "</think>", "\n", "    ", CODE, "f(1)", "é\0", "# x"]),
+        st.sampled_from(
+            ["```", "```python", "<think>", "</think>", "\n", "    ", CODE, "f(1)", "é\0", "# x"]
+        ),
         max_size=20,
     )
 )

@@ -12,7 +12,9 @@ from murphy.rewards.checks import cached_check, check_tasks
 from murphy.rewards.feedback import describe
 from murphy.sandbox.worker import Worker
 
-SUITES = pytest.mark.parametrize("tests", [UNITTEST, PYTEST, ASSERTS], ids=["unittest", "pytest", "asserts"])
+SUITES = pytest.mark.parametrize(
+    "tests", [UNITTEST, PYTEST, ASSERTS], ids=["unittest", "pytest", "asserts"]
+)
 STDIO = [{"input": "1 2\n", "output": "3\nend\n"}, {"input": "5 5\n", "output": "10\nend\n"}]
 TRICKS = {
     "skip": "import unittest\ndef add(a, b): raise unittest.SkipTest()",
@@ -107,26 +109,41 @@ def test_subtests_and_class_fixtures_count(scorer):
         "self.assertEqual(add(n, n), 4)\n"
     )
     assert scorer.score(task(tests), RIGHT).passed == 4
-    late = scorer.score(task(UNITTEST + "    @classmethod\n    def tearDownClass(cls): raise OSError('late')\n"), RIGHT)
+    late = scorer.score(
+        task(UNITTEST + "    @classmethod\n    def tearDownClass(cls): raise OSError('late')\n"),
+        RIGHT,
+    )
     assert (late.status, late.reward) == ("fail", 0.75)
 
 
 def test_finished_tests_keep_their_credit_and_a_hung_run_harms_no_other(scorer):
     hangs = "def add(a, b):\n    while a == 5: pass\n    return a + b"
     futures = [scorer.submit(task(), code, timeout=0.5) for code in (hangs, RIGHT)]
-    assert [(item.result().status, item.result().passed) for item in futures] == [("timeout", 2), ("pass", 4)]
+    assert [(item.result().status, item.result().passed) for item in futures] == [
+        ("timeout", 2),
+        ("pass", 4),
+    ]
 
 
 def test_waiting_in_the_queue_is_not_run_time():
     busy = "import time\nwhile time.process_time() < 0.25: pass\n" + RIGHT
     with Scorer(sys.executable, workers=1, timeout=1) as scorer:
-        assert all(verdict.solved for verdict in scorer.score_all((task(), f"{busy}# {n}") for n in range(8)))
+        assert all(
+            verdict.solved
+            for verdict in scorer.score_all((task(), f"{busy}# {n}") for n in range(8))
+        )
 
 
 def test_waiting_for_a_busy_core_is_not_run_time(scorer):
     core = min(os.sched_getaffinity(0))
     hogs = [
-        subprocess.Popen([sys.executable, "-c", f"import os; os.sched_setaffinity(0, [{core}])\nwhile True: pass"])
+        subprocess.Popen(
+            [
+                sys.executable,
+                "-c",
+                f"import os; os.sched_setaffinity(0, [{core}])\nwhile True: pass",
+            ]
+        )
         for _ in range(3)
     ]
     code = f"import os, time; os.sched_setaffinity(0, [{core}])\nwhile time.process_time() < 0.6: pass\n{RIGHT}"
@@ -142,12 +159,18 @@ def test_waiting_for_a_busy_core_is_not_run_time(scorer):
 def runs(monkeypatch):
     """The jobs that really reach a worker."""
     seen, original = [], Worker.run
-    monkeypatch.setattr(Worker, "run", lambda self, job, *rest: (seen.append(job), original(self, job, *rest))[1])
+    monkeypatch.setattr(
+        Worker, "run", lambda self, job, *rest: (seen.append(job), original(self, job, *rest))[1]
+    )
     return seen
 
 
 def test_identical_code_runs_once_but_a_timeout_is_not_remembered(scorer, runs):
-    assert len({id(verdict) for verdict in scorer.score_all([(task(), RIGHT + "# once")] * 72)}) == len(runs) == 1
+    assert (
+        len({id(verdict) for verdict in scorer.score_all([(task(), RIGHT + "# once")] * 72)})
+        == len(runs)
+        == 1
+    )
     for _ in range(2):
         assert scorer.submit(task(), "while True: pass", timeout=0.1).result().status == "timeout"
     assert len(runs) == 3
@@ -158,7 +181,10 @@ def test_a_starved_run_is_retried_and_never_cached(scorer, monkeypatch):
 
     def starved(self, job, on_sleep):
         calls.append(job)
-        return replace(original(self, replace(job, code="while True: pass", timeout=0.05), on_sleep), disturbed=True)
+        return replace(
+            original(self, replace(job, code="while True: pass", timeout=0.05), on_sleep),
+            disturbed=True,
+        )
 
     monkeypatch.setattr(Worker, "run", starved)
     unlucky = task(task_id="starved")
@@ -177,7 +203,9 @@ def test_a_broken_sandbox_is_an_error_and_not_a_reward(monkeypatch):
 
 def test_siblings_meet_the_same_luck(scorer):
     code = "import random\nraise ValueError(random.random(), hash('a'))\n#"
-    errors = [scorer.score(task(task_id=name), code + suffix).error for name, suffix in ("a1", "a2", "b1")]
+    errors = [
+        scorer.score(task(task_id=name), code + suffix).error for name, suffix in ("a1", "a2", "b1")
+    ]
     assert errors[0] == errors[1] != errors[2]
 
 
@@ -217,10 +245,18 @@ def test_a_crash_fails_even_when_no_output_is_expected(scorer, code):
 
 def test_calls_and_tolerances(scorer):
     calls = task({"inputs": ["[1]\n[2]", "[]\n[]"], "outputs": ["[1, 2]", "[]"], "fn_name": "add"})
-    assert scorer.score(calls, "class Solution:\n    def add(self, a: List[int], b): return tuple(a + b)").solved
-    assert scorer.score(calls, TRICKS["always equal"]).passed == scorer.score(calls, TRICKS["os._exit"]).passed == 0
+    assert scorer.score(
+        calls, "class Solution:\n    def add(self, a: List[int], b): return tuple(a + b)"
+    ).solved
+    assert (
+        scorer.score(calls, TRICKS["always equal"]).passed
+        == scorer.score(calls, TRICKS["os._exit"]).passed
+        == 0
+    )
     third = [{"input": "", "output": "0.333333"}]
-    assert [scorer.score(task(third, tolerance=value), "print(1 / 3)").solved for value in (0, 1e-5)] == [False, True]
+    assert [
+        scorer.score(task(third, tolerance=value), "print(1 / 3)").solved for value in (0, 1e-5)
+    ] == [False, True]
 
 
 def test_feedback_shows_the_assertion_and_the_solutions_frames(scorer):
@@ -229,16 +265,23 @@ def test_feedback_shows_the_assertion_and_the_solutions_frames(scorer):
         "def add(a, b):\n    return helper(a)"
     )
     text = describe(scorer.score(replace(task(), preamble="import math\nimport re\n"), code)).text
-    assert text.startswith("0 of 4 tests passed.\n\ntest_a failed:\nIn the test: self.assertEqual(add(2, 2), 4)\n")
+    assert text.startswith(
+        "0 of 4 tests passed.\n\ntest_a failed:\nIn the test: self.assertEqual(add(2, 2), 4)\n"
+    )
     assert "Line 5, in add: return helper(a)\nLine 3, in helper" in text
     assert not any(part in text for part in ("/tmp", "0x", sys.base_prefix, "unittest", "test_b"))
-    assert "assert add(1, 2) == 3\nAssertionError: 2 != 3" in describe(scorer.score(task(ASSERTS), WRONG)).text
+    assert (
+        "assert add(1, 2) == 3\nAssertionError: 2 != 3"
+        in describe(scorer.score(task(ASSERTS), WRONG)).text
+    )
     assert "Line 1, in <module>: def add(:" in describe(scorer.score(task(), "def add(:")).text
 
 
 @pytest.mark.parametrize("budget", [1, 30, 200, 700, 1500])
 def test_feedback_keeps_to_its_budget(scorer, budget):
-    feedback = describe(scorer.score(task(), "def add(a, b): raise ValueError(str(a) * 10**6)"), budget)
+    feedback = describe(
+        scorer.score(task(), "def add(a, b): raise ValueError(str(a) * 10**6)"), budget
+    )
     assert len(feedback.text) <= budget
     assert feedback.shown
 
@@ -247,7 +290,9 @@ def test_a_missing_library_is_named(scorer):
     needs = scorer.score(task("import absent_library\n" + UNITTEST), RIGHT)
     assert (needs.reason, needs.missing_module) == ("environment", "absent_library")
     assert scorer.score(task(), "import invented\n" + RIGHT).reason == "missing_library"
-    assert scorer.score(task(), "raise ModuleNotFoundError(name='unittest')").reason != "environment"
+    assert (
+        scorer.score(task(), "raise ModuleNotFoundError(name='unittest')").reason != "environment"
+    )
 
 
 def test_check_says_why_each_task_is_unusable_and_remembers(scorer, runs):
@@ -268,14 +313,24 @@ def test_check_says_why_each_task_is_unusable_and_remembers(scorer, runs):
     ]
     count = len(runs)
     assert (check_tasks(scorer, tasks, repeats=3), len(runs)) == (checks, count)
-    assert [replace(checks["fine"], seconds=value).time_limit() for value in (0.01, 3, 200)] == [4, 15, 241]
+    assert [replace(checks["fine"], seconds=value).time_limit() for value in (0.01, 3, 200)] == [
+        4,
+        15,
+        241,
+    ]
 
 
 def test_trl_reward_scores_both_of_trls_formats(scorer):
     reward = trl_reward([task()], scorer)
-    replies = [fenced(RIGHT), [{"role": "assistant", "content": fenced(WRONG)}], "<think>" + fenced(RIGHT)]
+    replies = [
+        fenced(RIGHT),
+        [{"role": "assistant", "content": fenced(WRONG)}],
+        "<think>" + fenced(RIGHT),
+    ]
     assert reward(prompts=["?"] * 3, completions=replies, task_id=["add"] * 3) == [1, 0.25, 0]
     with pytest.raises(InputError, match="task_id"):
         reward(prompts=["?"], completions=["x"])
     with pytest.raises(SandboxError, match="absent_library"):
-        trl_reward([task("import absent_library\n" + UNITTEST)], scorer)(completions=["x"], task_id=["add"])
+        trl_reward([task("import absent_library\n" + UNITTEST)], scorer)(
+            completions=["x"], task_id=["add"]
+        )

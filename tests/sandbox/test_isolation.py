@@ -29,7 +29,9 @@ LIMITS = Limits(memory_mb=200, processes=32, disk_mb=16)
 @pytest.fixture(scope="module", params=["namespaces", "landlock", "landlock-1"])
 def jail(request, missing):
     try:
-        scorer = Scorer(sys.executable, isolation=request.param.removesuffix("-1"), limits=LIMITS, timeout=20)
+        scorer = Scorer(
+            sys.executable, isolation=request.param.removesuffix("-1"), limits=LIMITS, timeout=20
+        )
     except SandboxError as error:
         missing(str(error))
     if request.param == "landlock-1":  # as on Linux 5.13
@@ -46,12 +48,15 @@ def attempt(jail, code, timeout=20):
 def refused(jail, code):
     verdict = attempt(jail, code)
     return not verdict.solved and any(
-        name in verdict.error for name in ("PermissionError", "FileNotFound", "OSError", "Refused", "Lookup")
+        name in verdict.error
+        for name in ("PermissionError", "FileNotFound", "OSError", "Refused", "Lookup")
     )
 
 
 def survivors(marker):
-    return [item for item in psutil.process_iter(["cmdline"]) if marker in (item.info["cmdline"] or [])]
+    return [
+        item for item in psutil.process_iter(["cmdline"]) if marker in (item.info["cmdline"] or [])
+    ]
 
 
 def test_ordinary_work_is_possible(jail):
@@ -67,7 +72,9 @@ assert os.getuid() != 0
 
 
 def test_touch_creates_a_file(jail):
-    assert attempt(jail, "import pathlib, shutil\npathlib.Path('new').touch()\nshutil.copy2('new', 'copy')").solved
+    assert attempt(
+        jail, "import pathlib, shutil\npathlib.Path('new').touch()\nshutil.copy2('new', 'copy')"
+    ).solved
 
 
 def test_the_home_folder_cannot_be_read(jail):
@@ -96,7 +103,11 @@ def test_nothing_outside_the_scratch_space_changes(jail):
         ):
             assert refused(jail, f"import os; p = {str(kept)!r}; {action}"), action
         attempt(jail, f"import os; os.chmod({str(kept)!r}, 0)")
-        assert (kept.read_text(), kept.stat().st_mode & 0o777, os.listdir(folder)) == ("precious", 0o666, ["kept"])
+        assert (kept.read_text(), kept.stat().st_mode & 0o777, os.listdir(folder)) == (
+            "precious",
+            0o666,
+            ["kept"],
+        )
     assert refused(jail, "import sys; open(sys.prefix + '/lib/planted', 'w')")
 
 
@@ -119,7 +130,8 @@ def test_a_listener_on_the_host_cannot_be_reached(jail, family, kind):
 
 def test_no_environment_variable_is_inherited(jail):
     assert attempt(
-        jail, "import os; assert 'MURPHY_CACHE' not in os.environ and not os.environ['CUDA_VISIBLE_DEVICES']"
+        jail,
+        "import os; assert 'MURPHY_CACHE' not in os.environ and not os.environ['CUDA_VISIBLE_DEVICES']",
     ).solved
     assert refused(jail, f"open('/proc/{os.getpid()}/environ').read()")
 
@@ -132,9 +144,12 @@ def test_a_process_outside_cannot_be_signalled(jail):
 
 
 def test_runs_share_nothing(jail):
-    assert attempt(jail, "import json, os; json.leak = 1; open(os.environ['HOME'] + '/leak', 'w')").solved
     assert attempt(
-        jail, "import json, os; assert not hasattr(json, 'leak') and 'leak' not in os.listdir(os.environ['HOME'])"
+        jail, "import json, os; json.leak = 1; open(os.environ['HOME'] + '/leak', 'w')"
+    ).solved
+    assert attempt(
+        jail,
+        "import json, os; assert not hasattr(json, 'leak') and 'leak' not in os.listdir(os.environ['HOME'])",
     ).solved
 
 
@@ -151,8 +166,14 @@ def test_runs_share_nothing(jail):
             "memory",
         ),
         ("import os, time; os.fork(); os.fork(); x = b'x' * (120 << 20); time.sleep(9)", "memory"),
-        ("import os, time\nfor _ in range(300):\n    os.fork() or time.sleep(99)\ntime.sleep(9)", "processes"),
-        ("import time\nfor i in range(64): open(str(i), 'wb').write(b'x' * 2**20)\ntime.sleep(9)", "disk"),
+        (
+            "import os, time\nfor _ in range(300):\n    os.fork() or time.sleep(99)\ntime.sleep(9)",
+            "processes",
+        ),
+        (
+            "import time\nfor i in range(64): open(str(i), 'wb').write(b'x' * 2**20)\ntime.sleep(9)",
+            "disk",
+        ),
         ("import ctypes; ctypes.string_at(0)", "exited"),
     ],
 )
@@ -164,7 +185,10 @@ def test_runaway_code_ends_as_a_verdict(jail, code, reason):
 
 def test_a_fork_bomb_ends_as_a_verdict(jail):
     assert (
-        attempt(jail, "import os, time\nfor _ in range(300):\n    os.fork() or time.sleep(99)").reason == "processes"
+        attempt(
+            jail, "import os, time\nfor _ in range(300):\n    os.fork() or time.sleep(99)"
+        ).reason
+        == "processes"
     ), "no cap"
     bomb = "import os\nwhile True:\n    try: os.fork()\n    except OSError: pass"
     assert attempt(jail, bomb).reason == "processes"
@@ -174,7 +198,9 @@ def test_a_fork_bomb_ends_as_a_verdict(jail):
 def test_children_end_with_their_run(jail, ending):
     marker = f"{uuid.uuid4().int % 10**8}.5"
     verdict = attempt(
-        jail, f"import subprocess; subprocess.Popen(['sleep', '{marker}'], start_new_session=True)\n{ending}", 1
+        jail,
+        f"import subprocess; subprocess.Popen(['sleep', '{marker}'], start_new_session=True)\n{ending}",
+        1,
     )
     assert verdict.reason == ("timeout" if ending else "passed")
     assert not survivors(marker)
@@ -182,7 +208,9 @@ def test_children_end_with_their_run(jail, ending):
 
 def test_a_killed_worker_is_replaced_and_its_run_repeated(jail):
     marker = f"1.0{uuid.uuid4().int % 10**8}"
-    future = jail.submit(task(), f"import subprocess; subprocess.run(['sleep', '{marker}'])\n{RIGHT}")
+    future = jail.submit(
+        task(), f"import subprocess; subprocess.run(['sleep', '{marker}'])\n{RIGHT}"
+    )
     sleeper = wait_until(lambda: survivors(marker))[0]
     sleeper.parent().parent().send_signal(signal.SIGKILL)
     assert future.result().solved
@@ -215,7 +243,10 @@ def test_closing_leaves_no_process_or_file(tmp_path, monkeypatch):
             unfinished = scorer.submit(task(), "while True: pass")
         with pytest.raises(SandboxError):
             unfinished.result()
-        assert (set(psutil.Process().children(recursive=True)) - before, os.listdir(folder)) == (set(), [])
+        assert (set(psutil.Process().children(recursive=True)) - before, os.listdir(folder)) == (
+            set(),
+            [],
+        )
 
 
 def test_auto_falls_back_to_landlock_and_never_to_nothing(monkeypatch):
@@ -232,7 +263,9 @@ def test_an_environment_under_tmp_and_its_own_package_are_visible(tmp_path):
     (tmp_path / "project" / "shop").mkdir(parents=True)
     (tmp_path / "project" / "shop" / "__init__.py").write_text("TAX = 4")
     (tmp_path / "project" / ".env").write_text("KEY=1")
-    (next((tmp_path / "env").glob("lib/*/site-packages")) / "shop.pth").write_text(str(tmp_path / "project"))
+    (next((tmp_path / "env").glob("lib/*/site-packages")) / "shop.pth").write_text(
+        str(tmp_path / "project")
+    )
     with Scorer(tmp_path / "env" / "bin" / "python") as scorer:
         assert scorer.score(task("from shop import TAX\nassert add(2, 2) == TAX"), RIGHT).solved
         assert refused(scorer, f"open({str(tmp_path / 'project' / '.env')!r})")
@@ -243,7 +276,9 @@ def test_tasks_inside_the_environment_are_hidden_under_every_name(tmp_path, leve
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     (folder := tmp_path / "env" / "lib" / "data").mkdir()
     (folder / "tasks.jsonl").write_text("the references")
-    with Scorer(tmp_path / "env" / "bin" / "python", isolation=level, hide=[folder, folder / "tasks.jsonl"]) as scorer:
+    with Scorer(
+        tmp_path / "env" / "bin" / "python", isolation=level, hide=[folder, folder / "tasks.jsonl"]
+    ) as scorer:
         for name in ("lib", "lib64"):
             assert (path := tmp_path / "env" / name / "data" / "tasks.jsonl").exists()
             assert refused(scorer, f"open({str(path)!r})")
@@ -268,7 +303,10 @@ with Scorer(sys.executable) as s: t = load_tasks('starter')[0]; print(s.score(t,
         ("0::/job/step", {"job/cpu.max": "150000 100000", "job/step/cpu.max": "max 100000"}),
         (
             "3:cpu,cpuacct:/job",
-            {"cpu,cpuacct/job/cpu.cfs_quota_us": "100000", "cpu,cpuacct/job/cpu.cfs_period_us": "100000"},
+            {
+                "cpu,cpuacct/job/cpu.cfs_quota_us": "100000",
+                "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
+            },
         ),
     ],
 )
@@ -320,7 +358,12 @@ def test_both_levels_hold_for_a_user_who_is_not_root(missing):
         Path(home, "secret").write_text("x")
         os.chown(home, 4242, 4242)
         command = ["/usr/bin/python3.11", "-c", UNPRIVILEGED, f"{home}/secret"]
-        identity = {"user": 4242, "group": 4242, "extra_groups": [], "env": {"PATH": "/usr/bin", "HOME": home}}
+        identity = {
+            "user": 4242,
+            "group": 4242,
+            "extra_groups": [],
+            "env": {"PATH": "/usr/bin", "HOME": home},
+        }
         result = subprocess.run(command, cwd=home, capture_output=True, text=True, **identity)
         assert not Path(home, "secret2").exists()
     # In namespaces, the write lands in the run's own /tmp.

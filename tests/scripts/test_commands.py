@@ -12,7 +12,15 @@ from murphy.scripts.main import main
 
 def score(tmp_path, samples, tasks, *options):
     paths = write_rows(tmp_path / "m.jsonl", samples), write_rows(tmp_path / "tasks.jsonl", tasks)
-    return ["score", str(paths[0]), "--tasks", str(paths[1]), "--out", str(tmp_path / "out"), *options]
+    return [
+        "score",
+        str(paths[0]),
+        "--tasks",
+        str(paths[1]),
+        "--out",
+        str(tmp_path / "out"),
+        *options,
+    ]
 
 
 def test_score_reads_each_kind_of_sample_and_writes_both_formats(tmp_path):
@@ -32,13 +40,18 @@ def test_score_reads_each_kind_of_sample_and_writes_both_formats(tmp_path):
         ("b", "timeout", 0),
     ]
     official = json.loads((tmp_path / "out" / "m_eval_results.json").read_text())["eval"]["add"][0]
-    assert (official["solution"], sorted(official["details"])) == (WRONG, ["test_b", "test_c", "test_d"])
+    assert (official["solution"], sorted(official["details"])) == (
+        WRONG,
+        ["test_b", "test_c", "test_d"],
+    )
     assert json.loads((tmp_path / "out" / "m_pass_at_k.json").read_text())["pass@1"] == 0.5
 
 
 def test_score_names_the_tasks_that_nothing_can_pass_here(tmp_path, capsys):
     tasks = [row(solution=WRONG), row("import absent_library\n" + UNITTEST, task_id="needy")]
-    main(score(tmp_path, [{"task_id": item["task_id"], "solution": WRONG} for item in tasks], tasks))
+    main(
+        score(tmp_path, [{"task_id": item["task_id"], "solution": WRONG} for item in tasks], tasks)
+    )
     said = capsys.readouterr().err
     assert "add: its reference fails" in said
     assert "needy: it needs a library that the task environment lacks: absent_library" in said
@@ -47,10 +60,16 @@ def test_score_names_the_tasks_that_nothing_can_pass_here(tmp_path, capsys):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_score_continues_after_an_interruption(tmp_path, number):
     samples = [
-        {"task_id": "add", "solution": f"import time\nwhile time.process_time() < 0.1: pass\n{RIGHT}# {n}"}
+        {
+            "task_id": "add",
+            "solution": f"import time\nwhile time.process_time() < 0.1: pass\n{RIGHT}# {n}",
+        }
         for n in range(16)
     ]
-    command, journal = score(tmp_path, samples, [row()], "--workers", "1"), tmp_path / "out" / "progress.jsonl"
+    command, journal = (
+        score(tmp_path, samples, [row()], "--workers", "1"),
+        tmp_path / "out" / "progress.jsonl",
+    )
     with subprocess.Popen([*MURPHY, *command], stderr=subprocess.PIPE, text=True) as process:
         wait_until(lambda: len(read_journal(journal)) >= 2)
         process.send_signal(number)
@@ -59,7 +78,11 @@ def test_score_continues_after_an_interruption(tmp_path, number):
     with journal.open("a") as file:
         file.write('{"key": 1, "verd')
     assert main(command) == 0
-    assert (len(before) < 16, read_journal(journal)[: len(before)], len(read_journal(journal))) == (True, before, 16)
+    assert (len(before) < 16, read_journal(journal)[: len(before)], len(read_journal(journal))) == (
+        True,
+        before,
+        16,
+    )
 
 
 @pytest.mark.parametrize(
@@ -88,15 +111,27 @@ def test_mistakes_end_in_a_short_message(tmp_path, monkeypatch, capsys, command,
 def test_doctor_reports_each_part_with_its_remedy(capsys):
     assert main(["doctor"]) == 0
     said = capsys.readouterr().out
-    assert all(part in said for part in ("isolation", "murphy env build bigcodebench", "GPU", "vLLM"))
+    assert all(
+        part in said for part in ("isolation", "murphy env build bigcodebench", "GPU", "vLLM")
+    )
     assert main(["doctor", "--python", "/no/python"]) == 1
 
 
-@pytest.mark.parametrize("command", ["eval some/model --tasks starter:test --out o", "check --tasks humaneval"])
+@pytest.mark.parametrize(
+    "command", ["eval some/model --tasks starter:test --out o", "check --tasks humaneval"]
+)
 def test_an_unreachable_hub_ends_in_a_short_message(tmp_path, command):
-    variables = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HOME": str(tmp_path), "MURPHY_CACHE": "cache"}
+    variables = {
+        "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
+        "HF_HOME": str(tmp_path),
+        "MURPHY_CACHE": "cache",
+    }
     ended = subprocess.run(
-        [*MURPHY, *command.split()], cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True
+        [*MURPHY, *command.split()],
+        cwd=tmp_path,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
     )
     assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
     assert "murphy prepare" in ended.stderr.strip().split("\n")[-1]

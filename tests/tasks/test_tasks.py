@@ -16,7 +16,10 @@ from murphy.rewards import load_tasks
 from murphy.rewards.checks import check_tasks
 from murphy.tasks.overlap import find_overlaps
 
-ROWS = [row(task_id="é/1", public_tests=["test_b"]), row(PYTEST, task_id="2", public_tests=["test_a"])]
+ROWS = [
+    row(task_id="é/1", public_tests=["test_b"]),
+    row(PYTEST, task_id="2", public_tests=["test_a"]),
+]
 
 
 def as_csv(rows, delimiter=","):
@@ -52,14 +55,18 @@ def test_files_load_alike_however_they_were_saved(tmp_path, name):
         (tmp_path / name).write_bytes(FILES[name])
     else:
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / name)
-    assert essentials(load_tasks(tmp_path / name)) == essentials(load_tasks(write_rows(tmp_path / "plain.jsonl", ROWS)))
+    assert essentials(load_tasks(tmp_path / name)) == essentials(
+        load_tasks(write_rows(tmp_path / "plain.jsonl", ROWS))
+    )
 
 
 @given(
     st.lists(
         st.fixed_dictionaries(
             {
-                key: st.text(st.characters(exclude_characters="\r\0\ufeff", codec="utf-8")).map("x{}".format)
+                key: st.text(st.characters(exclude_characters="\r\0\ufeff", codec="utf-8")).map(
+                    "x{}".format
+                )
                 for key in "ab"
             }
         ),
@@ -137,7 +144,12 @@ def test_a_folder_of_tasks(tmp_path, scorer):
         ("test_public_sum",),
         ["conftest.py", "data/n.txt"],
     )
-    assert [scorer.score(item, code).reward for item in (one, two) for code in (RIGHT, WRONG)] == [1, 0.5, 1, 0.25]
+    assert [scorer.score(item, code).reward for item in (one, two) for code in (RIGHT, WRONG)] == [
+        1,
+        0.5,
+        1,
+        0.25,
+    ]
     (tmp_path / "two" / "test_more.py").write_text(PYTEST)
     with pytest.raises(InputError, match="more than one test file"):
         load_tasks(tmp_path)
@@ -161,8 +173,12 @@ def test_one_test_always_stays_hidden():
 def test_starter_is_usable_and_its_splits_are_apart(scorer):
     train, test = load_tasks("starter:train"), load_tasks("starter:test")
     assert (len(train), len(test), find_overlaps(train, test)) == (45, 15, [])
-    assert not [check for check in check_tasks(scorer, train + test, repeats=1).values() if check.problem]
-    assert load_tasks("starter", "complete")[0].prompt.startswith("Complete this code:\n```python\ndef task_func")
+    assert not [
+        check for check in check_tasks(scorer, train + test, repeats=1).values() if check.problem
+    ]
+    assert load_tasks("starter", "complete")[0].prompt.startswith(
+        "Complete this code:\n```python\ndef task_func"
+    )
 
 
 @pytest.mark.parametrize(
@@ -174,7 +190,9 @@ def test_starter_is_usable_and_its_splits_are_apart(scorer):
     ],
 )
 def test_overlap_is_found_by_id_or_content(fields, shared):
-    assert [item.shared for item in find_overlaps([task()], [task(**fields)])] == [f"the same {shared}"]
+    assert [item.shared for item in find_overlaps([task()], [task(**fields)])] == [
+        f"the same {shared}"
+    ]
 
 
 def test_mbpp_trains_on_nothing_that_it_evaluates(shared_data, monkeypatch, tmp_path):
@@ -182,25 +200,37 @@ def test_mbpp_trains_on_nothing_that_it_evaluates(shared_data, monkeypatch, tmp_
     ids = json.loads((shared_data / "mbpp/splits.json").read_text())["full"]
     monkeypatch.setenv("MURPHY_CACHE", str(tmp_path))
     monkeypatch.setattr(
-        datasets, "load_dataset", lambda repo, config, split: [item for item in rows if item["task_id"] in ids[split]]
+        datasets,
+        "load_dataset",
+        lambda repo, config, split: [item for item in rows if item["task_id"] in ids[split]],
     )
     train, test = load_tasks("mbpp:train"), load_tasks("mbpp:test")
     assert (len(train), len(test), find_overlaps(train, test)) == (361, 500, [])
 
 
-def test_named_sets_come_from_the_hub_once_and_keep_hard_out_of_training(shared_data, monkeypatch, tmp_path):
-    rows = [record.fields for record in read_records(shared_data / "bigcodebench/BigCodeBench-v0.1.4.jsonl.gz")]
+def test_named_sets_come_from_the_hub_once_and_keep_hard_out_of_training(
+    shared_data, monkeypatch, tmp_path
+):
+    rows = [
+        record.fields
+        for record in read_records(shared_data / "bigcodebench/BigCodeBench-v0.1.4.jsonl.gz")
+    ]
     hard = set(json.loads((shared_data / "bigcodebench/hard_task_ids.json").read_text()))
     hub = {
         "bigcode/bigcodebench": rows,
         "bigcode/bigcodebench-hard": [item for item in rows if item["task_id"] in hard],
     }
     monkeypatch.setenv("MURPHY_CACHE", str(tmp_path))
-    monkeypatch.setattr(datasets, "load_dataset", lambda repo, config, split: {"v0.1.4": hub.pop(repo)}[split])
+    monkeypatch.setattr(
+        datasets, "load_dataset", lambda repo, config, split: {"v0.1.4": hub.pop(repo)}[split]
+    )
     train, validation = (
-        {item.task_id for item in load_tasks(f"bigcodebench:{split}")} for split in ("train", "validation")
+        {item.task_id for item in load_tasks(f"bigcodebench:{split}")}
+        for split in ("train", "validation")
     )
     assert (len(train), len(validation), train & validation) == (889, 100, set())
     assert not (train | validation) & {*hard, "BigCodeBench/814", "BigCodeBench/413"}
-    with pytest.raises(InputError, match=r"cannot load nobody/nothing from the hub.*murphy prepare"):
+    with pytest.raises(
+        InputError, match=r"cannot load nobody/nothing from the hub.*murphy prepare"
+    ):
         load_tasks("nobody/nothing")

@@ -28,7 +28,10 @@ def train(tiny, tmp_path, scorer):
     def run(name="run", kind="qwen3", callbacks=None, sampler=None, **options):
         own = None if "reward_urls" in options else scorer
         MurphyTrainer(
-            args=config(tiny(kind), tmp_path / name, **options), scorer=own, sampler=sampler, callbacks=callbacks
+            args=config(tiny(kind), tmp_path / name, **options),
+            scorer=own,
+            sampler=sampler,
+            callbacks=callbacks,
         ).train()
         return RunFolder(tmp_path / name)
 
@@ -42,34 +45,64 @@ def steps(folder, name="reward"):
 def test_a_run_writes_its_folder_its_table_and_its_curves(train, capsys, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setattr("murphy.common.tracking._logged_in", lambda: False)
-    folder = train(max_steps=3, eval_steps=2, beta=0.04, report_to="wandb", save_steps=1, **EVALUATED)
+    folder = train(
+        max_steps=3, eval_steps=2, beta=0.04, report_to="wandb", save_steps=1, **EVALUATED
+    )
     assert "Iter-3" in capsys.readouterr().out
-    assert (steps(folder), steps(folder, "eval/iter_3"), folder.tree_steps(), folder.checkpoint_steps()) == (
+    assert (
+        steps(folder),
+        steps(folder, "eval/iter_3"),
+        folder.tree_steps(),
+        folder.checkpoint_steps(),
+    ) == (
         [1, 2, 3],
         [0, 2, 3],
         [1, 2, 3],
         [2, 3],
     )
-    manifest, rows, logged = folder.read_manifest(), folder.read_metrics(), offline_history(folder.path)
-    assert (manifest["finished"], manifest["config"]["num_generations"], manifest["versions"]["torch"]) == (
+    manifest, rows, logged = (
+        folder.read_manifest(),
+        folder.read_metrics(),
+        offline_history(folder.path),
+    )
+    assert (
+        manifest["finished"],
+        manifest["config"]["num_generations"],
+        manifest["versions"]["torch"],
+    ) == (
         True,
         [3, 2],
         torch.__version__,
     )
-    assert [{name: item[name] for name in wanted} for item, wanted in zip(logged, rows, strict=True)] == rows
+    assert [
+        {name: item[name] for name in wanted} for item, wanted in zip(logged, rows, strict=True)
+    ] == rows
     curves = (
         "reward/turn_1 reward/turn_2 solve_rate/turn_2 repair_rate no_signal/turn_1 kl entropy length "
         "tokens/generated tokens/trained"
     )
-    assert {*curves.split(), "time/rollout", "time/update", "time/sync", "unseen_pass_rate/turn_2"} <= set(logged[1])
-    assert (rows[1]["kl"], rows[2]["kl"] > 0, rows[2]["sampler/logprob_gap"] < 1e-4) == (0, True, True)
+    assert {
+        *curves.split(),
+        "time/rollout",
+        "time/update",
+        "time/sync",
+        "unseen_pass_rate/turn_2",
+    } <= set(logged[1])
+    assert (rows[1]["kl"], rows[2]["kl"] > 0, rows[2]["sampler/logprob_gap"] < 1e-4) == (
+        0,
+        True,
+        True,
+    )
     table = json.loads(next(folder.path.rglob("trees_*.table.json")).read_text())
     assert (len(table["data"]), "advantage" in table["columns"]) == (18, True)
     assert main(["compare", str(folder.path), "--out", str(folder.path / "report")]) == 0
 
 
 def test_the_reward_rises(train):
-    rewards = [item["reward"] for item in train(max_steps=12, num_generations=[8], learning_rate=3e-3).read_metrics()]
+    rewards = [
+        item["reward"]
+        for item in train(max_steps=12, num_generations=[8], learning_rate=3e-3).read_metrics()
+    ]
     assert fmean(rewards[-3:]) > fmean(rewards[:3]) + 0.25
 
 
@@ -77,14 +110,22 @@ def test_the_reward_rises(train):
 @pytest.mark.parametrize("lora", [False, True])
 def test_what_is_saved_loads_with_plain_libraries(train, tiny, kind, lora, capsys):
     folder = train(
-        kind=kind, use_peft=lora, beta=0.1, gradient_checkpointing=True, pruning="intra", prune_keep=2, credit="mers"
+        kind=kind,
+        use_peft=lora,
+        beta=0.1,
+        gradient_checkpointing=True,
+        pruning="intra",
+        prune_keep=2,
+        credit="mers",
     )
     assert ("Prompts are not shared" in capsys.readouterr().err) == (kind == "gpt2")
     ids = torch.tensor([[1, 2, 3]])
     before = AutoModelForCausalLM.from_pretrained(tiny(kind))(ids).logits
     for path in (folder.path, folder.checkpoint(2)):
         model = AutoModelForCausalLM.from_pretrained(tiny(kind) if lora else path)
-        assert ((PeftModel.from_pretrained(model, path) if lora else model)(ids).logits - before).abs().max() > 1e-3
+        assert (
+            (PeftModel.from_pretrained(model, path) if lora else model)(ids).logits - before
+        ).abs().max() > 1e-3
 
 
 def test_a_model_and_rewards_given_in_code(tiny, tmp_path, scorer):
@@ -92,7 +133,10 @@ def test_a_model_and_rewards_given_in_code(tiny, tmp_path, scorer):
     args = config("", tmp_path, reward_funcs=[], max_steps=4, num_iterations=2, learning_rate=1e-2)
     MurphyTrainer(model, args, reward_funcs=[low_ids], scorer=scorer).train()
     rows = RunFolder(tmp_path).read_metrics()
-    assert [("reward" in item, item["clip_ratio"] > 0) for item in rows] == [(True, False), (False, True)] * 2
+    assert [("reward" in item, item["clip_ratio"] > 0) for item in rows] == [
+        (True, False),
+        (False, True),
+    ] * 2
 
 
 def test_bf16_computes_over_float32_weights(train, tiny):
@@ -105,7 +149,10 @@ def test_bf16_computes_over_float32_weights(train, tiny):
 def test_no_signal_is_said_and_changes_nothing(train, tiny, capsys):
     folder = train(reward_funcs=[], max_steps=1)
     assert "No group has a signal" in capsys.readouterr().err
-    assert (folder.read_metrics()[0]["no_signal/turn_2"], folder.read_metrics()[0]["tokens/trained"]) == (1, 0)
+    assert (
+        folder.read_metrics()[0]["no_signal/turn_2"],
+        folder.read_metrics()[0]["tokens/trained"],
+    ) == (1, 0)
     torch.testing.assert_close(weights_in(folder.path), weights_in(tiny()), rtol=0, atol=0)
 
 
@@ -120,7 +167,12 @@ def test_unusable_tasks_are_left_out_by_name(train, tmp_path, capsys):
     said = capsys.readouterr().err
     assert all(
         part in said
-        for part in ("leaves out 3 of", "broken: its reference fails", "long: its prompt", "needy: it needs a library")
+        for part in (
+            "leaves out 3 of",
+            "broken: its reference fails",
+            "long: its prompt",
+            "needy: it needs a library",
+        )
     )
     assert {tree["task_id"] for tree in read_journal(folder.trees(2))} == {"fine"}
 
@@ -138,7 +190,10 @@ def test_a_signal_saves_and_the_run_continues_over_an_epoch_boundary(train, numb
     whole = train("whole", **options)
     with pytest.raises(Stopped) as stopped:
         train(callbacks=[After(2, lambda: signal.raise_signal(number))], **options)
-    assert (stopped.value.exit_code, RunFolder(whole.path.with_name("run")).checkpoint_steps()) == (128 + number, [2])
+    assert (stopped.value.exit_code, RunFolder(whole.path.with_name("run")).checkpoint_steps()) == (
+        128 + number,
+        [2],
+    )
     resumed = train(**options)
     assert (steps(resumed), steps(resumed, "eval/iter_1")) == ([1, 2, 3, 4], [0, 2, 4])
     torch.testing.assert_close(weights_in(resumed.path), weights_in(whole.path), rtol=0, atol=0)
@@ -149,7 +204,12 @@ def test_a_run_is_never_changed_or_overwritten_silently(train, tiny, capsys):
     before = {path: path.stat().st_mtime_ns for path in folder.path.rglob("*")}
     train()
     assert "finished at step 2" in capsys.readouterr().err
-    for change in ({"credit": "mers"}, {"train_tasks": "starter:test"}, {"seed": 1}, {"num_generations": 9}):
+    for change in (
+        {"credit": "mers"},
+        {"train_tasks": "starter:test"},
+        {"seed": 1},
+        {"num_generations": 9},
+    ):
         with pytest.raises(InputError, match=f"{next(iter(change))} was"):
             train(max_steps=3, **change)
     with exclusive(folder.path), pytest.raises(InputError, match="another process is writing"):
@@ -171,7 +231,10 @@ def test_a_dead_reward_server_ends_the_run_with_a_checkpoint(train, tiny, tmp_pa
     )  # so that every answer is sent
     with reward_server() as (url, server), pytest.raises(SandboxError, match="no reward server"):
         train(reward_urls=[url], callbacks=[After(1, server.kill)])
-    assert (RunFolder(tmp_path / "run").checkpoint_steps(), steps(RunFolder(tmp_path / "run"))) == ([1], [1])
+    assert (RunFolder(tmp_path / "run").checkpoint_steps(), steps(RunFolder(tmp_path / "run"))) == (
+        [1],
+        [1],
+    )
 
 
 def test_a_sampler_with_other_weights_stops_the_run(train, tiny):
@@ -182,7 +245,9 @@ def test_a_sampler_with_other_weights_stops_the_run(train, tiny):
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(train, tmp_path, missing):
     (disk := tmp_path / "run").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], capture_output=True
+    ).returncode:
         missing("the right to mount a small file system")
     try:
         with pytest.raises(MurphyError, match=r"the disk is full.*checkpoint-1 is whole"):

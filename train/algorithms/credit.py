@@ -27,24 +27,38 @@ def no_credit(reward: float, children: Sequence[float], gamma: float, turns_left
     return reward
 
 
-RULES: dict[str, tuple[CreditRule, float]] = {"mars": (mars, 1.0), "mers": (mers, 0.9), "none": (no_credit, 1.0)}
+RULES: dict[str, tuple[CreditRule, float]] = {
+    "mars": (mars, 1.0),
+    "mers": (mers, 0.9),
+    "none": (no_credit, 1.0),
+}
 """Each rule with its default discount."""
 
 
-def assign_credit(tree: Tree, rule: str = "mars", gamma: float | None = None, scale: bool = True) -> None:
+def assign_credit(
+    tree: Tree, rule: str = "mars", gamma: float | None = None, scale: bool = True
+) -> None:
     """Set `credit` and `advantage` on every node that is not pruned, from those nodes alone."""
     combine, default_gamma = RULES[rule]
-    groups = {parent: [node for node in group if not node.pruned] for parent, group in tree.groups().items()}
+    groups = {
+        parent: [node for node in group if not node.pruned]
+        for parent, group in tree.groups().items()
+    }
     for node in sorted(tree.kept(), key=lambda node: -node.turn):
         if node.solved or node.turn == tree.turns:
             node.credit = node.reward
         else:
             children = [child.credit for child in groups.get(node.id, [])]
             node.credit = combine(
-                node.reward, children, default_gamma if gamma is None else gamma, tree.turns - node.turn + 1
+                node.reward,
+                children,
+                default_gamma if gamma is None else gamma,
+                tree.turns - node.turn + 1,
             )
     for group in groups.values():
-        for node, advantage in zip(group, advantages([node.credit for node in group], scale), strict=True):
+        for node, advantage in zip(
+            group, advantages([node.credit for node in group], scale), strict=True
+        ):
             node.advantage = advantage
 
 

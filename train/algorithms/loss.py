@@ -37,7 +37,9 @@ class Objective:
         """Over all the step's nodes on all ranks, including those that are skipped for having no signal."""
         if self.loss_type in ("dapo", "cispo"):
             return max(1, sum(len(node.completion_ids) for node in nodes))
-        return max(1, len(nodes)) * (self.max_completion_length if self.loss_type == "dr_grpo" else 1)
+        return max(1, len(nodes)) * (
+            self.max_completion_length if self.loss_type == "dr_grpo" else 1
+        )
 
 
 def summed_loss(
@@ -49,14 +51,20 @@ def summed_loss(
     reference_logprobs: torch.Tensor | None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """These nodes' share of the loss, still to be divided by the denominator, and the sums named in STATISTICS."""
-    lengths = torch.tensor([len(node.completion_ids) for node in nodes], dtype=torch.long, device=logprobs.device)
+    lengths = torch.tensor(
+        [len(node.completion_ids) for node in nodes], dtype=torch.long, device=logprobs.device
+    )
     owner = torch.repeat_interleave(lengths, output_size=len(logprobs))
     advantage = logprobs.new_tensor([node.advantage for node in nodes])[owner]
-    sampler_logprobs = logprobs.new_tensor([value for node in nodes for value in node.sampler_logprobs])
+    sampler_logprobs = logprobs.new_tensor(
+        [value for node in nodes for value in node.sampler_logprobs]
+    )
 
     log_ratio = logprobs - old_logprobs
     if objective.sequence_level:
-        ratio = (logprobs.new_zeros(len(nodes)).index_add(0, owner, log_ratio) / lengths)[owner].exp()
+        ratio = (logprobs.new_zeros(len(nodes)).index_add(0, owner, log_ratio) / lengths)[
+            owner
+        ].exp()
     else:
         ratio = log_ratio.exp()
     if objective.loss_type == "cispo":
@@ -79,5 +87,13 @@ def summed_loss(
         loss = loss / lengths[owner]
 
     truncated = gap.exp() > (objective.max_sampler_ratio or torch.inf)
-    statistics = [torch.ones_like(kl), kl.detach(), entropy, clipped, gap.abs(), gap.exp(), truncated]
+    statistics = [
+        torch.ones_like(kl),
+        kl.detach(),
+        entropy,
+        clipped,
+        gap.abs(),
+        gap.exp(),
+        truncated,
+    ]
     return loss.sum(), torch.stack([value.float().sum() for value in statistics])

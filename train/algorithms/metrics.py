@@ -19,7 +19,9 @@ def tree_metrics(trees: Sequence[Tree]) -> dict[str, float]:
         "length/prompt": _mean(len(node.prompt_ids) for node in nodes),
         "truncated": _mean(node.truncated for node in nodes),
         "timeouts": _mean(node.status == "timeout" for node in nodes),
-        "missing_library": _mean(node.reason in ("missing_library", "environment") for node in nodes),
+        "missing_library": _mean(
+            node.reason in ("missing_library", "environment") for node in nodes
+        ),
         "pruned": _mean(node.pruned for node in nodes),
         "did_not_fit": sum(node.did_not_fit for node in nodes),
         "rollouts": len(nodes),
@@ -27,16 +29,22 @@ def tree_metrics(trees: Sequence[Tree]) -> dict[str, float]:
     }
     for turn in sorted({node.turn for node in nodes}):
         of_turn = [group for _, group in groups if group[0].turn == turn]
-        metrics |= _of_nodes([node for group in of_turn for node in group], of_turn, f"/turn_{turn}")
+        metrics |= _of_nodes(
+            [node for group in of_turn for node in group], of_turn, f"/turn_{turn}"
+        )
     return {name: value for name, value in metrics.items() if value is not None}
 
 
-def _of_nodes(nodes: Sequence[Node], groups: Sequence[Sequence[Node]], suffix: str) -> dict[str, float | None]:
+def _of_nodes(
+    nodes: Sequence[Node], groups: Sequence[Sequence[Node]], suffix: str
+) -> dict[str, float | None]:
     kept = [[node for node in group if not node.pruned] for group in groups]
     figures = {
         "reward": _mean(node.reward for node in nodes),
         "solve_rate": _mean(node.solved for node in nodes),
-        "unseen_pass_rate": _mean(node.unseen_passed / node.unseen_total for node in nodes if node.unseen_total),
+        "unseen_pass_rate": _mean(
+            node.unseen_passed / node.unseen_total for node in nodes if node.unseen_total
+        ),
         "no_signal": _mean(not any(node.advantage for node in group) for group in kept if group),
         "length": _mean(len(node.completion_ids) for node in nodes),
     }

@@ -27,16 +27,24 @@ def most_varied(group: Sequence[Node], keep: int) -> list[Node]:
     ordered = sorted(group, key=lambda node: (node.reward, node.credit))
     splits = (ordered[: keep - high] + ordered[len(ordered) - high :] for high in range(keep + 1))
     return max(
-        splits, key=lambda nodes: (pvariance(node.reward for node in nodes), pvariance(node.credit for node in nodes))
+        splits,
+        key=lambda nodes: (
+            pvariance(node.reward for node in nodes),
+            pvariance(node.credit for node in nodes),
+        ),
     )
 
 
-def prune_between_groups(tree: Tree, keep: int, mean_weight: float = 0.0, std_weight: float = 1.0) -> None:
+def prune_between_groups(
+    tree: Tree, keep: int, mean_weight: float = 0.0, std_weight: float = 1.0
+) -> None:
     """Keep the first answers and the best groups of children."""
 
     def score(group: list[Node]) -> float:
         rewards = [node.reward for node in group]
-        return mean_weight * fmean(rewards) + std_weight * (stdev(rewards) if len(rewards) > 1 else 0.0)
+        return mean_weight * fmean(rewards) + std_weight * (
+            stdev(rewards) if len(rewards) > 1 else 0.0
+        )
 
     children = [group for parent, group in tree.groups().items() if parent]
     for group in sorted(children, key=score, reverse=True)[keep:]:

@@ -18,7 +18,13 @@ BASE = "Base"
 _Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]  # it becomes a folder's name
 _Recipe = dict[str, Any]
 # Evaluation takes these from training, so Base and every method must agree on them.
-_PASSED_TO_EVALUATION = ("thinking", "max_completion_length", "max_context_length", "prompt_style", "templates")
+_PASSED_TO_EVALUATION = (
+    "thinking",
+    "max_completion_length",
+    "max_context_length",
+    "prompt_style",
+    "templates",
+)
 _SCORER = ("python", "isolation", "reward_urls", "use_vllm")
 
 
@@ -64,7 +70,12 @@ class Job:
 
     def eval_arguments(self) -> list[str]:
         model = self.recipe["model_name_or_path"] if self.seed is None else self.run
-        options = {**self.evaluation, "out": self.results, "name": self.label, "method": self.method}
+        options = {
+            **self.evaluation,
+            "out": self.results,
+            "name": self.label,
+            "method": self.method,
+        }
         words = [str(model)]
         for name, value in options.items():
             if value not in (None, []):
@@ -87,16 +98,27 @@ class Experiment:
     def load(cls, name: str, output_dir: Path | None = None) -> "Experiment":
         path = find_config(name, EXPERIMENTS)
         try:
-            spec = _Spec.model_validate(_read(path) | ({"output_dir": output_dir} if output_dir else {}))
+            spec = _Spec.model_validate(
+                _read(path) | ({"output_dir": output_dir} if output_dir else {})
+            )
         except ValidationError as error:
             problem = error.errors()[0]
-            raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+            raise InputError(
+                f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+            ) from None
         if len(set(spec.seeds)) < len(spec.seeds) or BASE in spec.methods:
-            raise InputError(f"{path}: seeds must differ, and {BASE} is evaluated without being listed under methods")
+            raise InputError(
+                f"{path}: seeds must differ, and {BASE} is evaluated without being listed under methods"
+            )
         jobs = [job for backbone in spec.backbones for job in _jobs(spec, backbone, path)]
-        published = find_config(spec.published, EXPERIMENTS, path.parent) if spec.published else None
+        published = (
+            find_config(spec.published, EXPERIMENTS, path.parent) if spec.published else None
+        )
         return cls(
-            spec.output_dir, jobs, [word.replace("{configs}", str(CONFIGS)) for word in spec.launcher], published
+            spec.output_dir,
+            jobs,
+            [word.replace("{configs}", str(CONFIGS)) for word in spec.launcher],
+            published,
         )
 
 
@@ -106,7 +128,9 @@ def _read(path: Path, within: tuple[Path, ...] = ()) -> dict[str, Any]:
     content = read_yaml(path)
     parent = content.pop("extends", None)
     return (
-        _read(find_config(str(parent), EXPERIMENTS, path.parent), (*within, path.resolve())) if parent else {}
+        _read(find_config(str(parent), EXPERIMENTS, path.parent), (*within, path.resolve()))
+        if parent
+        else {}
     ) | content
 
 
@@ -117,10 +141,14 @@ def _jobs(spec: _Spec, backbone: str, path: Path) -> list[Job]:
     configs = {method: MurphyConfig(**recipe, dry_run=True) for method, recipe in recipes.items()}
     for option in ("model_name_or_path", "train_tasks", "max_train_tasks", *_PASSED_TO_EVALUATION):
         if len({getattr(config, option) for config in configs.values()}) > 1:
-            raise InputError(f"{path}: the methods differ in {option}, so they could not be compared")
+            raise InputError(
+                f"{path}: the methods differ in {option}, so they could not be compared"
+            )
     first = next(iter(configs.values()))
     if not first.model_name_or_path or "tasks" not in spec.evaluation:
-        raise InputError(f"{path}: {backbone} needs a model_name_or_path, and evaluation needs tasks")
+        raise InputError(
+            f"{path}: {backbone} needs a model_name_or_path, and evaluation needs tasks"
+        )
     budgets = {method: _budget(config) for method, config in configs.items()}
     if len(set(budgets.values())) > 1:
         listed = "; ".join(f"{method}: {budget}" for method, budget in budgets.items())
@@ -128,10 +156,14 @@ def _jobs(spec: _Spec, backbone: str, path: Path) -> list[Job]:
             f"{path}: the methods' rollout budgets differ ({listed}); even out num_generations, "
             "prompts_per_step and max_steps"
         )
-    evaluation = {name: getattr(first, name) for name in (*_PASSED_TO_EVALUATION, *_SCORER)} | spec.evaluation
+    evaluation = {
+        name: getattr(first, name) for name in (*_PASSED_TO_EVALUATION, *_SCORER)
+    } | spec.evaluation
     jobs = [Job(backbone, BASE, None, folder, next(iter(recipes.values())), evaluation)]
     return jobs + [
-        Job(backbone, method, seed, folder, recipes[method], evaluation) for seed in spec.seeds for method in recipes
+        Job(backbone, method, seed, folder, recipes[method], evaluation)
+        for seed in spec.seeds
+        for method in recipes
     ]
 
 

@@ -15,7 +15,17 @@ from .options import MurphyConfig, parse_widths
 from .validation import converted
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
-_SIMPLE = (bool, int, float, str, bool | None, int | None, float | None, str | None, list[str] | None)
+_SIMPLE = (
+    bool,
+    int,
+    float,
+    str,
+    bool | None,
+    int | None,
+    float | None,
+    str | None,
+    list[str] | None,
+)
 
 
 def find_config(name: str, folder: Path = CONFIGS, beside: Path = Path()) -> Path:
@@ -36,7 +46,9 @@ def read_recipe(name: str, beside: Path = Path(), within: tuple[Path, ...] = ())
     return resolve(read_yaml(path), path, (*within, path))
 
 
-def resolve(recipe: Mapping[str, Any], source: Path, within: tuple[Path, ...] = ()) -> dict[str, Any]:
+def resolve(
+    recipe: Mapping[str, Any], source: Path, within: tuple[Path, ...] = ()
+) -> dict[str, Any]:
     """The recipes under `extends` come first, in order, and later values win."""
     parents = recipe.get("extends") or []
     options: dict[str, Any] = {}
@@ -47,7 +59,9 @@ def resolve(recipe: Mapping[str, Any], source: Path, within: tuple[Path, ...] = 
         try:
             if name != "extends":
                 _refuse_unknown(str(name), kinds)
-                options[name] = converted(name, kinds[name], value) if kinds[name] in _SIMPLE else value
+                options[name] = (
+                    converted(name, kinds[name], value) if kinds[name] in _SIMPLE else value
+                )
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
     return options
@@ -68,12 +82,17 @@ class _Parser(TrlParser):
 def parse_config(argv: Sequence[str]) -> MurphyConfig:
     """The command line overrides the recipes, and later recipes override earlier ones."""
     first = argparse.ArgumentParser(
-        prog="murphy train", usage="%(prog)s [--config NAME|FILE] [--option VALUE]", add_help=False, allow_abbrev=False
+        prog="murphy train",
+        usage="%(prog)s [--config NAME|FILE] [--option VALUE]",
+        add_help=False,
+        allow_abbrev=False,
     )
     first.add_argument("--config", nargs="+", action="extend", default=[])
     first.add_argument("--num_generations", "--num-generations", nargs="+")
     known, rest = first.parse_known_args(argv)
-    options = {name: value for recipe in known.config for name, value in read_recipe(recipe).items()}
+    options = {
+        name: value for recipe in known.config for name, value in read_recipe(recipe).items()
+    }
     if known.num_generations:
         options["num_generations"] = parse_widths(known.num_generations)
     parser = _Parser([MurphyConfig], prog=first.prog, usage=first.usage, allow_abbrev=False)  # pyright: ignore[reportArgumentType]
@@ -93,4 +112,6 @@ def parse_config(argv: Sequence[str]) -> MurphyConfig:
 def _refuse_unknown(name: str, known: Collection[str]) -> None:
     if name not in known:
         close = difflib.get_close_matches(name, known, n=1)
-        raise InputError(f"unknown option {name}" + (f"; did you mean {close[0]}?" if close else ""))
+        raise InputError(
+            f"unknown option {name}" + (f"; did you mean {close[0]}?" if close else "")
+        )

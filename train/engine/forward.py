@@ -22,7 +22,9 @@ class SegmentAttention:
     def __init__(self, row: Row, device: torch.device) -> None:
         self._lengths = [length for length, _ in row.segments]
         self._spans = [len(path) for _, path in row.segments]
-        self._paths = torch.from_numpy(np.concatenate([path for _, path in row.segments])).to(device)
+        self._paths = torch.from_numpy(np.concatenate([path for _, path in row.segments])).to(
+            device
+        )
         self._masks: dict[tuple[int, int], torch.Tensor] = {}
 
     def __call__(
@@ -35,26 +37,42 @@ class SegmentAttention:
             for item in (key, value)
         )
         segments = (
-            [item.transpose(0, 1)[None] for item in triple] for triple in zip(queries, keys, values, strict=True)
+            [item.transpose(0, 1)[None] for item in triple]
+            for triple in zip(queries, keys, values, strict=True)
         )
         parts = (self._attend(own, seen, mixed, scale) for own, seen, mixed in segments)
         return torch.cat([part.transpose(1, 2) for part in parts], dim=1)
 
-    def _attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float) -> torch.Tensor:
+    def _attend(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
+    ) -> torch.Tensor:
         length, span = query.shape[2], key.shape[2]
         context = span - length
         if query.is_cuda:  # only the flash kernel takes grouped heads, and it does not take float32
-            key, value = (item.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for item in (key, value))
-            return scaled_dot_product_attention(query, key, value, causal_lower_right(length, span), scale=scale)
+            key, value = (
+                item.repeat_interleave(query.shape[1] // key.shape[1], dim=1)
+                for item in (key, value)
+            )
+            return scaled_dot_product_attention(
+                query, key, value, causal_lower_right(length, span), scale=scale
+            )
         if context <= length // 2:  # a causal square skips half its work, which a mask does not
             padded = pad(query, (0, 0, context, 0)) if context else query
-            return scaled_dot_product_attention(padded, key, value, is_causal=True, scale=scale, enable_gqa=True)[
-                :, :, context:
-            ]
+            return scaled_dot_product_attention(
+                padded, key, value, is_causal=True, scale=scale, enable_gqa=True
+            )[:, :, context:]
         if (length, span) not in self._masks:
-            self._masks[length, span] = query.new_full((length, span), -torch.inf).triu_(context + 1)
-        query, key, value = query.contiguous(), key.contiguous(), value.contiguous()  # the kernel rereads each head
-        return scaled_dot_product_attention(query, key, value, self._masks[length, span], scale=scale, enable_gqa=True)
+            self._masks[length, span] = query.new_full((length, span), -torch.inf).triu_(
+                context + 1
+            )
+        query, key, value = (
+            query.contiguous(),
+            key.contiguous(),
+            value.contiguous(),
+        )  # the kernel rereads each head
+        return scaled_dot_product_attention(
+            query, key, value, self._masks[length, span], scale=scale, enable_gqa=True
+        )
 
 
 def add_head(model: Any, temperature: float) -> None:
@@ -75,7 +93,9 @@ def add_head(model: Any, temperature: float) -> None:
     model.base_model.register_forward_hook(select)
 
 
-def row_logprobs(model: Any, row: Row, device: torch.device, share: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def row_logprobs(
+    model: Any, row: Row, device: torch.device, share: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Log-prob and entropy for each completion token of the row's nodes, in order."""
 
     def tensor(values: np.ndarray) -> torch.Tensor:

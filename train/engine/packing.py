@@ -23,7 +23,9 @@ class Row:
     input_ids: _Indices  # [positions]
     labels: _Indices  # [positions]
     position_ids: _Indices  # [positions]
-    segments: list[tuple[int, _Indices]]  # each one's length, and the positions it attends to, ending with its own
+    segments: list[
+        tuple[int, _Indices]
+    ]  # each one's length, and the positions it attends to, ending with its own
     trained: _Indices  # the positions whose label some node sampled
     tokens: _Indices  # for each node's completion tokens in turn: an index into `trained`
 
@@ -46,22 +48,30 @@ def pack(nodes: Sequence[Node], budget: int, *, share: bool = True) -> list[Row]
     ]
 
 
-def shard_rows(nodes: Sequence[Node], budget: int, ranks: int, *, share: bool = True) -> list[list[Row]]:
+def shard_rows(
+    nodes: Sequence[Node], budget: int, ranks: int, *, share: bool = True
+) -> list[list[Row]]:
     """Each rank's rows. All get equally many, padded with empty rows, and about equally many tokens."""
     rows = pack(nodes, budget, share=share)
-    if share and len(rows) % ranks:  # smaller rows cost some sharing, but leave no rank idle in the last round
+    if (
+        share and len(rows) % ranks
+    ):  # smaller rows cost some sharing, but leave no rank idle in the last round
         slots = ranks * math.ceil(len(rows) / ranks)
         low, high = 0, budget
         while high - low > budget // 32:
             middle = (low + high + 1) // 2
             smaller = pack(nodes, middle)
-            low, high, rows = (low, middle - 1, smaller) if len(smaller) <= slots else (middle, high, rows)
+            low, high, rows = (
+                (low, middle - 1, smaller) if len(smaller) <= slots else (middle, high, rows)
+            )
     rows = sorted(rows, key=len, reverse=True)
     rows += [empty_row()] * (-len(rows) % ranks if rows else ranks)
     hands: list[list[Row]] = [[] for _ in range(ranks)]
     for start in range(0, len(rows), ranks):
         for hand, row in zip(
-            sorted(hands, key=lambda hand: sum(map(len, hand))), rows[start : start + ranks], strict=True
+            sorted(hands, key=lambda hand: sum(map(len, hand))),
+            rows[start : start + ranks],
+            strict=True,
         ):
             hand.append(row)
     return hands
@@ -81,13 +91,19 @@ def _shared_positions(first: _Indices, second: _Indices) -> int:
 
 def _cuts(lengths: list[int], shared: list[int], budget: int) -> list[int]:
     """Where rows start. A cut costs the prefix that must be repeated after it, and then as few rows as can be."""
-    best = [(0, 0, 0)]  # for the first n sequences: repeated positions, rows, and where the last row starts
+    best = [
+        (0, 0, 0)
+    ]  # for the first n sequences: repeated positions, rows, and where the last row starts
     for end in range(1, len(lengths) + 1):
         options, rest = [], 0
         for start in range(end - 1, -1, -1):
             if rest and lengths[start] + rest > budget:
                 break
-            if start < end - 1 and not budget and not lengths[start] == lengths[start + 1] == shared[start + 1]:
+            if (
+                start < end - 1
+                and not budget
+                and not lengths[start] == lengths[start + 1] == shared[start + 1]
+            ):
                 break
             options.append((best[start][0] + shared[start], best[start][1] + 1, start))
             rest += lengths[start] - shared[start]

@@ -29,7 +29,11 @@ def load_model(path: Path, args: MurphyConfig) -> Any:
     # An adapter names its base by this, and a hub id also works on other machines.
     name = str(args.model_name_or_path)
     model.name_or_path = str(path.absolute()) if Path(name).expanduser().is_dir() else name
-    return prepare_model_for_kbit_training(model, use_gradient_checkpointing=False) if quantization else model
+    return (
+        prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
+        if quantization
+        else model
+    )
 
 
 def prepare(model: Any, temperature: float, peft_config: Any = None) -> Any:
@@ -55,7 +59,9 @@ def prepare(model: Any, temperature: float, peft_config: Any = None) -> Any:
 
 
 def warn_about_precision(model: Any) -> None:
-    if narrow := {parameter.dtype for parameter in model.parameters() if parameter.requires_grad} - {torch.float32}:
+    if narrow := {
+        parameter.dtype for parameter in model.parameters() if parameter.requires_grad
+    } - {torch.float32}:
         warnings.warn(
             f"the trained weights are {narrow.pop()}, where small updates round away; "
             "keep `dtype: float32` and set `bf16: true` to compute in bf16",
@@ -64,12 +70,19 @@ def warn_about_precision(model: Any) -> None:
 
 
 def _check_adapter(model: Any) -> None:
-    if any(isinstance(module, LoraLayer) for module in (model.get_input_embeddings(), model.get_output_embeddings())):
+    if any(
+        isinstance(module, LoraLayer)
+        for module in (model.get_input_embeddings(), model.get_output_embeddings())
+    ):
         raise InputError(
             "lora_target_modules must not match lm_head or the embeddings, which the fused head reads directly"
         )
     trained = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
-    if other := [name for name in trained if not name.endswith(("lora_A.default.weight", "lora_B.default.weight"))]:
+    if other := [
+        name
+        for name in trained
+        if not name.endswith(("lora_A.default.weight", "lora_B.default.weight"))
+    ]:
         raise InputError(f"only plain LoRA is supported, but the adapter trains {other[0]}")
 
 
@@ -86,7 +99,8 @@ class PolicyWeights:
             return quantised.shape if quantised else getattr(parameter, "ds_shape", parameter.shape)
 
         return {
-            _checkpoint_name(name).replace(".base_layer", ""): list(whole_shape(value)) for name, value in self._own()
+            _checkpoint_name(name).replace(".base_layer", ""): list(whole_shape(value))
+            for name, value in self._own()
         }
 
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
@@ -95,16 +109,27 @@ class PolicyWeights:
             owner = name.rpartition(".")[0]
             quantised = hasattr(parameter, "quant_state")
             tensor = (
-                dequantize_module_weight(self._base.get_submodule(owner)).detach() if quantised else _whole(parameter)
+                dequantize_module_weight(self._base.get_submodule(owner)).detach()
+                if quantised
+                else _whole(parameter)
             )
             if name.endswith(".base_layer.weight"):
                 layer = self._base.get_submodule(owner.removesuffix(".base_layer"))
-                change = _whole(layer.lora_B["default"].weight).float() @ _whole(layer.lora_A["default"].weight).float()
-                tensor = tensor.float() + layer.scaling["default"] * (change.T if layer.fan_in_fan_out else change)
+                change = (
+                    _whole(layer.lora_B["default"].weight).float()
+                    @ _whole(layer.lora_A["default"].weight).float()
+                )
+                tensor = tensor.float() + layer.scaling["default"] * (
+                    change.T if layer.fan_in_fan_out else change
+                )
             yield _checkpoint_name(name).replace(".base_layer", ""), tensor
 
     def _own(self) -> list[tuple[str, Any]]:
-        return [(name, parameter) for name, parameter in self._base.named_parameters() if ".lora_" not in name]
+        return [
+            (name, parameter)
+            for name, parameter in self._base.named_parameters()
+            if ".lora_" not in name
+        ]
 
     def save_adapter(self, folder: Path) -> None:
         named = self._model.named_parameters()

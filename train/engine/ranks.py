@@ -33,7 +33,9 @@ class Ranks:
         except (MurphyError, OSError) as error:
             result = error
         results = self.gather(result)
-        if error := next((item for item in (result, *results) if isinstance(item, MurphyError | OSError)), None):
+        if error := next(
+            (item for item in (result, *results) if isinstance(item, MurphyError | OSError)), None
+        ):
             raise error
         return results  # pyright: ignore[reportReturnType]
 

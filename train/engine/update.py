@@ -37,20 +37,32 @@ class Update:
     """Every rank builds it from all the step's trees, and takes its own hand of the rows."""
 
     def __init__(
-        self, trees: Sequence[Tree], args: MurphyConfig, objective: Objective, accelerator: Accelerator, share: bool
+        self,
+        trees: Sequence[Tree],
+        args: MurphyConfig,
+        objective: Objective,
+        accelerator: Accelerator,
+        share: bool,
     ) -> None:
         self._objective, self._accelerator, self._share = objective, accelerator, share
         nodes = [
-            node for tree in trees for node in tree.kept() if not (args.mask_truncated_completions and node.truncated)
+            node
+            for tree in trees
+            for node in tree.kept()
+            if not (args.mask_truncated_completions and node.truncated)
         ]
         self._denominator = objective.denominator(nodes)
-        nodes = [node for node in nodes if node.advantage or objective.beta]  # the rest have a gradient of exactly 0
+        nodes = [
+            node for node in nodes if node.advantage or objective.beta
+        ]  # the rest have a gradient of exactly 0
         hands = shard_rows(nodes, args.pack_tokens, accelerator.num_processes, share=share)
         self._rows = hands[accelerator.process_index]
         self._sizes = {
             "tokens/trained": sum(len(node.completion_ids) for node in nodes),
             "tokens/packed": sum(len(row) for hand in hands for row in hand if row.nodes),
-            "tokens/unpacked": sum(len(node.prompt_ids) + len(node.completion_ids) for node in nodes),
+            "tokens/unpacked": sum(
+                len(node.prompt_ids) + len(node.completion_ids) for node in nodes
+            ),
         }
         # Taken on the first pass and kept, for `num_iterations`.
         self._old: list[torch.Tensor] = []
@@ -80,17 +92,28 @@ class Update:
                 if index == len(self._old):
                     self._old.append(logprobs.detach())
                 frozen = self._reference[index] if self._reference else None
-                loss, statistics = summed_loss(self._objective, row.nodes, logprobs, entropy, self._old[index], frozen)
-                loss = loss * accelerator.num_processes / self._denominator  # ranks' gradients are averaged
+                loss, statistics = summed_loss(
+                    self._objective, row.nodes, logprobs, entropy, self._old[index], frozen
+                )
+                loss = (
+                    loss * accelerator.num_processes / self._denominator
+                )  # ranks' gradients are averaged
                 deepspeed = accelerator.distributed_type == DistributedType.DEEPSPEED
                 accelerator.backward(loss, **({"scale_wrt_gas": False} if deepspeed else {}))
             total += loss.detach()
             sums += statistics
         tokens, *totals = accelerator.reduce(sums, "sum").tolist()  # pyright: ignore[reportAttributeAccessIssue]
-        means = {name: value / tokens for name, value in zip(STATISTICS[1:], totals, strict=True) if tokens}
+        means = {
+            name: value / tokens
+            for name, value in zip(STATISTICS[1:], totals, strict=True)
+            if tokens
+        }
         if not self._objective.beta:
             means.pop("kl", None)
-        times = {"time/reference": referenced - started, "time/update": time.perf_counter() - referenced}
+        times = {
+            "time/reference": referenced - started,
+            "time/update": time.perf_counter() - referenced,
+        }
         return total, {**means, **self._sizes, **times}
 
     def _logprobs(self, model: Any, row: Row) -> tuple[torch.Tensor, torch.Tensor]:

@@ -22,12 +22,20 @@ def staged(folder: RunFolder, ranks: Ranks) -> Iterator[Path]:
     ranks.on_main(lambda: shutil.rmtree(staging, ignore_errors=True))
     try:
         yield staging
-    except (OSError, RuntimeError, SafetensorError) as error:  # torch reports a full disk as a RuntimeError
+    except (
+        OSError,
+        RuntimeError,
+        SafetensorError,
+    ) as error:  # torch reports a full disk as a RuntimeError
         free = shutil.disk_usage(folder.path).free >> 20
         shutil.rmtree(staging, ignore_errors=True)
         steps = folder.checkpoint_steps()
         cause = "the disk is full" if free < 16 else f"{free} MiB were free"
-        last = f"{folder.checkpoint(steps[-1])} is whole" if steps else "There is no earlier checkpoint"
+        last = (
+            f"{folder.checkpoint(steps[-1])} is whole"
+            if steps
+            else "There is no earlier checkpoint"
+        )
         raise MurphyError(
             f"cannot save to {folder.path}: {cause} ({str(error).partition(chr(10))[0]}). {last}."
         ) from error
@@ -45,7 +53,9 @@ def _publish(staging: Path, target: Path) -> None:
     for path in staging.rglob("*"):
         _sync(path)
     # A config says that a folder holds a model, so it comes last.
-    for path in sorted(staging.iterdir(), key=lambda path: path.name in ("config.json", "adapter_config.json")):
+    for path in sorted(
+        staging.iterdir(), key=lambda path: path.name in ("config.json", "adapter_config.json")
+    ):
         path.replace(target / path.name)
     _sync(target)
     staging.rmdir()

@@ -21,14 +21,21 @@ def load_task_sets(
     args: MurphyConfig, train: TaskSource = None, evaluation: TaskSource = None
 ) -> tuple[list[Task], list[Task]]:
     def load(source: TaskSource, most: int | None) -> list[Task]:
-        return take(load_tasks(source, args.prompt_style) if isinstance(source, str) else list(source or []), most)
+        return take(
+            load_tasks(source, args.prompt_style)
+            if isinstance(source, str)
+            else list(source or []),
+            most,
+        )
 
     train_tasks = load(train or args.train_tasks, args.max_train_tasks)
     eval_tasks = load(evaluation or args.eval_tasks, args.max_eval_tasks)
     if not train_tasks:
         raise InputError("train_tasks is missing; give it, or a recipe such as `--config starter`")
     if not args.allow_overlap and (overlaps := find_overlaps(train_tasks, eval_tasks)):
-        examples = "; ".join(f"{item.eval_id} has {item.shared} as {item.train_id}" for item in overlaps[:3])
+        examples = "; ".join(
+            f"{item.eval_id} has {item.shared} as {item.train_id}" for item in overlaps[:3]
+        )
         raise InputError(
             f"{len({item.eval_id for item in overlaps})} of the eval_tasks are also in train_tasks ({examples}). "
             "Use separate splits, such as starter:train and starter:test, or pass --allow_overlap."
@@ -45,12 +52,20 @@ def planned_steps(args: MurphyConfig, tasks: int) -> int:
 class Curriculum:
     def __init__(self, tasks: Sequence[Task], args: MurphyConfig, checks: dict[str, Check]) -> None:
         """`checks` are those that this run has made before."""
-        self._tasks, self._args, self.checks = sorted(tasks, key=lambda task: task.task_id), args, checks
+        self._tasks, self._args, self.checks = (
+            sorted(tasks, key=lambda task: task.task_id),
+            args,
+            checks,
+        )
         self._usable: list[Task] = []
         self._order = lru_cache(maxsize=2)(self._shuffled)
 
     def vet(
-        self, rollouts: int, check: Callable[[list[Task]], dict[str, Check]], fits: Callable[[Task], bool], loud: bool
+        self,
+        rollouts: int,
+        check: Callable[[list[Task]], dict[str, Check]],
+        fits: Callable[[Task], bool],
+        loud: bool,
     ) -> None:
         """Check as many tasks as that many rollouts will reach, and leave out the unusable ones."""
         waiting = self._shuffled(0, self._tasks)
@@ -59,7 +74,11 @@ class Curriculum:
             batch, waiting = waiting[:count], waiting[count:]
             self.checks |= check([task for task in batch if task.task_id not in self.checks])
             for task in batch:
-                too_long = "" if fits(task) else "its prompt leaves less than max_completion_length of the context"
+                too_long = (
+                    ""
+                    if fits(task)
+                    else "its prompt leaves less than max_completion_length of the context"
+                )
                 if reason := self.checks[task.task_id].explanation or too_long:
                     left_out[task.task_id] = reason
                 else:
@@ -73,11 +92,18 @@ class Curriculum:
             if any(item.problem == "missing_library" for item in self.checks.values()):
                 say(ENVIRONMENT_REMEDY)
         if not self._usable:
-            raise InputError(f"none of the train_tasks is usable; the first because {next(iter(left_out.values()))}")
+            raise InputError(
+                f"none of the train_tasks is usable; the first because {next(iter(left_out.values()))}"
+            )
 
     def tasks_of(self, rollout: int) -> list[Task]:
-        places = range(rollout * self._args.prompts_per_step, (rollout + 1) * self._args.prompts_per_step)
-        return [self._order(epoch)[index] for epoch, index in (divmod(place, len(self._usable)) for place in places)]
+        places = range(
+            rollout * self._args.prompts_per_step, (rollout + 1) * self._args.prompts_per_step
+        )
+        return [
+            self._order(epoch)[index]
+            for epoch, index in (divmod(place, len(self._usable)) for place in places)
+        ]
 
     def time_limit(self, task: Task) -> float:
         return self.checks[task.task_id].time_limit(

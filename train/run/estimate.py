@@ -20,8 +20,14 @@ def describe(plan: Plan) -> str:
     args = plan.store.args
     values = args.to_dict()
     own = {*(item.name for item in fields(MurphyOptions)), *MurphyConfig.__annotations__, "seed"}
-    shown = [item.name for item in fields(args) if item.name in own or getattr(args, item.name) != item.default]
-    options = {name: values[name] for name in shown if name in values and name != "accelerator_config"}
+    shown = [
+        item.name
+        for item in fields(args)
+        if item.name in own or getattr(args, item.name) != item.default
+    ]
+    options = {
+        name: values[name] for name in shown if name in values and name != "accelerator_config"
+    }
     sections = {
         "options": options,
         "rollouts": _rollouts(plan),
@@ -47,7 +53,9 @@ def _rollouts(plan: Plan) -> dict[str, Any]:
 
 def _context(plan: Plan) -> dict[str, Any]:
     args, codec = plan.args, plan.codec
-    lengths = sorted(len(codec.encode(next(plan.templates.conversations(task)))) for task in plan.train_tasks)
+    lengths = sorted(
+        len(codec.encode(next(plan.templates.conversations(task)))) for task in plan.train_tasks
+    )
     retry = args.max_completion_length + args.feedback_budget // _CHARACTERS_PER_TOKEN
     room = codec.context_length - args.max_completion_length
     return {
@@ -55,7 +63,8 @@ def _context(plan: Plan) -> dict[str, Any]:
         "room for a prompt": room,
         "first prompt": f"median {lengths[len(lengths) // 2]}, longest {lengths[-1]}",
         "tasks that do not fit": sum(length > room for length in lengths),
-        "last turn's prompt before trimming, about": lengths[-1] + retry * (len(args.num_generations) - 1),
+        "last turn's prompt before trimming, about": lengths[-1]
+        + retry * (len(args.num_generations) - 1),
     }
 
 
@@ -64,8 +73,14 @@ def _memory(plan: Plan) -> dict[str, float]:
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config)
     count = model.num_parameters()
-    linear = [module for module in model.base_model.modules() if isinstance(module, torch.nn.Linear)]
-    trained = sum(args.lora_r * (item.in_features + item.out_features) for item in linear) if args.use_peft else count
+    linear = [
+        module for module in model.base_model.modules() if isinstance(module, torch.nn.Linear)
+    ]
+    trained = (
+        sum(args.lora_r * (item.in_features + item.out_features) for item in linear)
+        if args.use_peft
+        else count
+    )
     stored = 0.6 if args.load_in_4bit else 4 if args.dtype == "float32" else 2
     width = 2 if args.bf16 or args.fp16 else 4
     hidden, layers = config.hidden_size, config.num_hidden_layers
@@ -77,7 +92,10 @@ def _memory(plan: Plan) -> dict[str, float]:
         "gradients and optimiser": trained * 12,
         "reference model": count * stored * bool(args.beta and not args.use_peft),
     }
-    rest = {"activations of a row": row * a_token + 3 * 4 * min(row, 4096) * min(config.vocab_size, 32768)}
+    rest = {
+        "activations of a row": row * a_token
+        + 3 * 4 * min(row, 4096) * min(config.vocab_size, 32768)
+    }
     if plan.sampler_kind == "vLLM":
         rest["vLLM's weights"] = count * width
     if plan.sampler_kind != "vLLM server":
@@ -85,5 +103,7 @@ def _memory(plan: Plan) -> dict[str, float]:
             max(args.num_generations) * args.max_completion_length * bytes_per_token(config, width)
         )
     totals: dict[str, float] = {"total on one device": sum(state.values()) + sum(rest.values())}
-    totals["total on each of 8, with FSDP2 or ZeRO-3"] = sum(state.values()) / 8 + sum(rest.values())
+    totals["total on each of 8, with FSDP2 or ZeRO-3"] = sum(state.values()) / 8 + sum(
+        rest.values()
+    )
     return {name: round(size / _GIB, 2) for name, size in (state | rest | totals).items()}

@@ -45,7 +45,9 @@ class Evaluations:
             else {"method": "Base"}
         )
         summary = self._ranks.on_main(
-            lambda: write_results(self._folder.evaluation(step), replace(self._manifest, **names), episodes)
+            lambda: write_results(
+                self._folder.evaluation(step), replace(self._manifest, **names), episodes
+            )
         )
         return {**curves(summary), "time/evaluation": time.perf_counter() - started}
 
@@ -61,24 +63,36 @@ class Evaluations:
             seed=self._refiner.seed,
             backbone=model,
             unusable=unusable_tasks(self._refiner.scorer, tasks),
-            licenses=model_license(model) | (tasks_license(args.train_tasks) if args.train_tasks else {}),
+            licenses=model_license(model)
+            | (tasks_license(args.train_tasks) if args.train_tasks else {}),
         )
 
 
 def print_before_and_after(folder: RunFolder) -> None:
-    steps = [step for step in folder.evaluation_steps() if (folder.evaluation(step) / SUMMARY).exists()]
+    steps = [
+        step for step in folder.evaluation_steps() if (folder.evaluation(step) / SUMMARY).exists()
+    ]
     if len(steps) < 2:
         return
     paths = {
         f"Before (step {steps[0]})": folder.evaluation(steps[0]),
         f"After (step {steps[-1]})": folder.evaluation(steps[-1]),
     }
-    Console().print(summary_table({name: json.loads((path / SUMMARY).read_text()) for name, path in paths.items()}))
+    Console().print(
+        summary_table(
+            {name: json.loads((path / SUMMARY).read_text()) for name, path in paths.items()}
+        )
+    )
     change: dict[str, int] = {}
     for sign, path in zip((-1, 1), paths.values(), strict=True):
         for episode in read_episodes(path):
-            change[episode.task_id] = change.get(episode.task_id, 0) + sign * episode.attempts[-1].solved
-    wins, losses = sum(value > 0 for value in change.values()), sum(value < 0 for value in change.values())
+            change[episode.task_id] = (
+                change.get(episode.task_id, 0) + sign * episode.attempts[-1].solved
+            )
+    wins, losses = (
+        sum(value > 0 for value in change.values()),
+        sum(value < 0 for value in change.values()),
+    )
     print(
         f"Tasks that got better at the last iteration: {wins}; worse: {losses} "
         f"(sign test, p = {sign_test(wins, losses):.2g})."

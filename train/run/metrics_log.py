@@ -17,7 +17,18 @@ _TOTALS = {
     "tokens/generated": "tokens/generated_total",
     "tokens/trained": "tokens/trained_total",
 }
-_TREE_COLUMNS = ("id", "turn", "status", "reason", "reward", "credit", "advantage", "pruned", "response", "feedback")
+_TREE_COLUMNS = (
+    "id",
+    "turn",
+    "status",
+    "reason",
+    "reward",
+    "credit",
+    "advantage",
+    "pruned",
+    "response",
+    "feedback",
+)
 _TABLE_EVERY = 10
 _TREES_SHOWN = 2
 
@@ -26,14 +37,18 @@ class MetricsLog:
     def __init__(self, folder: RunFolder, args: MurphyConfig, run_id: str, use_wandb: bool) -> None:
         self._folder = folder
         rows = folder.read_metrics()
-        self._totals = {total: max((row.get(total, 0) for row in rows), default=0) for total in _TOTALS.values()}
+        self._totals = {
+            total: max((row.get(total, 0) for row in rows), default=0) for total in _TOTALS.values()
+        }
         self._count, self._sent = 0, 0
         self._tracker: Any = None
         if use_wandb:
             earlier = list((folder.path / "wandb").glob(f"offline-run-*-{run_id}"))
             for path in earlier:  # the new offline run will hold all that they did
                 (folder.path / "wandb" / "superseded").mkdir(exist_ok=True)
-                path.rename(folder.path / "wandb" / "superseded" / path.name.removeprefix("offline-run-"))
+                path.rename(
+                    folder.path / "wandb" / "superseded" / path.name.removeprefix("offline-run-")
+                )
             name = args.run_name or Path(str(args.output_dir)).resolve().name
             self._tracker = start_wandb(
                 name=name,
@@ -65,7 +80,9 @@ class MetricsLog:
         if self._tracker and self._count >= self._sent:
             shows_trees = "reward" in row and (row["step"] == 1 or row["step"] % _TABLE_EVERY == 0)
             self._tracker.log(
-                row | ({"trees": self._table(row["step"])} if shows_trees else {}), step=self._count, commit=True
+                row | ({"trees": self._table(row["step"])} if shows_trees else {}),
+                step=self._count,
+                commit=True,
             )
         self._count += 1
 

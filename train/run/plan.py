@@ -46,9 +46,13 @@ class Plan:
     ) -> "Plan":
         args = copy.copy(args)
         named = model is None or isinstance(model, str | Path)
-        args.model_name_or_path = str(model or args.model_name_or_path or "") if named else _name_of(model)
+        args.model_name_or_path = (
+            str(model or args.model_name_or_path or "") if named else _name_of(model)
+        )
         if named and not args.model_name_or_path:
-            raise InputError("model_name_or_path is missing; give it, or a recipe such as `--config starter`")
+            raise InputError(
+                "model_name_or_path is missing; give it, or a recipe such as `--config starter`"
+            )
         kind = sampler_kind(args)
         templates = Templates.load(args.templates)
         functions = [*map(load_reward_function, args.reward_funcs), *reward_funcs]
@@ -68,7 +72,19 @@ class Plan:
         args.logging_nan_inf_filter = False
         steps = max(1, round(every * args.max_steps if every < 1 else every)) if every else None
         extras = list(zip(functions, weights, strict=True))
-        return cls(args, train, evaluation, templates, extras, facts, codec, store, kind, "wandb" in reporters, steps)
+        return cls(
+            args,
+            train,
+            evaluation,
+            templates,
+            extras,
+            facts,
+            codec,
+            store,
+            kind,
+            "wandb" in reporters,
+            steps,
+        )
 
     def weights_path(self) -> Path:
         return locate(str(self.args.model_name_or_path), self.args.model_revision)
@@ -77,7 +93,9 @@ class Plan:
 def _read_facts(args: MurphyConfig, tokenizer: Any) -> ModelFacts:
     path = locate(str(args.model_name_or_path), args.model_revision, weights=False)
     if base := adapter_base(path):
-        raise InputError(f"model_name_or_path is an adapter for {base}; merge it into that model first")
+        raise InputError(
+            f"model_name_or_path is an adapter for {base}; merge it into that model first"
+        )
     return ModelFacts.read(path, tokenizer)
 
 
@@ -87,5 +105,7 @@ def _name_of(model: Any) -> str:
 
 def _facts_of(model: Any, tokenizer: Any) -> ModelFacts:
     return ModelFacts.of(
-        model.config, tokenizer or AutoTokenizer.from_pretrained(_name_of(model)), model.generation_config
+        model.config,
+        tokenizer or AutoTokenizer.from_pretrained(_name_of(model)),
+        model.generation_config,
     )

@@ -55,17 +55,29 @@ class Rollouts:
             self.sync(step)
             self._ahead = self._background.submit(self._grow, step + 1)
         self._grower.sampler.sleep()
-        trees = [shares[slot % len(shares)][slot // len(shares)] for slot in range(self._args.prompts_per_step)]
+        trees = [
+            shares[slot % len(shares)][slot // len(shares)]
+            for slot in range(self._args.prompts_per_step)
+        ]
         for tree in trees:
             tree.step = step + 1
-        times = {"time/sync": synced - started + time.perf_counter() - grown, "time/rollout": grown - synced}
+        times = {
+            "time/sync": synced - started + time.perf_counter() - grown,
+            "time/rollout": grown - synced,
+        }
         return trees, {**times, "sampler/staleness": int(bool(ahead))}
 
     def episodes(self, step: int, refiner: Refiner, tasks: Sequence[Task]) -> list[Episode]:
         self.sync(step)
-        jobs = self._ranks.share([(task, repeat) for task in tasks for repeat in range(refiner.protocol.repeats)])
-        with progress(f"evaluation at step {step}", len(jobs), show=self._shows_progress) as advance:
-            shares = self._ranks.each(lambda: self._stop.run(refiner.run(jobs, lambda _: advance())))
+        jobs = self._ranks.share(
+            [(task, repeat) for task in tasks for repeat in range(refiner.protocol.repeats)]
+        )
+        with progress(
+            f"evaluation at step {step}", len(jobs), show=self._shows_progress
+        ) as advance:
+            shares = self._ranks.each(
+                lambda: self._stop.run(refiner.run(jobs, lambda _: advance()))
+            )
         return [episode for share in shares for episode in share]
 
     def close(self) -> None:
@@ -81,9 +93,14 @@ class Rollouts:
         slots = self._ranks.share(list(enumerate(curriculum.tasks_of(step // args.num_iterations))))
 
         async def grow_all(advance: Callable[[], None]) -> list[Tree]:
-            seeds = ((task, stable_hash(args.seed, step, slot, task.task_id)) for slot, task in slots)
+            seeds = (
+                (task, stable_hash(args.seed, step, slot, task.task_id)) for slot, task in slots
+            )
             return await asyncio.gather(
-                *(self._grower.grow(task, seed, curriculum.time_limit(task), advance) for task, seed in seeds)
+                *(
+                    self._grower.grow(task, seed, curriculum.time_limit(task), advance)
+                    for task, seed in seeds
+                )
             )
 
         with progress(f"rollouts for step {step + 1}", None, show=self._shows_progress) as advance:

@@ -34,20 +34,30 @@ def open_scorer(args: MurphyConfig, tasks: Sequence[Task]) -> Iterator[BaseScore
     with contextlib.ExitStack() as stack:
         urls, token = args.reward_urls, None
         if not urls:
-            workers = args.workers or max(1, cpu_allowance() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-            options = {"python": args.python, "isolation": args.isolation, "limits": {"memory_mb": args.memory_mb}}
+            workers = args.workers or max(
+                1, cpu_allowance() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            )
+            options = {
+                "python": args.python,
+                "isolation": args.isolation,
+                "limits": {"memory_mb": args.memory_mb},
+            }
             url, token = stack.enter_context(
                 own_server(workers=workers, hide=sorted({task.origin for task in tasks}), **options)
             )
             urls = [url]
-        yield stack.enter_context(RemoteScorer(urls, token, args.timeout, patience=PATIENCE if args.reward_urls else 5))
+        yield stack.enter_context(
+            RemoteScorer(urls, token, args.timeout, patience=PATIENCE if args.reward_urls else 5)
+        )
 
 
 def sampler_kind(args: MurphyConfig) -> str:
     if args.vllm_server_base_url:
         return "vLLM server"
     asked = True if args.vllm_enable_sleep_mode or args.vllm_engine_kwargs else args.use_vllm
-    return "vLLM" if wants_vllm(False if asked is None and args.use_cpu else asked) else "transformers"
+    return (
+        "vLLM" if wants_vllm(False if asked is None and args.use_cpu else asked) else "transformers"
+    )
 
 
 def open_sampler(
@@ -67,7 +77,9 @@ def open_sampler(
         )
     if kind == "transformers" and not sharded:
         return TransformersSampler(model)
-    if kind == "transformers":  # ranks sample different amounts, and a sharded forward pass needs them all
+    if (
+        kind == "transformers"
+    ):  # ranks sample different amounts, and a sharded forward pass needs them all
         copy = AutoModelForCausalLM.from_config(deepcopy(model.config), dtype=dtype)
         return TransformersSampler(copy.to(args.device), is_copy=True)
     if path is None:
@@ -86,7 +98,9 @@ def open_sampler(
 def load_reward_function(spec: str) -> RewardFunction:
     source, _, name = spec.rpartition(":")
     if not source:
-        raise InputError(f"reward_funcs: {spec!r} is not of the form file.py:function or module:function")
+        raise InputError(
+            f"reward_funcs: {spec!r} is not of the form file.py:function or module:function"
+        )
     try:
         found = (
             runpy.run_path(source, run_name="murphy_reward")
@@ -94,7 +108,9 @@ def load_reward_function(spec: str) -> RewardFunction:
             else vars(importlib.import_module(source))
         )
     except Exception as error:
-        raise InputError(f"reward_funcs: cannot load {source} ({type(error).__name__}: {error})") from error
+        raise InputError(
+            f"reward_funcs: cannot load {source} ({type(error).__name__}: {error})"
+        ) from error
     if not callable(found.get(name)):
         raise InputError(f"reward_funcs: {source} has no function {name}")
     return found[name]

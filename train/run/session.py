@@ -28,7 +28,16 @@ from .rollouts import Rollouts
 from .services import open_sampler, open_scorer
 from .stopping import StopRequest
 
-_SHOWN = ("reward", "solve_rate/turn_1", "repair_rate", "no_signal", "kl", "entropy", "length", "time/step")
+_SHOWN = (
+    "reward",
+    "solve_rate/turn_1",
+    "repair_rate",
+    "no_signal",
+    "kl",
+    "entropy",
+    "length",
+    "time/step",
+)
 
 
 @dataclass
@@ -53,7 +62,8 @@ class Session:
                 name for name in _SHOWN if name in metrics
             ]
             say(
-                f"step {step}/{self.plan.args.max_steps}  " + "  ".join(f"{name} {metrics[name]:.3g}" for name in shown)
+                f"step {step}/{self.plan.args.max_steps}  "
+                + "  ".join(f"{name} {metrics[name]:.3g}" for name in shown)
             )
             if metrics.get("no_signal") == 1:
                 say(
@@ -66,11 +76,17 @@ class Session:
     def evaluate_if_due(self, step: int, last: bool = False) -> dict[str, float]:
         """Once for a step, also when a run stopped between saving that step and evaluating it."""
         every, reuse = self.plan.eval_steps, self.plan.args.num_iterations
-        due = last or step in (0, self.plan.args.max_steps) or (every and step // every > (step - reuse) // every)
+        due = (
+            last
+            or step in (0, self.plan.args.max_steps)
+            or (every and step // every > (step - reuse) // every)
+        )
         if self.evaluations is None or not due:
             return {}
         rows = self.plan.store.folder.read_metrics
-        if self.ranks.on_main(lambda: any(row["step"] == step and "eval/iter_1" in row for row in rows())):
+        if self.ranks.on_main(
+            lambda: any(row["step"] == step and "eval/iter_1" in row for row in rows())
+        ):
             return {}
         self.record(step, metrics := self.evaluations.run(step))
         return metrics
@@ -97,25 +113,42 @@ def open_session(
         manifest = ranks.on_main(lambda: stack.enter_context(plan.store.claim()))
         first_step = ranks.on_main(lambda: _first_step(plan, manifest, resume))
         if first_step is None:
-            tell(f"This run finished at step {manifest['step']}, and is left as it is. A larger max_steps extends it.")
+            tell(
+                f"This run finished at step {manifest['step']}, and is left as it is. A larger max_steps extends it."
+            )
             yield None
             return
         if first_step:
-            tell(f"{'Extending the finished run' if manifest['finished'] else 'Continuing'} from step {first_step}")
+            tell(
+                f"{'Extending the finished run' if manifest['finished'] else 'Continuing'} from step {first_step}"
+            )
         stack.enter_context(stop.listening())
-        scorer = scorer or stack.enter_context(open_scorer(args, plan.train_tasks + plan.eval_tasks))
+        scorer = scorer or stack.enter_context(
+            open_scorer(args, plan.train_tasks + plan.eval_tasks)
+        )
         tell(f"Scoring with {scorer.description}")
         if len(set(ranks.gather(scorer.fingerprint))) > 1:
             raise InputError(
                 "the ranks' reward servers differ in environment or isolation; give all the same reward_urls"
             )
         if manifest.get("fingerprint", scorer.fingerprint) != scorer.fingerprint:
-            tell(f"The task environment has changed since this run began, with {manifest['scorer']}")
+            tell(
+                f"The task environment has changed since this run began, with {manifest['scorer']}"
+            )
         curriculum = _vetted(plan, scorer, manifest, ranks, stop)
         if sampler is None:
-            path = plan.weights_path() if plan.sampler_kind == "vLLM" and args.model_name_or_path else None
+            path = (
+                plan.weights_path()
+                if plan.sampler_kind == "vLLM" and args.model_name_or_path
+                else None
+            )
             sampler = open_sampler(
-                args, model(), path, plan.codec.context_length, sharded=sharded, run_id=manifest["id"]
+                args,
+                model(),
+                path,
+                plan.codec.context_length,
+                sharded=sharded,
+                run_id=manifest["id"],
             )
             stack.callback(sampler.close)
             tell(f"Sampling with {plan.sampler_kind}")
@@ -136,16 +169,31 @@ def open_session(
             plan.extra_rewards,
             plan.templates,
         )
-        rollouts = Rollouts(args, grower, curriculum, lambda: PolicyWeights(model(), ranks.is_main), ranks, stop)
+        rollouts = Rollouts(
+            args, grower, curriculum, lambda: PolicyWeights(model(), ranks.is_main), ranks, stop
+        )
         stack.callback(rollouts.close)
         evaluations = None
         if plan.eval_tasks:
             protocol = args.protocol(plan.templates)
-            refiner = Refiner(SampledModel(sampler, plan.codec, protocol), scorer, protocol, templates=plan.templates)
-            evaluations = Evaluations(args, plan.eval_tasks, refiner, rollouts, plan.store.folder, ranks)
-        ranks.on_main(lambda: plan.store.begin(first_step, curriculum.checks, scorer.description, scorer.fingerprint))
+            refiner = Refiner(
+                SampledModel(sampler, plan.codec, protocol),
+                scorer,
+                protocol,
+                templates=plan.templates,
+            )
+            evaluations = Evaluations(
+                args, plan.eval_tasks, refiner, rollouts, plan.store.folder, ranks
+            )
+        ranks.on_main(
+            lambda: plan.store.begin(
+                first_step, curriculum.checks, scorer.description, scorer.fingerprint
+            )
+        )
         logbook = (
-            MetricsLog(plan.store.folder, plan.store.args, manifest["id"], plan.uses_wandb) if ranks.is_main else None
+            MetricsLog(plan.store.folder, plan.store.args, manifest["id"], plan.uses_wandb)
+            if ranks.is_main
+            else None
         )
         if logbook:
             stack.push(lambda failure, *_: logbook.close(failed=failure is not None))
@@ -172,29 +220,42 @@ def _first_step(plan: Plan, manifest: dict[str, Any], resume: str | bool | None)
             f"the run in {folder.path} is finished and has no last checkpoint to extend; choose another output_dir"
         )
     if step > last_step:
-        raise InputError(f"max_steps is {last_step}, but the run in {folder.path} has reached step {step}")
+        raise InputError(
+            f"max_steps is {last_step}, but the run in {folder.path} has reached step {step}"
+        )
     return step
 
 
-def _vetted(plan: Plan, scorer: BaseScorer, manifest: dict[str, Any], ranks: Ranks, stop: StopRequest) -> Curriculum:
+def _vetted(
+    plan: Plan, scorer: BaseScorer, manifest: dict[str, Any], ranks: Ranks, stop: StopRequest
+) -> Curriculum:
     args = plan.args
 
     def check(tasks: list[Task]) -> dict[str, Check]:
         share = ranks.share(tasks)
-        with progress("checking training tasks", len(share), show=ranks.is_main and bool(share)) as advance:
+        with progress(
+            "checking training tasks", len(share), show=ranks.is_main and bool(share)
+        ) as advance:
 
             def on_done() -> None:
                 advance()
                 stop.check()
 
-            parts = ranks.each(lambda: check_tasks(scorer, share, args.check_repeats, on_done=on_done))
+            parts = ranks.each(
+                lambda: check_tasks(scorer, share, args.check_repeats, on_done=on_done)
+            )
         return {name: result for part in parts for name, result in part.items()}
 
     def fits(task: Task) -> bool:
-        return plan.codec.fit(plan.templates.conversations(task), args.max_completion_length) is not None
+        return (
+            plan.codec.fit(plan.templates.conversations(task), args.max_completion_length)
+            is not None
+        )
 
     curriculum = Curriculum(
-        plan.train_tasks, args, {name: Check(**values) for name, values in manifest["checks"].items()}
+        plan.train_tasks,
+        args,
+        {name: Check(**values) for name, values in manifest["checks"].items()},
     )
     curriculum.vet(math.ceil(args.max_steps / args.num_iterations), check, fits, loud=ranks.is_main)
     return curriculum

@@ -18,7 +18,9 @@ class Stopped(MurphyError):
         self.exit_code = 128 + number
 
     def __str__(self) -> str:
-        return f"stopped by {signal.Signals(self.args[0]).name}. The same command continues the run."
+        return (
+            f"stopped by {signal.Signals(self.args[0]).name}. The same command continues the run."
+        )
 
 
 class StopRequest:

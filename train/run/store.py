@@ -20,7 +20,17 @@ from ...rollout.prompts import Templates
 from ...tasks.task import Task, digest_of
 from ..config.options import MurphyConfig, MurphyOptions
 
-_LIBRARIES = ("murphy-rl", "torch", "transformers", "trl", "peft", "accelerate", "vllm", "datasets", "wandb")
+_LIBRARIES = (
+    "murphy-rl",
+    "torch",
+    "transformers",
+    "trl",
+    "peft",
+    "accelerate",
+    "vllm",
+    "datasets",
+    "wandb",
+)
 # Our options that change where or how fast a run goes, but not what it computes. Task sets go by their content.
 _FREE = """train_tasks eval_tasks max_train_tasks max_eval_tasks allow_overlap templates reward_urls python workers
     isolation check_repeats pack_tokens use_vllm vllm_mode vllm_gpu_memory_utilization vllm_enable_sleep_mode
@@ -29,7 +39,14 @@ _FREE = """train_tasks eval_tasks max_train_tasks max_eval_tasks allow_overlap t
 _INHERITED_AND_FIXED = """model_name_or_path model_revision dtype seed learning_rate lr_scheduler_type
     lr_scheduler_kwargs warmup_steps weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm optim optim_args
     use_peft lora_r lora_alpha lora_dropout lora_target_modules use_rslora load_in_4bit"""
-_NOT_OURS = ("config.json", "adapter_config.json", "checkpoint-*", "metrics.jsonl", "trees", "evaluations")
+_NOT_OURS = (
+    "config.json",
+    "adapter_config.json",
+    "checkpoint-*",
+    "metrics.jsonl",
+    "trees",
+    "evaluations",
+)
 
 
 def identity_of(
@@ -60,7 +77,9 @@ class RunStore:
         folder = self.folder
         if not folder.manifest.exists():
             if found := [path.name for pattern in _NOT_OURS for path in folder.path.glob(pattern)]:
-                raise InputError(f"output_dir {folder.path} holds {found[0]} but no murphy run; choose another")
+                raise InputError(
+                    f"output_dir {folder.path} holds {found[0]} but no murphy run; choose another"
+                )
             return {}
         manifest = folder.read_manifest()
         before = manifest["identity"]
@@ -83,7 +102,12 @@ class RunStore:
             self._manifest = self.inspect()
             if not self._manifest:
                 shutil.rmtree(self.folder.path / "evaluations", ignore_errors=True)
-                self._manifest = {"id": secrets.token_hex(4), "finished": False, "step": 0, "checks": {}}
+                self._manifest = {
+                    "id": secrets.token_hex(4),
+                    "finished": False,
+                    "step": 0,
+                    "checks": {},
+                }
             yield self._manifest
 
     def begin(self, step: int, checks: dict[str, Check], scorer: str, fingerprint: str) -> None:

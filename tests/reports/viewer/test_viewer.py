@@ -17,7 +17,11 @@ from murphy.scripts.view import main
 def run(tmp_path):
     run = write_run(tmp_path / "run")
     for step in (1, 2, 3):
-        write_trees(run, step, [make_tree(f"t/{number}", step, repaired=number != 1) for number in range(20)])
+        write_trees(
+            run,
+            step,
+            [make_tree(f"t/{number}", step, repaired=number != 1) for number in range(20)],
+        )
     return run
 
 
@@ -33,14 +37,26 @@ def url(run):
 
 
 def search(index, *, step=None, task="", outcome="", offset=0, seconds=60):
-    return index.search(step=step, task=task, outcome=outcome, offset=offset, limit=50, seconds=seconds)
+    return index.search(
+        step=step, task=task, outcome=outcome, offset=offset, limit=50, seconds=seconds
+    )
 
 
 def test_filters_and_pages(run):
     index = TreeIndex(run)
-    filters = [{}, {"step": 2}, {"task": "t/1"}, {"task": "/1"}, {"outcome": "repaired"}, {"outcome": "unsolved"}]
+    filters = [
+        {},
+        {"step": 2},
+        {"task": "t/1"},
+        {"task": "/1"},
+        {"outcome": "repaired"},
+        {"outcome": "unsolved"},
+    ]
     assert [search(index, **one)["matches"] for one in filters] == [60, 20, 3, 33, 57, 3]
-    assert [(tree["step"], tree["number"]) for tree in search(index, offset=58)["trees"]] == [(1, 18), (1, 19)]
+    assert [(tree["step"], tree["number"]) for tree in search(index, offset=58)["trees"]] == [
+        (1, 18),
+        (1, 19),
+    ]
 
 
 def test_indexing_is_spread_over_requests_with_the_wanted_step_first(run):
@@ -55,7 +71,11 @@ def test_index_follows_a_resumed_run(run):
     search(index)
     run.trees(3).unlink()
     write_trees(run, 2, [make_tree("again", 2)])
-    assert (index.tree(3, 0), index.tree(2, 5), index.tree(2, 0)["task_id"]) == (None, None, "again")
+    assert (index.tree(3, 0), index.tree(2, 5), index.tree(2, 0)["task_id"]) == (
+        None,
+        None,
+        "again",
+    )
     assert search(index)["total_trees"] == 21
 
 
@@ -74,14 +94,24 @@ def test_odd_model_output_is_served(run, url):
     tree.nodes[0].advantage = float("nan")
     write_trees(run, 4, [tree])
     served = httpx.get(f"{url}/api/trees/4/0", trust_env=False).json()
-    assert (served["task_id"], served["nodes"][0]["feedback"], served["nodes"][0]["advantage"]) == (text, text, None)
+    assert (served["task_id"], served["nodes"][0]["feedback"], served["nodes"][0]["advantage"]) == (
+        text,
+        text,
+        None,
+    )
 
 
 def test_server_answers_only_its_own_host_and_files(url):
     with httpx.Client(base_url=url, trust_env=False) as client:
         assert client.get("/api/trees", headers={"Host": "localhost:9"}).status_code == 200
         assert client.get("/api/trees", headers={"Host": "viewer.example"}).status_code == 400
-        for path in ("/run.json", "/__init__.py", "/..%2fviewer.py", "/api/trees/1/-1", "/api/trees/9/0"):
+        for path in (
+            "/run.json",
+            "/__init__.py",
+            "/..%2fviewer.py",
+            "/api/trees/1/-1",
+            "/api/trees/9/0",
+        ):
             assert client.get(path).status_code == 404
 
 
@@ -98,7 +128,11 @@ def test_command_serves_until_interrupted(run):
     command = [sys.executable, "-m", "murphy.scripts", "view", str(run.path), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            url = next(word for word in process.stdout.readline().split() if word.startswith("http://127.0.0.1:"))
+            url = next(
+                word
+                for word in process.stdout.readline().split()
+                if word.startswith("http://127.0.0.1:")
+            )
             assert "murphy view" in httpx.get(url, trust_env=False, timeout=30).text
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 0
@@ -116,7 +150,12 @@ def test_browsing_a_live_run(run, url, missing):
         expect(page.locator("#diff .removed")).to_have_text("-    return a - b")
         expect(page.locator("#diff .added")).to_have_text("+    return a + b")
         expect(page.locator("#told")).to_have_text("expected 3, got -1")
-        assert page.locator("#node dd").all_inner_texts()[:4] == ["1.0000", "0.8750", "+0.5000", "no"]
+        assert page.locator("#node dd").all_inner_texts()[:4] == [
+            "1.0000",
+            "0.8750",
+            "+0.5000",
+            "no",
+        ]
         page.click("#next")
         expect(page.locator("#range")).to_have_text("51–60 of 60")
 

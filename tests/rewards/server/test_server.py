@@ -37,7 +37,12 @@ def api(server):
 def test_a_batch_comes_back_in_order_and_is_counted(api):
     assert api.post("/score", json=batch(RIGHT, WRONG, "")).json()["rewards"] == [1, 0.25, 0]
     assert 'murphy_verdicts_total{reason="wrong_answer",status="fail"}' in api.get("/metrics").text
-    assert set(api.get("/openapi.json").json()["paths"]) == {"/score", "/run_code", "/health", "/metrics"}
+    assert set(api.get("/openapi.json").json()["paths"]) == {
+        "/score",
+        "/run_code",
+        "/health",
+        "/metrics",
+    }
 
 
 @pytest.mark.parametrize(
@@ -53,7 +58,11 @@ def test_a_batch_comes_back_in_order_and_is_counted(api):
 )
 def test_a_bad_request_is_refused_with_its_cause(api, change, cause):
     response = api.post("/score", json={"submissions": [batch(RIGHT)["submissions"][0] | change]})
-    assert (response.status_code, cause in response.text, len(response.text) < 500) == (422, True, True)
+    assert (response.status_code, cause in response.text, len(response.text) < 500) == (
+        422,
+        True,
+        True,
+    )
 
 
 def test_too_large_a_request_is_refused_before_it_is_read(server, api):
@@ -61,7 +70,10 @@ def test_too_large_a_request_is_refused_before_it_is_read(server, api):
     connection.request("POST", "/score", headers={"Content-Length": str(MAX_REQUEST_BYTES + 1)})
     assert connection.getresponse().status == 413
     chunks = (b" " * 2**20 for _ in range(65))
-    assert api.post("/score", content=chunks, headers={"Content-Type": "application/json"}).status_code == 413
+    assert (
+        api.post("/score", content=chunks, headers={"Content-Type": "application/json"}).status_code
+        == 413
+    )
     assert api.post("/score", json=batch(*[RIGHT] * 5)).status_code == 413
 
 
@@ -70,9 +82,16 @@ def test_a_full_queue_pushes_back_and_the_client_waits(server, api):
         filling = threads.submit(api.post, "/score", json=batch(*[SLOW] * 4))
         wait_until(lambda: "murphy_pending 4.0" in api.get("/metrics").text)
         refusal = api.post("/score", json=batch(RIGHT))
-        assert (refusal.status_code, refusal.headers["Retry-After"], api.get("/health").status_code) == (429, "1", 200)
+        assert (
+            refusal.status_code,
+            refusal.headers["Retry-After"],
+            api.get("/health").status_code,
+        ) == (429, "1", 200)
         with RemoteScorer(server[0], patience=0.1) as remote:
-            assert all(verdict.solved for verdict in remote.score_all((task(), f"{RIGHT}# {n}") for n in range(20)))
+            assert all(
+                verdict.solved
+                for verdict in remote.score_all((task(), f"{RIGHT}# {n}") for n in range(20))
+            )
         assert filling.result().json()["rewards"] == [1] * 4
 
 
@@ -92,24 +111,39 @@ def test_health_runs_code_and_dead_workers_are_replaced(server, api):
 def test_the_real_sandbox_fusion_client(server):
     def run(code, **options):
         return fusion.run_code(
-            fusion.RunCodeRequest(code=code, language="python", **options), server[0], max_attempts=1
+            fusion.RunCodeRequest(code=code, language="python", **options),
+            server[0],
+            max_attempts=1,
         )
 
     code = (
         "import sys; print(input() + open('d/in').read()); print('note', file=sys.stderr); open('out', "
         "'w').write('made')"
     )
-    done = run(code, stdin="a\n", files={"d/in": base64.b64encode(b"b").decode()}, fetch_files=["out"])
-    assert (done.status, done.run_result.stdout, done.run_result.stderr) == (fusion.RunStatus.Success, "ab\n", "note\n")
+    done = run(
+        code, stdin="a\n", files={"d/in": base64.b64encode(b"b").decode()}, fetch_files=["out"]
+    )
+    assert (done.status, done.run_result.stdout, done.run_result.stderr) == (
+        fusion.RunStatus.Success,
+        "ab\n",
+        "note\n",
+    )
     assert base64.b64decode(done.files["out"]) == b"made"
-    for code, exit_code, text in (("1 / 0", 1, "ZeroDivisionError"), ("def (", 1, "SyntaxError"), ("exit(3)", 3, "")):
+    for code, exit_code, text in (
+        ("1 / 0", 1, "ZeroDivisionError"),
+        ("def (", 1, "SyntaxError"),
+        ("exit(3)", 3, ""),
+    ):
         failed = run(code)
         assert (failed.status, failed.run_result.return_code, text in failed.run_result.stderr) == (
             fusion.RunStatus.Failed,
             exit_code,
             True,
         )
-    assert run("while True: pass", run_timeout=0.2).run_result.status == fusion.CommandRunStatus.TimeLimitExceeded
+    assert (
+        run("while True: pass", run_timeout=0.2).run_result.status
+        == fusion.CommandRunStatus.TimeLimitExceeded
+    )
 
 
 def test_only_loopback_goes_without_a_token():
@@ -154,8 +188,12 @@ def test_replicas_that_would_judge_differently_are_refused(server):
 
 def test_shutdown_finishes_the_requests_in_progress():
     with reward_server() as (url, process), ThreadPoolExecutor() as threads:
-        pending = threads.submit(httpx.post, f"{url}/score", json=batch(SLOW), timeout=60, trust_env=False)
-        wait_until(lambda: "murphy_pending 1.0" in httpx.get(f"{url}/metrics", trust_env=False).text)
+        pending = threads.submit(
+            httpx.post, f"{url}/score", json=batch(SLOW), timeout=60, trust_env=False
+        )
+        wait_until(
+            lambda: "murphy_pending 1.0" in httpx.get(f"{url}/metrics", trust_env=False).text
+        )
         workers = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGTERM)
         assert (pending.result().json()["rewards"], process.wait(60)) == ([1], 0)

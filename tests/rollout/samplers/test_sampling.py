@@ -48,13 +48,17 @@ def test_an_answer_depends_on_its_seed_and_not_on_its_batch(monkeypatch):
     sampler = TransformersSampler(tiny_model())
     together = [completion.ids for completion in sample_all(sampler, REQUESTS)]
     monkeypatch.setattr(transformers_sampler, "_MAX_ROWS", 2)
-    assert [completion.ids for completion in sample_all(sampler, REQUESTS[::-1], stagger=5)][::-1] == together
+    assert [completion.ids for completion in sample_all(sampler, REQUESTS[::-1], stagger=5)][
+        ::-1
+    ] == together
     assert len(set(map(tuple, together[:5]))) == 5
 
 
 def test_a_prompt_is_read_once_and_finished_rows_are_dropped():
     model, read = tiny_model(), []
-    model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
+    model.get_input_embeddings().register_forward_hook(
+        lambda _, inputs, __: read.append(inputs[0].numel())
+    )
     completions = sample_all(TransformersSampler(model), REQUESTS[-5:])
     assert sum(read) == 39 + sum(len(completion.ids) for completion in completions)
 
@@ -68,10 +72,16 @@ def test_draws_follow_the_distribution(temperature, top_p, expected):
     logits = torch.full((count, 701), -torch.inf)
     logits[:, places] = torch.tensor([0.5, 0.3, 0.15, 0.05]).log()
     tokens, logprobs = draw(
-        logits, [temperature] * count, [top_p] * count, [np.random.default_rng(seed) for seed in range(count)]
+        logits,
+        [temperature] * count,
+        [top_p] * count,
+        [np.random.default_rng(seed) for seed in range(count)],
     )
     shares = np.array(expected) / sum(expected)
-    assert chisquare([tokens.count(place) for place in places[: len(shares)]], shares * count).pvalue > 0.001
+    assert (
+        chisquare([tokens.count(place) for place in places[: len(shares)]], shares * count).pvalue
+        > 0.001
+    )
     assert logprobs[0] == pytest.approx(np.log(shares[places.index(tokens[0])]), abs=1e-5)
     assert draw(logits[:1], [0], [1], [np.random.default_rng(0)])[0] == [700]
 

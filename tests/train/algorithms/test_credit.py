@@ -13,14 +13,28 @@ from murphy.train.algorithms.pruning import most_varied, prune_between_groups, p
 from murphy.train.engine.update import judge
 
 REWARDS = st.sampled_from([0, 0.1, 0.25, 1 / 3, 0.5, 1])
-EXAMPLE = {"0": 1, "1": 0.5, "2": 0, "3": 0, "1.0": 1, "1.1": 0, "2.0": 0.25, "2.1": 0.75, "3.0": 0, "3.1": 0}
+EXAMPLE = {
+    "0": 1,
+    "1": 0.5,
+    "2": 0,
+    "3": 0,
+    "1.0": 1,
+    "1.1": 0,
+    "2.0": 0.25,
+    "2.1": 0.75,
+    "3.0": 0,
+    "3.1": 0,
+}
 
 
 def tree_of(rewards, turns=2):
     return Tree(
         "t",
         turns,
-        [Node(name, reward=value, status="pass" if value == 1 else "fail") for name, value in rewards.items()],
+        [
+            Node(name, reward=value, status="pass" if value == 1 else "fail")
+            for name, value in rewards.items()
+        ],
     )
 
 
@@ -30,7 +44,9 @@ def trees(draw):
     for width in widths:
         level = {f"{parent}{index}": draw(REWARDS) for parent in parents for index in range(width)}
         rewards |= level
-        parents = [f"{name}." for name, value in level.items() if value < 1 and draw(st.integers(0, 4))]
+        parents = [
+            f"{name}." for name, value in level.items() if value < 1 and draw(st.integers(0, 4))
+        ]
     return tree_of(rewards, len(widths))
 
 
@@ -48,7 +64,9 @@ def kept(tree):
 def test_the_worked_example(rule, credits, advantages):
     assign_credit(tree := tree_of(EXAMPLE), rule)
     assert [node.credit for node in tree.nodes[:4]] == pytest.approx(credits)
-    assert [node.advantage for node in tree.nodes[:6]] == pytest.approx([*advantages, 0.7070, -0.7070], abs=5e-5)
+    assert [node.advantage for node in tree.nodes[:6]] == pytest.approx(
+        [*advantages, 0.7070, -0.7070], abs=5e-5
+    )
     assert [node.advantage for node in tree.nodes[8:]] == [0, 0]
 
 
@@ -61,17 +79,23 @@ def test_discounts_depth_and_childless_nodes():
     ):
         assign_credit(tree := tree_of(rewards, 3), rule, gamma, scale=False)
         assert [node.credit for node in tree.nodes] == pytest.approx(expected)
-        assert [node.advantage for node in tree.nodes[1:]] == pytest.approx([(expected[1] - expected[0]) / 2, 0, 0])
+        assert [node.advantage for node in tree.nodes[1:]] == pytest.approx(
+            [(expected[1] - expected[0]) / 2, 0, 0]
+        )
 
 
 @given(trees(), st.sampled_from(["mars", "mers", "none"]))
 def test_credit_is_bounded_and_advantages_are_centred(tree, rule):
     assign_credit(tree, rule)
     assert all(0 <= node.credit <= 1 for node in tree.nodes)
-    assert all(abs(sum(node.advantage for node in group)) < 1e-9 for group in tree.groups().values())
+    assert all(
+        abs(sum(node.advantage for node in group)) < 1e-9 for group in tree.groups().values()
+    )
     if rule == "mars":
         for node in tree.nodes:
-            assert node.credit == max(other.reward for other in tree.nodes if f"{other.id}.".startswith(f"{node.id}."))
+            assert node.credit == max(
+                other.reward for other in tree.nodes if f"{other.id}.".startswith(f"{node.id}.")
+            )
 
 
 @given(st.lists(REWARDS, min_size=2, max_size=7), st.integers(2, 5))

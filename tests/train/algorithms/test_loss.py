@@ -31,7 +31,9 @@ def nudge(model, seed, size):
 
 def backward(trees, model, args, reference=None, update=None):
     update = update or Update(trees, args, args.objective(False), Accelerator(cpu=True), True)
-    return update, update.backward(model, lambda: contextlib.nullcontext(reference), lambda: None)[1]
+    return update, update.backward(model, lambda: contextlib.nullcontext(reference), lambda: None)[
+        1
+    ]
 
 
 @pytest.mark.parametrize("clipping", [False, True])
@@ -80,7 +82,13 @@ def test_gradients_equal_trls(tiny, tmp_path, settings, beta, clipping):
         return batch[f"{kind}_ids"][index][batch[f"{kind}_mask"][index].bool()].tolist()
 
     nodes = [
-        Node(str(i % 4), ids("prompt", i), ids("completion", i), [0.0] * len(ids("completion", i)), reward=REWARDS[i])
+        Node(
+            str(i % 4),
+            ids("prompt", i),
+            ids("completion", i),
+            [0.0] * len(ids("completion", i)),
+            reward=REWARDS[i],
+        )
         for i in range(12)
     ]
     trees, args = (
@@ -93,7 +101,10 @@ def test_gradients_equal_trls(tiny, tmp_path, settings, beta, clipping):
     ours.load_state_dict(theirs.model.state_dict())
     update, metrics = backward(trees, ours, args, reference)
     if clipping:  # a second pass over the same rollout, after the weights have moved
-        whole = [torch.cat([batch[f"prompt_{part}"], batch[f"completion_{part}"]], 1) for part in ("ids", "mask")]
+        whole = [
+            torch.cat([batch[f"prompt_{part}"], batch[f"completion_{part}"]], 1)
+            for part in ("ids", "mask")
+        ]
         with torch.no_grad():
             batch["old_per_token_logps"] = theirs._get_per_token_logps_and_entropies(
                 theirs.model, *whole, batch["completion_ids"].size(1)
@@ -134,7 +145,12 @@ def test_the_samplers_ratio_is_truncated_per_token_and_logged_raw():
     ratios = torch.tensor([0.5, 1.0, 10.0])
     node = Node("0", [1], [1, 2, 3], (-1 - ratios.log()).tolist(), advantage=1.0)
     loss, sums = summed_loss(
-        Objective("dapo", max_sampler_ratio=3), [node], logprobs, torch.zeros(3), logprobs.detach(), None
+        Objective("dapo", max_sampler_ratio=3),
+        [node],
+        logprobs,
+        torch.zeros(3),
+        logprobs.detach(),
+        None,
     )
     loss.backward()
     assert logprobs.grad.tolist() == pytest.approx([-0.5, -1, -3])
@@ -154,7 +170,11 @@ def test_a_stock_trl_trainer_takes_our_reward(tiny, tmp_path, scorer):
         logging_steps=1,
         save_strategy="no",
     )
-    rows = Dataset.from_list([{"prompt": [{"role": "user", "content": task().prompt}], "task_id": "add"}])
-    trainer = GRPOTrainer(str(tiny()), trl_reward([task()], scorer), config, rows, processing_class=byte_tokenizer())
+    rows = Dataset.from_list(
+        [{"prompt": [{"role": "user", "content": task().prompt}], "task_id": "add"}]
+    )
+    trainer = GRPOTrainer(
+        str(tiny()), trl_reward([task()], scorer), config, rows, processing_class=byte_tokenizer()
+    )
     trainer.train()
     assert trainer.state.log_history[0]["rewards/unit_tests/mean"] == 0

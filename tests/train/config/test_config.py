@@ -24,9 +24,18 @@ def test_every_recipe_resolves_and_evaluation_inherits(path):
 @pytest.mark.parametrize("words", [["8", "8"], ["[8,8]"], ["[8,", "8]"], ["8,8"]])
 def test_the_command_line_overrides_recipes_in_order(tmp_path, words):
     (tmp_path / "mine.yaml").write_text("extends: grpo-olmo2-7b\nlearning_rate: 3e-6\nbeta: 0.1\n")
-    args = parse_config(["--config", str(tmp_path / "mine.yaml"), "--num_generations", *words, "--beta", "0"])
-    assert (args.num_generations, args.learning_rate, args.beta, args.max_context_length) == ([8, 8], 3e-6, 0, 4096)
-    args = parse_config(["--config", "murphy", "parts/thinking", "--use_vllm", "--eval_tasks", "none"])
+    args = parse_config(
+        ["--config", str(tmp_path / "mine.yaml"), "--num_generations", *words, "--beta", "0"]
+    )
+    assert (args.num_generations, args.learning_rate, args.beta, args.max_context_length) == (
+        [8, 8],
+        3e-6,
+        0,
+        4096,
+    )
+    args = parse_config(
+        ["--config", "murphy", "parts/thinking", "--use_vllm", "--eval_tasks", "none"]
+    )
     assert (args.protocol().thinking, args.use_vllm, args.eval_tasks) == (True, True, None)
 
 
@@ -92,11 +101,22 @@ def test_a_bad_recipe_gets_its_file_and_cause(tmp_path, text, message):
 
 def test_a_dry_run_prints_budgets_and_writes_nothing(tiny, tmp_path, capsys):
     assert (
-        main(["train", *arguments(tiny(), tmp_path / "run", dry_run=True, eval_tasks="starter", allow_overlap=True)])
+        main(
+            [
+                "train",
+                *arguments(
+                    tiny(), tmp_path / "run", dry_run=True, eval_tasks="starter", allow_overlap=True
+                ),
+            ]
+        )
         == 0
     )
     printed = yaml.safe_load(capsys.readouterr().out)
-    assert (printed["options"]["num_generations"], printed["rollouts"]["a step"], printed["context"]["limit"]) == (
+    assert (
+        printed["options"]["num_generations"],
+        printed["rollouts"]["a step"],
+        printed["context"]["limit"],
+    ) == (
         [3, 2],
         "6 to 18",
         1024,
@@ -106,8 +126,12 @@ def test_a_dry_run_prints_budgets_and_writes_nothing(tiny, tmp_path, capsys):
 
 
 def test_the_shipped_experiments_have_equal_budgets(tmp_path):
-    counts = {path.stem: len(Experiment.load(path.stem).jobs) for path in EXPERIMENTS.glob("*.yaml")}
+    counts = {
+        path.stem: len(Experiment.load(path.stem).jobs) for path in EXPERIMENTS.glob("*.yaml")
+    }
     assert counts == {"paper": 21, "paper-bigcodebench": 21, "ablation": 16, "cpu": 5, "smollm2": 7}
-    (tmp_path / "e.yaml").write_text("extends: cpu\nmethods: {A: {num_generations: 8}, B: {num_generations: [8, 8]}}")
+    (tmp_path / "e.yaml").write_text(
+        "extends: cpu\nmethods: {A: {num_generations: 8}, B: {num_generations: [8, 8]}}"
+    )
     with pytest.raises(InputError, match="budgets differ"):
         Experiment.load(str(tmp_path / "e.yaml"))

@@ -41,7 +41,10 @@ CASES = {
             "mask_truncated_completions": True,
         },
     ),
-    "untied": ("olmo2", {**SGD, "loss_type": "dapo", "gradient_checkpointing": True, "max_grad_norm": 0.1}),
+    "untied": (
+        "olmo2",
+        {**SGD, "loss_type": "dapo", "gradient_checkpointing": True, "max_grad_norm": 0.1},
+    ),
     "lora": ("qwen3", {"use_peft": True, "beta": 0.1, "max_steps": 3, "adam_epsilon": 1e-3}),
 }
 
@@ -56,7 +59,9 @@ def alone(tiny, tmp_path_factory):
     root = tmp_path_factory.mktemp("alone")
     with LuckyScorer(sys.executable) as scorer:
         for name, (kind, settings) in CASES.items():
-            MurphyTrainer(args=MurphyConfig(**options(tiny(kind), root / name, **settings)), scorer=scorer).train()
+            MurphyTrainer(
+                args=MurphyConfig(**options(tiny(kind), root / name, **settings)), scorer=scorer
+            ).train()
     return root
 
 
@@ -83,7 +88,9 @@ def assert_same_run(ours, theirs, start):
 
     assert sampled(ours) == sampled(theirs)
     weights, expected = weights_in(ours), weights_in(theirs)
-    torch.testing.assert_close({name: weights[name] for name in expected}, expected, rtol=0, atol=5e-6)
+    torch.testing.assert_close(
+        {name: weights[name] for name in expected}, expected, rtol=0, atol=5e-6
+    )
     assert (
         max(
             (value - weights_in(start).get(name, 0)).abs().max()
@@ -92,7 +99,9 @@ def assert_same_run(ours, theirs, start):
         )
         > 1e-4
     )
-    for row, other in zip(RunFolder(ours).read_metrics(), RunFolder(theirs).read_metrics(), strict=True):
+    for row, other in zip(
+        RunFolder(ours).read_metrics(), RunFolder(theirs).read_metrics(), strict=True
+    ):
         for name in {"loss", "kl", "entropy", "grad_norm", "eval/iter_3"} & set(other):
             assert row[name] == pytest.approx(other[name], abs=1e-4), name
 
@@ -101,9 +110,13 @@ def assert_same_run(ours, theirs, start):
 def test_two_processes_reach_the_weights_of_one(tiny, alone, tmp_path, fsdp):
     address = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
     subprocess.run(
-        [*TORCHRUN, "--nproc-per-node", "2", *address, SCRIPT, runs(tiny, tmp_path, fsdp)], check=True, timeout=600
+        [*TORCHRUN, "--nproc-per-node", "2", *address, SCRIPT, runs(tiny, tmp_path, fsdp)],
+        check=True,
+        timeout=600,
     )
-    assert len({len(tree["nodes"]) for tree in read_journal(RunFolder(alone / "uneven").trees(1))}) > 1
+    assert (
+        len({len(tree["nodes"]) for tree in read_journal(RunFolder(alone / "uneven").trees(1))}) > 1
+    )
     for name, (kind, _) in CASES.items():
         assert_same_run(tmp_path / name, alone / name, tiny(kind))
 
@@ -116,16 +129,28 @@ def test_two_network_namespaces_as_two_nodes(tiny, alone, tmp_path, missing):
         for name in names:
             subprocess.run(["ip", "netns", "add", name], check=True)
         subprocess.run(
-            f"ip link add wire netns {names[0]} type veth peer name wire netns {names[1]}".split(), check=True
+            f"ip link add wire netns {names[0]} type veth peer name wire netns {names[1]}".split(),
+            check=True,
         )
         for rank, name in enumerate(names):
-            for command in (f"addr add 10.77.0.{rank + 1}/24 dev wire", "link set wire up", "link set lo up"):
+            for command in (
+                f"addr add 10.77.0.{rank + 1}/24 dev wire",
+                "link set wire up",
+                "link set lo up",
+            ):
                 subprocess.run(["ip", "-n", name, *command.split()], check=True)
         for rank, name in enumerate(names):
-            place = (
-                f"--nnodes 2 --nproc-per-node 1 --node-rank {rank} --master-addr 10.77.0.1 --master-port 29500".split()
-            )
-            command = ["ip", "netns", "exec", name, *TORCHRUN, *place, SCRIPT, runs(tiny, tmp_path, True, ["untied"])]
+            place = f"--nnodes 2 --nproc-per-node 1 --node-rank {rank} --master-addr 10.77.0.1 --master-port 29500".split()
+            command = [
+                "ip",
+                "netns",
+                "exec",
+                name,
+                *TORCHRUN,
+                *place,
+                SCRIPT,
+                runs(tiny, tmp_path, True, ["untied"]),
+            ]
             nodes.append(subprocess.Popen(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "wire"}))
         assert [node.wait(600) for node in nodes] == [0, 0]
     finally:

@@ -40,7 +40,9 @@ def test_every_sequence_can_be_read_back_from_its_row(seed, budget, share):
             token for node in row.nodes for token in node.completion_ids
         ]
         paths = [row.input_ids[path].tolist() for _, path in row.segments]
-        assert all(row.position_ids[path].tolist() == list(range(len(path))) for _, path in row.segments)
+        assert all(
+            row.position_ids[path].tolist() == list(range(len(path))) for _, path in row.segments
+        )
         for node in row.nodes:
             inputs = (node.prompt_ids + node.completion_ids)[:-1]
             assert any(path[: len(inputs)] == inputs for path in paths)
@@ -49,7 +51,9 @@ def test_every_sequence_can_be_read_back_from_its_row(seed, budget, share):
 @given(st.integers(0, 10**6))
 def test_one_row_holds_each_distinct_prefix_once(seed):
     sequences = [node.prompt_ids + node.completion_ids for node in nodes_of(seed)]
-    prefixes = {tuple(sequence[:end]) for sequence in sequences for end in range(2, len(sequence) + 1)}
+    prefixes = {
+        tuple(sequence[:end]) for sequence in sequences for end in range(2, len(sequence) + 1)
+    }
     assert [len(row) for row in pack(nodes_of(seed), 10**6)] == [len(prefixes)]
 
 
@@ -70,7 +74,9 @@ def test_packed_gradients_equal_plain_ones(kind, variant):
     nodes, share = nodes_of(1), kind != "gpt2"
     assert (why_not_shared(model.config) is None) == share
     for node in nodes:
-        (node.advantage * plain_logprobs(model, node.prompt_ids, node.completion_ids, 0.7).sum()).backward()
+        (
+            node.advantage * plain_logprobs(model, node.prompt_ids, node.completion_ids, 0.7).sum()
+        ).backward()
     plain = gradients(model)
     if "checkpointing" in variant:
         model.gradient_checkpointing_enable()
@@ -93,7 +99,10 @@ def test_an_8000_token_answer_trains_past_the_budget():
     assert (len(rows), bool(gradients(model))) == (2, True)
     with torch.no_grad():
         torch.testing.assert_close(
-            logprobs, plain_logprobs(model, long.prompt_ids, long.completion_ids), rtol=1e-4, atol=1e-3
+            logprobs,
+            plain_logprobs(model, long.prompt_ids, long.completion_ids),
+            rtol=1e-4,
+            atol=1e-3,
         )
 
 
@@ -109,7 +118,9 @@ def test_reading_merged_weights_leaves_the_frozen_ones_bit_identical():
     model = with_lora(tiny_model())
     before = copy.deepcopy(model.state_dict())
     merged = dict(PolicyWeights(model, True).tensors())
-    assert PolicyWeights(model, True).shapes() == {name: list(tensor.shape) for name, tensor in merged.items()}
+    assert PolicyWeights(model, True).shapes() == {
+        name: list(tensor.shape) for name, tensor in merged.items()
+    }
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     torch.testing.assert_close(merged, dict(model.merge_and_unload().named_parameters()))
 

@@ -37,18 +37,34 @@ main(sys.argv[3:])
 
 
 def test_sigkill_at_several_points_ends_in_the_same_weights(tiny, tmp_path, scorer, monkeypatch):
-    monkeypatch.delenv("WANDB_SERVICE", raising=False)  # an earlier test's service would keep a killed run open
+    monkeypatch.delenv(
+        "WANDB_SERVICE", raising=False
+    )  # an earlier test's service would keep a killed run open
     settings = {"max_steps": 7, "save_steps": 2, "beta": 0.1, "lr_scheduler_type": "linear"}
     MurphyTrainer(args=config(tiny(), tmp_path / "whole", **settings), scorer=scorer).train()
-    folder, words = RunFolder(tmp_path / "run"), arguments(tiny(), tmp_path / "run", report_to="wandb", **settings)
+    folder, words = (
+        RunFolder(tmp_path / "run"),
+        arguments(tiny(), tmp_path / "run", report_to="wandb", **settings),
+    )
     for point, call, saved in (("update", 4, [2]), ("save", 2, [2]), ("rollout", 85, [2, 4])):
-        with subprocess.Popen([sys.executable, "-P", "-c", DYING, point, str(call), "train", *words]) as process:
+        with subprocess.Popen(
+            [sys.executable, "-P", "-c", DYING, point, str(call), "train", *words]
+        ) as process:
             assert process.wait() == -signal.SIGKILL
         assert folder.checkpoint_steps() == saved
         assert (folder.path / ".saving").exists() == (point == "save")
-    launch = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes", "1", str(ROOT / "train_grpo.py")]
+    launch = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        "--num_processes",
+        "1",
+        str(ROOT / "train_grpo.py"),
+    ]
     subprocess.run([*launch, *words], check=True)
-    torch.testing.assert_close(weights_in(folder.path), weights_in(tmp_path / "whole"), rtol=0, atol=0)
+    torch.testing.assert_close(
+        weights_in(folder.path), weights_in(tmp_path / "whole"), rtol=0, atol=0
+    )
     assert (
         [row["step"] for row in folder.read_metrics()]
         == [row["step"] for row in offline_history(folder.path)]
@@ -80,7 +96,11 @@ def test_an_experiment_killed_halfway_does_only_what_is_missing(tiny, tmp_path, 
     assert main(["experiment", str(path)]) == 0
     assert (base / "summary.json").stat().st_mtime_ns == stamp
     assert "MURPHY" in (tmp_path / "out" / "model" / "report" / "report.html").read_text()
-    runs = [run for folder in (tmp_path / "out").rglob("wandb") for run in offline_records(folder.parent, "run")]
+    runs = [
+        run
+        for folder in (tmp_path / "out").rglob("wandb")
+        for run in offline_records(folder.parent, "run")
+    ]
     assert ({run.run_group for run in runs}, len({run.job_type for run in runs})) == ({"out"}, 3)
     capsys.readouterr()
     main(["experiment", str(path), "--list"])
@@ -121,5 +141,10 @@ def test_after_prepare_a_run_needs_no_network_and_no_writable_home(tmp_path, mis
     for command in commands:
         subprocess.run([*jail, *MURPHY, *command.split()], cwd=tmp_path, env=variables, check=True)
     assert len(read_journal(tmp_path / "scores" / "episodes.jsonl")) == 1
-    assert json.loads((tmp_path / "scores" / "eval.json").read_text())["protocol"]["max_completion_length"] == 4
+    assert (
+        json.loads((tmp_path / "scores" / "eval.json").read_text())["protocol"][
+            "max_completion_length"
+        ]
+        == 4
+    )
     assert offline_history(tmp_path / "run")
