@@ -38,9 +38,10 @@ class Task:
     public: tuple[str, ...] = ()  # tests that the set marks as public
     domains: tuple[str, ...] = ()
     origin: str = ""  # the file or folder that it was read from, which the sandbox hides
-    metadata: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # the row's other columns, for pieces and rewards
+    # The row's other columns, for pieces and rewards.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    # Release 0.1 accepted this row but read it otherwise, so the digest that it stored is another.
+    corrected: bool = False
 
     @cached_property
     def imports(self) -> tuple[str, ...]:
