@@ -9,7 +9,9 @@ from pathlib import Path
 
 from ..common.cache import cache_folder
 from ..common.files import write_json
+from ..sandbox.job import Judge
 from ..tasks.task import Task
+from .judging import Judging
 from .scorer import OFFICIAL_TIMEOUT, BaseScorer, make_job
 from .verdict import Verdict
 
@@ -24,6 +26,7 @@ PROBLEMS = {
     "reference_fails": "its reference fails",
     "unstable": "its reference is unstable over repeats",
     "empty_passes": "an empty solution passes it",
+    "unscorable": "it cannot be scored",
 }
 
 
@@ -34,6 +37,18 @@ class Check:
     seconds: float | None = None  # the reference's slowest run; None when there is no reference
     repeats: int = 0  # 0: the reference ran once, and no empty solution did
     timeout: float = 0.0
+    judge: Judge = "shared"  # the way in which the task is judged
+    handles: tuple[str, ...] | None = None  # see `Job.handles`
+    why_shared: str = ""  # why `auto` did not seal it
+
+    def __post_init__(self) -> None:
+        if self.handles is not None:  # JSON gives a list
+            object.__setattr__(self, "handles", tuple(self.handles))
+
+    @property
+    def judging(self) -> Judging:
+        """The task's decision, for `BaseScorer.pin`."""
+        return Judging(self.judge, self.handles, self.why_shared)
 
     @property
     def explanation(self) -> str:

@@ -1,11 +1,13 @@
-"""Scores solutions: `BaseScorer` is what callers use, and `Scorer` is the one that runs them on this machine."""
+"""Scores solutions: callers use `BaseScorer`, and `Scorer` is the one that runs them here."""
 
+import logging
 import os
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Future
+from dataclasses import replace
 from typing import Self, TypeVar
 
 from ..common.cache import cache_folder
@@ -18,7 +20,10 @@ from ..tasks.loading import DATA
 from ..tasks.task import Task
 from .environments import default_python
 from .extraction import extract_code, final_answer
+from .judging import JUDGES, Judging
 from .verdict import Verdict
+
+logger = logging.getLogger(__name__)
 
 OFFICIAL_TIMEOUT = 241.0
 MAX_TIMEOUT = 3600.0
@@ -29,19 +34,25 @@ _B = TypeVar("_B")
 
 
 class BaseScorer(ABC):
-    fingerprint: (
-        str  # of the environment, isolation and limits: equal fingerprints give equal verdicts
-    )
-    description: str
+    """Turns answers into verdicts. A subclass says where jobs run."""
 
-    def __init__(self, timeout: float = OFFICIAL_TIMEOUT) -> None:
+    # Of the environment, isolation and limits: equal fingerprints give a job equal verdicts.
+    fingerprint: str
+    description: str
+    can_seal = True  # False for a reward server of release 0.1
+
+    def __init__(self, timeout: float = OFFICIAL_TIMEOUT, judge: str = "auto") -> None:
         if not 0 < timeout <= MAX_TIMEOUT:
             raise InputError(
                 f"timeout must be above 0 and at most {MAX_TIMEOUT:.0f} seconds, not {timeout}"
             )
+        if judge not in JUDGES:
+            raise InputError(f"judge must be one of {', '.join(JUDGES)}, not {judge!r}")
         self.timeout = timeout
+        self.judge = judge
         self._lock = threading.RLock()
         self._recent: OrderedDict[int, Future[Verdict]] = OrderedDict()
+        self._judgings: dict[str, Future[Judging]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -51,10 +62,25 @@ class BaseScorer(ABC):
 
     @abstractmethod
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
-        """Run a job, whether or not one like it has run before."""
+        """Run a job, whether or not one like it has run before.
+
+        The future fails with JobError if only this job is at fault, else with SandboxError.
+        """
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop all runs, and free what the scorer holds."""
+
+    def judging(self, task: Task, priority: float = 0.0) -> Future[Judging]:
+        """How this task is judged. It is decided once, and never by an answer."""
+        return completed(
+            self._judgings[task.digest].result() if task.digest in self._judgings else Judging()
+        )
+
+    def pin(self, task: Task, judging: Judging) -> None:
+        """Judge a task as it was decided earlier, by another rank or before a resume."""
+        with self._lock:
+            self._judgings[task.digest] = completed(judging)
 
     def submit(
         self,
@@ -64,19 +90,17 @@ class BaseScorer(ABC):
         timeout: float | None = None,
         suite: Suite | None = None,
         priority: float = 0.0,
+        fail_fast: bool = False,
     ) -> Future[Verdict]:
-        """Start scoring, against `suite` in place of the task's own if one is given. Identical code runs once."""
+        """Start scoring, against `suite` in place of the task's own if one is given."""
         suite = suite or task.suite
         if len(code) > MAX_CODE_LENGTH:
-            return _done(
-                Verdict.refusal(
-                    "error",
-                    f"The code is longer than {MAX_CODE_LENGTH} characters.",
-                    len(suite.names),
-                )
-            )
-        job = make_job(task, code, timeout or self.timeout, suite)
-        key = stable_hash(task.task_id, suite.digest, task.preamble, job.code, job.timeout)
+            error = f"The code is longer than {MAX_CODE_LENGTH} characters."
+            return completed(Verdict.refusal("error", error, len(suite.names)))
+        job = replace(make_job(task, code, timeout or self.timeout, suite), fail_fast=fail_fast)
+        key = stable_hash(
+            task.task_id, suite.digest, task.preamble, job.code, job.timeout, fail_fast
+        )
         with self._lock:
             future = self._recent.pop(key, None) or self.execute(job, priority)
             self._recent[key] = future
@@ -93,18 +117,21 @@ class BaseScorer(ABC):
         timeout: float | None = None,
         suite: Suite | None = None,
         priority: float = 0.0,
+        fail_fast: bool = False,
     ) -> tuple[str, Future[Verdict]]:
-        """Extract a raw reply's code and start scoring it. None stands for reasoning that never closed."""
+        """Extract a raw reply's code and start scoring it. None is reasoning that never closed."""
         total = len((suite or task.suite).names)
         if reply is None or final_answer(reply) is None:
-            return "", _done(
+            return "", completed(
                 Verdict.refusal("truncated", "The reply ended before it gave an answer.", total)
             )
         if not (code := extract_code(reply, task.suite.provided)):
-            return "", _done(
+            return "", completed(
                 Verdict.refusal("no_code", "The reply holds no Python code block.", total)
             )
-        return code, self.submit(task, code, timeout=timeout, suite=suite, priority=priority)
+        return code, self.submit(
+            task, code, timeout=timeout, suite=suite, priority=priority, fail_fast=fail_fast
+        )
 
     def score(self, task: Task, code: str) -> Verdict:
         return self.submit(task, code).result()
@@ -132,9 +159,10 @@ class Scorer(BaseScorer):
         isolation: str = "auto",
         limits: Limits | None = None,
         hide: Sequence[str | os.PathLike[str]] = (),
+        judge: str = "auto",
     ) -> None:
         """`python` defaults to the environment that `murphy env build` made, else to this interpreter."""
-        super().__init__(timeout)
+        super().__init__(timeout, judge)
         secrets = [DATA, cache_folder() / "tasks", *filter(None, hide)]
         self.sandbox = Sandbox(python or default_python(), workers, isolation, limits, secrets)
         environment = self.sandbox.environment
@@ -177,7 +205,7 @@ def chain(source: Future[_A], convert: Callable[[_A], _B]) -> Future[_B]:
     return target
 
 
-def _done(verdict: Verdict) -> Future[Verdict]:
-    future: Future[Verdict] = Future()
+def completed(verdict: _A) -> Future[_A]:
+    future: Future[_A] = Future()
     future.set_result(verdict)
     return future

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..sandbox.environment import Environment
-from ..sandbox.job import Job, Outcome
+from ..sandbox.job import Job, Judge, Outcome
 
 Status = Literal["pass", "fail", "timeout"]
 _TELLING_FIRST = ("tampering", "missing_library", "memory", "disk", "processes", "output", "exited")
@@ -22,6 +22,9 @@ class Verdict:
     error: str = ""  # what went wrong outside any one test
     missing_module: str = ""
     settled: bool = True  # False when a busy machine may be to blame, so that it must not be cached
+    judge: Judge = "shared"  # the way in which it was reached
+    fail_fast: bool = False  # the suite was to stop at its first failure, so `passed` is a floor
+    handles: tuple[str, ...] = ()  # see `Outcome.handles`
 
     @property
     def solved(self) -> bool:

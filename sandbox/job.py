@@ -3,16 +3,23 @@
 import resource
 import warnings
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from ..common.errors import InputError
 from .suite import Suite
 
 MAX_OUTPUT = 8 << 20  # bytes that one case may print
+# `sealed` keeps the answer and its tests in two processes; `shared` runs both in one.
+Judge = Literal["sealed", "shared"]
+
+
+class JobError(InputError):
+    """This one job cannot be run, being too large to send, say. Other jobs are not affected."""
 
 
 @dataclass(frozen=True)
 class Limits:
-    """For one run, with all its child processes."""
+    """What one run may use, with all its child processes."""
 
     memory_mb: int = 2048
     processes: int = 256  # threads count too
@@ -44,6 +51,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Job:
+    """One piece of code, the suite to run it against, and how to run them."""
+
     code: str
     suite: Suite
     timeout: float
@@ -51,10 +60,23 @@ class Job:
     imports: tuple[str, ...] = ()  # what the task imports, and so what is worth preloading
     seed: int = 0
     fetch: tuple[str, ...] = ()  # for `program`: files to bring back
+    judge: Judge = "shared"
+    fail_fast: bool = False  # stop at the first test that fails
+    helpers: str = ""  # for `sealed`: the prompt's own code, of which the judge keeps a copy
+    # For `sealed`: the calls and attributes at which the reference gave an object that is not
+    # plain data, as in `Outcome.handles`. None when there is no reference to go by.
+    handles: tuple[str, ...] | None = None
+
+    @property
+    def effective_judge(self) -> Judge:
+        """A program is always sealed, because its expected outputs never enter its process."""
+        return "sealed" if self.suite.runner == "program" else self.judge
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a test or a whole run failed, as a short reason and as text for feedback."""
+
     reason: str
     message: str
     module: str = ""  # the one that could not be imported
@@ -72,15 +94,17 @@ class Output:
 
 @dataclass
 class Outcome:
-    tests: dict[str, Failure | None] = field(
-        default_factory=dict
-    )  # those that finished; None is a pass
-    planned: list[str] = field(
-        default_factory=list
-    )  # all that should have, in the order of running
+    """All that one run reported."""
+
+    # The tests that finished; None is a pass.
+    tests: dict[str, Failure | None] = field(default_factory=dict)
+    # All that should have finished, in the order of running.
+    planned: list[str] = field(default_factory=list)
     failure: Failure | None = None  # of the run as a whole
     outputs: dict[str, Output] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     seconds: float = 0.0  # from fork to exit; never time in the queue
     charged_seconds: float = 0.0  # less the time spent waiting for a core
     disturbed: bool = False  # something outside the run may have caused its failure
+    # For `sealed`: where the answer gave an object that is not plain data, such as "Stack()".
+    handles: tuple[str, ...] = ()

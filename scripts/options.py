@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..common.errors import InputError
+from ..rewards.judging import JUDGES
 from ..rewards.scorer import OFFICIAL_TIMEOUT, BaseScorer, Scorer
 from ..rewards.server.client import RemoteScorer
 from ..sandbox.isolation import ISOLATIONS
@@ -46,6 +47,7 @@ def add_tasks(parser: argparse.ArgumentParser) -> None:
 
 def add_sandbox(parser: argparse.ArgumentParser) -> None:
     limits = Limits()
+    option(parser, "--judge", choices=JUDGES, default="auto", help="how answers are judged")
     option(
         parser,
         "--python",
@@ -116,6 +118,7 @@ def local_scorer(
         args.isolation,
         limits,
         sorted({task.origin for task in tasks}),
+        judge=args.judge,
     )
 
 
