@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any, Self
 
 from ..common.errors import SandboxError
@@ -44,21 +45,10 @@ class Exchange:
             socket.send_fds(
                 control, [json.dumps(request).encode()], [channel.fileno(), status.fileno()]
             )
-        job, suite = self._job, self._job.suite
-        payload = {
-            name: getattr(suite, name)
-            for name in ("runner", "source", "module", "provided", "function", "files")
-        }
-        payload |= {name: getattr(job, name) for name in ("code", "preamble", "seed", "fetch")}
-        payload |= {
-            "names": suite.names,
-            "exact": suite.selected is not None,
-            "max_output": MAX_OUTPUT,
-        }
-        payload |= {"inputs": [case.input for case in suite.cases], "token": self._token.decode()}
+        payload = _for_guest(self._job) | {"token": self._token.decode()}
         self._channel.settimeout(_SILENCE_SECONDS)
         with contextlib.suppress(ConnectionError):  # the worker's report says why
-            self._channel.sendall(json.dumps(payload).encode())
+            self._channel.sendall(json.dumps(payload).encode() + b"\n")
             self._channel.shutdown(socket.SHUT_WR)
         self._channel.setblocking(False)
 
@@ -154,6 +144,22 @@ class Exchange:
                 cause, Failure("exited", f"The process ended with {how} before the tests finished.")
             )
         return outcome
+
+
+def _for_guest(job: Job) -> dict[str, Any]:
+    """Every field of the job and of its suite by name, but for those that judge a program."""
+    payload = {
+        item.name: getattr(owner, item.name)
+        for owner in (job.suite, job)
+        for item in fields(owner)
+        if item.name not in ("suite", "cases", "checker")
+    }
+    return payload | {
+        "names": job.suite.names,
+        "exact": job.suite.selected is not None,
+        "max_output": MAX_OUTPUT,
+        "inputs": [case.input for case in job.suite.cases],
+    }
 
 
 def _failure(fields: dict[str, Any]) -> Failure:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from ...common.errors import InputError, SandboxError
 from ...common.urls import checked_url
 from ...sandbox.job import Job
+from ..errors import TaskTooLargeError
 from ..scorer import OFFICIAL_TIMEOUT, BaseScorer
 from ..verdict import Verdict
 from .wire import MAX_REQUEST_BYTES, TOKEN_VARIABLE, ScoreRequest, ScoreResponse, Submission
@@ -64,13 +65,7 @@ class RemoteScorer(BaseScorer):
         )
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
-        values = {
-            name: getattr(job, name)
-            for name in ("code", "suite", "timeout", "preamble", "imports", "seed")
-        }
-        request = ScoreRequest.model_construct(
-            submissions=[Submission.model_construct(**values, priority=priority)]
-        )
+        request = ScoreRequest.model_construct(submissions=[Submission.of(job, priority)])
         return self._threads.submit(
             lambda: self._send(request, 6 * job.timeout + _QUEUE_SECONDS, self._patience).verdicts[
                 0
@@ -86,7 +81,7 @@ class RemoteScorer(BaseScorer):
     def _send(self, request: ScoreRequest, seconds: float, patience: float) -> ScoreResponse:
         body = request.model_dump_json().encode()
         if len(body) > MAX_REQUEST_BYTES:
-            raise InputError(
+            raise TaskTooLargeError(
                 f"a task's tests exceed the reward server's limit of {MAX_REQUEST_BYTES >> 20} MiB"
             )
         failing_since, failures = None, 0

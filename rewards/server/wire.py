@@ -1,6 +1,7 @@
 """What the reward server and its client send each other, and the limits on it."""
 
-from typing import Annotated
+from dataclasses import fields
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -43,9 +44,21 @@ class Submission(BaseModel):
     )
     seed: int = Field(0, ge=0, lt=2**32)
     priority: float = Field(0, allow_inf_nan=False, description="Higher ones start first.")
+    judge: Literal["sealed", "shared"] = Field(
+        "shared", description="Whether the answer runs apart from the tests."
+    )
+    fail_fast: bool = Field(False, description="Stop at the first test that fails.")
+
+    @classmethod
+    def of(cls, job: Job, priority: float) -> "Submission":
+        """The job as the client sends it. The server checks it, so this does not."""
+        values = {name: value for name, value in vars(job).items() if name in cls.model_fields}
+        return cls.model_construct(**values, priority=priority)
 
     def job(self) -> Job:
-        return Job(self.code, self.suite, self.timeout, self.preamble, self.imports, self.seed)
+        """What the server runs."""
+        names = {item.name for item in fields(Job)}
+        return Job(**{name: value for name, value in self if name in names})
 
 
 class ScoreRequest(BaseModel):
