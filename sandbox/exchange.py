@@ -96,6 +96,8 @@ class Exchange:
                 self._ready = True
             case "done":
                 self._done = True
+            case "handles":
+                outcome.handles = tuple(map(str, event["names"]))
             case "plan":
                 outcome.planned = list(dict.fromkeys([*map(str, event["names"]), *outcome.planned]))
             case "test" if not self._cases:

@@ -78,6 +78,7 @@ class Worker:
                 "limits": vars(self._confinement.limits),
                 "timeout": job.timeout,
                 "scratch": scratch,
+                "sealed": job.judge == "sealed" and job.suite.runner != "program",
             }
             with Exchange(job, self._confinement.limits) as exchange:
                 exchange.hand_over(self._control, request)

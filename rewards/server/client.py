@@ -12,8 +12,7 @@ from pydantic import ValidationError
 
 from ...common.errors import InputError, SandboxError
 from ...common.urls import checked_url
-from ...sandbox.job import Job
-from ..errors import TaskTooLargeError
+from ...sandbox.job import Job, JobError
 from ..scorer import OFFICIAL_TIMEOUT, BaseScorer
 from ..verdict import Verdict
 from .wire import MAX_REQUEST_BYTES, TOKEN_VARIABLE, ScoreRequest, ScoreResponse, Submission
@@ -37,9 +36,10 @@ class RemoteScorer(BaseScorer):
         timeout: float = OFFICIAL_TIMEOUT,
         patience: float = 60.0,
         concurrency: int = 64,
+        judge: str = "auto",
     ) -> None:
         """`patience` is how many seconds all servers may fail before that is an error. `concurrency` is per server."""
-        super().__init__(timeout)
+        super().__init__(timeout, judge)
         self._replicas = [
             _Replica(checked_url(url)) for url in ([urls] if isinstance(urls, str) else urls)
         ]
@@ -81,7 +81,7 @@ class RemoteScorer(BaseScorer):
     def _send(self, request: ScoreRequest, seconds: float, patience: float) -> ScoreResponse:
         body = request.model_dump_json().encode()
         if len(body) > MAX_REQUEST_BYTES:
-            raise TaskTooLargeError(
+            raise JobError(
                 f"a task's tests exceed the reward server's limit of {MAX_REQUEST_BYTES >> 20} MiB"
             )
         failing_since, failures = None, 0

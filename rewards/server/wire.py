@@ -48,6 +48,8 @@ class Submission(BaseModel):
         "shared", description="Whether the answer runs apart from the tests."
     )
     fail_fast: bool = Field(False, description="Stop at the first test that fails.")
+    helpers: str = Field("", max_length=MAX_CODE_LENGTH)
+    handles: tuple[Annotated[str, Field(max_length=200)], ...] | None = Field(None, max_length=1000)
 
     @classmethod
     def of(cls, job: Job, priority: float) -> "Submission":
