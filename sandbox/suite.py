@@ -5,6 +5,7 @@ import base64
 import binascii
 import hashlib
 import json
+import math
 import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, fields, replace
@@ -17,6 +18,7 @@ from ..common.errors import InputError
 Runner = Literal["unittest", "pytest", "functions", "program"]
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _RELEASED_FIELDS = 9
+_MAX_CASE_TIMEOUT = 3600
 _NOT_MEANT_TO_PASS = {"skip", "xfail", "expectedFailure"}
 
 
@@ -40,10 +42,20 @@ class Suite:
     tolerance: float = 0.0  # for `program`: how far numbers may differ
     files: dict[str, str] = field(default_factory=dict)  # put into the working folder; path: base64
     selected: tuple[str, ...] | None = None  # run exactly these tests
+    checker: str = ""  # for `program`: code whose `check(input, expected, output)` judges a case
+    case_timeout: float = 6.0  # for `program`: seconds for each case
+    plain: bool = False  # for `program`: run as plain Python, without the contest conventions
 
     def __post_init__(self) -> None:
         if self.module and not self.module.isidentifier():
             raise InputError(f"the solution's module name {self.module!r} is not a Python name")
+        if not 0 < self.case_timeout <= _MAX_CASE_TIMEOUT:
+            raise InputError(
+                f"`case_timeout` must be above 0 and at most {_MAX_CASE_TIMEOUT} seconds, "
+                f"not {self.case_timeout}"
+            )
+        if not 0 <= self.tolerance < math.inf:
+            raise InputError(f"`tolerance` must be finite and at least 0, not {self.tolerance}")
         for name, content in self.files.items():
             path = PurePosixPath(name)
             if (

@@ -42,6 +42,8 @@ class Task:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     # Release 0.1 accepted this row but read it otherwise, so the digest that it stored is another.
     corrected: bool = False
+    former_id: str = ""  # the id that release 0.1 gave the row, where that was another
+    row: int | None = None  # its place in its file, from 0, if it has no id of its own
 
     @cached_property
     def imports(self) -> tuple[str, ...]:
