@@ -1,16 +1,28 @@
-"""Tells a model how its answer did, within a budget."""
+"""Tells a model how its answer did, within a budget, and reads back which tests that gave away."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .verdict import Verdict
 
 DEFAULT_BUDGET = 1500
 _MAX_FAILURES = 3
-_MIN_SHARE = 200
+_MIN_SHARE = 200  # characters, below which a failure says too little to be worth quoting
+_SEPARATOR = "\n\n"
+_CUT = " ... "
+_HEADING = re.compile(r"^(.+) failed:\n", re.MULTILINE)
+# A failed comparison, a quoted assertion, or a cut that may have left half of either.
+_GIVES_VALUES = re.compile(
+    rf"^(?:AssertionError|Failed\b|Expected\b|In the test: .*assert)|{re.escape(_CUT)}",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
 class Feedback:
+    """What a model is told about one answer."""
+
     text: str
     shown: tuple[str, ...]  # the tests whose failures it quotes
 
@@ -18,26 +30,57 @@ class Feedback:
 def describe(verdict: Verdict, budget: int = DEFAULT_BUDGET) -> Feedback:
     """The pass count, then the first failures that differ. `budget` is in characters."""
     head = f"{verdict.passed} of {verdict.total} tests passed."
-    distinct: dict[str, str] = {}
-    for name, message in verdict.failures.items():
-        own = (
-            message.partition("\n")[2] if "\nLine " in message else message
-        )  # one bug often fails every test
-        distinct.setdefault(own, name)
     room = max(1, min(_MAX_FAILURES, budget // _MIN_SHARE))
-    shown = tuple(distinct.values())[: room - bool(verdict.error)]
-    parts = [f"{name.rpartition('.')[2]} failed:\n{verdict.failures[name]}" for name in shown]
-    parts += filter(None, [verdict.error])
-    left = budget - len(head)
-    for done, index in enumerate(sorted(range(len(parts)), key=lambda index: len(parts[index]))):
-        parts[index] = shorten(parts[index], left // (len(parts) - done) - 2)
-        left -= len(parts[index]) + 2
-    return Feedback("\n\n".join([head, *filter(None, parts)])[:budget], shown)
+    shown = _distinct_failures(verdict)[: room - bool(verdict.error)]
+    parts = [f"{_short_name(name)} failed:\n{verdict.failures[name]}" for name in shown]
+    if verdict.error:
+        parts.append(verdict.error)
+    parts = _fit(parts, budget - len(head))
+    return Feedback(_SEPARATOR.join([head, *filter(None, parts)])[:budget], shown)
+
+
+def quoted_tests(text: str, names: Iterable[str]) -> list[str]:
+    """Those of `names` whose failures this feedback quotes with what they expected.
+
+    A crash that shows only the input, or only the answer's own lines, gives nothing away.
+    """
+    pieces = _HEADING.split(text)
+    failures = zip(pieces[1::2], pieces[2::2], strict=True)
+    telling = {name for name, message in failures if _GIVES_VALUES.search(message)}
+    return [name for name in names if _short_name(name) in telling] if telling else []
 
 
 def shorten(text: str, limit: int) -> str:
     """Cut from the middle: the start names the test, and the end has the error."""
     if len(text) <= limit:
         return text
-    kept = limit - len(" ... ")
-    return f"{text[: kept - kept // 3]} ... {text[len(text) - kept // 3 :]}" if kept > 0 else ""
+    kept = limit - len(_CUT)
+    if kept <= 0:
+        return ""
+    from_end = kept // 3
+    return text[: kept - from_end] + _CUT + text[len(text) - from_end :]
+
+
+def _short_name(test: str) -> str:
+    return test.rpartition(".")[2]
+
+
+def _distinct_failures(verdict: Verdict) -> tuple[str, ...]:
+    """The first test to fail in each way. One bug in the answer often fails every test."""
+    first_with: dict[str, str] = {}
+    for name, message in verdict.failures.items():
+        raised_in_answer = "\nLine " in message
+        cause = message.partition("\n")[2] if raised_in_answer else message
+        first_with.setdefault(cause, name)
+    return tuple(first_with.values())
+
+
+def _fit(parts: list[str], room: int) -> list[str]:
+    """Share the room evenly. The shortest parts go first, and leave what they spare to the rest."""
+    fitted = list(parts)
+    shortest_first = sorted(range(len(parts)), key=lambda index: len(parts[index]))
+    for done, index in enumerate(shortest_first):
+        share = room // (len(parts) - done)
+        fitted[index] = shorten(parts[index], share - len(_SEPARATOR))
+        room -= len(fitted[index]) + len(_SEPARATOR)
+    return fitted

@@ -1,0 +1,72 @@
+"""Finds the tests whose values a model has been shown, in its prompt or in feedback.
+
+A test is shown once any one example that it checks is, since copying that example would help to
+pass it. examples/matching.py says when a text holds an example.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+
+from ..tasks.task import Task
+from .examples import Example, Pattern, Text, examples_of
+from .feedback import quoted_tests
+
+_REMEMBERED_TASKS = 256
+_REMEMBERED_TEXTS = 256  # for each task
+
+
+def shown_tests(task: Task, texts: Iterable[str] = ()) -> frozenset[str]:
+    """The tests whose values the task's prompt, or any of `texts`, holds.
+
+    `texts` is the feedback on a node's path. Results are remembered, so this is cheap to repeat.
+    """
+    finder = _finder_of(task)
+    return finder.in_prompt.union(*map(finder.in_feedback, texts))
+
+
+def shown_examples(task: Task) -> tuple[Example, ...]:
+    """The examples of the task's tests that its prompt holds: all that there is to copy."""
+    return _finder_of(task).prompt_examples
+
+
+class _Finder:
+    """Looks for one task's examples in texts. It keeps no hold on the task, which may be large."""
+
+    def __init__(self, task: Task) -> None:
+        by_test = examples_of(task.suite).by_test
+        self._names = tuple(by_test)
+        self._examples = [
+            (test, example, Pattern.of(example)) for test in by_test for example in by_test[test]
+        ]
+        self._functions = {example.function for _, example, _ in self._examples}
+        self._seen: dict[str, frozenset[str]] = {}
+        held = self._held_by(task.prompt)
+        self.in_prompt = frozenset(test for test, _ in held)
+        self.prompt_examples = tuple(dict.fromkeys(example for _, example in held))
+
+    def in_feedback(self, text: str) -> frozenset[str]:
+        """The tests whose failures the text quotes, and any other whose values it holds."""
+        if (shown := self._seen.get(text)) is None:
+            held = (test for test, _ in self._held_by(text))
+            shown = frozenset((*quoted_tests(text, self._names), *held))
+            if len(self._seen) >= _REMEMBERED_TEXTS:
+                self._seen.clear()
+            self._seen[text] = shown
+        return shown
+
+    def _held_by(self, text: str) -> list[tuple[str, Example]]:
+        holds = Text(text, self._functions).holds
+        return [(test, example) for test, example, pattern in self._examples if holds(pattern)]
+
+
+_finders: OrderedDict[str, _Finder] = OrderedDict()  # by the task's digest, the latest used last
+_finders_lock = threading.Lock()
+
+
+def _finder_of(task: Task) -> _Finder:
+    with _finders_lock:
+        finder = _finders[task.digest] = _finders.pop(task.digest, None) or _Finder(task)
+        if len(_finders) > _REMEMBERED_TASKS:
+            _finders.popitem(last=False)
+    return finder
