@@ -15,6 +15,8 @@ class Channel:
         chunks = []
         while chunk := os.read(descriptor, 1 << 20):
             chunks.append(chunk)
+            if chunk.endswith(b"\n"):  # the job is one line; a program's inputs follow it later
+                break
         self.job: dict[str, Any] = json.loads(b"".join(chunks))
         self._token: str = self.job.pop("token")
 

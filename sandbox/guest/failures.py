@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 SOLUTION_FILE = "solution.py"
@@ -31,6 +32,16 @@ class Sources:
         self.tests: str = job["source"]
         self._scratch = os.environ["HOME"]
         self._preamble_lines: int = job["preamble"].count("\n")
+
+    def compile_solution(self) -> CodeType:
+        """The preamble and the code as one module. The code may open with `from __future__`."""
+        if not self._preamble_lines or "__future__" not in self.solution:
+            return compile(self.solution, SOLUTION_FILE, "exec", dont_inherit=True)
+        tree = ast.parse(self.solution, SOLUTION_FILE)
+        given = [node for node in tree.body if node.lineno <= self._preamble_lines]
+        futures = [*_leading_futures(given), *_leading_futures(tree.body[len(given) :])]
+        tree.body = [*futures, *(node for node in tree.body if node not in futures)]
+        return compile(tree, SOLUTION_FILE, "exec", dont_inherit=True)
 
     def describe(self, error: BaseException) -> dict[str, str]:
         lines = self._frames(error)
@@ -86,6 +97,16 @@ class Sources:
         simple = (ast.Assert, ast.Assign, ast.Expr, ast.Return)
         nodes = [node for node in _statements(ast.parse(self.tests)) if isinstance(node, simple)]
         return [(node.lineno, node.end_lineno or node.lineno) for node in nodes]
+
+
+def _leading_futures(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """The `from __future__` imports that stand where Python allows them in a file."""
+    for index, node in enumerate(body):
+        is_docstring = index == 0 and isinstance(node, ast.Expr)
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__":
+            yield node
+        elif not is_docstring:
+            return
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:

@@ -30,7 +30,7 @@ class Session:
     def load(self) -> ModuleType:
         """Run the solution, then the tests' top level. Returns the module that holds the tests."""
         job = self.job
-        solution = compile(self._sources.solution, SOLUTION_FILE, "exec", dont_inherit=True)
+        solution = self._sources.compile_solution()
         tests = compile_tests(self._sources.tests, job["provided"])
         sys.stdout = sys.stderr = _Sink()
         if job["module"]:

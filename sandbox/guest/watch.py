@@ -61,6 +61,7 @@ class Meter:
     def __init__(self, limits: dict[str, int], timeout: float, scratch: str | None) -> None:
         self._limits, self._timeout, self._scratch = limits, timeout, scratch
         self._started = self._disk_checked = time.monotonic()
+        self._latest = _MAX_STRETCH * timeout + 1
         self._cpu: dict[int, float] = {}
         self._waited: dict[int, float] = {}
         self.asleep = False
@@ -74,6 +75,11 @@ class Meter:
         """Wall time less the time spent waiting for a core that someone else held."""
         wall = self.seconds
         return max(wall - sum(self._waited.values()), min(wall, sum(self._cpu.values())))
+
+    def allow(self, seconds: float, ceiling: float) -> None:
+        """Replace the time limit: `seconds` more from now, but at most `ceiling` in all."""
+        self._timeout = min(self.charged_seconds + seconds, ceiling)
+        self._latest = self.seconds + _MAX_STRETCH * seconds + 1
 
     def exceeded(self, tree: list[Process]) -> str | None:
         spent = sum(self._cpu.values())
@@ -96,7 +102,7 @@ class Meter:
             return "memory"
         if self.charged_seconds > self._timeout:
             return "timeout"
-        if self.seconds > _MAX_STRETCH * self._timeout + 1:
+        if self.seconds > self._latest:
             return "starved"
         if self._scratch and time.monotonic() > self._disk_checked + _DISK_INTERVAL:
             self._disk_checked = time.monotonic()

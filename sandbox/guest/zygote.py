@@ -41,6 +41,19 @@ class _Run:
         with contextlib.suppress(OSError):
             self.status.send(json.dumps(message).encode())
 
+    def obey_host(self) -> None:
+        """The host gives a program a new time limit for each case, and hangs up to cancel."""
+        try:
+            message = self.status.recv(4096)
+        except OSError:
+            message = b""
+        if message:
+            self.meter.allow(**json.loads(message))
+            self.report(event="allowed")
+        else:
+            self.cause = "cancelled"
+            self.kill()
+
     def kill(self) -> bool:
         """Returns whether anything was left to kill."""
         if self.init == 0:
@@ -80,8 +93,7 @@ class _Zygote:
                     os.read(wakeup, 4096)
                 for run in self._runs:
                     if run.status in ready:
-                        run.cause = "cancelled"
-                        run.kill()
+                        run.obey_host()
                 self._reap()
                 if self._runs and time.monotonic() > inspected + _TICK:
                     self._inspect()
