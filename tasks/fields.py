@@ -71,3 +71,12 @@ def words(record: Record, *names: str) -> list[Any]:
     if isinstance(value, str):
         return [word.strip() for word in value.replace(";", ",").split(",") if word.strip()]
     return value if isinstance(value, list) else [value]
+
+
+def number(record: Record, name: str, default: float) -> float:
+    """The number in this column, or `default` where it is empty."""
+    value = record.fields.get(name)
+    try:
+        return default if value in (None, "") else float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"`{name}` must be a number such as 0.5 or 1e-6, not {value!r}") from None

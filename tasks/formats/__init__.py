@@ -13,6 +13,7 @@ from .. import fields
 from ..domains import domains_of
 from ..suites import defined_names, signatures, suite_from_asserts, suite_from_code
 from ..task import Task
+from . import evalplus
 
 PROMPT_STYLES = ("instruct", "complete")
 _PROMPT = ("prompt", "question", "content", "text", "problem", "description")
@@ -20,7 +21,7 @@ _TESTS = ("test", "tests", "test_code", "test_cases")
 _REFERENCE = ("reference", "solution", "canonical_solution", "code")
 _TASK_COLUMNS = {
     *_PROMPT, *_TESTS, *_REFERENCE, "task_id", "complete_prompt", "instruct_prompt", "code_prompt", "test_list",
-    "test_imports", "test_setup_code", "input_output", "inputs", "outputs", "public_tests", "public", "entry_point",
+    "test_imports", "test_setup_code", "input_output", "inputs", "outputs", "public_tests", "public", "entry_point", "base_input", "plus_input",
 }  # fmt: skip
 _COLUMNS_OF_CASES = (("inputs", "stdin"), ("outputs", "stdout"))
 # Call-based problems come from a judge that imports these for the solution.
@@ -54,6 +55,8 @@ def read_task(record: Record, prompt_style: str = "instruct") -> Task:
 
 
 def _by_format(record: Record, prompt_style: str) -> Task:
+    if evalplus.FORMAT.fits(record):
+        return evalplus.FORMAT.read(record)
     if fields.column(record, "complete_prompt") or fields.column(record, "instruct_prompt"):
         return _bigcodebench(record, prompt_style)
     prompt = fields.text(record, *_PROMPT, required=True)
