@@ -1,6 +1,7 @@
 """Lets one forward pass bring its own attention, which is how packing and sampling share a prompt.
 
-This works for architectures whose only use of token order is position ids and full causal attention.
+This works for architectures whose only use of token order is position ids and full causal
+attention.
 """
 
 from typing import Any, Protocol
@@ -11,16 +12,13 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 NAME = "murphy"
-SHARING_ARCHITECTURES = (
-    "llama",
-    "mistral",
-    "olmo2",
-    "qwen2",
-    "qwen3",
-)  # each is tested equal to plain attention
+# Each is tested equal to plain attention.
+SHARING_ARCHITECTURES = ("llama", "mistral", "olmo2", "qwen2", "qwen3")
 
 
 class Attend(Protocol):
+    """The attention of one forward pass, called once a layer."""
+
     def __call__(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
@@ -29,29 +27,35 @@ class Attend(Protocol):
 
 
 def why_not_shared(config: PreTrainedConfig) -> str | None:
+    """Why rows of this model cannot share a prompt; None if they can."""
     if config.model_type not in SHARING_ARCHITECTURES:
-        return (
-            f"the {config.model_type} architecture is not among {', '.join(SHARING_ARCHITECTURES)}"
-        )
-    layers = getattr(config, "layer_types", None)
-    if set(layers) != {"full_attention"} if layers else getattr(config, "sliding_window", None):
+        supported = ", ".join(SHARING_ARCHITECTURES)
+        return f"the {config.model_type} architecture is not among {supported}"
+    if layer_types := getattr(config, "layer_types", None):
+        slides = set(layer_types) != {"full_attention"}
+    else:
+        slides = bool(getattr(config, "sliding_window", None))
+    if slides:
         return "the model has sliding-window attention"
-    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") in ("dynamic", "longrope"):
         return "the model's position encoding depends on the length of the row"
     return None
 
 
 def enable_sharing(model: Any) -> None:
-    """Calls without `with_attention` still get ordinary SDPA."""
+    """Let the model take `with_attention`. Calls without it still get ordinary SDPA."""
     AttentionInterface.register(NAME, _attention)
     AttentionMaskInterface.register(NAME, sdpa_mask)
     model.set_attn_implementation(NAME)
-    if model.config._attn_implementation != NAME:
-        raise RuntimeError(f"{type(model).__name__} did not accept another attention function")
 
 
 def with_attention(attend: Attend) -> dict[str, Any]:
-    """Arguments for the model's forward. A four-axis mask is passed on untouched, so no real one is built."""
+    """Arguments that make the model's forward use `attend`.
+
+    transformers passes a four-axis mask on untouched, so this one keeps it from building a real
+    one.
+    """
     return {"attend": attend, "attention_mask": torch.zeros(1, 1, 1, 1), "use_cache": False}
 
 
@@ -64,6 +68,7 @@ def _attention(
     attend: Attend | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
+    """What transformers calls in each layer: the pass's own attention if it has one, else SDPA."""
     if attend is None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     return attend(module.layer_idx, query, key, value, options["scaling"]), None

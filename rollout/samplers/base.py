@@ -20,6 +20,8 @@ class SamplerError(MurphyError, RuntimeError):
 
 @dataclass(frozen=True)
 class Request:
+    """One completion to sample. The same request to the same weights gives the same tokens."""
+
     prompt_ids: list[int]
     max_tokens: int
     stop_ids: tuple[int, ...]
@@ -30,58 +32,72 @@ class Request:
 
 @dataclass(frozen=True)
 class Completion:
+    """The tokens that were sampled for a request."""
+
     ids: list[int]  # with the stop token, if one came
     logprobs: list[float]  # under the distribution that was sampled, after temperature and top-p
 
 
 class Weights(Protocol):
-    """The policy's current weights. Reading tensors is collective: every rank must make the same calls."""
+    """The policy's current weights.
 
-    def shapes(self) -> dict[str, list[int]]: ...
+    Reading tensors is collective: every rank must make the same calls.
+    """
+
+    def shapes(self) -> dict[str, list[int]]:
+        """Each tensor's whole shape, in the order of `tensors`."""
+        ...
 
     def tensors(self) -> Iterator[tuple[str, "torch.Tensor"]]:
         """Whole tensors under their checkpoint names, with any adapter merged in."""
         ...
 
-    def save_adapter(self, folder: Path) -> None: ...
+    def save_adapter(self, folder: Path) -> None:
+        """Write the LoRA adapter alone, in PEFT's format."""
+        ...
 
 
 class Sampler(ABC):
-    version: int | None = (
-        None  # the step whose weights it holds; None for those that it started with
-    )
+    """Continues prompts with a model whose weights can be replaced between steps."""
+
+    version: int | None = None  # the step whose weights it holds; None for its first ones
     max_length: int | None = None  # a limit of its own on prompt plus completion
     capacity: int = 512  # about how many requests it can work on at once
 
     @abstractmethod
-    async def sample(self, request: Request) -> Completion: ...
+    async def sample(self, request: Request) -> Completion:
+        """Continue one prompt. Requests that wait at the same time are batched."""
 
     @abstractmethod
     def load(self, weights: Weights, version: int) -> None:
-        """Take these weights, make sure that they arrived, and forget what was computed with the old ones."""
+        """Take these weights, verify that they arrived, and forget what the old ones computed."""
 
     def sleep(self) -> None:  # noqa: B027
         """Give memory back until the next `load`."""
 
     def close(self) -> None:  # noqa: B027
-        pass
+        """Release the engine or connection. No request may follow."""
 
 
 class SteppedSampler(Sampler):
-    """A sampler in this process. It advances all requests a token at a time, and lets others run in between."""
+    """A sampler in this process.
+
+    It advances all requests a token at a time, and lets other coroutines run in between.
+    """
 
     def __init__(self) -> None:
         self._waiting: dict[int, asyncio.Future[Completion]] = {}
         self._keys = itertools.count()
-        self._pump: asyncio.Task[None] | None = None
+        self._stepper: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> Completion:
+        """Queue the request, and start stepping unless that is under way."""
         key = next(self._keys)
         self._add(key, request)
         future = self._waiting[key] = asyncio.get_running_loop().create_future()
-        if self._pump is None or self._pump.done():
-            self._pump = asyncio.create_task(self._run())
-            self._pump.add_done_callback(self._abandon)
+        if self._stepper is None or self._stepper.done():
+            self._stepper = asyncio.create_task(self._run())
+            self._stepper.add_done_callback(self._abandon)
         return await future
 
     async def _run(self) -> None:
@@ -92,22 +108,26 @@ class SteppedSampler(Sampler):
                 if not future.done():
                     future.set_result(completion)
 
-    def _abandon(self, pump: asyncio.Task[None]) -> None:
-        error = None if pump.cancelled() else pump.exception()
-        if pump.cancelled() or error:
-            waiting, self._waiting = self._waiting, {}
-            for future in waiting.values():
-                if error and not future.done():
-                    future.set_exception(
-                        SamplerError(f"the sampler failed: {type(error).__name__}: {error}")
-                    )
-            self._abort(list(waiting))
+    def _abandon(self, stepper: asyncio.Task[None]) -> None:
+        """Once stepping has failed or been cancelled, drop every request that still waits."""
+        error = None if stepper.cancelled() else stepper.exception()
+        if not (stepper.cancelled() or error):
+            return
+        waiting, self._waiting = self._waiting, {}
+        for future in waiting.values():
+            if error and not future.done():
+                cause = f"{type(error).__name__}: {error}"
+                future.set_exception(SamplerError(f"the sampler failed: {cause}"))
+        self._abort(list(waiting))
 
     @abstractmethod
-    def _add(self, key: int, request: Request) -> None: ...
+    def _add(self, key: int, request: Request) -> None:
+        """Take a request, which `_step` will return under `key`."""
 
     @abstractmethod
-    def _step(self) -> Iterable[tuple[int, Completion]]: ...
+    def _step(self) -> Iterable[tuple[int, Completion]]:
+        """Advance the requests by a token, and give those that have finished."""
 
     @abstractmethod
-    def _abort(self, keys: list[int]) -> None: ...
+    def _abort(self, keys: list[int]) -> None:
+        """Forget these unfinished requests."""

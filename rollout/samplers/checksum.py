@@ -5,12 +5,15 @@ from typing import Any
 
 import torch
 
-_INTEGERS = {2: torch.int16, 4: torch.int32}
-_CHUNK = 1 << 24
+_INTEGERS = {2: torch.int16, 4: torch.int32}  # by the bytes that a value takes
+_CHUNK = 1 << 24  # values that are widened to 64 bits at once
 
 
 def checksum(tensors: Iterable[torch.Tensor]) -> int:
-    """The sum of all values' bit patterns. It is exact, so it shows a change that bf16 noise hides in log-probs."""
+    """The sum of all values' bit patterns.
+
+    It is exact, so it shows a change that bf16 noise hides in log-probs.
+    """
     total = 0
     for tensor in tensors:
         bits = tensor.detach().reshape(-1).view(_INTEGERS[tensor.element_size()])
@@ -36,4 +39,5 @@ class WorkerExtension:
     """For `vllm serve --worker-extension-cls murphy.rollout.checksum.WorkerExtension`."""
 
     def murphy_checksum(self: Any) -> dict[str, int]:
+        """The checksum of the weights that this vLLM worker holds."""
         return {"checksum": checksum(self.get_model().parameters())}

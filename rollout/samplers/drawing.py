@@ -1,4 +1,4 @@
-"""Draws one token a row, each from its own random stream, so that a row does not depend on its batch."""
+"""Draws one token a row, each from its own random stream, so that its batch does not matter."""
 
 from collections.abc import Sequence
 
@@ -15,42 +15,49 @@ def draw(
     top_ps: Sequence[float],
     streams: Sequence[np.random.Generator],
 ) -> tuple[list[int], list[float]]:
-    """Returns the tokens and their log-probs. `logits` is [rows, vocabulary].
-
-    An exponential race picks a block of the vocabulary and another picks a token in it. That needs few random
-    numbers and, unlike a cumulative sum, rounding noise in the logits almost never changes the winner.
-    """
+    """The tokens and their log-probs. `logits` is [rows, vocabulary]; temperature 0 is greedy."""
     logits = logits.float()
     if any(temperature not in (0, 1) for temperature in temperatures):
-        logits = (
-            logits
-            / logits.new_tensor([temperature or 1.0 for temperature in temperatures])[:, None]
-        )
+        divisors = logits.new_tensor([temperature or 1.0 for temperature in temperatures])
+        logits = logits / divisors[:, None]
     probabilities = logits.softmax(-1)
     for row, top_p in enumerate(top_ps):
         if top_p < 1 and temperatures[row]:
             _keep_nucleus(probabilities[row], top_p)
-    spare = -probabilities.shape[1] % _BLOCK
-    blocks = (pad(probabilities, (0, spare)) if spare else probabilities).unflatten(1, (-1, _BLOCK))
-    count = blocks.shape[1]
-    noise = logits.new_tensor(
-        np.stack([stream.standard_exponential(count + _BLOCK) for stream in streams])
-    ).clamp_(min=1e-20)
-    rows = torch.arange(len(streams), device=logits.device)
-    block = (blocks.sum(-1) / noise[:, :count]).argmax(-1)
-    tokens = block * _BLOCK + (blocks[rows, block] / noise[:, count:]).argmax(-1)
+    tokens = _race(probabilities, streams)
     if greedy := [row for row, temperature in enumerate(temperatures) if not temperature]:
         tokens[greedy] = logits[greedy].argmax(-1)
-    chosen = probabilities[rows, tokens]
+    chosen = probabilities[torch.arange(len(streams), device=logits.device), tokens]
     if chosen.isnan().any():
         raise FloatingPointError("the model's logits are not finite")
     return tokens.tolist(), chosen.log().tolist()
 
 
+def _race(probabilities: torch.Tensor, streams: Sequence[np.random.Generator]) -> torch.Tensor:
+    """One token a row, drawn with these probabilities.
+
+    An exponential race picks a block of the vocabulary, and another picks a token in it. That needs
+    few random numbers and, unlike in a cumulative sum, rounding noise in the logits almost never
+    changes the winner.
+    """
+    spare = -probabilities.shape[1] % _BLOCK
+    padded = pad(probabilities, (0, spare)) if spare else probabilities
+    blocks = padded.unflatten(1, (-1, _BLOCK))  # [rows, blocks, tokens in a block]
+    count = blocks.shape[1]
+    draws = np.stack([stream.standard_exponential(count + _BLOCK) for stream in streams])
+    noise = probabilities.new_tensor(draws).clamp_(min=1e-20)
+    block = (blocks.sum(-1) / noise[:, :count]).argmax(-1)
+    rows = torch.arange(len(streams), device=probabilities.device)
+    place_in_block = (blocks[rows, block] / noise[:, count:]).argmax(-1)
+    return block * _BLOCK + place_in_block
+
+
 def _keep_nucleus(probabilities: torch.Tensor, top_p: float) -> None:
+    """Leave only the likeliest tokens that make up `top_p` of one row, in place."""
     largest = probabilities.topk(min(_BLOCK, len(probabilities))).values
-    if largest.sum() < top_p:
+    if largest.sum() < top_p:  # rare, so the whole vocabulary is seldom sorted
         largest = probabilities.sort(descending=True).values
-    threshold = largest[(largest.cumsum(0) < top_p).sum().clamp(max=len(largest) - 1)]
+    last_kept = (largest.cumsum(0) < top_p).sum().clamp(max=len(largest) - 1)
+    threshold = largest[last_kept]
     probabilities.masked_fill_(probabilities < threshold, 0)
     probabilities /= probabilities.sum()

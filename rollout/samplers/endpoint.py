@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-import weakref
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import httpx
 
@@ -23,6 +23,8 @@ class Refused(SamplerError):
 
 
 class Endpoint:
+    """One OpenAI-compatible server, with a limit on the requests that are open at once."""
+
     def __init__(
         self, url: str, api_key: str | None = None, patience: float = 30.0, concurrency: int = 256
     ) -> None:
@@ -33,13 +35,11 @@ class Endpoint:
             "headers": {"Authorization": f"Bearer {api_key}"} if api_key else {},
             "timeout": httpx.Timeout(_ANSWER_SECONDS, connect=10),
             "verify": httpx.create_ssl_context(),
-            "trust_env": self.url.startswith(
-                "https:"
-            ),  # a proxy is for the internet, not for the next node
+            # A proxy is for the internet, not for the next node.
+            "trust_env": self.url.startswith("https:"),
         }
-        self._places: weakref.WeakKeyDictionary[Any, asyncio.Semaphore] = (
-            weakref.WeakKeyDictionary()
-        )
+        # A semaphore works in one event loop only, so each loop gets its own.
+        self._slots: WeakKeyDictionary[Any, asyncio.Semaphore] = WeakKeyDictionary()
 
     def call(
         self, method: str, path: str, body: object = None, *, wait: float = 0.0
@@ -60,12 +60,14 @@ class Endpoint:
             return response
 
     async def generate(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """Cancelling closes the connection, which makes the server drop the request."""
-        places = self._places.setdefault(
-            asyncio.get_running_loop(), asyncio.Semaphore(self.concurrency)
-        )
+        """Post a request and return its JSON, retrying while the server is busy or away.
+
+        Cancelling closes the connection, which makes the server drop the request.
+        """
+        loop = asyncio.get_running_loop()
+        slots = self._slots.setdefault(loop, asyncio.Semaphore(self.concurrency))
         failing_since, pause = None, 0.25
-        async with places, httpx.AsyncClient(**self._settings) as client:
+        async with slots, httpx.AsyncClient(**self._settings) as client:
             while True:
                 try:
                     response = await client.post(self.url + path, json=body)
@@ -79,9 +81,11 @@ class Endpoint:
                 failing_since = failing_since or time.monotonic()
                 if time.monotonic() - failing_since >= self._patience:
                     raise self._unreachable(problem)
-                await asyncio.sleep(pause := min(2 * pause, self._patience / 4))
+                pause = min(2 * pause, self._patience / 4)
+                await asyncio.sleep(pause)
 
     def models(self, wait: float = 0.0) -> list[dict[str, Any]]:
+        """The models and adapters that the server offers. It may take `wait` seconds to start."""
         try:
             return list(self.call("GET", "/v1/models", wait=wait).json()["data"])
         except (ValueError, KeyError, TypeError):

@@ -1,4 +1,7 @@
-"""Samples with the transformers model itself. Rows join the batch as they are asked for and leave as they finish."""
+"""Samples with the transformers model itself.
+
+Rows join the batch as they are asked for, and leave as they finish.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,10 +17,13 @@ from .drawing import draw
 
 _CPU_CACHE_BYTES = 4 << 30
 _MAX_ROWS = 128
+_MIN_JOINING = 8  # rows of one prompt, since each group that joins reads the prompt again
 
 
 @dataclass
 class _Row:
+    """A request, and what has been sampled for it so far."""
+
     key: int
     request: Request
     stream: np.random.Generator
@@ -27,25 +33,30 @@ class _Row:
 
 @dataclass
 class _Batch:
+    """Rows that advance in one forward pass, and their cache."""
+
     decoder: SharedDecoder | PlainDecoder
     rows: list[_Row] = field(default_factory=list)
 
 
 class TransformersSampler(SteppedSampler):
+    """Continuous batching on the model in this process, for any architecture and device."""
+
     capacity = _MAX_ROWS
 
     def __init__(self, model: Any, *, is_copy: bool = False) -> None:
-        """`model` is the one being trained, unless `is_copy`. Its generation config is never read."""
+        """`model` is the one being trained, unless `is_copy`. Its generation config is not read."""
         super().__init__()
         self._model, self._is_copy = model, is_copy
         self._shared = why_not_shared(model.config) is None
         if self._shared:
             enable_sharing(model)
-        self._queue: dict[tuple[int, ...], list[_Row]] = {}
+        self._queue: dict[tuple[int, ...], list[_Row]] = {}  # rows that wait, by their prompt
         self._batches: list[_Batch] = []
         self._token_budget = 0
 
     def load(self, weights: Weights, version: int) -> None:
+        """Copy the weights in, unless the model is the one being trained."""
         if self._is_copy:
             parameters = dict(self._model.named_parameters())
             for name, tensor in weights.tensors():
@@ -71,44 +82,45 @@ class TransformersSampler(SteppedSampler):
         return finished
 
     def _admit(self) -> None:
+        """Move waiting rows into a batch, a prompt at a time, while the cache has room."""
         if not self._batches:
-            self._token_budget = cache_bytes(self._model.device) // bytes_per_token(
-                self._model.config, self._model.dtype.itemsize
-            )
+            token_bytes = bytes_per_token(self._model.config, self._model.dtype.itemsize)
+            self._token_budget = cache_bytes(self._model.device) // token_bytes
         while self._queue:
             prompt, waiting = next(iter(self._queue.items()))
             running = [row.request for batch in self._batches for row in batch.rows]
-            requests = [*running, waiting[0].request]
-            prompt_tokens = max(len(request.prompt_ids) for request in requests)
-            own_tokens = max(request.max_tokens for request in requests) + prompt_tokens * (
-                not self._shared
-            )
-            prompts = len({id(request.prompt_ids) for request in requests})
-            room = min(
-                _MAX_ROWS, (self._token_budget - prompts * prompt_tokens) // own_tokens
-            ) - len(running)
-            if running and room < min(
-                len(waiting), 8
-            ):  # wait for more room, since each piece reads the prompt again
+            room = self._rows_that_fit([*running, waiting[0].request]) - len(running)
+            if running and room < min(len(waiting), _MIN_JOINING):
                 return
-            joining, self._queue[prompt] = waiting[: max(room, 1)], waiting[max(room, 1) :]
+            count = max(room, 1)  # a row that is alone runs even if it is over the budget
+            joining, self._queue[prompt] = waiting[:count], waiting[count:]
             if not self._queue[prompt]:
                 del self._queue[prompt]
             if not (self._batches and self._shared):
-                self._batches.append(
-                    _Batch((SharedDecoder if self._shared else PlainDecoder)(self._model))
-                )
+                decoder = SharedDecoder if self._shared else PlainDecoder
+                self._batches.append(_Batch(decoder(self._model)))
             self._batches[-1].decoder.add(list(prompt), len(joining))
             self._batches[-1].rows += joining
 
+    def _rows_that_fit(self, requests: list[Request]) -> int:
+        """How many rows the cache could hold, were each as long as the longest of these."""
+        prompt_tokens = max(len(request.prompt_ids) for request in requests)
+        row_tokens = max(request.max_tokens for request in requests)
+        if not self._shared:
+            row_tokens += prompt_tokens
+        prompts = len({id(request.prompt_ids) for request in requests})  # siblings share the list
+        return min(_MAX_ROWS, (self._token_budget - prompts * prompt_tokens) // row_tokens)
+
     def _advance(self, batch: _Batch) -> Iterator[tuple[int, Completion]]:
+        """Add a token to each row, and give and drop the rows that have finished."""
         rows = batch.rows
         logits = batch.decoder.step([(row.ids or row.request.prompt_ids)[-1] for row in rows])
-        temperatures, top_ps = (
-            [row.request.temperature for row in rows],
-            [row.request.top_p for row in rows],
+        tokens, logprobs = draw(
+            logits,
+            temperatures=[row.request.temperature for row in rows],
+            top_ps=[row.request.top_p for row in rows],
+            streams=[row.stream for row in rows],
         )
-        tokens, logprobs = draw(logits, temperatures, top_ps, [row.stream for row in rows])
         finished = set()
         for index, (row, token, logprob) in enumerate(zip(rows, tokens, logprobs, strict=True)):
             row.ids.append(token)
@@ -123,6 +135,7 @@ class TransformersSampler(SteppedSampler):
 
 
 def cache_bytes(device: torch.device) -> int:
+    """The memory that keys and values may take on this device."""
     if device.type != "cuda":
         return _CPU_CACHE_BYTES
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -130,6 +143,7 @@ def cache_bytes(device: torch.device) -> int:
 
 
 def bytes_per_token(config: Any, itemsize: int) -> int:
+    """The size of one token's keys and values, over all layers."""
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     return 2 * config.num_hidden_layers * heads * size * itemsize

@@ -13,8 +13,17 @@ import torch
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
 from .checksum import ChecksummedTensors, checksum
 
+_FOLDER_VARIABLES = (
+    "VLLM_CACHE_ROOT",
+    "VLLM_CONFIG_ROOT",
+    "TRITON_CACHE_DIR",
+    "FLASHINFER_WORKSPACE_BASE",
+)
+
 
 class VllmSampler(SteppedSampler):
+    """A vLLM engine that shares its device with training. If it `sleeps`, they take turns."""
+
     def __init__(
         self,
         model: str,
@@ -25,39 +34,15 @@ class VllmSampler(SteppedSampler):
         sleeps: bool = False,
         **options: Any,
     ) -> None:
-        """`options` go to vLLM. Load every transformers model first: vLLM patches the classes that it borrows."""
+        """Start the engine. `options` go to vLLM.
+
+        Load every transformers model first: vLLM patches the classes that it borrows.
+        """
         super().__init__()
-        os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = (
-            "0"  # weights are copied straight into the engine's model
-        )
-        for name, value in (("VLLM_NO_USAGE_STATS", "1"), ("VLLM_LOGGING_LEVEL", "WARNING")):
-            os.environ.setdefault(name, value)
-        if not os.access(Path.home(), os.W_OK):  # as on many compute nodes
-            for name in (
-                "VLLM_CACHE_ROOT",
-                "VLLM_CONFIG_ROOT",
-                "TRITON_CACHE_DIR",
-                "FLASHINFER_WORKSPACE_BASE",
-            ):
-                os.environ.setdefault(
-                    name, f"{tempfile.gettempdir()}/murphy-{os.getuid()}-{name.lower()}"
-                )
+        _set_environment()
         import vllm
 
-        settings: dict[str, Any]
-        if torch.cuda.is_available():
-            settings = {"gpu_memory_utilization": memory_share, "max_num_batched_tokens": 4096}
-        else:  # on a CPU, vLLM fails on a seeded request whose prompt it reads in pieces
-            settings = {
-                "enforce_eager": True,
-                "enable_chunked_prefill": False,
-                "max_num_batched_tokens": max(4096, max_length),
-            }
-        if torch.distributed.is_initialized():
-            settings["distributed_executor_backend"] = "external_launcher"
-        else:
-            settings["distributed_executor_backend"] = "uni"
-        settings |= options
+        settings = _engine_settings(max_length, memory_share) | options
         with _own_state_kept():
             try:
                 self._llm = vllm.LLM(
@@ -78,6 +63,7 @@ class VllmSampler(SteppedSampler):
         self.max_length = max_length
 
     def load(self, weights: Weights, version: int) -> None:
+        """Copy the weights into the engine, waking it if need be, and compare checksums."""
         if self._asleep:
             torch.cuda.empty_cache()
             self._llm.wake_up(tags=["weights"])
@@ -98,11 +84,13 @@ class VllmSampler(SteppedSampler):
         self.version, self._asleep = version, False
 
     def sleep(self) -> None:
+        """Give up the weights and the cache until the next `load`."""
         if self._sleeps and not self._asleep:
             self._llm.sleep(level=2)  # discards the weights
             self.version, self._asleep = None, True
 
     def close(self) -> None:
+        """Shut the engine down."""
         self._engine.engine_core.shutdown()
 
     def _add(self, key: int, request: Request) -> None:
@@ -121,9 +109,8 @@ class VllmSampler(SteppedSampler):
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        self._engine.add_request(
-            str(key), {"type": "token", "prompt_token_ids": request.prompt_ids}, settings
-        )
+        prompt = {"type": "token", "prompt_token_ids": request.prompt_ids}
+        self._engine.add_request(str(key), prompt, settings)
 
     def _step(self) -> Iterator[tuple[int, Completion]]:
         for result in self._engine.step():
@@ -141,34 +128,58 @@ class VllmSampler(SteppedSampler):
         self._engine.abort_request([str(key) for key in keys])
 
 
+def _set_environment() -> None:
+    """Set the variables that vLLM reads when it is imported."""
+    # Weights are copied straight into the engine's model, so that must be in this process.
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    if not os.access(Path.home(), os.W_OK):  # as on many compute nodes
+        prefix = f"{tempfile.gettempdir()}/murphy-{os.getuid()}"
+        for name in _FOLDER_VARIABLES:
+            os.environ.setdefault(name, f"{prefix}-{name.lower()}")
+
+
+def _engine_settings(max_length: int, memory_share: float) -> dict[str, Any]:
+    """Our defaults for this device and launcher."""
+    backend = "external_launcher" if torch.distributed.is_initialized() else "uni"
+    settings: dict[str, Any] = {"distributed_executor_backend": backend}
+    if torch.cuda.is_available():
+        return settings | {"gpu_memory_utilization": memory_share, "max_num_batched_tokens": 4096}
+    # On a CPU, vLLM fails on a seeded request whose prompt it reads in pieces.
+    return settings | {
+        "enforce_eager": True,
+        "enable_chunked_prefill": False,
+        "max_num_batched_tokens": max(4096, max_length),
+    }
+
+
 @contextlib.contextmanager
 def _own_state_kept() -> Iterator[None]:
     """Undo what starting vLLM does to the rest of the process."""
     threads = torch.get_num_threads()
-    with torch.random.fork_rng(
-        devices=[torch.cuda.current_device()] if torch.cuda.is_available() else []
-    ):
+    devices = [torch.cuda.current_device()] if torch.cuda.is_available() else []
+    with torch.random.fork_rng(devices=devices):
         yield
     torch.set_num_threads(threads)
     for name, module in list(sys.modules.items()):
         if name.startswith("transformers.models.") and ".modeling_" in name:
             for value in vars(module).values():
-                if isinstance(value, type) and any(
-                    base.__module__.startswith("vllm.") for base in value.__bases__
-                ):
+                bases = value.__bases__ if isinstance(value, type) else ()
+                if any(base.__module__.startswith("vllm.") for base in bases):
                     _restore_call(value)
 
 
 def _restore_call(kind: Any) -> None:
-    """vLLM runs some architectures, such as OLMo-2, through their transformers class, and replaces its `__call__`.
+    """Give our instances of a transformers class their plain `__call__` back.
 
-    The replacement needs an attribute that only vLLM's instances have, and skips hooks. Ours get the plain one back.
+    vLLM runs some architectures, such as OLMo-2, through that class, and replaces its `__call__`.
+    The replacement needs an attribute that only vLLM's instances have, and skips hooks.
     """
     replacement = kind.__call__
 
     def call(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-        return (replacement if "do_not_compile" in vars(self) else torch.nn.Module.__call__)(
-            self, *args, **kwargs
-        )
+        is_vllms = "do_not_compile" in vars(self)
+        return (replacement if is_vllms else torch.nn.Module.__call__)(self, *args, **kwargs)
 
     kind.__call__ = call

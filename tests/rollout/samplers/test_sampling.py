@@ -48,9 +48,8 @@ def test_an_answer_depends_on_its_seed_and_not_on_its_batch(monkeypatch):
     sampler = TransformersSampler(tiny_model())
     together = [completion.ids for completion in sample_all(sampler, REQUESTS)]
     monkeypatch.setattr(transformers_sampler, "_MAX_ROWS", 2)
-    assert [completion.ids for completion in sample_all(sampler, REQUESTS[::-1], stagger=5)][
-        ::-1
-    ] == together
+    backwards = sample_all(sampler, REQUESTS[::-1], stagger=5)
+    assert [completion.ids for completion in reversed(backwards)] == together
     assert len(set(map(tuple, together[:5]))) == 5
 
 
@@ -78,10 +77,8 @@ def test_draws_follow_the_distribution(temperature, top_p, expected):
         [np.random.default_rng(seed) for seed in range(count)],
     )
     shares = np.array(expected) / sum(expected)
-    assert (
-        chisquare([tokens.count(place) for place in places[: len(shares)]], shares * count).pvalue
-        > 0.001
-    )
+    counts = [tokens.count(place) for place in places[: len(shares)]]
+    assert chisquare(counts, shares * count).pvalue > 0.001
     assert logprobs[0] == pytest.approx(np.log(shares[places.index(tokens[0])]), abs=1e-5)
     assert draw(logits[:1], [0], [1], [np.random.default_rng(0)])[0] == [700]
 
