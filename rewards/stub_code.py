@@ -5,9 +5,8 @@ import builtins
 import re
 from collections.abc import Sequence
 
-from ..common.errors import InputError
-from ..sandbox.suite import parse
 from ..tasks.task import Task
+from .code_blocks import try_parse
 from .examples import Example, SuiteExamples
 
 _PURE_BUILTINS = frozenset(
@@ -38,7 +37,7 @@ class StubWriter:
         """Whether an expected value can be made outside the test that holds it."""
         if self._task.suite.runner == "program":
             return True
-        tree = _try_parse(constant)
+        tree = try_parse(constant)
         return bool(constant) and tree is not None and _names(tree) <= self._known_names
 
     def stub(self, constant: str) -> str:
@@ -102,8 +101,8 @@ class StubWriter:
 
 def is_constant_answer(code: str) -> bool:
     """Whether the code plainly does nothing but return or print constants."""
-    tree = _try_parse(code) if len(code) <= _MAX_CONSTANT_CODE else None
-    return bool(tree and tree.body) and tree is not None and _is_idle(tree.body, set())
+    tree = try_parse(code) if len(code) <= _MAX_CONSTANT_CODE else None
+    return tree is not None and bool(tree.body) and _is_idle(tree.body, set())
 
 
 def _is_idle(body: Sequence[ast.stmt], constants: set[str]) -> bool:
@@ -136,13 +135,6 @@ def _is_fixed(value: ast.expr, constants: set[str]) -> bool:
 
 def _names(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-
-
-def _try_parse(source: str) -> ast.Module | None:
-    try:
-        return parse(source)
-    except InputError:
-        return None
 
 
 def _from_json(text: str) -> str:

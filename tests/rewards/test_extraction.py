@@ -4,9 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from murphy.rewards.extraction import extract_code, final_answer
+from murphy.rewards.reasoning import opens_reasoning
 
 CODE = "def f(x):\n    return x"
 DRAFT = "def f(x):\n    return None"
+ANALYSIS = "<|channel|>analysis<|message|>"
+FINAL = "<|end|><|start|>assistant<|channel|>final<|message|>"
+MARKS = ["<answer>", "</answer>", "[THINK]", "[/THINK]", ANALYSIS, FINAL, "<|return|>"]
 UNUSUAL = """try:
     import numpy as np
 except ImportError:
@@ -50,6 +54,85 @@ def test_the_final_answer_is_found(reply):
     assert extract_code(reply, ["f"]) == CODE
 
 
+# A later or better-looking draft would win if the marks were not understood.
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"<think>Hm.</think>\n<answer>{CODE}</answer>",
+        f"{fenced(DRAFT)}</think><answer> {CODE} </answer>",
+        f"Here's mine: <answer>{fenced(CODE)}</answer>\nNot:\n{fenced(DRAFT)}",
+        f"{fenced(DRAFT)}\n<answer>\n{CODE}\n</answer>",
+        f"{fenced(DRAFT)}\n<answer>\n{CODE}",
+        f"{fenced(DRAFT)}\n<answer>\n```python\n{CODE}\n</answer>",
+        f"```python\n{DRAFT}\n<answer>\n{fenced(CODE)}\n</answer>",
+        f"<answer>{DRAFT}</answer>\nNo.\n<answer>{CODE}</answer>\n<answer>Done.</answer>",
+        "<answer>\n    " + CODE.replace("\n", "\n    ") + "\n</answer>",
+        fenced(f"<answer>\n{CODE}\n</answer>"),
+        f"{CODE}</answer>",
+        f"{fenced(CODE)}\nI left out the <answer></answer> tags, and `<answer>` too.",
+        f"<think><answer>{DRAFT}</answer></think>\n{fenced(CODE)}",
+        f"[THINK]{fenced(DRAFT)}[/THINK]{CODE}",
+        f"Well. [THINK]{fenced(DRAFT)}[/THINK]{CODE}",
+        f"{fenced(DRAFT)}\nNo.[/THINK]So:\n{CODE}",
+        f"[THINK]a[/THINK][THINK]\n<think>{fenced(DRAFT)}[/THINK]<answer>{CODE}</answer>",
+        f"{fenced(CODE)}\n[THINK]Or\n{fenced(DRAFT)}\n[/THINK]",
+        f"<think>\n[THINK]{fenced(DRAFT)}</think>{CODE}",
+        f"{ANALYSIS}{fenced(DRAFT)}{FINAL}{CODE}<|return|>",
+        f"<|start|>assistant{ANALYSIS}\n<think>```{DRAFT}{FINAL}{CODE}",
+        f"{ANALYSIS}a<|end|><|start|>assistant to=python{ANALYSIS}{DRAFT}<|call|>{FINAL}{CODE}",
+        f"<|channel|>final <|constrain|>python<|message|>{CODE}<|end|>",
+        f"{fenced(DRAFT)}{FINAL}<answer>{CODE}</answer><|return|>",
+        f"analysisWe need this:\n{fenced(DRAFT)}assistantfinal{CODE}",
+        f"{CODE}<|return|>",
+    ],
+)
+def test_tags_and_reasoning_marks_say_where_the_answer_is(reply):
+    assert extract_code(reply, ["f"]) == CODE
+    assert extract_code(final_answer(reply), ["f"]) == CODE  # as training passes it on
+
+
+@pytest.mark.parametrize(
+    "mark", [*MARKS[:5], "<|end|>", "<|return|>", "<answer>1</answer>", "[THINK]1[/THINK]"]
+)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "```python\n{}\n```",
+        "<answer>{}</answer>",
+        "[THINK]a[/THINK]```\n{}\n```",
+        ANALYSIS + FINAL + "{}",
+    ],
+)
+def test_a_mark_inside_the_code_is_text(mark, shape):
+    code = f"def f(x):\n    return 'a {mark}' + x"
+    assert extract_code(shape.format(code), ["f"]) == code
+
+
+def test_answer_tags_without_code_are_no_answer():
+    assert extract_code(f"{fenced(CODE)}\n<answer>See above.</answer>", ["f"]) == ""
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"), [("<think>\n", "</think>"), ("[THINK]", "[/THINK]"), (ANALYSIS, FINAL)]
+)
+def test_reasoning_must_close_whoever_opened_it(opening, closing):
+    assert opens_reasoning(f"user: ?\nassistant: {opening}")
+    assert not opens_reasoning(f"user: {opening}?\nassistant: {opening}{closing}")
+    assert final_answer(opening + fenced(CODE)) is None
+    assert final_answer(fenced(CODE), in_reasoning=True) is None
+    assert final_answer(f"{fenced(DRAFT)} {closing}So: 1", in_reasoning=True) == "So: 1"
+
+
+@pytest.mark.parametrize("half", ["\ud83d", "\udc80"])
+def test_half_a_character_changes_only_itself(half):
+    def reply(text):
+        helper = f"def g(x):\n    return x  # {text}"
+        return f"{text}\n{fenced(helper)}\n```python\ndef f(x):\n    return g('{text}')\nf(1)\nf(("
+
+    assert extract_code(reply(half), ["f"]) == extract_code(reply("?"), ["f"])
+    assert extract_code(reply(half), ["f"]).startswith("def g")
+
+
 def test_nothing_is_rewritten():
     assert extract_code(f"Here:\n{fenced(UNUSUAL)}", ["f"]) == UNUSUAL
     assert extract_code(fenced(UNUSUAL + "\nprint(f('a'))"), ["f"]) == UNUSUAL
@@ -70,7 +153,11 @@ def test_a_demonstration_is_cut_although_it_touches_the_solutions_names(demonstr
 
 
 def test_what_the_solution_needs_is_kept_after_a_demonstration():
-    code = "def f(x):\n    return g(x) + STEP\nif __name__ == '__main__':\n    f(1)\ndef g(x):\n    return x\nSTEP = 1"
+    code = (
+        "def f(x):\n    return g(x) + STEP\n"
+        "if __name__ == '__main__':\n    f(1)\n"
+        "def g(x):\n    return x\nSTEP = 1"
+    )
     assert extract_code(fenced(code), ["f"]) == code
 
 
@@ -111,16 +198,41 @@ def test_reasoning_that_never_closes_is_no_answer():
 
 @pytest.mark.parametrize(
     "piece",
-    ["```\n", "`", "<think></think>", "def f(:\n", "(", " ", "\n", fenced(CODE) + "\n", "x = 1\n"],
+    [
+        "```\n",
+        "`",
+        "<think></think>",
+        "def f(:\n",
+        "(",
+        " ",
+        "\n",
+        fenced(CODE) + "\n",
+        "x = 1\n",
+        "[THINK][/THINK]",
+        "<|channel|>final",
+        *MARKS,
+    ],
 )
 def test_a_huge_repetitive_reply_ends(piece):
-    assert len(extract_code(piece * (300_000 // len(piece)), ["f"])) <= 300_000
+    assert len(extract_code(piece * (200_000 // len(piece)), ["f"])) <= 200_000
 
 
 @given(
     st.lists(
         st.sampled_from(
-            ["```", "```python", "<think>", "</think>", "\n", "    ", CODE, "f(1)", "é\0", "# x"]
+            [
+                "```",
+                "```python",
+                "<think>",
+                "</think>",
+                "\n",
+                "    ",
+                CODE,
+                "f(1)",
+                "é\0",
+                "# x",
+                *MARKS,
+            ]
         ),
         max_size=20,
     )
