@@ -30,6 +30,8 @@ class Feedback:
 def describe(verdict: Verdict, budget: int = DEFAULT_BUDGET) -> Feedback:
     """The pass count, then the first failures that differ. `budget` is in characters."""
     head = f"{verdict.passed} of {verdict.total} tests passed."
+    if verdict.fail_fast and verdict.failures:
+        head = f"{head[:-1]} before the first failure, where the run stopped."
     room = max(1, min(_MAX_FAILURES, budget // _MIN_SHARE))
     shown = _distinct_failures(verdict)[: room - bool(verdict.error)]
     parts = [f"{_short_name(name)} failed:\n{verdict.failures[name]}" for name in shown]

@@ -53,7 +53,7 @@ def stub_results(
         running: list[tuple[Task, dict[str, Future[Verdict]]]] = []
         for task in tasks[start : start + _TASKS_AT_ONCE]:
             known = None if refresh else load_cached(scorer, task, "stubs")
-            if known is None and task.suite.runner == "program" and not _has_checker(task.suite):
+            if known is None and task.suite.runner == "program" and not task.suite.checker:
                 known = _judge_outputs(task)
                 save_cached(scorer, task, "stubs", known)
             if known is None:
@@ -94,10 +94,6 @@ def save_cached(scorer: BaseScorer, task: Task, kind: str, results: StubResults)
 def _path(scorer: BaseScorer, task: Task, kind: str) -> Path:
     folder = cache_folder() / "stubs" / f"{scorer.fingerprint}-{scorer.judge}-{_VERSION}"
     return folder / f"{task.digest}.{kind}.json"
-
-
-def _has_checker(suite: Suite) -> bool:
-    return bool(getattr(suite, "checker", ""))
 
 
 def _start_stubs(scorer: BaseScorer, task: Task) -> dict[str, Future[Verdict]]:

@@ -1,19 +1,58 @@
-"""`murphy check`: run the references, and say which tasks are unusable here."""
+"""`murphy check`: run the references, and say which tasks can be trusted here and what they pay."""
 
 import argparse
 import json
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from statistics import fmean
+from typing import Any
 
 from ..common.console import printable, progress, say
-from ..rewards.checks import DEFAULT_REPEATS, ENVIRONMENT_REMEDY, check_tasks
+from ..common.errors import InputError
+from ..rewards.checks import DEFAULT_REPEATS, ENVIRONMENT_REMEDY, Check, check_tasks
+from ..rewards.informative import REWARDS
+from ..rewards.shortcuts import Shortcuts, measure_shortcuts
 from ..tasks.loading import load_tasks
 from .options import add_scorer, add_tasks, open_scorer, option, positive
 
+_WIDTH = 100
+
 
 def main(argv: Sequence[str]) -> None:
+    """Check the tasks and print the result. It is an error if none of them is usable."""
+    args = _parser().parse_args(argv)
+    tasks = load_tasks(args.tasks)
+    with open_scorer(args, tasks) as scorer:
+        say(f"Checking {len(tasks)} tasks with {scorer.description}")
+        with progress("tasks", len(tasks)) as advance:
+            checks = check_tasks(scorer, tasks, args.repeats, refresh=args.refresh, on_done=advance)
+        tried = [task for task in tasks if not (checks[task.task_id].problem or args.no_stubs)]
+        with progress("stubs", len(tried)) as advance:
+            shortcuts = measure_shortcuts(scorer, tried, refresh=args.refresh, on_done=advance)
+    with_reference = {task.task_id for task in tasks if task.reference}
+    standings = {name: _standing(check, name in with_reference) for name, check in checks.items()}
+    if args.json:
+        rows = {name: _row(checks[name], standings[name], shortcuts.get(name)) for name in checks}
+        print(json.dumps(rows, indent=2))
+    else:
+        lines = [
+            *_problems(checks),
+            *_counts(checks, standings, with_reference),
+            *_judges(checks),
+            *_earnings(shortcuts),
+        ]
+        print(printable("\n".join(lines)))
+    if "not verified" in standings.values() and "usable" not in standings.values():
+        raise InputError("no task is known to be usable: none has a reference that passes")
+    if "usable" not in standings.values():
+        raise InputError("no task is usable")
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="murphy check", description="Run the reference solutions. Results are cached."
+        prog="murphy check",
+        description="Run the reference solutions, and answers that do no work. Results are cached.",
     )
     add_tasks(parser)
     option(
@@ -22,32 +61,87 @@ def main(argv: Sequence[str]) -> None:
         type=positive,
         default=DEFAULT_REPEATS,
         metavar="N",
-        help="runs of each (%(default)s)",
+        help="runs of each reference (%(default)s)",
     )
     option(parser, "--refresh", action="store_true", help="ignore cached results")
+    option(parser, "--no-stubs", action="store_true", help="do not try stubs and copied values")
     option(parser, "--json", action="store_true", help="print every task's result as JSON")
     add_scorer(parser)
-    args = parser.parse_args(argv)
-    tasks = load_tasks(args.tasks)
-    with open_scorer(args, tasks) as scorer:
-        say(f"Checking {len(tasks)} tasks with {scorer.description}")
-        with progress("tasks", len(tasks)) as advance:
-            checks = check_tasks(scorer, tasks, args.repeats, refresh=args.refresh, on_done=advance)
-    if args.json:
-        print(json.dumps({name: asdict(check) for name, check in checks.items()}, indent=2))
-        return
-    for name, check in checks.items():
-        if check.problem:
-            print(printable(f"{name}: {check.explanation}"))
-    with_reference = [checks[task.task_id] for task in tasks if task.reference]
-    passing = sum(check.problem in ("", "empty_passes") for check in with_reference)
-    usable = sum(not check.problem for check in checks.values())
-    print(
-        f"{passing} of {len(with_reference)} references pass; {usable} of {len(tasks)} tasks are usable for training."
-    )
-    if len(with_reference) < len(tasks):
-        print(
-            f"{len(tasks) - len(with_reference)} tasks have no reference, so only an empty solution was tried on them."
-        )
+    return parser
+
+
+def _standing(check: Check, has_reference: bool) -> str:
+    if check.problem:
+        return "unusable"
+    return "usable" if has_reference else "not verified"
+
+
+def _row(check: Check, standing: str, shortcuts: Shortcuts | None) -> dict[str, Any]:
+    """One task's JSON. It has no `shown`, `stub` and `copy` where those were not tried."""
+    return {**asdict(check), "standing": standing, **(asdict(shortcuts) if shortcuts else {})}
+
+
+def _problems(checks: Mapping[str, Check]) -> Iterator[str]:
+    yield from (f"{name}: {check.explanation}" for name, check in checks.items() if check.problem)
     if any(check.problem == "missing_library" for check in checks.values()):
-        print(ENVIRONMENT_REMEDY)
+        yield ENVIRONMENT_REMEDY
+
+
+def _counts(
+    checks: Mapping[str, Check], standings: Mapping[str, str], with_reference: Collection[str]
+) -> Iterator[str]:
+    passing = sum(checks[name].problem in ("", "empty_passes") for name in with_reference)
+    usable = list(standings.values()).count("usable")
+    yield (
+        f"{passing} of {len(with_reference)} references pass; "
+        f"{usable} of {len(checks)} tasks are usable for training."
+    )
+    if unverified := list(standings.values()).count("not verified"):
+        yield (
+            f"{unverified} not verified: with no reference, nothing shows that an answer can pass. "
+            "Training takes them."
+        )
+
+
+def _judges(checks: Mapping[str, Check]) -> Iterator[str]:
+    """How many tasks are judged each way, and which are shared, by the reason."""
+    shared: dict[str, list[str]] = {}
+    for name, check in checks.items():
+        if check.judge == "shared":
+            shared.setdefault(check.why_shared, []).append(name)
+    count = sum(map(len, shared.values()))
+    yield f"\nJudged sealed: {len(checks) - count}. Judged shared: {count}."
+    for why, names in shared.items():
+        which = "all" if len(names) == len(checks) else ", ".join(names)
+        yield _indented(f"shared ({why}): {which}" if why else f"shared: {which}")
+
+
+def _earnings(shortcuts: Mapping[str, Shortcuts]) -> Iterator[str]:
+    """A table of what each reward pays for no work, and the tasks that no work passes."""
+    if not shortcuts:
+        return
+    ways = {
+        "the best stub": {name: task.stub for name, task in shortcuts.items()},
+        "a copy of the shown values": {name: task.copy for name, task in shortcuts.items()},
+    }
+    yield f"\nMean reward over {len(shortcuts)} tasks, and in how many it is above 0:"
+    yield " " * 28 + "".join(f"{reward:>16}" for reward in REWARDS)
+    for way, by_task in ways.items():
+        columns = ([earned[reward] for earned in by_task.values()] for reward in REWARDS)
+        cells = (f"{fmean(column):.3f} ({sum(map(bool, column))})" for column in columns)
+        yield f"  {way:<26}" + "".join(f"{cell:>16}" for cell in cells)
+    for way, by_task in ways.items():
+        if solved := [name for name, earned in by_task.items() if earned["binary"]]:
+            yield f"No reward can tell {way} from a solution, since it passes every test, in:"
+            yield _indented(", ".join(solved))
+
+
+def _indented(text: str) -> str:
+    return textwrap.fill(
+        text,
+        _WIDTH,
+        initial_indent="  ",
+        subsequent_indent="    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
