@@ -18,8 +18,12 @@ def start_wandb(
     run_id: str | None = None,
     job_type: str,
     config: Mapping[str, Any] | None = None,
+    project: str | None = None,
 ) -> Any:
-    """Start or resume a run. It never prompts: without a login it logs offline, for a later `wandb sync`."""
+    """Start or resume a run, in `project`, else in WANDB_PROJECT or the default one.
+
+    It never prompts: without a login it logs offline, for a later `wandb sync`.
+    """
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # read when wandb is imported
     directory.mkdir(parents=True, exist_ok=True)
     if not os.access(Path.home(), os.W_OK):  # as on many compute nodes
@@ -29,7 +33,7 @@ def start_wandb(
 
     mode: Any = os.environ.get("WANDB_MODE") or ("online" if _logged_in() else "offline")
     return wandb.init(
-        project=os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
+        project=project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
         name=name,
         dir=str(directory.absolute()),
         group=group,
@@ -42,6 +46,7 @@ def start_wandb(
 
 
 def _logged_in() -> bool:
+    """Whether W&B would find a login, so that starting online cannot prompt for one."""
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
     host = urlsplit(os.environ.get("WANDB_BASE_URL") or "https://api.wandb.ai").netloc

@@ -6,6 +6,7 @@ from .errors import InputError
 
 
 def checked_url(url: str) -> str:
+    """The URL without a trailing slash. Anything but http or https with a host is refused."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
