@@ -24,14 +24,21 @@ from .worker import Worker
 _RUNS_PER_CORE = 8  # a sleeping run lends its core to the next job, up to this many runs in all
 _RUNS_PER_WORKER = 16  # a worker forks one run at a time, so a large machine needs several alike
 _MAX_IDLE_WORKERS = 14
-_OWN_WORKER_AFTER = (
-    6  # jobs that import a library outside the profiles, before it is worth preloading
-)
-_ATTEMPTS = 5
-_Key = tuple[tuple[str, ...], int]
+# Jobs that import a library outside the profiles, before it is worth preloading.
+_OWN_WORKER_AFTER = 6
+_MAX_DEMANDS = 4096  # sets of libraries whose jobs are counted
+_ATTEMPTS = 5  # at a job whose worker keeps dying
+_DISTURBED_RUNS = 3
+_Key = tuple[tuple[str, ...], int]  # what a worker preloads, and its number among those alike
 
 
 class Sandbox:
+    """Runs jobs in confined processes, some at a time and the most urgent first. Thread-safe.
+
+    `workers` is the number of runs that compute at once. `hide` names files that runs must never
+    read.
+    """
+
     def __init__(
         self,
         python: str | os.PathLike[str] = sys.executable,
@@ -40,7 +47,6 @@ class Sandbox:
         limits: Limits | None = None,
         hide: Sequence[str | os.PathLike[str]] = (),
     ) -> None:
-        """`workers` is the number of runs that compute at once. `hide` names files that runs must never read."""
         if workers is not None and workers < 1:
             raise InputError(f"workers must be at least 1, not {workers}")
         self.environment = Environment.inspect(python)
@@ -79,6 +85,7 @@ class Sandbox:
         return future
 
     def close(self) -> None:
+        """Cancel the jobs that wait, and kill those that run."""
         with self._lock:
             self._closed = True
             waiting, self._queue = self._queue, []
@@ -89,9 +96,11 @@ class Sandbox:
             self._lock.wait_for(lambda: not self._active, timeout=30)
 
     def _dispatch(self) -> None:
+        """Start jobs while there is room. The caller holds the lock."""
         while self._queue:
             room = self._awake < self.cores and self._active < self.cores * _RUNS_PER_CORE
-            if not room and self._queue[0][0] != -math.inf:
+            is_urgent = self._queue[0][0] == -math.inf
+            if not room and not is_urgent:
                 return
             *_, job, future = heapq.heappop(self._queue)
             if future.set_running_or_notify_cancel():
@@ -99,6 +108,7 @@ class Sandbox:
                 threading.Thread(target=self._serve, args=(job, future), daemon=True).start()
 
     def _serve(self, job: Job, future: Future[Outcome]) -> None:
+        """One job's thread."""
         sleeping = False
 
         def on_sleep(asleep: bool) -> None:
@@ -117,12 +127,13 @@ class Sandbox:
             self._active -= 1
             self._dispatch()
             self._lock.notify_all()
-        future.set_exception(result) if isinstance(result, BaseException) else future.set_result(
-            result
-        )
+        if isinstance(result, BaseException):
+            future.set_exception(result)
+        else:
+            future.set_result(result)
 
     def _run_until_sure(self, job: Job, on_sleep: Callable[[bool], None]) -> Outcome:
-        """Run again after a worker's death, and twice more if something outside may have caused a failure."""
+        """Run again after a worker's death, or if something outside may have caused a failure."""
         deaths = doubts = 0
         while True:
             on_sleep(False)
@@ -137,7 +148,9 @@ class Sandbox:
                 self._demote(key[0])
                 self._discard(key, worker)
                 deaths += 1
-                if deaths == _ATTEMPTS or self._closed:
+                if self._closed:
+                    raise SandboxError("the sandbox is closed") from None
+                if deaths == _ATTEMPTS:
                     raise SandboxError(f"no verdict after {deaths} attempts: {error}") from None
                 continue
             finally:
@@ -145,40 +158,31 @@ class Sandbox:
                     worker.users -= 1
             self._note_fork_storm(outcome, started)
             doubts += 1
-            if not outcome.disturbed or doubts == 3:
+            if not outcome.disturbed or doubts == _DISTURBED_RUNS:
                 return outcome
 
     def _note_fork_storm(self, outcome: Outcome, started: float) -> None:
-        """Outside namespaces, runs share a user's process count, so one run's storm can make another's fork fail."""
+        """Outside namespaces, runs share a user's process count, so a storm fails other runs."""
         if self._confinement.level == "namespaces":
             return
         if outcome.failure and outcome.failure.reason == "processes":
             self._fork_storm = time.monotonic()
         elif failures := [failure for failure in outcome.tests.values() if failure]:
-            outcome.disturbed |= started < self._fork_storm or any(
-                item.reason == "processes" for item in failures
-            )
+            could_not_fork = any(failure.reason == "processes" for failure in failures)
+            outcome.disturbed |= started < self._fork_storm or could_not_fork
 
     def _borrow(self, job: Job) -> tuple[_Key, Worker]:
+        """The worker for a job, counted as in use. It may not have started yet."""
         needs = (*job.imports, "pytest") if job.suite.runner == "pytest" else job.imports
         modules, extras = preload.choose(needs, self.environment)
         with self._lock:
             if self._closed:
                 raise SandboxError("the sandbox is closed")
-            if extras:
-                demand = self._demand[modules + extras] = self._demand.pop(modules + extras, 0) + 1
-                modules += extras if demand > _OWN_WORKER_AFTER else ()
-                if len(self._demand) > 4096:
-                    self._demand.popitem(last=False)
-            keys = ((modules, replica) for replica in itertools.count())
-            key = next(
-                key
-                for key in keys
-                if key not in self._workers or self._workers[key].users < _RUNS_PER_WORKER
-            )
-            worker = self._workers[key] = self._workers.pop(key, None) or Worker(
-                self._confinement, modules
-            )
+            if extras and self._count_demand(modules + extras) > _OWN_WORKER_AFTER:
+                modules += extras
+            key = self._key_with_room(modules)
+            worker = self._workers.pop(key, None) or Worker(self._confinement, modules)
+            self._workers[key] = worker  # at the end, as the most recently used
             worker.users += 1
             idle = [key for key, other in self._workers.items() if not other.users]
             surplus = [self._workers.pop(key) for key in idle[:-_MAX_IDLE_WORKERS]]
@@ -186,8 +190,20 @@ class Sandbox:
             other.close()
         return key, worker
 
+    def _count_demand(self, modules: tuple[str, ...]) -> float:
+        demand = self._demand[modules] = self._demand.pop(modules, 0) + 1
+        if len(self._demand) > _MAX_DEMANDS:
+            self._demand.popitem(last=False)
+        return demand
+
+    def _key_with_room(self, modules: tuple[str, ...]) -> _Key:
+        number = 0
+        while (worker := self._workers.get((modules, number))) and worker.users >= _RUNS_PER_WORKER:
+            number += 1
+        return modules, number
+
     def _demote(self, modules: tuple[str, ...]) -> bool:
-        """Stop preloading a task's own libraries, because they start threads or broke the worker."""
+        """Stop preloading a task's own libraries, which start threads or broke the worker."""
         with self._lock:
             if modules in self._demand:
                 self._demand[modules] = -math.inf
@@ -201,5 +217,8 @@ class Sandbox:
 
 
 def _close_all(workers: dict[_Key, Worker]) -> None:
-    for worker in list(workers.values()):
+    closing = list(workers.values())
+    for worker in closing:  # so that they all end at the same time
+        worker.hang_up()
+    for worker in closing:
         worker.close()

@@ -1,4 +1,4 @@
-"""The host's handle on one warm worker process."""
+"""The host's handle on a worker: a warm interpreter that forks a confined process for each run."""
 
 import contextlib
 import json
@@ -9,12 +9,13 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ..common.errors import SandboxError
+from .cases import run_cases
 from .environment import GUEST, Environment
 from .exchange import Exchange
 from .jail import is_host_root, jail_command
@@ -22,6 +23,7 @@ from .job import Job, Limits, Outcome
 
 Level = Literal["namespaces", "landlock", "none"]
 _START_SECONDS = 600  # importing TensorFlow from a cold network disk
+_EXIT_SECONDS = 1  # for a worker to end its runs by itself, before it is killed
 _BOOT = f"""
 import importlib.util, sys
 del sys.path[0]
@@ -29,16 +31,30 @@ spec = importlib.util.spec_from_file_location("_murphy_guest", {str(GUEST / "__i
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 importlib.import_module("_murphy_guest.zygote").main()
 """
+# All the environment that a run gets, but for PATH, HOME and TMPDIR.
 _VARIABLES = {
-    "LANG": "C.UTF-8", "TZ": "UTC", "USER": "sandbox", "PYTHONHASHSEED": "0", "MPLBACKEND": "Agg",
-    "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "",
-    "TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-    "MALLOC_ARENA_MAX": "2", "MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-}  # fmt: skip
+    "LANG": "C.UTF-8",
+    "TZ": "UTC",
+    "USER": "sandbox",
+    "PYTHONHASHSEED": "0",
+    "MPLBACKEND": "Agg",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "MALLOC_ARENA_MAX": "2",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 
 @dataclass(frozen=True)
 class Confinement:
+    """Where runs happen, and what they may see and use."""
+
     environment: Environment
     level: Level
     limits: Limits
@@ -61,40 +77,39 @@ class Worker:
         self.users = 0  # kept by the pool
 
     def start(self) -> None:
+        """Start the interpreter and wait for its imports, unless that has been done."""
         with self._starting:
             if self._process is None:
                 try:
                     self._spawn()
+                    self._set_up()
                 except (OSError, ValueError) as error:
-                    raise SandboxError(
-                        f"the worker did not start: {self._last_words() or error}"
-                    ) from None
+                    cause = self._last_words() or error
+                    raise SandboxError(f"the worker did not start: {cause}") from None
 
     def run(self, job: Job, on_sleep: Callable[[bool], None]) -> Outcome:
-        scratch = None
+        """Run a job to its end. `on_sleep` is told when it stops and starts computing."""
         try:
-            scratch = tempfile.mkdtemp(dir=self._home) if self._home else None
-            request = {
-                "limits": vars(self._confinement.limits),
-                "timeout": job.timeout,
-                "scratch": scratch,
-                "sealed": job.judge == "sealed" and job.suite.runner != "program",
-            }
-            with Exchange(job, self._confinement.limits) as exchange:
-                exchange.hand_over(self._control, request)
+            if job.suite.runner == "program":
+                return run_cases(job, self._start_run, on_sleep)
+            with self._start_run(job) as exchange:
                 return exchange.follow(on_sleep)
         except (OSError, SandboxError) as error:
             raise SandboxError(f"{error} {self._last_words()}".strip()) from None
-        finally:
-            _remove(scratch)
 
-    def close(self) -> None:
+    def hang_up(self) -> None:
+        """Tell the worker to kill its runs and exit, without waiting for it."""
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        """End the worker and its runs, and remove their files."""
+        self.hang_up()
         with self._starting:
             if self._process is not None and not self._log.closed:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._process.wait(5 if self.threads else 0)
+                    # One that is still importing has no runs, and would not hear us.
+                    self._process.wait(_EXIT_SECONDS if self.threads else 0)
                 if self._process.returncode != 0:
                     _kill_session(self._process.pid)
                 self._process.wait()
@@ -102,29 +117,42 @@ class Worker:
                 handle.close()
             _remove(self._home)
 
+    @contextlib.contextmanager
+    def _start_run(self, job: Job) -> Iterator[Exchange]:
+        limits = self._confinement.limits
+        scratch = tempfile.mkdtemp(dir=self._home) if self._home else None
+        request = {
+            "limits": vars(limits),
+            "timeout": job.timeout,
+            "scratch": scratch,
+            # Known ahead, because the answer's process must fork before the tests are read.
+            "sealed": job.judge == "sealed" and job.suite.runner != "program",
+        }
+        try:
+            with Exchange(job, limits) as exchange:
+                exchange.hand_over(self._control, request)
+                yield exchange
+        finally:
+            _remove(scratch)
+
     def _spawn(self) -> None:
-        confinement, as_root = self._confinement, is_host_root()
+        confinement = self._confinement
         environment = confinement.environment
         jail, descriptors = [], []
         if confinement.level == "namespaces":
-            jail, descriptors = jail_command(environment.visible, confinement.hidden, as_root)
+            jail, descriptors = jail_command(
+                environment.visible, confinement.hidden, is_host_root()
+            )
         else:
             self._home = tempfile.mkdtemp(prefix="murphy-worker-")
             os.chmod(self._home, 0o711)
         home = self._home or "/tmp"
         path = f"{Path(environment.python).parent}:/usr/local/bin:/usr/bin:/bin"
+        command = [*jail, environment.python, "-s", "-B", "-c", _BOOT, str(self._theirs.fileno())]
         try:
             with self._theirs, open(os.devnull, "r+b") as null:
                 self._process = subprocess.Popen(
-                    [
-                        *jail,
-                        environment.python,
-                        "-s",
-                        "-B",
-                        "-c",
-                        _BOOT,
-                        str(self._theirs.fileno()),
-                    ],
+                    command,
                     env={**_VARIABLES, "PATH": path, "HOME": home, "TMPDIR": home},
                     cwd=home,
                     stdin=null,
@@ -136,20 +164,25 @@ class Worker:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+
+    def _set_up(self) -> None:
+        confinement = self._confinement
         setup = {
             "level": confinement.level,
-            "visible": environment.visible,
+            "visible": confinement.environment.visible,
             "hidden": confinement.hidden,
+            "as_root": is_host_root(),
+            "home": self._home,
+            "preload": self._preload,
+            "max_landlock_abi": confinement.max_landlock_abi,
         }
-        setup |= {"as_root": as_root, "home": self._home, "preload": self._preload}
         self._control.settimeout(_START_SECONDS)
-        self._control.send(
-            json.dumps({**setup, "max_landlock_abi": confinement.max_landlock_abi}).encode()
-        )
+        self._control.send(json.dumps(setup).encode())
         hello = json.loads(self._control.recv(4096))
         self.threads, self.landlock_abi = hello["threads"], hello["landlock_abi"]
 
     def _last_words(self) -> str:
+        """The last line of the worker's log."""
         try:
             size = os.fstat(self._log.fileno()).st_size
             text = os.pread(self._log.fileno(), 500, max(0, size - 500))
@@ -159,7 +192,7 @@ class Worker:
 
 
 def _kill_session(leader: int) -> None:
-    """A worker that died outside a jail leaves its runs' children behind, all in the session that it led."""
+    """A worker that died outside a jail leaves its runs' children behind, in its session."""
     for _ in range(3):  # a process may fork while its group is looked up
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             with contextlib.suppress(OSError):

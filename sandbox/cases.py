@@ -1,0 +1,165 @@
+"""Takes a program through its cases, holding one case at a time, and judges each on the host.
+
+Each case has its own time limit. The job's limit caps that, and ends a run in which a case has
+already failed, so a slow but right answer passes and an endless loop stays cheap. A task's checker
+is untrusted too: it gets a run of its own, which the answer cannot reach.
+"""
+
+import contextlib
+import json
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Self
+
+from . import outputs
+from .exchange import Exchange, bounded
+from .job import MAX_OUTPUT, Failure, Job, Outcome, Output
+from .suite import Case, Suite
+
+StartRun = Callable[[Job], AbstractContextManager[Exchange]]
+CHECKER_SECONDS = 20.0  # for each case
+_CALLER = "_call_the_checker"
+_FULL_MESSAGES = 1000  # failures after these many are told briefly
+
+
+def run_cases(job: Job, start_run: StartRun, on_sleep: Callable[[bool], None]) -> Outcome:
+    """Run a `program` suite. `start_run` gives a fresh confined run each time that it is called."""
+    suite = job.suite
+    failures = 0
+    with _Program(job, start_run, on_sleep) as program, _Checker(job, start_run) as checker:
+        outcome = program.outcome
+        for stored in suite.cases:
+            case = Case(stored.name, stored.input, stored.output)  # a large one is read only now
+            output = program.run(
+                case.input, outputs.output_limit(case), hurry=bool(failures) or suite.plain
+            )
+            if outcome.failure:
+                break
+            if output is None:
+                late = f"It ran past the time limit of {program.case_seconds:.3g} s for one case."
+                failure = outputs.case_failure(suite, case, "timeout", late)
+            else:
+                outcome.outputs = {case.name: output}  # only the last, or they would fill memory
+                judge = checker.check if suite.checker else outputs.check_output
+                failure = judge(suite, case, output)
+                failure = failure and bounded(failure, brief=failures >= _FULL_MESSAGES)
+            outcome.tests[case.name] = outcome.tests.get(case.name) or failure
+            failures += failure is not None
+            if failure and job.fail_fast:
+                break
+    outcome.disturbed |= checker.outcome.disturbed
+    return outcome
+
+
+def longest_run(job: Job) -> float:
+    """Seconds that a job may be charged at most, with its checker's."""
+    suite = job.suite
+    if suite.runner != "program" or suite.plain:
+        return job.timeout
+    each = min(job.timeout, suite.case_timeout) + (CHECKER_SECONDS if suite.checker else 0)
+    return max(job.timeout, each * len(suite.cases))
+
+
+class _Program:
+    """Runs one program on input after input. A late case ends its run; the next gets a new one."""
+
+    def __init__(self, job: Job, start_run: StartRun, on_sleep: Callable[[bool], None]) -> None:
+        self._job, self._start_run, self._on_sleep = job, start_run, on_sleep
+        self._cleanup = contextlib.ExitStack()
+        self._exchange: Exchange | None = None
+        self.outcome = Outcome(planned=list(job.suite.names))  # of all the runs together
+        own_limit = math.inf if job.suite.plain else job.suite.case_timeout
+        self.case_seconds = min(job.timeout, own_limit)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._cleanup:
+            if kind is None and self._exchange:
+                failure = self._end_run().failure
+                # Time that ran out after the last case matters only if files were still to come.
+                if failure and (failure.reason != "timeout" or self._job.fetch):
+                    self.outcome.failure = failure
+
+    def run(self, given: str, max_output: int, hurry: bool = False) -> Output | None:
+        """None if the case was late, or if all is over, which `outcome.failure` then says.
+
+        With `hurry`, the job's time limit holds for all the cases together.
+        """
+        outcome, timeout = self.outcome, self._job.timeout
+        is_first = self._exchange is None
+        if self._exchange is None:
+            self._on_sleep(False)
+            self._exchange = self._cleanup.enter_context(self._start_run(self._job))
+        exchange = self._exchange
+        output = exchange.run_case(
+            given,
+            max_output=max_output,
+            seconds=self.case_seconds,
+            ceiling=timeout - outcome.charged_seconds if hurry else math.inf,
+            on_sleep=self._on_sleep,
+        )
+        if output is not None:
+            return output
+        ended = self._end_run()
+        failure = ended.failure or Failure("exited", "The process ended before the tests finished.")
+        was_late = failure.reason == "timeout" and not ended.disturbed
+        if was_late and not exchange.latest_limit_held and not is_first:
+            return self.run(given, max_output, hurry)  # it ended between two cases
+        if not was_late or not exchange.latest_limit_held or outcome.charged_seconds >= timeout:
+            outcome.failure = failure
+        return None
+
+    def _end_run(self) -> Outcome:
+        assert self._exchange is not None
+        ended = self._exchange.follow(self._on_sleep)
+        self._exchange = None
+        self._cleanup.close()
+        self.outcome.seconds += ended.seconds
+        self.outcome.charged_seconds += ended.charged_seconds
+        self.outcome.disturbed |= ended.disturbed
+        self.outcome.files |= ended.files
+        return ended
+
+
+class _Checker(_Program):
+    """A task's `check(input, expected, output)`. Its run starts when it is first needed."""
+
+    def __init__(self, job: Job, start_run: StartRun) -> None:
+        suite = Suite(
+            "program", function=_CALLER, files=job.suite.files, case_timeout=CHECKER_SECONDS
+        )
+        read = "__import__('json').loads" if job.suite.function else "str"
+        # Each text is read by itself, so that an answer cannot slip in a fourth argument.
+        code = f"{job.suite.checker}\ndef {_CALLER}(*texts): return check(*map({read}, texts))\n"
+        own_job = Job(code, suite, CHECKER_SECONDS, seed=job.seed)
+        super().__init__(own_job, start_run, on_sleep=lambda _: None)
+
+    def check(self, suite: Suite, case: Case, output: Output) -> Failure | None:
+        """Only True accepts. A checker that fails on an output, as on a malformed one, refuses."""
+        if failure := outputs.check_ending(suite, case, output):
+            return failure
+        got = outputs.result_of(suite, output)
+        accepted, problem = self._call(case.input, case.output, got)
+        if accepted:
+            return None
+        account = f"Got: {outputs.excerpt(got)}\nThe task's checker refused it."
+        if problem is None:
+            return outputs.case_failure(suite, case, "wrong_answer", account)
+        # Only the last line: the others would show the checker's source to the model.
+        last_line = problem.message.rpartition("\n")[2]
+        account = f"{account} The checker failed: {last_line}"
+        reason = "missing_library" if problem.reason == "missing_library" else "wrong_answer"
+        return outputs.case_failure(suite, case, reason, account, problem.module)
+
+    def _call(self, *texts: str) -> tuple[bool, Failure | None]:
+        """Whether it returned True, and how it failed if it did."""
+        self.outcome.failure = None
+        output = self.run(json.dumps(texts), MAX_OUTPUT)
+        if output is None:
+            return False, self.outcome.failure or Failure("timeout", "It ran past its time limit.")
+        if problem := outputs.check_ending(self._job.suite, Case("", "", ""), output):
+            return False, problem
+        return outputs.result_of(self._job.suite, output) == "true", None
