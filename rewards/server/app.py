@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
+import json
 import math
-import secrets
 import time
 from collections.abc import Iterator
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
     CollectorRegistry,
@@ -19,23 +19,24 @@ from prometheus_client import (
     Histogram,
     generate_latest,
 )
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...common.errors import InputError, SandboxError
-from ...sandbox.job import Job
+from ...common.hashing import stable_hash
+from ...sandbox.job import Job, Judge
 from ...sandbox.suite import Suite
-from ..scorer import Scorer
+from ..scorer import Scorer, chain
 from ..verdict import Verdict
 from .fusion import RunCodeRequest, RunCodeResponse
-from .wire import MAX_REQUEST_BYTES, ScoreRequest, ScoreResponse
+from .gate import Gate, LimitedRoute
+from .wire import PROTOCOL, ScoreRequest, ScoreResponse
 
 DEFAULT_QUEUE = 4096
 _HEALTH_JOB = Job(
-    "def double(x): return 2 * x",
-    Suite("functions", "def test_double(): assert double(21) == 42"),
-    30,
+    code="def double(x): return 2 * x",
+    suite=Suite("functions", "def test_double(): assert double(21) == 42"),
+    timeout=30,
 )
+_SECONDS_BUCKETS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 _REFUSALS: dict[int | str, dict[str, str]] = {
     401: {"description": "The token is missing or wrong."},
     413: {"description": "The request is too large."},
@@ -44,44 +45,15 @@ _REFUSALS: dict[int | str, dict[str, str]] = {
 }
 
 
-class _Gate:
-    """Refuses a request without the token, or past the size limit, before its body is read."""
-
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._expected = app, f"Bearer {token}".encode() if token else b""
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        headers, size = Headers(scope=scope), 0
-        too_large = f"the request is larger than the limit of {MAX_REQUEST_BYTES >> 20} MiB"
-        given = headers.get("authorization", "").encode()
-        if (
-            self._expected
-            and scope["path"] != "/health"
-            and not secrets.compare_digest(given, self._expected)
-        ):
-            refusal = JSONResponse(
-                {"detail": "send the server's token as `Authorization: Bearer TOKEN`"}, 401
-            )
-            return await refusal(scope, receive, send)
-        if int(headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
-            return await JSONResponse({"detail": too_large}, 413)(scope, receive, send)
-
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > MAX_REQUEST_BYTES:
-                raise HTTPException(413, too_large)
-            return message
-
-        await self._app(scope, counted, send)
-
-
 class _Service:
+    """The routes' handlers, with the queue's count and the metrics."""
+
     def __init__(self, scorer: Scorer, max_queue: int) -> None:
         self._scorer, self._max_queue = scorer, max_queue
+        self._default_judge: Judge = "sealed" if scorer.judge == "sealed" else "shared"
+        self._fingerprint = scorer.fingerprint
+        if self._default_judge == "sealed":  # it changes the verdicts of requests that name none
+            self._fingerprint = f"{stable_hash(scorer.fingerprint, 'sealed'):016x}"
         self._pending = 0
         self._probe: asyncio.Future[Verdict] | None = None
         self._probed = 0.0
@@ -92,48 +64,48 @@ class _Service:
         self._refused = Counter(
             "murphy_refused", "Requests refused because the queue was full.", registry=registry
         )
-        buckets = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
         self._seconds = Histogram(
             "murphy_run_seconds",
             "Time of a run, without queueing.",
-            buckets=buckets,
+            buckets=_SECONDS_BUCKETS,
             registry=registry,
         )
-        Gauge("murphy_pending", "Runs queued or in progress.", registry=registry).set_function(
-            lambda: self._pending
-        )
+        pending = Gauge("murphy_pending", "Runs queued or in progress.", registry=registry)
+        pending.set_function(lambda: self._pending)
 
-    async def score(self, request: ScoreRequest) -> ScoreResponse:
+    async def score(self, request: ScoreRequest) -> Response:
         """Run each submission against its tests."""
-        scorer = self._scorer
         with self._places(len(request.submissions)):
-            futures = [scorer.execute(item.job(), item.priority) for item in request.submissions]
+            futures = [
+                self._scorer.execute(item.job(self._default_judge), item.priority)
+                for item in request.submissions
+            ]
             verdicts = await asyncio.gather(*map(asyncio.wrap_future, futures))
         for verdict in verdicts:
             self._verdicts.labels(verdict.status, verdict.reason).inc()
             self._seconds.observe(verdict.seconds)
-        rewards = [verdict.reward for verdict in verdicts]
-        return ScoreResponse(
+        answer = ScoreResponse(
             verdicts=verdicts,
-            rewards=rewards,
-            fingerprint=scorer.fingerprint,
-            description=scorer.description,
+            rewards=[verdict.reward for verdict in verdicts],
+            fingerprint=self._fingerprint,
+            description=self._scorer.description,
+            protocol=PROTOCOL,
         )
+        return _as_json(answer)
 
-    async def run_code(self, request: RunCodeRequest) -> RunCodeResponse:
+    async def run_code(self, request: RunCodeRequest) -> Response:
         """Run a Python program, as SandboxFusion does."""
         with self._places(1):
-            outcome = await asyncio.wrap_future(self._scorer.sandbox.submit(request.job()))
+            future = chain(self._scorer.sandbox.submit(request.job()), lambda outcome: outcome)
+            outcome = await asyncio.wrap_future(future)
         self._seconds.observe(outcome.seconds)
-        return RunCodeResponse.of(outcome)
+        return _as_json(RunCodeResponse.of(outcome))
 
     async def health(self) -> dict[str, str | int]:
-        """Run a small test in the sandbox, ahead of the queue. Calls within a second share one run."""
+        """Run a small test, ahead of the queue. Calls within a second share one run."""
         if self._probe is None or (self._probe.done() and time.monotonic() > self._probed + 1):
-            self._probe, self._probed = (
-                asyncio.wrap_future(self._scorer.execute(_HEALTH_JOB, math.inf)),
-                time.monotonic(),
-            )
+            self._probe = asyncio.wrap_future(self._scorer.execute(_HEALTH_JOB, math.inf))
+            self._probed = time.monotonic()
         verdict = await asyncio.shield(self._probe)
         if not verdict.solved:
             raise SandboxError(f"a correct solution did not pass: {verdict.summary}")
@@ -149,6 +121,7 @@ class _Service:
 
     @contextlib.contextmanager
     def _places(self, count: int) -> Iterator[None]:
+        """Hold places in the queue, or refuse the request."""
         if count > self._max_queue:
             raise HTTPException(
                 413, f"a batch of {count} can never fit the queue of {self._max_queue}"
@@ -164,26 +137,35 @@ class _Service:
 
 
 def create_app(scorer: Scorer, token: str | None = None, max_queue: int = DEFAULT_QUEUE) -> FastAPI:
+    """The server as an ASGI application. With a token, every route but /health needs it."""
     app = FastAPI(title="murphy reward server", version=version("murphy-rl"), redoc_url=None)
+    app.router.route_class = LimitedRoute
     service = _Service(scorer, max_queue)
-    app.post("/score", responses=_REFUSALS)(service.score)
-    app.post("/run_code", responses=_REFUSALS)(service.run_code)
+    app.post("/score", response_model=ScoreResponse, responses=_REFUSALS)(service.score)
+    app.post("/run_code", response_model=RunCodeResponse, responses=_REFUSALS)(service.run_code)
     app.get("/health", responses={503: _REFUSALS[503]})(service.health)
     app.get("/metrics")(service.metrics)
     for kind in (SandboxError, InputError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
-    app.add_middleware(_Gate, token=token)
+    app.add_middleware(Gate, token=token)
     return app
+
+
+def _as_json(content: Any, status: int = 200) -> Response:
+    """Models and dataclasses as ASCII, so that a lone surrogate in a name cannot fail a request."""
+    text = json.dumps(content, default=vars, separators=(",", ":"))
+    return Response(text, status, media_type="application/json")
 
 
 async def _explain(_: Request, error: Exception) -> Response:
     """Name the field and the cause, without echoing what may be megabytes of input."""
-    if isinstance(error, RequestValidationError):
-        problems = [
-            f"{'.'.join(map(str, item['loc'][1:])) or 'body'}: {item['msg']}"
-            for item in error.errors()[:5]
-        ]
-        return JSONResponse(
-            {"detail": "; ".join(problems).encode(errors="replace").decode()[:2000]}, 422
-        )
-    return JSONResponse({"detail": str(error)}, 503 if isinstance(error, SandboxError) else 422)
+    detail = str(error) if not isinstance(error, RequestValidationError) else _problems(error)
+    return _as_json({"detail": detail[:2000]}, 503 if isinstance(error, SandboxError) else 422)
+
+
+def _problems(error: RequestValidationError) -> str:
+    problems = []
+    for item in error.errors()[:5]:
+        place = ".".join(map(str, item["loc"][1:])) or "body"
+        problems.append(f"{place}: {item['msg']}")
+    return "; ".join(problems)

@@ -1,34 +1,38 @@
-"""Scores through one or more reward servers, with retries and failover. A dead server is an error, never a reward."""
+"""Scores through one or more reward servers. A dead server is an error, never a reward."""
 
+import contextlib
+import json
+import logging
 import os
 import threading
-import time
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-
-import httpx
-from pydantic import ValidationError
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, InvalidStateError
 
 from ...common.errors import InputError, SandboxError
-from ...common.urls import checked_url
-from ...sandbox.job import Job, JobError
+from ...sandbox.cases import longest_run
+from ...sandbox.job import Job
+from ...sandbox.suite import Suite
 from ..scorer import OFFICIAL_TIMEOUT, BaseScorer
 from ..verdict import Verdict
-from .wire import MAX_REQUEST_BYTES, TOKEN_VARIABLE, ScoreRequest, ScoreResponse, Submission
+from .limits import MAX_BYTES_IN_FLIGHT
+from .replicas import Replicas
+from .wire import TOKEN_VARIABLE, ScoreResponse, encode_request
 
-_REST_SECONDS = 2.0  # before a replica that failed is preferred again
+logger = logging.getLogger(__name__)
+
 _QUEUE_SECONDS = 900.0  # that a request may wait on a server before it is sent elsewhere
-
-
-@dataclass
-class _Replica:
-    url: str
-    busy: int = 0
-    failed_at: float = -_REST_SECONDS
+_HELLO = b'{"submissions":[]}'
+_UPGRADE = "Upgrade murphy on the server."
 
 
 class RemoteScorer(BaseScorer):
+    """A scorer whose jobs run on reward servers, with retries and failover.
+
+    A URL may hold the token as its password, as in `http://:TOKEN@host:8080`. `patience` is how
+    many seconds all servers may fail before that is an error. `concurrency` is for each server.
+    """
+
     def __init__(
         self,
         urls: str | Sequence[str],
@@ -38,106 +42,138 @@ class RemoteScorer(BaseScorer):
         concurrency: int = 64,
         judge: str = "auto",
     ) -> None:
-        """`patience` is how many seconds all servers may fail before that is an error. `concurrency` is per server."""
         super().__init__(timeout, judge)
-        self._replicas = [
-            _Replica(checked_url(url)) for url in ([urls] if isinstance(urls, str) else urls)
-        ]
-        if not self._replicas:
-            raise InputError("no reward server URL was given")
-        token = token or os.environ.get(TOKEN_VARIABLE)
-        self._headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {token}"} if token else {}
-        )
+        if concurrency < 1:
+            raise InputError(f"concurrency must be at least 1, not {concurrency}")
+        urls = [urls] if isinstance(urls, str) else urls
+        self._servers = Replicas(urls, token or os.environ.get(TOKEN_VARIABLE))
         self._patience = patience
-        self._closed, self._given_up = threading.Event(), ""
-        self._local = (
-            threading.local()
-        )  # a client a thread: httpx's shared pool slows down with many requests
-        self._clients: list[httpx.Client] = []
-        self._tls = httpx.create_ssl_context()
-        self._threads = ThreadPoolExecutor(concurrency * len(self._replicas), "murphy-client")
+        self._state = threading.Condition()  # guards the next five
+        self._waiting: deque[tuple[Job, float, Future[Verdict]]] = deque()
+        self._unfinished: set[Future[Verdict]] = set()
+        self._spare_threads = concurrency * len(urls)
+        self._spare_bytes = MAX_BYTES_IN_FLIGHT * len(urls)
+        self._closed = False
+        self._encoding = threading.Lock()
         self.fingerprint = ""
-        hello = self._send(ScoreRequest(submissions=[]), 30.0, patience=min(patience, 10.0))
-        self.fingerprint = hello.fingerprint
-        self.description = (
-            f"{', '.join(replica.url for replica in self._replicas)} ({hello.description})"
-        )
+        try:
+            self._greet()
+        except BaseException:
+            self.close()
+            raise
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
-        request = ScoreRequest.model_construct(submissions=[Submission.of(job, priority)])
-        return self._threads.submit(
-            lambda: self._send(request, 6 * job.timeout + _QUEUE_SECONDS, self._patience).verdicts[
-                0
-            ]
-        )
+        """Send a job. The future fails with JobError if the server will not take this one."""
+        future: Future[Verdict] = Future()
+        with self._state:
+            if self._closed:
+                raise SandboxError("the scorer was closed")
+            self._waiting.append((job, priority, future))
+            self._unfinished.add(future)
+            if self._spare_threads:
+                self._spare_threads -= 1
+                # A daemon, unlike an executor's threads, which Python waits for after Ctrl-C.
+                threading.Thread(target=self._work, name="murphy-client", daemon=True).start()
+        return future
 
     def close(self) -> None:
-        self._closed.set()
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for client in self._clients:
-            client.close()
+        """Fail every job that has no verdict yet, without waiting for the servers."""
+        with self._state:
+            self._closed = True
+            self._waiting.clear()
+            unfinished, self._unfinished = self._unfinished, set()
+            self._state.notify_all()
+        self._servers.close()
+        for future in unfinished:
+            with contextlib.suppress(InvalidStateError):  # its verdict came just now
+                future.set_exception(SandboxError("the scorer was closed"))
 
-    def _send(self, request: ScoreRequest, seconds: float, patience: float) -> ScoreResponse:
-        body = request.model_dump_json().encode()
-        if len(body) > MAX_REQUEST_BYTES:
-            raise JobError(
-                f"a task's tests exceed the reward server's limit of {MAX_REQUEST_BYTES >> 20} MiB"
+    def _greet(self) -> None:
+        """Learn the servers' fingerprint, and whether they are of release 0.1."""
+        hello = self._ask(_HELLO, seconds=30.0, patience=min(self._patience, 10.0))
+        self._where = ", ".join(self._servers.urls)
+        self.fingerprint, self._protocol = hello.fingerprint, hello.protocol
+        self.description = f"{self._where} ({hello.description})"
+        self.can_seal = hello.protocol > 1
+        if not self.can_seal and self.judge == "sealed":
+            raise self._too_old("sealed verdicts")
+        if not self.can_seal:
+            logger.warning(
+                "The reward server at %s runs release 0.1: every verdict is shared, fail_fast has "
+                "no effect, and programs are judged without the contest conventions. %s",
+                self._where,
+                _UPGRADE,
             )
-        failing_since, failures = None, 0
-        while not self._closed.is_set():
-            replica, response, problem = self._post(body, seconds)
-            if response is not None and response.status_code == httpx.codes.OK:
-                self._given_up = ""
-                return self._read(replica, response)
-            if response is not None and response.status_code == httpx.codes.TOO_MANY_REQUESTS:
-                failing_since = None  # it is alive, and only pushing back
-            elif response is not None and response.is_client_error:
-                raise InputError(
-                    f"the reward server at {replica.url} refused the request: {problem}"
-                )
-            else:
-                failing_since = failing_since or time.monotonic()
-                tried_all = failures >= len(self._replicas) - 1
-                if tried_all and (self._given_up or time.monotonic() - failing_since >= patience):
-                    self._given_up = (
-                        f"no reward server gave a verdict; last tried {replica.url}: {problem}"
-                    )
-                    raise SandboxError(f"{self._given_up}. Is `murphy serve` running there?")
-            replica.failed_at, failures = time.monotonic(), failures + 1
-            self._closed.wait(min(1.0, 0.05 * (failures // len(self._replicas))))
-        raise SandboxError("the scorer was closed")
 
-    def _post(self, body: bytes, seconds: float) -> tuple[_Replica, httpx.Response | None, str]:
-        with self._lock:
-            rested = time.monotonic() - _REST_SECONDS
-            replica = min(self._replicas, key=lambda item: (max(item.failed_at, rested), item.busy))
-            replica.busy += 1
-            if not hasattr(self._local, "client"):
-                self._local.client = httpx.Client(
-                    headers=self._headers, verify=self._tls, trust_env=False
-                )
-                self._clients.append(self._local.client)
+    def _too_old(self, feature: str) -> InputError:
+        return InputError(
+            f"the reward server at {self._where} runs release 0.1, which has no {feature}. "
+            + _UPGRADE
+        )
+
+    def _work(self) -> None:
+        """Score waiting jobs until there are none."""
+        while True:
+            with self._state:
+                if not self._waiting:
+                    self._spare_threads += 1
+                    return
+                job, priority, future = self._waiting.popleft()
+                if not future.set_running_or_notify_cancel():
+                    self._unfinished.discard(future)
+                    continue
+            with contextlib.suppress(InvalidStateError):  # `close` has failed it already
+                try:
+                    future.set_result(self._score(job, priority))
+                except BaseException as error:
+                    future.set_exception(error)
+            with self._state:
+                self._unfinished.discard(future)
+
+    def _score(self, job: Job, priority: float) -> Verdict:
+        if self._protocol == 1 and (feature := _new_feature(job)):
+            raise self._too_old(feature)
+        seconds = 6 * longest_run(job) + _QUEUE_SECONDS
+        with self._body(job, priority) as body:
+            return self._ask(body, seconds, self._patience).verdicts[0]
+
+    @contextlib.contextmanager
+    def _body(self, job: Job, priority: float) -> Iterator[bytes]:
+        """The request, once there is room for it: every answer to a large task repeats its tests."""
+        with self._encoding:
+            body = encode_request(job, priority, self._protocol)
+            with self._state:
+                self._state.wait_for(lambda: self._closed or self._spare_bytes >= len(body))
+                self._spare_bytes -= len(body)
         try:
-            response = self._local.client.post(
-                f"{replica.url}/score", content=body, timeout=httpx.Timeout(seconds, connect=5)
-            )
-            return replica, response, f"{response.status_code} {response.text[:500]}"
-        except httpx.HTTPError as error:
-            return replica, None, str(error) or type(error).__name__
+            yield body
         finally:
-            with self._lock:
-                replica.busy -= 1
+            with self._state:
+                self._spare_bytes += len(body)
+                self._state.notify_all()
 
-    def _read(self, replica: _Replica, response: httpx.Response) -> ScoreResponse:
+    def _ask(self, body: bytes, seconds: float, patience: float) -> ScoreResponse:
+        url, content = self._servers.post(body, seconds, patience)
         try:
-            answer = ScoreResponse.model_validate_json(response.content)
-        except ValidationError:
-            raise SandboxError(f"{replica.url} did not answer as a murphy reward server") from None
+            answer = ScoreResponse.model_validate(json.loads(content))
+        except ValueError:
+            raise SandboxError(f"{url} did not answer as a murphy reward server") from None
         if self.fingerprint and answer.fingerprint != self.fingerprint:
             raise SandboxError(
-                f"the reward server at {replica.url} differs from the first one in its environment, "
-                "isolation or limits "
-                f"({answer.description}), so equal answers could get different rewards"
+                f"the reward server at {url} differs from the first one in its environment, "
+                f"isolation or limits ({answer.description}), so equal answers could get "
+                "different rewards"
             )
         return answer
+
+
+def _new_feature(job: Job) -> str:
+    """What this job needs that a server of release 0.1 lacks, or else nothing."""
+    suite = job.suite
+    if suite.runner != "program":
+        return "sealed verdicts" if job.judge == "sealed" else ""
+    if suite.checker:
+        return "checkers"
+    if suite.case_timeout != Suite.case_timeout:
+        return "time limit for each case"
+    return "contest imports" if suite.function and not job.preamble else ""

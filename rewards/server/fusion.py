@@ -1,38 +1,50 @@
-"""SandboxFusion's `/run_code` for Python, which verl speaks."""
+"""SandboxFusion's `/run_code` for Python, which verl speaks. The code runs as plain Python."""
 
 import base64
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from ...sandbox.exchange import MAX_FETCHED
 from ...sandbox.job import MAX_OUTPUT, Job, Outcome
 from ...sandbox.suite import Case, Suite
 from ...tasks.task import imports_of
-from ..scorer import MAX_CODE_LENGTH, MAX_TIMEOUT
+from ..scorer import MAX_TIMEOUT
+from .wire import Code
+
+_CASE = "run"
+_WORTH_PRELOADING = ("numpy", "pandas")
 
 
 class RunCodeRequest(BaseModel):
-    """Other fields of the protocol, such as `compile_timeout` and `memory_limit_MB`, are accepted and ignored."""
+    """A program to run. Other fields of the protocol, such as `memory_limit_MB`, are ignored."""
 
-    code: str = Field(max_length=MAX_CODE_LENGTH)
+    code: Code
     language: Literal["python"]
     stdin: str | None = None
     run_timeout: float = Field(10, gt=0, le=MAX_TIMEOUT)
     files: dict[str, str | None] = Field(default_factory=dict, description="Path: base64 content.")
-    fetch_files: list[str] = Field(default_factory=list, max_length=64)
+    fetch_files: list[str] = Field(default_factory=list, max_length=64, fail_fast=True)
 
     def job(self) -> Job:
+        """A program suite of one case, whose output is returned and not judged."""
         files = {name: content for name, content in self.files.items() if content is not None}
-        suite = Suite("program", cases=(Case("run", self.stdin or "", ""),), files=files)
-        common = tuple(
-            name for name in imports_of(self.code) if name.partition(".")[0] in ("numpy", "pandas")
-        )
+        case = Case(_CASE, self.stdin or "", "")
+        imports = [
+            name for name in imports_of(self.code) if name.partition(".")[0] in _WORTH_PRELOADING
+        ]
         return Job(
-            self.code, suite, self.run_timeout, imports=common, fetch=tuple(self.fetch_files)
+            code=self.code.encode(errors="replace").decode(),  # a lone surrogate does not compile
+            suite=Suite("program", cases=(case,), files=files, plain=True),
+            timeout=self.run_timeout,
+            imports=tuple(imports),
+            fetch=tuple(self.fetch_files),
         )
 
 
 class RunResult(BaseModel):
+    """How the program ended, and what it printed."""
+
     status: Literal["Finished", "Error", "TimeLimitExceeded"]
     execution_time: float
     return_code: int | None
@@ -41,6 +53,8 @@ class RunResult(BaseModel):
 
 
 class RunCodeResponse(BaseModel):
+    """The answer to `POST /run_code`."""
+
     status: Literal["Success", "Failed", "SandboxError"]
     message: str = ""
     compile_result: None = None
@@ -50,27 +64,30 @@ class RunCodeResponse(BaseModel):
 
     @classmethod
     def of(cls, outcome: Outcome) -> "RunCodeResponse":
-        output, failure = outcome.outputs.get("run"), outcome.failure
-        late = failure is not None and failure.reason == "timeout"
-        result = RunResult(
-            status="TimeLimitExceeded" if late else "Finished",
-            execution_time=outcome.seconds,
-            return_code=None if late else output.exit_code if output else 1,
-            stdout=output.stdout if output else "",
-            stderr=output.stderr if output else failure.message if failure else "",
-        )
-        sizes = [
-            len(result.stdout),
-            *(len(base64.b64decode(content)) for content in outcome.files.values()),
-        ]
-        if max(sizes) > MAX_OUTPUT:
-            return cls(
-                status="Failed",
-                message=f"output exceeds the limit of {MAX_OUTPUT >> 20} MiB",
-                run_result=result,
-            )
-        return cls(
-            status="Success" if result.return_code == 0 else "Failed",
-            run_result=result,
-            files=outcome.files,
-        )
+        """Output that was cut short at a limit is a failure, never a silent success."""
+        result = _result_of(outcome)
+        sizes = [len(base64.b64decode(content)) for content in outcome.files.values()]
+        if max([len(result.stdout.encode()), *sizes]) > MAX_OUTPUT:
+            message = f"output exceeds the limit of {MAX_OUTPUT >> 20} MiB"
+            return cls(status="Failed", message=message, run_result=result)
+        if sum(sizes) > MAX_FETCHED:
+            message = f"the files to fetch exceed the limit of {MAX_FETCHED >> 20} MiB in all"
+            return cls(status="Failed", message=message, run_result=result)
+        status = "Success" if result.return_code == 0 else "Failed"
+        return cls(status=status, run_result=result, files=outcome.files)
+
+
+def _result_of(outcome: Outcome) -> RunResult:
+    output, failure = outcome.outputs.get(_CASE), outcome.failure
+    if output is not None:
+        exit_code, stdout, stderr = output.exit_code, output.stdout, output.stderr
+    else:
+        exit_code, stdout, stderr = 1, "", failure.message if failure else ""
+    late = failure is not None and failure.reason == "timeout"
+    return RunResult(
+        status="TimeLimitExceeded" if late else "Finished",
+        execution_time=outcome.seconds,
+        return_code=None if late else exit_code,
+        stdout=stdout,
+        stderr=stderr,
+    )

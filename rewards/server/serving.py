@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import uvicorn
@@ -34,12 +35,12 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
         loopback = False
     if not loopback and not token:
         raise InputError(
-            f"--host {host} is not loopback, so it needs a token: set {TOKEN_VARIABLE} here and for clients"
+            f"--host {host} is not loopback, so it needs a token: "
+            f"set {TOKEN_VARIABLE} here and for clients"
         )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise InputError(
             f"cannot listen on {host}:{port} ({error.strerror}); choose another --host or --port"
@@ -49,57 +50,79 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 
 def url_of(listener: socket.socket) -> str:
+    """The URL at which a listening socket is reached."""
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Server(uvicorn.Server):
+    """On SIGTERM it lets the requests in progress finish. On Ctrl-C it ends their runs at once."""
+
+    def __init__(self, config: uvicorn.Config, scorer: Scorer) -> None:
+        super().__init__(config)
+        self._scorer = scorer
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """The handler of both signals."""
+        if sig == signal.SIGINT:
+            # The requests then get 503, on which a client tries another server.
+            self.config.timeout_graceful_shutdown = 1
+            threading.Thread(target=self._scorer.close, daemon=True).start()
+        self.should_exit = True
 
 
 def serve(
     scorer: Scorer, listener: socket.socket, token: str | None, max_queue: int = DEFAULT_QUEUE
 ) -> None:
-    """Until SIGTERM or SIGINT; then the requests in progress get some seconds to finish."""
-    app = create_app(scorer, token, max_queue)
+    """Serve until SIGTERM, which gives requests some seconds to finish, or until SIGINT."""
     config = uvicorn.Config(
-        app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS, timeout_keep_alive=60
+        create_app(scorer, token, max_queue),
+        log_level="warning",
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        timeout_keep_alive=60,
     )
-    server = uvicorn.Server(config)
-    for number in (
-        signal.SIGTERM,
-        signal.SIGINT,
-    ):  # uvicorn raises the signal again when it has stopped
+    server = _Server(config, scorer)
+    for number in (signal.SIGTERM, signal.SIGINT):  # also before uvicorn has begun to listen
         signal.signal(number, server.handle_exit)
     server.run([listener])
 
 
 @contextlib.contextmanager
 def own_server(**options: Any) -> Iterator[tuple[str, str]]:
-    """Start a private server with these `Scorer` options. Yields its URL and token. It ends when this process does."""
+    """Start a private server with these `Scorer` options, and yield its URL and token.
+
+    It ends when this process does, even if this process is killed.
+    """
     token = secrets.token_urlsafe()
     command = [sys.executable, "-P", "-c", f"from {__name__} import _serve_parent; _serve_parent()"]
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
     ) as child:
         assert child.stdin and child.stdout
-        print(json.dumps({**options, "token": token}), file=child.stdin, flush=True)
-        answer = json.loads(child.stdout.readline() or '{"error": "it ended at once"}')
+        try:
+            child.stdin.write(json.dumps({**options, "token": token}).encode() + b"\n")
+            answer = json.loads(child.stdout.readline() or '{"error": "it ended at once"}')
+        except BaseException:
+            child.kill()  # it has no runs yet, and a worker ends with its socket
+            raise
         if "error" in answer:
             raise SandboxError(f"the reward server did not start: {answer['error']}")
         try:
             yield answer["url"], token
         finally:
-            with contextlib.suppress(
-                OSError
-            ):  # said outright, because a fork of ours may hold the pipe open
-                print("stop", file=child.stdin, flush=True)
+            with contextlib.suppress(OSError):
+                child.stdin.write(b"stop\n")  # closing is not enough: a fork may hold the pipe open
 
 
 def _serve_parent() -> None:
+    """The child's side of `own_server`: options come on stdin, and the URL goes to stdout."""
     options = json.loads(sys.stdin.readline())
     token = options.pop("token")
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # schedulers send it to every process of a job
     try:
         scorer = Scorer(limits=Limits(**options.pop("limits", {})), **options)
     except MurphyError as error:
-        print(json.dumps({"error": str(error)}), flush=True)
+        _tell_parent(error=str(error))
         return
 
     def end_with_parent() -> None:
@@ -109,5 +132,9 @@ def _serve_parent() -> None:
 
     with scorer, listen("127.0.0.1", 0, token) as listener:
         threading.Thread(target=end_with_parent, daemon=True).start()
-        print(json.dumps({"url": url_of(listener)}), flush=True)
+        _tell_parent(url=url_of(listener))
         serve(scorer, listener, token)
+
+
+def _tell_parent(**message: str) -> None:
+    os.write(1, json.dumps(message).encode() + b"\n")

@@ -1,28 +1,68 @@
-"""What the reward server and its client send each other, and the limits on it."""
+"""What the reward server and its client send each other.
 
-from dataclasses import fields
-from typing import Annotated, Literal
+A field that was added after release 0.1 has a default, and a field at its default is not sent. So
+clients and servers of both ages work together wherever nothing new is asked for.
+"""
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+import json
+from dataclasses import MISSING, fields
+from typing import Annotated, Any, TypeVar
 
-from ...sandbox.job import Job
-from ...sandbox.suite import Suite
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+from ...sandbox.job import Job, JobError, Judge
+from ...sandbox.suite import Case, Suite
 from ..scorer import MAX_CODE_LENGTH, MAX_TIMEOUT, OFFICIAL_TIMEOUT
 from ..verdict import Verdict
+from .limits import MAX_REQUEST_BYTES, MAX_TEST_TOKENS, has_too_many_tokens
 
-MAX_REQUEST_BYTES = 64 << 20
 MAX_BATCH = 1024
 TOKEN_VARIABLE = "MURPHY_TOKEN"
+PROTOCOL = 2  # release 0.1 speaks 1, and does not say so
+_RELEASED_FIELDS = {"code", "suite", "timeout", "preamble", "imports", "seed", "priority"}
+_TOO_LARGE = f"the task's tests exceed the reward server's limit of {MAX_REQUEST_BYTES >> 20} MiB"
 
 
-def _readable(suite: Suite) -> Suite:
-    if len(suite.source) > 4 * MAX_CODE_LENGTH:
-        raise ValueError(f"the tests are longer than {4 * MAX_CODE_LENGTH} characters")
-    if not suite.names:
-        raise ValueError("the suite has no tests")
-    if suite.runner == "program" and suite.selected is not None:
-        raise ValueError("`selected` does not apply to a program's cases")
-    return suite
+def _at_most(limit: int) -> AfterValidator:
+    """Like `max_length`, which would also refuse text with a lone surrogate."""
+
+    def check(text: str) -> str:
+        if len(text) > limit:
+            raise ValueError(f"it is longer than {limit} characters")
+        return text
+
+    return AfterValidator(check)
+
+
+Code = Annotated[str, _at_most(MAX_CODE_LENGTH)]
+_Name = Annotated[str, _at_most(200)]
+_Item = TypeVar("_Item")
+# A list that is read up to its first error: an error for each item could fill the memory.
+_List = Annotated[tuple[_Item, ...], Field(fail_fast=True)]
+
+
+class _SuiteLists(BaseModel):
+    """A suite's lists, which are checked here before the suite is."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    cases: _List[Case] = ()
+    provided: _List[str] = ()
+    selected: _List[str] | None = None
+
+
+def _read_lists(suite: Any) -> Any:
+    if not isinstance(suite, dict):
+        return suite
+    lists = {name: suite[name] for name in _SuiteLists.model_fields if name in suite}
+    return suite | dict(_SuiteLists(**lists))
 
 
 class Submission(BaseModel):
@@ -30,47 +70,109 @@ class Submission(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    code: str = Field(max_length=MAX_CODE_LENGTH)
-    suite: Annotated[Suite, AfterValidator(_readable)]
+    code: Code
+    suite: Annotated[Suite, BeforeValidator(_read_lists)]
     timeout: float = Field(
         OFFICIAL_TIMEOUT,
         gt=0,
         le=MAX_TIMEOUT,
         description="Seconds; time in the queue is not counted.",
     )
-    preamble: str = Field("", max_length=MAX_CODE_LENGTH, description="Put before the code.")
-    imports: tuple[Annotated[str, Field(max_length=200)], ...] = Field(
-        (), max_length=200, description="Modules that the task needs."
-    )
+    preamble: Code = Field("", description="Put before the code.")
+    imports: _List[_Name] = Field((), max_length=200, description="Modules that the task needs.")
     seed: int = Field(0, ge=0, lt=2**32)
     priority: float = Field(0, allow_inf_nan=False, description="Higher ones start first.")
-    judge: Literal["sealed", "shared"] = Field(
-        "shared", description="Whether the answer runs apart from the tests."
+    judge: Judge | None = Field(
+        None, description="Unset, it is shared, unless the server runs with `--judge sealed`."
     )
     fail_fast: bool = Field(False, description="Stop at the first test that fails.")
-    helpers: str = Field("", max_length=MAX_CODE_LENGTH)
-    handles: tuple[Annotated[str, Field(max_length=200)], ...] | None = Field(None, max_length=1000)
+    helpers: Code = Field("", description="For sealed: the prompt's code, which the judge keeps.")
+    handles: _List[_Name] | None = Field(
+        None, max_length=1000, description="For sealed: the `handles` of the reference's verdict."
+    )
+    names: _List[str] | None = Field(
+        None, description="The tests in the suite's source. They save the server parsing it."
+    )
 
-    @classmethod
-    def of(cls, job: Job, priority: float) -> "Submission":
-        """The job as the client sends it. The server checks it, so this does not."""
-        values = {name: value for name, value in vars(job).items() if name in cls.model_fields}
-        return cls.model_construct(**values, priority=priority)
+    @model_validator(mode="after")
+    def _check_suite(self) -> "Submission":
+        suite = self.suite
+        if len(suite.source) > 4 * MAX_CODE_LENGTH:
+            raise ValueError(f"the tests are longer than {4 * MAX_CODE_LENGTH} characters")
+        if len(suite.checker) > MAX_CODE_LENGTH:
+            raise ValueError(f"the checker is longer than {MAX_CODE_LENGTH} characters")
+        if suite.runner == "program" and (suite.selected, self.names) != (None, None):
+            raise ValueError("`selected` and `names` do not apply to a program's cases")
+        if self.names is not None:
+            vars(suite)["names"] = self.names  # where the property keeps what it would have parsed
+        elif suite.selected is None and has_too_many_tokens(suite.source):
+            raise ValueError(
+                f"the tests have more than {MAX_TEST_TOKENS:,} tokens; send their `names` too"
+            )
+        try:
+            if not suite.names:
+                raise ValueError("the suite has no tests")
+        except RecursionError:
+            raise ValueError("the tests are nested too deeply") from None
+        return self
 
-    def job(self) -> Job:
+    def job(self, default_judge: Judge = "shared") -> Job:
         """What the server runs."""
         names = {item.name for item in fields(Job)}
-        return Job(**{name: value for name, value in self if name in names})
+        values = {name: value for name, value in self if name in names}
+        return Job(**values | {"judge": self.judge or default_judge})
 
 
 class ScoreRequest(BaseModel):
+    """The body of `POST /score`. With no submissions, it asks only who the server is."""
+
     model_config = ConfigDict(extra="forbid")
 
-    submissions: list[Submission] = Field(max_length=MAX_BATCH)
+    submissions: list[Submission] = Field(max_length=MAX_BATCH, fail_fast=True)
 
 
 class ScoreResponse(BaseModel):
+    """The answer to `POST /score`."""
+
     verdicts: list[Verdict] = Field(description="In the order of the submissions.")
     rewards: list[float] = Field(description="The fraction of tests passed.")
     fingerprint: str = Field(description="Equal on replicas that give equal verdicts.")
     description: str
+    protocol: int = Field(1, description="Which fields the server knows.")
+
+
+def encode_request(job: Job, priority: float, protocol: int = PROTOCOL) -> bytes:
+    """The body that has one job scored. Raises JobError as soon as it is known to be too large."""
+    suite = _set_fields(job.suite)
+    if job.suite.cases:
+        suite["cases"] = _read_cases(job.suite)
+    submission = _set_fields(job) | {"suite": suite, "priority": priority, "judge": job.judge}
+    if job.suite.runner != "program" and job.suite.selected is None:
+        submission["names"] = job.suite.names
+    known = _RELEASED_FIELDS if protocol == 1 else Submission.model_fields
+    submission = {name: value for name, value in submission.items() if name in known}
+    # As ASCII, in which a lone surrogate is an escape like any other.
+    body = json.dumps({"submissions": [submission]}, separators=(",", ":")).encode()
+    if len(body) > MAX_REQUEST_BYTES:
+        raise JobError(_TOO_LARGE)
+    return body
+
+
+def _set_fields(value: Job | Suite) -> dict[str, Any]:
+    """The fields that are not at their defaults."""
+    return {
+        item.name: getattr(value, item.name)
+        for item in fields(value)
+        if item.default is MISSING or getattr(value, item.name) != item.default
+    }
+
+
+def _read_cases(suite: Suite) -> list[dict[str, str]]:
+    """Large cases live on disk, so no more of them is read than could be sent."""
+    cases, size = [], 0
+    for case in suite.cases:
+        cases.append({"name": case.name, "input": case.input, "output": case.output})
+        size += sum(map(len, cases[-1].values()))
+        if size > MAX_REQUEST_BYTES:
+            raise JobError(_TOO_LARGE)
+    return cases
