@@ -1,21 +1,19 @@
 """Measures what each reward pays for a stub, and for a copy of the values that the prompt shows."""
 
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from statistics import fmean
 
 from ..common.hashing import stable_hash
 from ..tasks.task import Task
-from .examples import examples_of
 from .informative import REWARDS, check_reward_name, reward_of
 from .scorer import BaseScorer
 from .shown import shown_examples, shown_tests
-from .stub_code import StubWriter
-from .stubs import StubResults, load_cached, save_cached, stub_results, time_limit_of
+from .stubs import StubResults, StubTrial, load_cached, save_cached, stub_results
 from .verdict import Verdict
 
 WARNING_SAMPLE = 16  # tasks that are tried before training
+_TASKS_AT_ONCE = 32  # few enough that what was read and run for the stubs is still remembered
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,14 @@ def measure_shortcuts(
     on_done: Callable[[], None] = lambda: None,
 ) -> dict[str, Shortcuts]:
     """Try the stubs and the copy on each task. Results are cached, and given by the task's id."""
-    stubs = stub_results(scorer, tasks, refresh=refresh, on_done=on_done)
-    copies = _copy_results(scorer, tasks, refresh)
-    return {
-        task.task_id: _earnings(task, stubs[task.task_id], copies[task.task_id]) for task in tasks
-    }
+    measured = {}
+    for start in range(0, len(tasks), _TASKS_AT_ONCE):
+        batch = tasks[start : start + _TASKS_AT_ONCE]
+        stubs = stub_results(scorer, batch, refresh=refresh, on_done=on_done)
+        copies = _copy_results(scorer, batch, refresh)
+        for task in batch:
+            measured[task.task_id] = _earnings(task, stubs[task.task_id], copies[task.task_id])
+    return measured
 
 
 def shortcut_warning(scorer: BaseScorer, tasks: Sequence[Task], reward: str) -> str:
@@ -71,15 +72,14 @@ def _copy_results(
 ) -> dict[str, Sequence[str]]:
     """The tests that each task's copy passes."""
     results: dict[str, Sequence[str]] = {}
-    running: list[tuple[Task, Future[Verdict]]] = []
+    trials = []
     for task in tasks:
         known = {} if refresh else load_cached(scorer, task, "copy") or {}
         results[task.task_id] = known.get("copy", ())
-        if known or not (shown := shown_examples(task)):
-            continue
-        if code := StubWriter(task, examples_of(task.suite)).copy(shown):
-            running.append((task, scorer.submit(task, code, timeout=time_limit_of(scorer, task))))
-    for task, future in running:
+        if not known and shown_examples(task):
+            trials.append(StubTrial(scorer, task))
+    started = [(trial.task, future) for trial in trials if (future := trial.start_copy())]
+    for task, future in started:
         verdict = future.result()
         results[task.task_id] = verdict.passing
         if verdict.settled:

@@ -12,6 +12,7 @@ from ..tasks.task import Task
 from .examples import Example, Pattern, Text, examples_of
 from .feedback import quoted_tests
 
+_LONGEST_IN_FEEDBACK = 2000  # characters of an example; failures quote less
 _REMEMBERED_TASKS = 256
 _REMEMBERED_TEXTS = 256  # for each task
 
@@ -25,8 +26,8 @@ def shown_tests(task: Task, texts: Iterable[str] = ()) -> frozenset[str]:
     return finder.in_prompt.union(*map(finder.in_feedback, texts))
 
 
-def shown_examples(task: Task) -> tuple[Example, ...]:
-    """The examples of the task's tests that its prompt holds: all that there is to copy."""
+def shown_examples(task: Task) -> tuple[tuple[str, Example], ...]:
+    """The examples that the task's prompt holds, each after its test: all there is to copy."""
     return _finder_of(task).prompt_examples
 
 
@@ -36,14 +37,17 @@ class _Finder:
     def __init__(self, task: Task) -> None:
         by_test = examples_of(task.suite).by_test
         self._names = tuple(by_test)
+        longest = max(_LONGEST_IN_FEEDBACK, 2 * len(task.prompt))  # a prompt may use fewer spaces
         self._examples = [
-            (test, example, Pattern.of(example)) for test in by_test for example in by_test[test]
+            (test, example, Pattern.of(example))
+            for test, examples in by_test.items()
+            for example in examples
+            if sum(map(len, example.arguments)) + len(example.expected) <= longest
         ]
         self._functions = {example.function for _, example, _ in self._examples}
         self._seen: dict[str, frozenset[str]] = {}
-        held = self._held_by(task.prompt)
-        self.in_prompt = frozenset(test for test, _ in held)
-        self.prompt_examples = tuple(dict.fromkeys(example for _, example in held))
+        self.prompt_examples = tuple(self._held_by(task.prompt))
+        self.in_prompt = frozenset(test for test, _ in self.prompt_examples)
 
     def in_feedback(self, text: str) -> frozenset[str]:
         """The tests whose failures the text quotes, and any other whose values it holds."""

@@ -13,7 +13,23 @@ _PURE_BUILTINS = frozenset(
     {"bool", "bytes", "complex", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple"}
 )
 _MAX_CONSTANT_CODE = 20_000  # characters; longer code is not examined
+_PROBE_MARK = "The reference returns: "
+_PROBED = re.compile(rf"^RuntimeError: {_PROBE_MARK}(.*);$", re.MULTILINE)
+_PROBE = """
+_reference = dict(globals())
+exec({reference!r}, _reference)
+globals().update(_reference)
+def _telling(function):
+    def tell(*arguments, **named):
+        value = function(*arguments, **named)
+        large = hasattr(type(value), "__len__") and len(value) > 2000
+        raise RuntimeError("" if large else {mark!r} + repr(value) + ";")
+    return tell
+for _name in {names!r}:
+    globals()[_name] = _telling(_reference[_name])
+"""
 _LOOKUP = """
+from math import inf, nan
 def _answer(*arguments, **named):
     given = [*arguments, *named.values()]
     for known, result in _TABLE:
@@ -31,7 +47,8 @@ class StubWriter:
 
     def __init__(self, task: Task, examples: SuiteExamples) -> None:
         self._task, self._examples = task, examples
-        self._known_names = {*vars(builtins), *re.findall(r"\w+", " ".join(examples.imports))}
+        imported = re.findall(r"\w+", " ".join(examples.imports))
+        self._known_names = {*vars(builtins), "inf", "nan", *imported}
 
     def can_give(self, constant: str) -> bool:
         """Whether an expected value can be made outside the test that holds it."""
@@ -51,6 +68,16 @@ class StubWriter:
         """
         usable = [example for example in shown if self.can_give(example.constant)]
         return self._answer(usable, usable[0].constant) if usable else ""
+
+    def probe(self) -> str:
+        """An answer that fails each test with what the reference returns; see `probed_value`.
+
+        Empty when there is no reference, or no function to ask.
+        """
+        names = [name for name in self._examples.solution_names if not self._is_class(name)]
+        if not (names and self._task.reference):
+            return ""
+        return _PROBE.format(reference=self._task.reference, names=names, mark=_PROBE_MARK)
 
     def _answer(self, table: Sequence[Example], default: str) -> str:
         suite = self._task.suite
@@ -87,16 +114,25 @@ class StubWriter:
             if name not in given and re.search(rf"\b{name}\b", self._task.suite.source)
         ]
 
+    def _is_class(self, name: str) -> bool:
+        code = f"{self._task.reference}\n{self._task.prompt}"
+        declared = re.search(rf"\b(class|def) +{re.escape(name)} *[(:]", code)
+        return declared[1] == "class" if declared else name[:1].isupper()
+
     def _definition(self, name: str) -> str:
-        task = self._task
-        declared = re.search(rf"\b(class|def) +{re.escape(name)}\b", task.reference + task.prompt)
-        is_class = declared[1] == "class" if declared else name[:1].isupper()
-        if not is_class:
+        if not self._is_class(name):
             return f"def {name}(*arguments, **named):\n    return _answer(*arguments, **named)"
+        reference = self._task.reference
         called = {example.function for test in self._examples.by_test.values() for example in test}
-        called.update(re.findall(r"^[ \t]+def +([^\W_]\w*)", task.reference, re.MULTILINE))
+        called.update(re.findall(r"^[ \t]+def +([^\W_]\w*)", reference, re.MULTILINE))
         methods = [f"    {method} = staticmethod(_answer)" for method in sorted(called - {name})]
         return "\n".join([f"class {name}:", "    def __init__(*_, **__): pass", *methods])
+
+
+def probed_value(failure: str) -> str:
+    """The source of the value that the probe put into a failure; empty if it is not there whole."""
+    found = _PROBED.search(failure)
+    return found[1] if found else ""
 
 
 def is_constant_answer(code: str) -> bool:

@@ -1,8 +1,9 @@
 """Finds the tests that an answer passes by returning None or a constant.
 
-The constants come from the tests' own expected values, the commonest first, and each is run as an
-answer would be. A program's output is judged on the host, so its stubs need no run unless the task
-has a checker. Results are cached for each environment and judge.
+The constants are the tests' own expected values, the commonest first; where a test computes that
+value, the reference is asked for it. Each stub is run as an answer would be, up to a limit. A
+program's output is judged on the host, so its stubs need no run unless the task has a checker.
+Results are cached for each environment and judge.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ import hashlib
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
 
 from ..common.cache import cache_folder
@@ -20,20 +21,21 @@ from ..sandbox.outputs import check_output
 from ..sandbox.suite import Case, Suite
 from ..tasks.task import Task
 from .checks import Check, cached_check
-from .examples import examples_of
-from .examples.reading import MAX_CASE_CHARACTERS
+from .examples import MAX_CASE_CHARACTERS, examples_of
 from .feedback import shorten
 from .scorer import BaseScorer
-from .shown import shown_tests
-from .stub_code import StubWriter
+from .shown import shown_examples, shown_tests
+from .stub_code import StubWriter, probed_value
 from .verdict import Verdict
 
 StubResults = dict[str, list[str]]  # a constant, as the tests write it: the tests that it passes
 
-MAX_STUBS = 16  # constants that are run for one task, beside None
-_MAX_OUTPUTS = 64  # that are judged for a program without a run
+MAX_CONSTANTS = 64  # whose results are kept for one task
+_MAX_RUNS = 16  # of constants for one task
+_LARGE_SUITE = 100  # tests, from which on only a few constants are run
+_MAX_RUNS_IF_LARGE = 3
 _MAX_LABEL = 100  # characters of a constant that are kept in its result
-_TASKS_AT_ONCE = 64
+_TASKS_AT_ONCE = 32
 _VERSION = 1  # of the way that stubs are chosen, so that no cache serves an older one's
 
 
@@ -50,30 +52,94 @@ def stub_results(
     """
     results: dict[str, StubResults] = {}
     for start in range(0, len(tasks), _TASKS_AT_ONCE):
-        running: list[tuple[Task, dict[str, Future[Verdict]]]] = []
+        trials = []
         for task in tasks[start : start + _TASKS_AT_ONCE]:
             known = None if refresh else load_cached(scorer, task, "stubs")
             if known is None and task.suite.runner == "program" and not task.suite.checker:
                 known = _judge_outputs(task)
                 save_cached(scorer, task, "stubs", known)
             if known is None:
-                running.append((task, _start_stubs(scorer, task)))
+                trials.append(StubTrial(scorer, task))
             else:
                 results[task.task_id] = known
                 on_done()
-        for task, futures in running:
-            verdicts = {constant: future.result() for constant, future in futures.items()}
-            passing = {constant: verdict.passing for constant, verdict in verdicts.items()}
-            results[task.task_id] = _labelled(passing)
-            if all(verdict.settled for verdict in verdicts.values()):
-                save_cached(scorer, task, "stubs", results[task.task_id])
+        started = [(trial, trial.start_stubs()) for trial in trials]
+        for trial, futures in started:
+            results[trial.task.task_id] = trial.finish_stubs(futures)
             on_done()
     return {task.task_id: results[task.task_id] for task in tasks}
 
 
-def time_limit_of(scorer: BaseScorer, task: Task) -> float:
-    """As long as training gives an answer, since a test may wait for ever on a stub."""
-    return (cached_check(scorer, task) or Check()).time_limit(ceiling=scorer.timeout)
+class StubTrial:
+    """Runs the answers that do no work on one task.
+
+    Making one starts the probe of the reference, so make several before using any.
+    """
+
+    def __init__(self, scorer: BaseScorer, task: Task) -> None:
+        self.task, self._scorer = task, scorer
+        examples = examples_of(task.suite)
+        self._writer = StubWriter(task, examples)
+        # As long as training gives an answer, since a test may wait for ever on a stub.
+        self._timeout = (cached_check(scorer, task) or Check()).time_limit(ceiling=scorer.timeout)
+        self._wanted = {
+            test: [item.constant for item in own if self._writer.can_give(item.constant)]
+            for test, own in examples.by_test.items()
+        }
+        probe = "" if all(self._wanted.values()) else self._writer.probe()
+        self._probe = self._submit(probe) if probe else None
+
+    def start_stubs(self) -> dict[str, Future[Verdict]]:
+        """Start the stub that does nothing, and those of the commonest constants."""
+        limit = _MAX_RUNS if len(self._wanted) < _LARGE_SUITE else _MAX_RUNS_IF_LARGE
+        constants = dict.fromkeys([_nothing(self.task.suite), *[*self._tests_wanting()][:limit]])
+        return {constant: self._submit(self._writer.stub(constant)) for constant in constants}
+
+    def finish_stubs(self, started: Mapping[str, Future[Verdict]]) -> StubResults:
+        """Wait for the stubs, and cache what they pass.
+
+        If each passed all the tests that want its constant, the other constants are taken to do so.
+        """
+        wanting = self._tests_wanting()
+        verdicts = {constant: future.result() for constant, future in started.items()}
+        passing: dict[str, Sequence[str]] = {
+            constant: verdict.passing for constant, verdict in verdicts.items()
+        }
+        if all({*wanting.get(constant, ())} <= {*tests} for constant, tests in passing.items()):
+            passing = {**wanting, **passing}
+        results = _labelled(passing)
+        probed = [self._probe.result()] if self._probe else []
+        if all(verdict.settled for verdict in [*probed, *verdicts.values()]):
+            save_cached(self._scorer, self.task, "stubs", results)
+        return results
+
+    def start_copy(self) -> Future[Verdict] | None:
+        """Start an answer that knows only the prompt's examples; None if it shows no value."""
+        returned = self._returned()
+        examples = [
+            example if example.expected else replace(example, constant=returned.get(test, ""))
+            for test, example in shown_examples(self.task)
+        ]
+        code = self._writer.copy(examples)
+        return self._submit(code) if code else None
+
+    def _submit(self, code: str) -> Future[Verdict]:
+        return self._scorer.submit(self.task, code, timeout=self._timeout)
+
+    def _returned(self) -> dict[str, str]:
+        """For each test, what the reference returns when that first calls it."""
+        failures = self._probe.result().failures if self._probe else {}
+        values = {test: probed_value(failure) for test, failure in failures.items()}
+        return {test: value for test, value in values.items() if self._writer.can_give(value)}
+
+    def _tests_wanting(self) -> dict[str, list[str]]:
+        """The commonest constants, each with the tests that expect it."""
+        returned = self._returned()
+        tests_of: dict[str, list[str]] = {}
+        for test, constants in self._wanted.items():
+            for constant in dict.fromkeys(constants or filter(None, [returned.get(test)])):
+                tests_of.setdefault(constant, []).append(test)
+        return {constant: tests_of[constant] for constant in _commonest(self.task, tests_of)}
 
 
 def load_cached(scorer: BaseScorer, task: Task, kind: str) -> StubResults | None:
@@ -96,20 +162,6 @@ def _path(scorer: BaseScorer, task: Task, kind: str) -> Path:
     return folder / f"{task.digest}.{kind}.json"
 
 
-def _start_stubs(scorer: BaseScorer, task: Task) -> dict[str, Future[Verdict]]:
-    examples = examples_of(task.suite)
-    writer, timeout = StubWriter(task, examples), time_limit_of(scorer, task)
-    tests_of: dict[str, set[str]] = {}
-    for test, own in examples.by_test.items():
-        for example in own:
-            tests_of.setdefault(example.constant, set()).add(test)
-    constants = islice(filter(writer.can_give, _commonest_first(task, tests_of)), MAX_STUBS)
-    return {
-        constant: scorer.submit(task, writer.stub(constant), timeout=timeout)
-        for constant in dict.fromkeys([_nothing(task.suite), *constants])
-    }
-
-
 def _nothing(suite: Suite) -> str:
     """The constant of a stub that does nothing."""
     if suite.runner == "program":
@@ -117,8 +169,8 @@ def _nothing(suite: Suite) -> str:
     return "None"
 
 
-def _commonest_first(task: Task, tests_of: Mapping[str, Collection[str]]) -> list[str]:
-    """Expected values, by the number of unshown tests that want each.
+def _commonest(task: Task, tests_of: Mapping[str, Collection[str]]) -> list[str]:
+    """The expected values that the most unshown tests want.
 
     Feedback shows the first tests that fail, so among equals the later ones stay useful longer.
     """
@@ -127,7 +179,7 @@ def _commonest_first(task: Task, tests_of: Mapping[str, Collection[str]]) -> lis
     def demand(constant: str) -> tuple[int, int]:
         return len({*tests_of[constant]} - shown), len(tests_of[constant])
 
-    return sorted(tests_of, key=demand)[::-1]
+    return sorted(tests_of, key=demand)[::-1][:MAX_CONSTANTS]
 
 
 def _judge_outputs(task: Task) -> StubResults:
@@ -143,9 +195,8 @@ def _judge_outputs(task: Task) -> StubResults:
             long_outputs.add(output)
         tests_of.setdefault(output, []).append(case.name)
     short_outputs = [output for output in tests_of if output not in long_outputs]
-    commonest = _commonest_first(task, tests_of)[:_MAX_OUTPUTS]
     passing: dict[str, Sequence[str]] = {}
-    for constant in dict.fromkeys([_nothing(suite), *commonest]):
+    for constant in dict.fromkeys([_nothing(suite), *_commonest(task, tests_of)]):
         if constant in long_outputs:
             passing[constant] = tests_of[constant]
         else:
@@ -155,11 +206,12 @@ def _judge_outputs(task: Task) -> StubResults:
 
 
 def _matches(suite: Suite, given: str, expected: str) -> bool:
+    """Whether a program that prints or returns `given` passes a case that expects the other."""
     if suite.function:
         output = Output(exit_code=0, stdout="", stderr="", notes=f'{{"returned": {given}}}')
     else:
         output = Output(exit_code=0, stdout=given, stderr="", notes="{}")
-    return check_output(suite, Case("", "", expected), output) is None
+    return check_output(suite, Case(name="", input="", output=expected), output) is None
 
 
 def _labelled(passing: Mapping[str, Sequence[str]]) -> StubResults:

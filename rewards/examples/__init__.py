@@ -2,6 +2,6 @@
 
 from .example import Example
 from .matching import Pattern, Text
-from .reading import SuiteExamples, examples_of
+from .reading import MAX_CASE_CHARACTERS, SuiteExamples, examples_of
 
-__all__ = ["Example", "Pattern", "SuiteExamples", "Text", "examples_of"]
+__all__ = ["MAX_CASE_CHARACTERS", "Example", "Pattern", "SuiteExamples", "Text", "examples_of"]

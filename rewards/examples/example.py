@@ -16,7 +16,7 @@ class Example:
 
     function: str  # the name that is called; empty for standard input
     arguments: tuple[str, ...]
-    expected: str
+    expected: str  # empty where the test computes it, from a reference of its own
     constant: str = ""  # what to return in order to pass this check, where that can be told
 
 
@@ -63,17 +63,17 @@ class CheckReader:
         """Whether this calls the solution, or a method of something that the solution made."""
         return isinstance(node, ast.Call) and _root(node) in self.solution_names
 
-    def find_call(self, expression: ast.expr) -> ast.Call | None:
+    def find_call(self, expression: ast.AST) -> ast.Call | None:
         """The outermost call of the solution in an expression."""
         nodes = islice(ast.walk(expression), MAX_NODES)
         calls = (node for node in nodes if isinstance(node, ast.Call) and self.is_call(node))
         return next(calls, None)
 
     def example(
-        self, call: ast.Call, expected: ast.expr, constant: ast.expr | None = None
+        self, call: ast.Call, expected: ast.expr | None, constant: ast.expr | None = None
     ) -> Iterator[Example]:
         """The example that these make up; nothing if the expected value is too large."""
-        if is_large(expected):
+        if expected and is_large(expected):
             return
         # In `f(x).get_title()` the input is x. In `Solution().f(x)` too.
         while not (call.args or call.keywords):
@@ -85,7 +85,7 @@ class CheckReader:
         yield Example(
             function=callee(call),
             arguments=tuple("..." if is_large(item) else _plain_source(item) for item in given),
-            expected=_plain_source(expected),
+            expected=_plain_source(expected) if expected else "",
             constant=ast.unparse(constant) if constant else "",
         )
 

@@ -1,15 +1,18 @@
 """Decides whether a text holds an example: its input, whole, with the expected value after it.
 
-Spacing, commas, the kind of quote or bracket, and `true` for `True` do not matter. A short input
-counts only in a call, or where such words as "Output" lead from it to the expected value, so that
-a stray `0` or `True` holds nothing. Values that are only described in words are not found.
+Spacing and commas between values, the kind of quote or bracket, and `true` for `True` do not
+matter. A short input counts only in a call, or where such words as "Output" lead from it to the
+expected value, so that a stray `0` or `True` holds nothing. Values that are only described in words
+are not found.
 """
 
 import ast
 import contextlib
 import re
+import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from ...common.errors import InputError
 from ...sandbox.suite import parse
@@ -25,6 +28,9 @@ _NOT_VALUES = re.compile(
     r"|\\[nrt]|\\"
 )
 _STATEMENT = re.compile(r"(?:\bassert\b|\bself\.assert|(?<=>>> )).*")
+_STRING = re.compile(r"""(['"])((?:(?!\1)[^\\]|\\.)*+)\1""")
+_IGNORED = re.compile(r"[\s,`\\]|^$")
+_MAX_EXACT = 60  # characters of a string; a prompt may break a longer one over lines
 _SAME = {"[": "(", "]": ")", '"': "'", "true": "True", "false": "False", "null": "None"}
 _CONSTANTS = frozenset({"True", "False", "None"})
 _IMPLIED_BY = {
@@ -52,6 +58,7 @@ class Pattern:
     arguments: tuple[_Tokens, ...]
     expected: _Tokens
     distinctive: bool
+    exact_strings: tuple[str, ...]  # among the arguments, with characters that tokens leave out
 
     @classmethod
     def of(cls, example: Example) -> "Pattern":
@@ -61,7 +68,15 @@ class Pattern:
         distinctive = (
             len(words) >= _DISTINCTIVE_WORDS or sum(map(len, words)) >= _DISTINCTIVE_CHARACTERS
         )
-        return cls(example.function, arguments, _unquoted(_tokens(example.expected)), distinctive)
+        strings = _STRING.findall(", ".join(example.arguments)) if example.function else []
+        exact = (text for _, text in strings if len(text) <= _MAX_EXACT and _IGNORED.search(text))
+        return cls(
+            function=example.function,
+            arguments=arguments,
+            expected=_unquoted(_tokens(example.expected)),
+            distinctive=distinctive,
+            exact_strings=tuple(map(_plain_quotes, exact)),
+        )
 
 
 class Text:
@@ -72,8 +87,9 @@ class Text:
         self._functions = functions
         tokens: list[str] = []
         self._line_starts: set[int] = set()
-        spellings = dict.fromkeys([text, _STATEMENT.sub(_respelled, text)])
-        for line in "\n.\n".join(spellings).split("\n"):
+        spellings = "\n.\n".join(dict.fromkeys([text, _STATEMENT.sub(_respelled, text)]))
+        self._characters = _plain_quotes(spellings)
+        for line in spellings.split("\n"):
             self._line_starts.add(len(tokens))
             tokens += _tokens(line)
         self._tokens = tuple(tokens)
@@ -83,10 +99,14 @@ class Text:
 
     def holds(self, pattern: Pattern) -> bool:
         """Whether the example's input stands here, with its expected value."""
-        if not pattern.expected:
-            return False
+        return self._holds_tokens(pattern) and all(
+            f"'{text}'" in self._characters for text in pattern.exact_strings
+        )
+
+    def _holds_tokens(self, pattern: Pattern) -> bool:
         if not pattern.arguments:
-            calls = self._find((pattern.function, "(", ")")) if pattern.function else ()
+            known = pattern.function and pattern.expected
+            calls = self._find((pattern.function, "(", ")")) if known else ()
             return any(self._next(pattern.expected, start + 3) is not None for start in calls)
         for start in self._find(pattern.arguments[0]):
             end = self._end_of_arguments(pattern, start)
@@ -156,9 +176,14 @@ class Text:
             return False
         if pattern.distinctive:
             return self._is_near(pattern, end)
-        if (place := self._next(pattern.expected, end)) is None:
+        if not pattern.expected:  # any value will do
+            gap = [
+                *takewhile(lambda token: not _is_value(token), self._tokens[end : end + _MAX_GAP])
+            ]
+        elif (place := self._next(pattern.expected, end)) is not None:
+            gap = self._tokens[end:place]
+        else:
             return False
-        gap = self._tokens[end:place]
         return any(map(_leads_to_result, gap)) and _ENDS_EXAMPLE.isdisjoint(gap)
 
     def _is_asserted(self, pattern: Pattern, name: int, end: int) -> bool:
@@ -188,7 +213,7 @@ def _tokens(text: str) -> _Tokens:
     """Numbers, words and signs, each in one spelling."""
     text = _NOT_VALUES.sub(lambda match: f"{match[1] or match[2] or ''} ", text)
     return tuple(
-        _plain_number(match[0]) if match[1] else _SAME.get(match[0], match[0])
+        sys.intern(_plain_number(match[0]) if match[1] else _SAME.get(match[0], match[0]))
         for match in _TOKEN.finditer(text)
     )
 
@@ -198,6 +223,11 @@ def _respelled(statement: re.Match[str]) -> str:
     with contextlib.suppress(InputError, RecursionError, ValueError):
         return ast.unparse(parse(statement[0]))
     return statement[0]
+
+
+def _plain_quotes(text: str) -> str:
+    """With one kind of quote, and the same letter for a line break or tab and for its escape."""
+    return text.replace("\\", "").translate({ord('"'): "'", ord("\n"): "n", ord("\t"): "t"})
 
 
 def _plain_number(number: str) -> str:

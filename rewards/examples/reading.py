@@ -11,7 +11,7 @@ import contextlib
 import json
 import re
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...common.errors import InputError
@@ -22,6 +22,7 @@ from .values import Scope, bind, inline, rows_of
 MAX_CASE_CHARACTERS = 10_000  # a longer input or output fits in no prompt or feedback
 _MAX_HELPER_DEPTH = 3
 _SPARE_STATEMENTS = 200  # that each test may follow, beyond its share of the source
+_CHARACTERS_A_STATEMENT = 3  # a row of a table is short, and may take a few statements
 _SET_UP = ("setUpClass", "setUp", "setup_class", "setup_method")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -44,7 +45,8 @@ def examples_of(suite: Suite) -> SuiteExamples:
     except InputError:  # syntax that only the task's own Python knows
         return SuiteExamples(dict.fromkeys(suite.names, ()), suite.provided)
     names = _solution_names(suite, tree)
-    statements_each = _SPARE_STATEMENTS + len(suite.source) // max(1, len(suite.names))
+    share = len(suite.source) // max(1, len(suite.names))
+    statements_each = _SPARE_STATEMENTS + share // _CHARACTERS_A_STATEMENT
     reader = _TestReader(tree, {*names, suite.module or "solution", "candidate"}, statements_each)
     imports = [
         ast.unparse(node)
@@ -58,14 +60,12 @@ def _of_case(suite: Suite, case: Case) -> tuple[Example, ...]:
     given, expected = case.input, case.output
     if len(expected) > MAX_CASE_CHARACTERS:
         return ()
-    if len(given) > MAX_CASE_CHARACTERS:
-        arguments = ("...",)
-    elif suite.function:
-        arguments = tuple(json.dumps(item, ensure_ascii=False) for item in json.loads(given))
-    else:
-        arguments = (given,)
+    arguments = (given if len(given) <= MAX_CASE_CHARACTERS else "...",)
     if suite.function:
-        expected = json.dumps(json.loads(expected), ensure_ascii=False)
+        with contextlib.suppress(ValueError, RecursionError):  # too long, or too many digits
+            expected = json.dumps(json.loads(expected), ensure_ascii=False)
+            values = json.loads(arguments[0])
+            arguments = tuple(json.dumps(value, ensure_ascii=False) for value in values)
     return (Example(suite.function, arguments, expected, constant=expected),)
 
 
@@ -107,15 +107,17 @@ class _TestReader:
         self._functions: dict[str, _Function] = {}  # a method goes by `Class.method`
         self._class_scopes: dict[str, dict[str, ast.expr]] = {}
         self._globals: dict[str, ast.expr] = {}
-        self._owner = ""
+        self._owner = ""  # the class of the test that is being read
+        self._shared: set[str] = set()  # the variables that it has declared global
+        self._opaque_helpers: dict[str, ast.Call] = {}  # each with its call of the solution
         for statement in tree.body:
             with contextlib.suppress(RecursionError):
                 self._define(statement)
 
     def read(self, test: str) -> tuple[Example, ...]:
-        """The examples of the test of this name."""
+        """The examples of this test. Read the tests in order, since they may share variables."""
         self._found, self._last_call, self._statements_left = [], None, self._statements_each
-        self._owner = test.rpartition(".")[0]
+        self._owner, self._shared = test.rpartition(".")[0], set()
         if function := self._functions.get(test):
             scope = ChainMap({}, self._class_scopes.get(self._owner, {}), self._globals)
             with contextlib.suppress(RecursionError):  # what was read until then stands
@@ -132,11 +134,13 @@ class _TestReader:
         elif isinstance(statement, ast.ClassDef):
             self._define_class(statement)
         elif isinstance(statement, ast.Assign):
-            value = inline(statement.value, self._globals)
-            # A prompt that quotes a test knows an object of the set-up code by its name.
-            if not isinstance(value, ast.Call) or self._checks.is_call(value):
-                for target in statement.targets:
-                    bind(target, value, self._globals)
+            for target in statement.targets:
+                self._set_global(target, inline(statement.value, self._globals))
+
+    def _set_global(self, target: ast.expr, value: ast.expr) -> None:
+        """A prompt that quotes a test knows a shared object by its name, so that is kept."""
+        is_object = isinstance(value, ast.Call) and not self._checks.is_call(value)
+        bind(target, target if is_object else value, self._globals)
 
     def _define_class(self, node: ast.ClassDef) -> None:
         members: dict[str, _Function] = {}
@@ -203,7 +207,12 @@ class _TestReader:
                     ast.Assign(targets=[target, *_], value=value)
                     | ast.AnnAssign(target=target, value=ast.expr() as value)
                 ):
-                    bind(target, inline(value, scope), scope)
+                    if getattr(target, "id", None) in self._shared:
+                        self._set_global(target, inline(value, scope))
+                    else:
+                        bind(target, inline(value, scope), scope)
+                case ast.Global(names=names):
+                    self._shared.update(names)
                 case ast.Assert(test=check):
                     self._check(check, scope)
                 case ast.Expr(value=ast.Call() as call):
@@ -246,9 +255,27 @@ class _TestReader:
         if self._checks.is_call(call):
             self._last_call = call
         elif helper and depth < _MAX_HELPER_DEPTH:
-            parameters = [parameter.arg for parameter in helper.args.args[is_method:]]
-            given: MutableMapping[str, ast.expr] = dict(zip(parameters, call.args, strict=False))
-            given.update({keyword.arg: keyword.value for keyword in call.keywords if keyword.arg})
-            self._follow(helper.body, ChainMap(given, scope), depth + 1)
+            self._call_helper(helper, call, is_method, scope, depth)
         elif name.startswith("assert") and "Raises" not in name:
             self._found += self._checks.read(call, self._last_call)
+
+    def _call_helper(
+        self, helper: _Function, call: ast.Call, is_method: bool, scope: Scope, depth: int
+    ) -> None:
+        """Follow a helper of the tests.
+
+        One that calls the solution with `*arguments`, but has no check that can be read, is taken
+        to pass its own arguments on and to compute the expected value.
+        """
+        if helper.name not in self._opaque_helpers:
+            parameters = [parameter.arg for parameter in helper.args.args[is_method:]]
+            given: Scope = dict(zip(parameters, call.args, strict=False))
+            given.update({keyword.arg: keyword.value for keyword in call.keywords if keyword.arg})
+            found_before = len(self._found)
+            self._follow(helper.body, ChainMap(given, scope), depth + 1)
+            inner = self._checks.find_call(helper) if len(self._found) == found_before else None
+            if inner is None or not any(isinstance(item, ast.Starred) for item in inner.args):
+                return
+            self._opaque_helpers[helper.name] = inner
+        passed_on = ast.Call(self._opaque_helpers[helper.name].func, call.args, call.keywords)
+        self._found += self._checks.example(passed_on, expected=None)

@@ -1,6 +1,8 @@
 """Replaces a test's variables by the expressions that they were given."""
 
 import ast
+import contextlib
+import json
 from collections.abc import MutableMapping
 from typing import Any
 
@@ -31,6 +33,11 @@ def inline(expression: ast.expr, scope: Scope) -> ast.expr:
             )
         case ast.Call(args=[ast.Starred(value=ast.List(elts=items) | ast.Tuple(elts=items))]):
             filled.args = items
+        case ast.Call(
+            args=[ast.Starred(value=ast.Call(args=[ast.Constant(value=str(text))]) as load)]
+        ) if callee(load) == "loads":
+            with contextlib.suppress(ValueError, TypeError):
+                filled.args = [ast.Constant(item) for item in json.loads(text)]
     return filled
 
 
