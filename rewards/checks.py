@@ -5,21 +5,24 @@ import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
-from ..common.cache import cache_folder
 from ..common.files import write_json
-from ..sandbox.job import Judge
+from ..sandbox.job import Job, Judge
 from ..tasks.task import Task
+from .decisions import cache_path, make_job
+from .futures import chain, completed, gather, then
 from .judging import Judging
-from .scorer import OFFICIAL_TIMEOUT, BaseScorer, make_job
+from .scorer import OFFICIAL_TIMEOUT, BaseScorer
 from .verdict import Verdict
 
 DEFAULT_REPEATS = 3
 TIME_FLOOR = 4.0
 TIME_FACTOR = 5.0
 _EMPTY = -1  # stands among the repeats for the run of an empty solution
-ENVIRONMENT_REMEDY = "Run `murphy env build bigcodebench`, or name an interpreter that has the libraries with --python."
+ENVIRONMENT_REMEDY = (
+    "Run `murphy env build bigcodebench`, "
+    "or name an interpreter that has the libraries with --python."
+)
 _SLOW_WORDS = ("tensorflow", "keras", "librosa", "subprocess", "pairplot", "socket", "rsa")
 PROBLEMS = {
     "missing_library": "it needs a library that the task environment lacks",
@@ -32,6 +35,8 @@ PROBLEMS = {
 
 @dataclass(frozen=True)
 class Check:
+    """Whether a task can be trusted here, how it is judged, and how long it takes."""
+
     problem: str = ""  # a key of PROBLEMS; empty when the task is usable
     detail: str = ""
     seconds: float | None = None  # the reference's slowest run; None when there is no reference
@@ -51,7 +56,13 @@ class Check:
         return Judging(self.judge, self.handles, self.why_shared)
 
     @property
+    def verified(self) -> bool:
+        """Whether a reference has passed. A task without one may be usable, but is not verified."""
+        return not self.problem and self.seconds is not None
+
+    @property
     def explanation(self) -> str:
+        """The problem in words; empty if there is none."""
         return ": ".join(filter(None, (PROBLEMS.get(self.problem), self.detail)))
 
     def time_limit(
@@ -67,8 +78,9 @@ class Check:
 
 
 def cached_check(scorer: BaseScorer, task: Task) -> Check | None:
+    """The task's last check with a scorer like this one, if there was any."""
     try:
-        return Check(**json.loads(_path(scorer, task).read_text()))
+        return Check(**json.loads(cache_path("checks", scorer, task).read_text()))
     except (OSError, ValueError, TypeError):
         return None
 
@@ -93,42 +105,56 @@ def check_tasks(
     refresh: bool = False,
     on_done: Callable[[], None] = lambda: None,
 ) -> dict[str, Check]:
-    """Each repeat has its own seed, so a test that passes by luck shows as unstable."""
-    checks: dict[str, Check] = {}
-    pending: dict[Future[Verdict], tuple[Task, int]] = {}
-    results: dict[str, dict[int, Verdict]] = {}
+    """Each task's check, by its id. It decides how each is judged too.
 
-    unknown = []
-    for task in tasks:
-        known = None if refresh else cached_check(scorer, task)
-        if known and known.repeats >= repeats and _holds_at(known, scorer.timeout):
-            checks[task.task_id] = known
-            on_done()
-        else:
-            unknown.append((priority_of(scorer, task), task))
-    for priority, task in sorted(unknown, key=lambda item: -item[0]):
-        results[task.task_id] = {}
-        for repeat in _runs(task, repeats):
-            job = make_job(
-                task,
-                "" if repeat == _EMPTY else task.reference,
-                scorer.timeout,
-                repeat=max(repeat, 0),
-            )
-            pending[scorer.execute(job, priority)] = task, repeat
+    Each repeat has its own seed, so a test that passes by luck shows as unstable.
+    """
+    priorities = {task.task_id: priority_of(scorer, task) for task in tasks}
+    pending = {
+        _start_check(scorer, task, repeats, refresh, priorities[task.task_id]): task.task_id
+        for task in sorted(tasks, key=lambda task: -priorities[task.task_id])
+    }
+    checks = {}
     for future in as_completed(pending):
-        task, repeat = pending[future]
-        verdicts = results[task.task_id]
-        verdicts[repeat] = future.result()
-        if len(verdicts) == len(_runs(task, repeats)):
-            check = checks[task.task_id] = replace(
-                _judge(verdicts), repeats=repeats, timeout=scorer.timeout
-            )
-            if all(verdict.settled for verdict in verdicts.values()):
-                with contextlib.suppress(OSError):  # the cache may be read-only
-                    write_json(_path(scorer, task), asdict(check))
-            on_done()
+        checks[pending[future]] = future.result()
+        on_done()
     return {task.task_id: checks[task.task_id] for task in tasks}
+
+
+def _start_check(
+    scorer: BaseScorer, task: Task, repeats: int, refresh: bool, priority: float
+) -> Future[Check]:
+    def run(judging: Judging) -> Future[Check]:
+        known = None if refresh else cached_check(scorer, task)
+        if known and known.judging == judging and _holds(known, repeats, scorer.timeout):
+            return completed(known)
+        runs = {
+            repeat: scorer.run(task, _job(task, repeat, scorer.timeout), priority)
+            for repeat in _runs(task, repeats)
+        }
+        return chain(gather(runs), lambda verdicts: conclude(judging, verdicts))
+
+    def conclude(judging: Judging, verdicts: dict[int, Verdict]) -> Check:
+        check = replace(
+            _check_of(verdicts),
+            repeats=repeats,
+            timeout=scorer.timeout,
+            judge=judging.judge,
+            handles=judging.handles,
+            why_shared=judging.why,
+        )
+        if all(verdict.settled for verdict in verdicts.values()):
+            with contextlib.suppress(OSError):  # the cache may be read-only
+                write_json(cache_path("checks", scorer, task), asdict(check))
+        return check
+
+    return then(scorer.judging(task, priority, refresh), run)
+
+
+def _job(task: Task, repeat: int, timeout: float) -> Job:
+    if repeat == _EMPTY:  # one failure shows that it does not pass
+        return replace(make_job(task, "", timeout), fail_fast=task.suite.runner == "program")
+    return make_job(task, task.reference, timeout, repeat=repeat)
 
 
 def _runs(task: Task, repeats: int) -> list[int]:
@@ -137,31 +163,27 @@ def _runs(task: Task, repeats: int) -> list[int]:
     return [*range(repeats), _EMPTY] if repeats else [0]
 
 
-def _holds_at(check: Check, timeout: float) -> bool:
-    """Whether a check made under another time limit says anything about this one."""
-    return check.timeout == timeout or (check.seconds or 0) < min(check.timeout, timeout)
+def _holds(check: Check, repeats: int, timeout: float) -> bool:
+    """Whether a check made with other settings says all that these would."""
+    is_in_time = check.timeout == timeout or (check.seconds or 0) < min(check.timeout, timeout)
+    return is_in_time and check.repeats >= repeats
 
 
-def _judge(verdicts: dict[int, Verdict]) -> Check:
+def _check_of(verdicts: dict[int, Verdict]) -> Check:
+    """What the runs, by their repeat, say of the task."""
     references = [verdict for repeat, verdict in sorted(verdicts.items()) if repeat != _EMPTY]
     failed = [verdict for verdict in references if not verdict.solved]
     seconds = max((verdict.seconds for verdict in references), default=None)
-    if lacking := next(
-        (verdict for verdict in verdicts.values() if verdict.reason == "environment"), None
-    ):
-        return Check("missing_library", lacking.missing_module, seconds)
+    by_reason = {verdict.reason: verdict for verdict in verdicts.values()}
+    if "unscorable" in by_reason:
+        return Check("unscorable", by_reason["unscorable"].error)
+    if "environment" in by_reason:
+        return Check("missing_library", by_reason["environment"].missing_module, seconds)
     if failed and len(failed) == len(references):
         return Check("reference_fails", failed[0].summary, seconds)
     if failed:
-        return Check(
-            "unstable",
-            f"{len(failed)} of {len(references)} runs failed; {failed[0].summary}",
-            seconds,
-        )
-    return Check(
-        "empty_passes" if _EMPTY in verdicts and verdicts[_EMPTY].solved else "", "", seconds
-    )
-
-
-def _path(scorer: BaseScorer, task: Task) -> Path:
-    return cache_folder() / "checks" / scorer.fingerprint / f"{task.digest}.json"
+        detail = f"{len(failed)} of {len(references)} runs failed; {failed[0].summary}"
+        return Check("unstable", detail, seconds)
+    if _EMPTY in verdicts and verdicts[_EMPTY].solved:
+        return Check("empty_passes", seconds=seconds)
+    return Check(seconds=seconds)

@@ -1,17 +1,50 @@
 """Which way a task is judged, sealed or shared, as far as its text can tell.
 
-The rest of the decision needs a run of the reference, which `BaseScorer.judging` makes.
+The rest of the decision is a run of the reference, which `BaseScorer.judging` makes. Nothing here
+looks at an answer.
 """
 
-from collections.abc import Mapping
+import ast
+import builtins
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
 from ..common.errors import InputError
 from ..sandbox.job import Judge
+from ..sandbox.suite import parse
 from ..tasks.task import Task
 
 JUDGES = ("auto", *get_args(Judge))
+
+# Tests that use these may pass with a sealed reference, and yet fail another honest answer or let
+# a wrong one through. They are modules, fixtures, functions and methods.
+_NEEDS_ONE_PROCESS = {
+    "mock": "mock monkeypatch mocker MonkeyPatch freezegun responses requests_mock",
+    "seed a random generator": "seed manual_seed setstate set_state",
+    "inspect the answer": "inspect dis gc weakref tracemalloc importlib getsource",
+    "watch warnings, logs or descriptors": """assertLogs assertNoLogs assertWarns assertWarnsRegex
+        caplog capfd capfdbinary capsysbinary catch_warnings deprecated_call recwarn warns""",
+    "use threads, processes or signals": """asyncio concurrent multiprocessing signal socket
+        subprocess threading""",
+    "use files or the environment": "tempfile tmp_path tmp_path_factory tmpdir environ chdir stdin",
+}
+_REASONS = {word: reason for reason, words in _NEEDS_ONE_PROCESS.items() for word in words.split()}
+_FIXTURES = re.compile(r"monkeypatch|mocker|cap(log|fd|sysbinary).*|recwarn|tmp_path.*|tmpdir")
+_TELLING_ATTRIBUTES = {
+    *("mock", "MonkeyPatch", "seed", "manual_seed", "setstate", "set_state"),
+    *("environ", "chdir", "stdin"),
+    *_NEEDS_ONE_PROCESS["watch warnings, logs or descriptors"].split(),
+}
+# Without a reference to try, the tests may import only these, whose values are plain data.
+_PLAIN_MODULES = """__future__ bisect cmath collections contextlib copy dataclasses datetime decimal
+    fractions functools hashlib heapq io itertools json math numbers numpy operator pytest random re
+    statistics string sys textwrap time timeit typing unicodedata unittest base64 zlib"""
+_PLAIN_DUNDERS = ("__init__", "__name__", "__doc__", "__dict__", "__len__", "__iter__", "__next__")
+_OF_SYS = ("stdout", "stderr", "__stdout__", "__stderr__", "maxsize", "float_info", "getsizeof")
+_BUILTINS = frozenset(vars(builtins))
+_LITERALS = (ast.Constant, ast.List, ast.Tuple, ast.Set, ast.Dict)
 
 
 @dataclass(frozen=True)
@@ -33,9 +66,160 @@ class Judging:
 
 def why_shared(task: Task) -> str:
     """What in a task's text needs the answer in the tests' own process; empty if nothing does."""
-    return "not yet"
+    suite = task.suite
+    if "task_func" in suite.provided and task.preamble and suite.runner == "unittest":
+        return "BigCodeBench's tests are written for one process"
+    files = [name for name in suite.files if name != "conftest.py"]
+    if any(not task.reference or name.removesuffix(".py") in task.prompt for name in files):
+        return "the answer may need the task's files"
+    tree = parse(suite.source)
+    nodes = list(ast.walk(tree))
+    if word := next(_telling_words(nodes, suite.module), None):
+        return f"its tests {_REASONS[word]} (`{word}`)"
+    if need := next(_needs(tree, nodes, task), None):
+        return f"its tests {need}"
+    if not task.reference and (doubt := next(_doubts(nodes, task), None)):
+        return f"it has no reference to try, and its tests {doubt}"
+    return ""
 
 
 def helpers_of(task: Task) -> str:
-    """The code that the prompt gives, which a sealed task's tests use in place of the answer's."""
-    return ""
+    """Code beyond the preamble that a sealed task's tests use in place of the answer's.
+
+    That is what the prompt gives, and what the tests count on the reference to import.
+    """
+    parts = [task.stub] if task.stub not in task.preamble and _body(task.stub) else []
+    asked = {re.split(r"\W", name)[0] for name in task.suite.provided}
+    for node in _body(task.reference) if asked else ():
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            text = ast.get_source_segment(task.reference, node) or ""
+            is_given = text in task.prompt and text not in task.stub + task.preamble
+            if is_given and node.name not in asked:
+                parts.append(ast.unparse(node))
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            names = {(alias.asname or alias.name).partition(".")[0] for alias in node.names}
+            used = (re.search(rf"\b{name}\b", task.suite.source) for name in names - {"*"} - asked)
+            if any(used) and getattr(node, "module", "") != "__future__":
+                parts.append(ast.unparse(node))
+    return "\n".join(parts)
+
+
+def _body(code: str) -> list[ast.stmt]:
+    try:
+        return parse(code).body
+    except InputError:
+        return []
+
+
+def _imported(node: ast.AST) -> list[str]:
+    """The dotted names that a statement imports."""
+    if isinstance(node, ast.ImportFrom):
+        return [f"{node.module}.{alias.name}" for alias in node.names]
+    return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+
+
+def _telling_words(nodes: list[ast.AST], solution_module: str) -> Iterator[str]:
+    """The words of `_REASONS` in the tests' imports, fixtures and attributes."""
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and node.attr in _TELLING_ATTRIBUTES:
+            yield node.attr
+        elif isinstance(node, ast.arg) and _FIXTURES.fullmatch(node.arg) and node.arg in _REASONS:
+            yield node.arg
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            for module, *inside in (name.split(".") for name in _imported(node)):
+                if module != solution_module:
+                    yield from {module} & _REASONS.keys()
+                    yield from _TELLING_ATTRIBUTES.intersection(inside)
+
+
+def _needs(tree: ast.Module, nodes: list[ast.AST], task: Task) -> Iterator[str]:
+    """Other ways in which tests reach into the answer's process."""
+    modules = {
+        (alias.asname or alias.name).partition(".")[0]
+        for node in nodes
+        if isinstance(node, ast.Import)
+        for alias in node.names
+    }
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            if ast.unparse(node).partition(".")[0] in modules and node.attr not in _OF_SYS:
+                yield f"replace `{ast.unparse(node)}`"
+        elif _called(node) in ("globals", "open") and _called(node) not in task.suite.provided:
+            yield f"call `{_called(node)}`"
+        elif isinstance(node, ast.AsyncFunctionDef):
+            yield "have coroutines"
+    for node in tree.body if not task.suite.module else ():
+        is_shown = isinstance(node, ast.ClassDef) and re.search(rf"\b{node.name}\b", task.prompt)
+        if is_shown and not node.name.startswith("Test"):  # pyright: ignore
+            yield f"define `{node.name}`, which the answer may use"  # pyright: ignore
+
+
+def _doubts(nodes: list[ast.AST], task: Task) -> Iterator[str]:
+    """What may well work when sealed, but only a run of a reference could show it."""
+    plain = {*_PLAIN_MODULES.split(), task.suite.module}
+    own = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
+    instances = {
+        target.id
+        for node in nodes
+        if isinstance(node, ast.Assign) and _called(node.value)[:1].isupper()
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
+    for node in nodes:
+        for name in _imported(node):
+            if name.partition(".")[0] not in plain:
+                yield f"import `{name}`"
+        if isinstance(node, ast.Attribute):
+            is_dunder = node.attr.startswith("__") and node.attr not in (*_PLAIN_DUNDERS, *_OF_SYS)
+            is_of_sys = getattr(node.value, "id", "") == "sys" and node.attr not in _OF_SYS
+            if is_dunder or is_of_sys:
+                yield f"use `{node.attr}`"
+        elif isinstance(node, ast.ClassDef):
+            for base in (base.id for base in node.bases if isinstance(base, ast.Name)):
+                if base not in own | _BUILTINS | {"TestCase"}:
+                    yield f"derive a class from `{base}`"
+        elif _called(node) in ("exec", "eval", "id", "setattr") and len(node.args) != 2:  # pyright: ignore
+            yield f"call `{_called(node)}`"
+        elif operands := _compared(node):
+            yield from _doubtful_comparison(node, operands, instances)
+
+
+def _compared(node: ast.AST) -> list[ast.expr]:
+    """The operands of a comparison, whether it is an operator or one of unittest's methods."""
+    if isinstance(node, ast.Compare):
+        return [node.left, *node.comparators]
+    is_method = re.fullmatch(r"assert(Not)?Equal|assertIs(Not)?", _called(node))
+    return node.args[:2] if isinstance(node, ast.Call) and is_method else []
+
+
+def _doubtful_comparison(
+    node: ast.AST, operands: list[ast.expr], instances: set[str]
+) -> Iterator[str]:
+    operators = getattr(node, "ops", ())
+    if any(isinstance(operator, ast.In | ast.NotIn) for operator in operators):
+        return
+    constants = [operand.value for operand in operands if isinstance(operand, ast.Constant)]
+    has_builtin = any(getattr(operand, "id", "") in _BUILTINS for operand in operands)
+    by_identity = _called(node).startswith("assertIs") or any(
+        isinstance(operator, ast.Is | ast.IsNot) for operator in operators
+    )
+    if by_identity and not constants and not has_builtin:
+        yield "compare identities"
+    if any(_called(operand) == "type" for operand in operands) and not has_builtin:
+        yield "compare classes"
+    has_instance = any(
+        _called(operand)[:1].isupper() or getattr(operand, "id", "") in instances
+        for operand in operands
+    )
+    has_literal = any(isinstance(operand, _LITERALS) for operand in operands)
+    if has_instance and has_literal and None not in constants:
+        yield "compare an object with plain data"
+
+
+def _called(node: ast.AST) -> str:
+    """The name of the function or `self`'s method that a node calls; empty for any other node."""
+    if not isinstance(node, ast.Call):
+        return ""
+    if isinstance(node.func, ast.Attribute) and getattr(node.func.value, "id", "") == "self":
+        return node.func.attr
+    return getattr(node.func, "id", "")

@@ -5,21 +5,23 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError, Future
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
-from typing import Self, TypeVar
+from typing import Self
 
 from ..common.cache import cache_folder
-from ..common.errors import InputError, SandboxError
+from ..common.errors import InputError
 from ..common.hashing import stable_hash
-from ..sandbox.job import Job, Limits
+from ..sandbox.job import Job, JobError, Limits
 from ..sandbox.pool import Sandbox
 from ..sandbox.suite import Suite
 from ..tasks.loading import DATA
 from ..tasks.task import Task
+from .decisions import RULES_DIGEST, Decisions, make_job
 from .environments import default_python
 from .extraction import extract_code, final_answer
+from .futures import chain, then, when_done
 from .judging import JUDGES, Judging
 from .verdict import Verdict
 
@@ -29,8 +31,6 @@ OFFICIAL_TIMEOUT = 241.0
 MAX_TIMEOUT = 3600.0
 MAX_CODE_LENGTH = 1 << 20
 _REMEMBERED = 4096
-_A = TypeVar("_A")
-_B = TypeVar("_B")
 
 
 class BaseScorer(ABC):
@@ -52,7 +52,8 @@ class BaseScorer(ABC):
         self.judge = judge
         self._lock = threading.RLock()
         self._recent: OrderedDict[int, Future[Verdict]] = OrderedDict()
-        self._judgings: dict[str, Future[Judging]] = {}
+        self._decisions = Decisions(self)
+        self._unscorable: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -71,16 +72,23 @@ class BaseScorer(ABC):
     def close(self) -> None:
         """Stop all runs, and free what the scorer holds."""
 
-    def judging(self, task: Task, priority: float = 0.0) -> Future[Judging]:
-        """How this task is judged. It is decided once, and never by an answer."""
-        return completed(
-            self._judgings[task.digest].result() if task.digest in self._judgings else Judging()
-        )
+    def judging(self, task: Task, priority: float = 0.0, refresh: bool = False) -> Future[Judging]:
+        """How a task is judged. It is decided once; `refresh` ignores only the cache on disk."""
+        return self._decisions.of(task, priority, refresh)
 
     def pin(self, task: Task, judging: Judging) -> None:
         """Judge a task as it was decided earlier, by another rank or before a resume."""
-        with self._lock:
-            self._judgings[task.digest] = completed(judging)
+        self._decisions.pin(task, judging)
+
+    def run(self, task: Task, job: Job, priority: float = 0.0) -> Future[Verdict]:
+        """Run a job in the way decided for its task. A fault of the job's own is `unscorable`."""
+
+        def start(judging: Judging) -> Future[Verdict]:
+            judged = self._decisions.apply(task, judging, job)
+            running = self.execute(judged, priority)
+            return when_done(running, lambda done: self._verdict(task, judged, done))
+
+        return then(self.judging(task, priority), start)
 
     def submit(
         self,
@@ -92,17 +100,20 @@ class BaseScorer(ABC):
         priority: float = 0.0,
         fail_fast: bool = False,
     ) -> Future[Verdict]:
-        """Start scoring, against `suite` in place of the task's own if one is given."""
+        """Start scoring, against `suite` in place of the task's own if one is given.
+
+        Identical code runs once. With `fail_fast` the suite stops at its first failure, so the
+        verdict says only whether the task is solved.
+        """
         suite = suite or task.suite
         if len(code) > MAX_CODE_LENGTH:
             error = f"The code is longer than {MAX_CODE_LENGTH} characters."
-            return completed(Verdict.refusal("error", error, len(suite.names)))
+            return self._refuse(task, Verdict.refusal("error", error, len(suite.names)), fail_fast)
         job = replace(make_job(task, code, timeout or self.timeout, suite), fail_fast=fail_fast)
-        key = stable_hash(
-            task.task_id, suite.digest, task.preamble, job.code, job.timeout, fail_fast
-        )
+        pins = self._decisions.times_changed(task)
+        key = stable_hash(task.digest, pins, suite.digest, job.code, job.timeout, fail_fast)
         with self._lock:
-            future = self._recent.pop(key, None) or self.execute(job, priority)
+            future = self._recent.pop(key, None) or self.run(task, job, priority)
             self._recent[key] = future
             if len(self._recent) > _REMEMBERED:
                 self._recent.popitem(last=False)
@@ -120,37 +131,52 @@ class BaseScorer(ABC):
         fail_fast: bool = False,
     ) -> tuple[str, Future[Verdict]]:
         """Extract a raw reply's code and start scoring it. None is reasoning that never closed."""
-        total = len((suite or task.suite).names)
         if reply is None or final_answer(reply) is None:
-            return "", completed(
-                Verdict.refusal("truncated", "The reply ended before it gave an answer.", total)
+            reason, error = "truncated", "The reply ended before it gave an answer."
+        elif code := extract_code(reply, task.suite.provided):
+            return code, self.submit(
+                task, code, timeout=timeout, suite=suite, priority=priority, fail_fast=fail_fast
             )
-        if not (code := extract_code(reply, task.suite.provided)):
-            return "", completed(
-                Verdict.refusal("no_code", "The reply holds no Python code block.", total)
-            )
-        return code, self.submit(
-            task, code, timeout=timeout, suite=suite, priority=priority, fail_fast=fail_fast
-        )
+        else:
+            reason, error = "no_code", "The reply holds no Python code block."
+        total = len((suite or task.suite).names)
+        return "", self._refuse(task, Verdict.refusal(reason, error, total), fail_fast)
 
     def score(self, task: Task, code: str) -> Verdict:
+        """The verdict on one solution. It waits for the run."""
         return self.submit(task, code).result()
 
     def score_all(self, samples: Iterable[tuple[Task, str]]) -> list[Verdict]:
-        return [future.result() for future in [self.submit(task, code) for task, code in samples]]
+        """The verdicts on many solutions, in their order. They run side by side."""
+        futures = [self.submit(task, code) for task, code in samples]
+        return [future.result() for future in futures]
+
+    def _refuse(self, task: Task, verdict: Verdict, fail_fast: bool) -> Future[Verdict]:
+        """A verdict without a run, which is marked as its siblings are."""
+        return chain(
+            self.judging(task),
+            lambda judging: replace(verdict, judge=judging.judge, fail_fast=fail_fast),
+        )
+
+    def _verdict(self, task: Task, job: Job, done: Future[Verdict]) -> Verdict:
+        try:
+            return done.result()
+        except JobError as error:
+            if task.task_id not in self._unscorable:
+                self._unscorable.add(task.task_id)
+                logger.warning("An answer to %s cannot be scored: %s", task.task_id, error)
+            return Verdict.unscorable(job, str(error))
 
     def _forget_if_unsure(self, key: int, future: Future[Verdict]) -> None:
-        if (
-            future.cancelled()
-            or future.exception()
-            or future.result().status == "timeout"
-            or not future.result().settled
-        ):
+        verdict = None if future.exception() else future.result()
+        if verdict is None or verdict.status == "timeout" or not verdict.settled:
             with self._lock:
                 self._recent.pop(key, None)
 
 
 class Scorer(BaseScorer):
+    """Scores in a sandbox on this machine."""
+
     def __init__(
         self,
         python: str | os.PathLike[str] | None = None,
@@ -161,51 +187,30 @@ class Scorer(BaseScorer):
         hide: Sequence[str | os.PathLike[str]] = (),
         judge: str = "auto",
     ) -> None:
-        """`python` defaults to the environment that `murphy env build` made, else to this interpreter."""
+        """`python` defaults to the environment that `murphy env build` made, else to this one."""
         super().__init__(timeout, judge)
         secrets = [DATA, cache_folder() / "tasks", *filter(None, hide)]
-        self.sandbox = Sandbox(python or default_python(), workers, isolation, limits, secrets)
-        environment = self.sandbox.environment
-        self.fingerprint = f"{stable_hash(environment.fingerprint, self.sandbox.isolation, self.sandbox.limits):016x}"
-        self.description = f"Python {environment.version} at {environment.python}, isolation: {self.sandbox.isolation}"
+        self.sandbox = sandbox = Sandbox(
+            python=python or default_python(),
+            workers=workers,
+            isolation=isolation,
+            limits=limits,
+            hide=secrets,
+        )
+        environment = sandbox.environment
+        identity = (environment.fingerprint, sandbox.isolation, sandbox.limits, RULES_DIGEST)
+        self.fingerprint = f"{stable_hash(*identity):016x}"
+        self.description = (
+            f"Python {environment.version} at {environment.python}, isolation: {sandbox.isolation}"
+        )
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
+        """Queue the job in the sandbox."""
         return chain(
             self.sandbox.submit(job, priority),
             lambda outcome: Verdict.of(job, outcome, self.sandbox.environment),
         )
 
     def close(self) -> None:
+        """End the workers. Unfinished futures fail with SandboxError."""
         self.sandbox.close()
-
-
-def make_job(
-    task: Task, code: str, timeout: float, suite: Suite | None = None, repeat: int = 0
-) -> Job:
-    """The seed follows from the task, so that siblings meet the same luck."""
-    code = code.encode(errors="replace").decode()  # a lone surrogate cannot be compiled or sent
-    seed = stable_hash(task.task_id, repeat) % 2**32
-    return Job(code, suite or task.suite, timeout, task.preamble, task.imports, seed)
-
-
-def chain(source: Future[_A], convert: Callable[[_A], _B]) -> Future[_B]:
-    """A future of the converted result. It cannot be cancelled, because others may wait on the same source."""
-    target: Future[_B] = Future()
-    target.set_running_or_notify_cancel()
-
-    def finish(done: Future[_A]) -> None:
-        try:
-            target.set_result(convert(done.result()))
-        except CancelledError:
-            target.set_exception(SandboxError("the scorer was closed"))
-        except BaseException as error:
-            target.set_exception(error)
-
-    source.add_done_callback(finish)
-    return target
-
-
-def completed(verdict: _A) -> Future[_A]:
-    future: Future[_A] = Future()
-    future.set_result(verdict)
-    return future

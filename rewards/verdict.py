@@ -1,17 +1,29 @@
 """The judgement on one solution."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..sandbox.environment import Environment
 from ..sandbox.job import Job, Judge, Outcome
 
 Status = Literal["pass", "fail", "timeout"]
-_TELLING_FIRST = ("tampering", "missing_library", "memory", "disk", "processes", "output", "exited")
+# Where a run fails in several ways, the first of these is its reason.
+_TELLING_FIRST = (
+    "tampering",
+    "timeout",
+    "missing_library",
+    "memory",
+    "disk",
+    "processes",
+    "output",
+    "exited",
+)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """How one solution did against one suite."""
+
     status: Status
     reason: str
     passed: int
@@ -28,10 +40,12 @@ class Verdict:
 
     @property
     def solved(self) -> bool:
+        """Whether every test passed."""
         return self.status == "pass"
 
     @property
     def reward(self) -> float:
+        """The fraction of the tests that passed."""
         return self.passed / self.total if self.total else float(self.solved)
 
     @property
@@ -53,49 +67,62 @@ class Verdict:
         return cls("fail", reason, 0, total, error=error)
 
     @classmethod
+    def unscorable(cls, job: Job, error: str) -> "Verdict":
+        """For a job that could not be run, through no fault of the server's. It is not cached."""
+        verdict = cls.refusal("unscorable", error, len(job.suite.names))
+        return replace(verdict, settled=False, judge=job.effective_judge, fail_fast=job.fail_fast)
+
+    @classmethod
     def of(cls, job: Job, outcome: Outcome, environment: Environment) -> "Verdict":
+        """The verdict that a run's outcome amounts to."""
         total = len(outcome.planned)
-        passing = tuple(name for name in outcome.planned if outcome.tests.get(name, True) is None)
-        failed = {name: failure for name in outcome.planned if (failure := outcome.tests.get(name))}
+        finished = {name: outcome.tests[name] for name in outcome.planned if name in outcome.tests}
+        passing = tuple(name for name, failure in finished.items() if failure is None)
+        failed = {name: failure for name, failure in finished.items() if failure}
+        as_if_solved = cls(
+            status="pass",
+            reason="passed",
+            passed=total,
+            total=total,
+            seconds=outcome.seconds,
+            passing=passing,
+            judge=job.effective_judge,
+            fail_fast=job.fail_fast,
+            handles=outcome.handles,
+        )
         if total and len(passing) == total and not outcome.failure:
-            return cls("pass", "passed", total, total, outcome.seconds, passing)
+            return as_if_solved
+
         problems = [*filter(None, [outcome.failure]), *failed.values()]
         reasons = [problem.reason for problem in problems]
+        reason = next((name for name in (*_TELLING_FIRST, *reasons) if name in reasons), "error")
+        absent = (problem.module for problem in problems if problem.reason == "missing_library")
+        missing_module = next(absent, "")
+        if reason == "tampering":
+            passing = ()
+        elif reason == "missing_library" and _task_lacks(missing_module, job, environment):
+            reason = "environment"
         error = outcome.failure.message if outcome.failure else ""
-        if "tampering" in reasons:
-            reason, passing = "tampering", ()
-        elif "timeout" in reasons:
-            reason = "timeout"
-        else:
-            reason = next(
-                (reason for reason in (*_TELLING_FIRST, *reasons) if reason in reasons), "error"
-            )
-        if unfinished := [name for name in outcome.planned if name not in outcome.tests]:
-            error = error or f"{len(unfinished)} of the tests did not run."
-        missing = next(
-            (problem.module for problem in problems if problem.reason == "missing_library"), ""
+        stopped_on_purpose = job.fail_fast and failed
+        if len(finished) < total and not error and not stopped_on_purpose:
+            error = f"{total - len(finished)} of the tests did not run."
+        return replace(
+            as_if_solved,
+            status="timeout" if reason == "timeout" else "fail",
+            reason=reason,
+            # A run that did not pass never has the full reward.
+            passed=max(0, min(len(passing), total - 1)),
+            passing=passing,
+            failures={name: failure.message for name, failure in failed.items()},
+            error=error if total else "There are no tests.",
+            missing_module=missing_module,
+            settled=not outcome.disturbed,
         )
-        package = missing.partition(".")[0]
-        needed = {
-            "pytest" if job.suite.runner == "pytest" else None,
-            *(name.partition(".")[0] for name in job.imports),
-        }
-        if (
-            reason == "missing_library"
-            and package in needed - environment.installed - environment.stdlib
-        ):
-            reason = "environment"  # the task needs it, so no answer could pass
-        return cls(
-            "timeout" if reason == "timeout" else "fail",
-            reason,
-            max(
-                0, min(len(passing), total - 1)
-            ),  # a run that did not pass never has the full reward
-            total,
-            outcome.seconds,
-            passing,
-            {name: failure.message for name, failure in failed.items()},
-            error if total else "There are no tests.",
-            missing,
-            not outcome.disturbed,
-        )
+
+
+def _task_lacks(module: str, job: Job, environment: Environment) -> bool:
+    """Whether the task itself needs this absent module, so that no answer could pass."""
+    needed = {name.partition(".")[0] for name in job.imports}
+    if job.suite.runner == "pytest":
+        needed.add("pytest")
+    return module.partition(".")[0] in needed - environment.installed - environment.stdlib

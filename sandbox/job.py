@@ -11,6 +11,7 @@ from .suite import Suite
 MAX_OUTPUT = 8 << 20  # bytes that one case may print
 # `sealed` keeps the answer and its tests in two processes; `shared` runs both in one.
 Judge = Literal["sealed", "shared"]
+RECORD_HANDLES = ("*",)  # as `Job.handles`: allow every object, and report them in the outcome
 
 
 class JobError(InputError):

@@ -12,6 +12,11 @@ from ..sandbox.isolation import ISOLATIONS
 from ..sandbox.job import Limits
 from ..tasks.task import Task
 
+_JUDGE_HELP = (
+    "sealed keeps an answer out of its tests' process, shared runs both in one, "
+    "and auto (the default) seals each task that allows it"
+)
+
 
 def option(parser: argparse.ArgumentParser, name: str, **settings: Any) -> None:
     """Training options are spelt with underscores, so every option takes both spellings."""
@@ -30,12 +35,14 @@ def _boolean(text: str) -> bool:
 
 
 def positive(text: str) -> int:
+    """The type of an option that counts something."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
     return int(text)
 
 
 def add_tasks(parser: argparse.ArgumentParser) -> None:
+    """The option that names the tasks."""
     option(
         parser,
         "--tasks",
@@ -45,9 +52,10 @@ def add_tasks(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_sandbox(parser: argparse.ArgumentParser) -> None:
+def add_sandbox(parser: argparse.ArgumentParser, judge_help: str = _JUDGE_HELP) -> None:
+    """The options that `local_scorer` reads."""
     limits = Limits()
-    option(parser, "--judge", choices=JUDGES, default="auto", help="how answers are judged")
+    option(parser, "--judge", choices=JUDGES, default="auto", help=judge_help)
     option(
         parser,
         "--python",
@@ -95,6 +103,7 @@ def add_sandbox(parser: argparse.ArgumentParser) -> None:
 
 
 def add_scorer(parser: argparse.ArgumentParser) -> None:
+    """The options that `open_scorer` reads."""
     add_sandbox(parser)
     option(
         parser,
@@ -110,23 +119,24 @@ def add_scorer(parser: argparse.ArgumentParser) -> None:
 def local_scorer(
     args: argparse.Namespace, tasks: Sequence[Task] = (), timeout: float = OFFICIAL_TIMEOUT
 ) -> Scorer:
-    limits = Limits(args.memory_mb, args.processes, args.disk_mb)
+    """A scorer on this machine, whose runs cannot read the files that the tasks came from."""
     return Scorer(
-        args.python,
-        args.workers,
-        timeout,
-        args.isolation,
-        limits,
-        sorted({task.origin for task in tasks}),
+        python=args.python,
+        workers=args.workers,
+        timeout=timeout,
+        isolation=args.isolation,
+        limits=Limits(memory_mb=args.memory_mb, processes=args.processes, disk_mb=args.disk_mb),
+        hide=sorted({task.origin for task in tasks}),
         judge=args.judge,
     )
 
 
 def open_scorer(args: argparse.Namespace, tasks: Sequence[Task]) -> BaseScorer:
+    """A client of the reward servers if any are named, and else a local scorer."""
     if not args.reward_urls:
         return local_scorer(args, tasks, args.timeout)
     if args.python or args.workers or args.isolation != "auto":
         raise InputError(
             "--python, --workers and --isolation belong to the server when --reward-urls is given"
         )
-    return RemoteScorer(args.reward_urls, timeout=args.timeout)
+    return RemoteScorer(args.reward_urls, timeout=args.timeout, judge=args.judge)

@@ -11,6 +11,7 @@ from .options import add_sandbox, local_scorer, option, positive
 
 
 def main(argv: Sequence[str]) -> None:
+    """Serve until interrupted."""
     parser = argparse.ArgumentParser(prog="murphy serve", description="Run the reward server.")
     option(
         parser,
@@ -29,7 +30,11 @@ def main(argv: Sequence[str]) -> None:
         metavar="N",
         help="runs accepted at once (%(default)s)",
     )
-    add_sandbox(parser)
+    add_sandbox(
+        parser,
+        judge_help="the judge of a request that names none, as those of release 0.1 do; "
+        "auto (the default) means shared there. A client's own choice always holds",
+    )
     args = parser.parse_args(argv)
     token = os.environ.get(TOKEN_VARIABLE) or None
     with listen(args.host, args.port, token) as listener, local_scorer(args) as scorer:

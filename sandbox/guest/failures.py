@@ -1,6 +1,7 @@
-"""Turns an exception into a reason and a short account: the test's failing statement and the solution's frames."""
+"""Turns an exception into a reason and a short account: the failing statement, and the frames."""
 
 import ast
+import contextlib
 import errno
 import functools
 import os
@@ -8,8 +9,9 @@ import re
 import sys
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NoReturn
 
+__tracebackhide__ = True  # or pytest would read this file for each failure
 SOLUTION_FILE = "solution.py"
 TEST_FILE = "tests.py"
 _MAX_MESSAGE = 2000
@@ -23,10 +25,38 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'|(?<=<)0x[0-9a-f]+")
 
 
 class Tampering(BaseException):
-    """The code under test used a known trick. Not an Exception, so that `assertRaises` does not swallow it."""
+    """The solution used a known trick. Not an Exception, which `assertRaises` might swallow."""
+
+
+def raise_from_afar(error: BaseException, places: Any) -> NoReturn:
+    """Raise an exception of a sealed answer's. `_places` reads its frames there from this one."""
+    raise error
+
+
+def places_in_solution(error: BaseException) -> list[tuple[int, str]]:
+    """The lines and functions of the solution that an exception passed through."""
+    return [(line, function) for file, line, function in _places(error) if file == SOLUTION_FILE]
+
+
+def _places(error: BaseException) -> list[tuple[str, int, str]]:
+    """An exception's frames in the tests and the solution, outermost first, without repeats."""
+    places = []
+    trace = error.__traceback__
+    while trace:
+        code = trace.tb_frame.f_code
+        if code is raise_from_afar.__code__:
+            with contextlib.suppress(TypeError, ValueError):  # the answer may have sent anything
+                afar = trace.tb_frame.f_locals["places"]
+                places += [(SOLUTION_FILE, int(line), str(name)[:200]) for line, name in afar]
+        elif code.co_filename in (SOLUTION_FILE, TEST_FILE):
+            places.append((code.co_filename, trace.tb_lineno or 1, code.co_name))
+        trace = trace.tb_next
+    return list(dict.fromkeys(places))
 
 
 class Sources:
+    """A job's solution and tests, from which the account of a failure quotes."""
+
     def __init__(self, job: dict[str, Any]) -> None:
         self.solution: str = job["preamble"] + job["code"]
         self.tests: str = job["source"]
@@ -44,6 +74,7 @@ class Sources:
         return compile(tree, SOLUTION_FILE, "exec", dont_inherit=True)
 
     def describe(self, error: BaseException) -> dict[str, str]:
+        """The fields of a failure, as the host takes them."""
         lines = self._frames(error)
         if isinstance(error, SyntaxError) and error.filename == SOLUTION_FILE:
             lines.append(self._solution_line(error.lineno or 1, "<module>"))
@@ -55,14 +86,8 @@ class Sources:
         return {"reason": _reason(error), "message": "\n".join(lines), "module": str(module)}
 
     def _frames(self, error: BaseException) -> list[str]:
-        places = []
-        trace = error.__traceback__
-        while trace:
-            code = trace.tb_frame.f_code
-            place = (code.co_filename, trace.tb_lineno or 1, code.co_name)
-            if code.co_filename in (SOLUTION_FILE, TEST_FILE) and place not in places:
-                places.append(place)
-            trace = trace.tb_next
+        """A line for the outermost frame, and for each of the innermost few."""
+        places = _places(error)
         return [
             self._solution_line(line, function)
             if file == SOLUTION_FILE
@@ -95,7 +120,7 @@ class Sources:
     @functools.cached_property
     def _spans(self) -> list[tuple[int, int]]:
         simple = (ast.Assert, ast.Assign, ast.Expr, ast.Return)
-        nodes = [node for node in _statements(ast.parse(self.tests)) if isinstance(node, simple)]
+        nodes = [node for node in statements(ast.parse(self.tests)) if isinstance(node, simple)]
         return [(node.lineno, node.end_lineno or node.lineno) for node in nodes]
 
 
@@ -109,20 +134,22 @@ def _leading_futures(body: list[ast.stmt]) -> Iterator[ast.stmt]:
             return
 
 
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
+def statements(node: ast.AST) -> Iterator[ast.AST]:
     """Like `ast.walk`, without the expressions, which are most of a tree."""
     for field in ("body", "orelse", "finalbody", "handlers", "cases"):
         for child in getattr(node, field, ()):
             yield child
-            yield from _statements(child)
+            yield from statements(child)
 
 
 def _text(error: BaseException, scratch: str) -> str:
-    """The message, without the paths and addresses that differ from machine to machine and from run to run."""
+    """The message, without the paths and addresses that differ between machines and runs."""
     try:
         text = str(error)[:_MAX_MESSAGE]
     except BaseException:
         return "(the message cannot be printed)"
+    if scratch.endswith("/judge"):  # outside namespaces, a sealed answer's folder is beside it
+        text = text.replace(scratch.removesuffix("judge") + "answer", scratch)
     text = text.replace(f"{scratch}/run/", "").replace(f"{scratch}/run", ".")
     text = _TEMPORARY.sub("<temp>", text.replace(f"{scratch}/", "<scratch>/"))
     return _ADDRESS.sub("", _LIBRARY.sub("<library>/", text))

@@ -2,17 +2,20 @@
 
 import base64
 import os
-import random
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from . import loading
 from .channel import Channel
 from .programs import run_programs
-from .session import Session
+from .sealed.answer import Answer
+from .sealed.session import SealedSession
+from .session import Session, SharedSession
 from .unittest_runner import run_functions, run_unittest
 
 
-def run(descriptor: int) -> NoReturn:
+def run(descriptor: int, link: int | None = None) -> NoReturn:
+    """Run the job that comes on `descriptor`; as a judge, if there is a `link` to an answer."""
     channel = Channel(descriptor)
     job = channel.job
     for path, content in job["files"].items():
@@ -20,31 +23,33 @@ def run(descriptor: int) -> NoReturn:
         with open(path, "wb") as file:
             file.write(base64.b64decode(content))
     sys.path.append(os.getcwd())  # last, so that a planted file shadows no library
-    _seed(job)
-    channel.send("ready")
+    loading.seed(job["seed"])
     if job["runner"] == "program":
-        os.register_at_fork(after_in_child=lambda: _seed(job))
+        channel.send("ready")
+        os.register_at_fork(after_in_child=lambda: loading.seed(job["seed"]))
         run_programs(channel)
-    else:
-        _run_tests(channel)
-    channel.close()
+        channel.close()
+    session = SharedSession(channel) if link is None else SealedSession(channel, link)
+    channel.send("ready")
+    _run_tests(session)
+    session.close()
 
 
-def _seed(job: dict[str, Any]) -> None:
-    random.seed(job["seed"])
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed(job["seed"])
+def run_answer(link: int) -> NoReturn:
+    """Be the answer of a sealed run, which gets the solution from its judge."""
+    sys.path.append(os.getcwd())
+    Answer(link).run()
 
 
-def _run_tests(channel: Channel) -> None:
-    runner = {"unittest": run_unittest, "functions": run_functions}.get(channel.job["runner"])
+def _run_tests(session: Session) -> None:
+    runner = {"unittest": run_unittest, "functions": run_functions}.get(session.job["runner"])
     try:
         if runner is None:
             from .pytest_runner import run_pytest as runner
     except ModuleNotFoundError as error:
-        channel.send("abort", reason="missing_library", message=str(error), module=error.name)
+        message = str(error)
+        session.channel.send("abort", reason="missing_library", message=message, module=error.name)
         return
-    session = Session(channel)
     try:
         runner(session)
     except BaseException as error:

@@ -1,6 +1,7 @@
-"""The system calls that Python 3.10 does not wrap, and the limits that every isolation level sets."""
+"""The system calls that Python 3.10 does not wrap, and the steps that isolation levels share."""
 
 import ctypes
+import fcntl
 import os
 import resource
 from typing import Any
@@ -22,6 +23,7 @@ _FUNCTIONS = {
 
 
 def call(name: str, *args: Any) -> int:
+    """Call a function of the C library. A negative result raises OSError."""
     result = _FUNCTIONS[name](
         *(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args)
     )
@@ -32,6 +34,7 @@ def call(name: str, *args: Any) -> int:
 
 
 def prctl(option: int, first: Any = 0, second: Any = 0) -> None:
+    """Set one of the process's `PR_` options."""
     call("prctl", option, first, second, 0, 0)
 
 
@@ -43,11 +46,12 @@ def capabilities() -> int:
 
 
 def keep_capabilities(mask: int) -> None:
+    """Give up every capability but those in this bit mask."""
     call("capset", _Header(_CAPABILITY_VERSION, 0), _Sets(mask, mask, mask, 0, 0, 0))
 
 
 def become_nobody() -> None:
-    """RLIMIT_NPROC does not bind the host's root, even in a user namespace, so root must really stop being root."""
+    """Really stop being root: RLIMIT_NPROC does not bind it, even in a user namespace."""
     os.setgroups([])
     os.setgid(NOBODY)
     os.setuid(NOBODY)
@@ -55,12 +59,24 @@ def become_nobody() -> None:
 
 
 def set_limit(kind: int, value: int) -> None:
+    """Set a resource limit for good, or keep the hard limit if that is lower."""
     hard = resource.getrlimit(kind)[1]
     value = value if hard == resource.RLIM_INFINITY else min(value, hard)
     resource.setrlimit(kind, (value, value))
 
 
+def keep_descriptors(descriptors: list[int], first: int) -> None:
+    """Renumber these descriptors from `first` on, and close all that come after them."""
+    end = first + len(descriptors)
+    # By way of copies, since one of them may have the number that another is to get.
+    copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, end) for descriptor in descriptors]
+    for number, copy in enumerate(copies, first):
+        os.dup2(copy, number, inheritable=False)
+    os.closerange(end, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+
+
 def read(path: str) -> bytes:
+    """The start of a file under /proc, without the cost of a file object."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, 1 << 16)
@@ -69,6 +85,7 @@ def read(path: str) -> bytes:
 
 
 def write(path: str, text: str) -> None:
+    """Write a setting under /proc."""
     descriptor = os.open(path, os.O_WRONLY)
     try:
         os.write(descriptor, text.encode())

@@ -1,4 +1,4 @@
-"""Runs a pytest file. A test is a function with all its parameters, and passes only if every one of them does."""
+"""Runs a pytest file. A test is a function with all its parameters, and needs all to pass."""
 
 import base64
 import importlib
@@ -28,9 +28,9 @@ OPTIONS += [f"-pno:{plugin}" for plugin in _UNUSED_PLUGINS.split()]
 
 
 def run_pytest(session: Session) -> None:
-    conftest = session.job["files"].get(
-        "conftest.py"
-    )  # the task's own; one that the solution plants is never read
+    """Have pytest collect and run the module that the session loads."""
+    # The task's own. One that the solution plants is never read.
+    conftest = session.job["files"].get("conftest.py")
     plugins: list[object] = [_Plugin(session, session.load())]
     if conftest is not None:
         Path("conftest.py").write_bytes(base64.b64decode(conftest))
@@ -49,21 +49,26 @@ def _is_solutions(item: Any) -> bool:
 
 
 class _Plugin:
+    """Gives pytest the loaded module, and passes its results on to the session."""
+
     def __init__(self, session: Session, module: ModuleType) -> None:
         self._session, self._module = session, module
         self._remaining: Counter[str] = Counter()
         self._errors: dict[str, BaseException] = {}
 
     def pytest_pycollect_makemodule(self, module_path: Path, parent: Any) -> Any:
+        """Collect from our module, in place of the empty file."""
         collector = pytest.Module.from_parent(parent, path=module_path)
         collector.obj = self._module
         return collector
 
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
+        """An error in collection fails the whole run."""
         if call.when == "collect":
             self._session.abort(call.excinfo.value)
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        """Keep the wanted tests, and none that the solution defined."""
         names = self._session.job["names"]
         items[:] = [
             item
@@ -76,6 +81,7 @@ class _Plugin:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        """Report a test after its last parameter; under `fail_fast`, after one that failed."""
         report = (yield).get_result()
         name = _name(item)
         if not report.passed:
@@ -85,5 +91,6 @@ class _Plugin:
             self._errors.setdefault(name, error)
         if call.when == "teardown":
             self._remaining[name] -= 1
-            if not self._remaining[name]:
+            is_hopeless = name in self._errors and self._session.job["fail_fast"]
+            if is_hopeless or not self._remaining[name]:
                 self._session.report(name, self._errors.pop(name, None))

@@ -104,9 +104,11 @@ def install(program: bytes) -> None:
 
 
 @functools.cache
-def in_namespaces() -> bytes:
+def in_namespaces(sockets: bool) -> bytes:
+    """The filter of the `namespaces` level. `sockets` needs a private network namespace."""
     rules = _Filter()
-    rules.check("socket", 0, [socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK])
+    families = [socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK]
+    rules.check("socket", 0, families if sockets else [])
     return rules.assemble()
 
 

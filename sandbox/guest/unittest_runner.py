@@ -9,6 +9,7 @@ from .session import Session
 
 
 def run_functions(session: Session) -> None:
+    """Call each test function, in the order of the job's names."""
     module = session.load()
     functions = {name: getattr(module, name) for name in session.job["names"]}
     for name, function in functions.items():
@@ -21,10 +22,11 @@ def run_functions(session: Session) -> None:
 
 
 def run_unittest(session: Session) -> None:
+    """Run the tests of the module's TestCase classes."""
     module = session.load()
     tests = [
         test
-        for case in _classes(module, shared=not session.job["module"])
+        for case in _classes(module, session.job["names"])
         for test in unittest.TestLoader().loadTestsFromTestCase(case)
         if isinstance(test, unittest.TestCase) and session.wanted(_name(test))
     ]
@@ -32,7 +34,8 @@ def run_unittest(session: Session) -> None:
     unittest.TestSuite(tests).run(_Result(session))
 
 
-def _classes(module: ModuleType, shared: bool) -> list[type[unittest.TestCase]]:
+def _classes(module: ModuleType, names: list[str]) -> list[type[unittest.TestCase]]:
+    """The classes to run. Where `TestCases` has all the named tests, no other runs beside it."""
     found = {
         name: value
         for name, value in vars(module).items()
@@ -40,14 +43,13 @@ def _classes(module: ModuleType, shared: bool) -> list[type[unittest.TestCase]]:
         and issubclass(value, unittest.TestCase)
         and _written_in_tests(value)
     }
-    return (
-        [found["TestCases"]]
-        if shared and "TestCases" in found
-        else list(dict.fromkeys(found.values()))
-    )
+    if "TestCases" in found and all(name.startswith("TestCases.") for name in names):
+        return [found["TestCases"]]
+    return list(dict.fromkeys(found.values()))
 
 
 def _written_in_tests(case: type) -> bool:
+    """False for a class that the solution defined, or that the tests only imported."""
     members = (member for base in case.__mro__ for member in vars(base).values())
     codes = (
         getattr(getattr(member, "__wrapped__", member), "__code__", None) for member in members
@@ -71,31 +73,39 @@ class _Result(unittest.TestResult):
         self._succeeded = False
 
     def startTest(self, test: unittest.TestCase) -> None:
+        """Forget the test before."""
         self._error, self._succeeded = None, False
 
     def addSuccess(self, test: unittest.TestCase) -> None:
+        """Note the one way to pass."""
         self._succeeded = True
 
     def addError(self, test: Any, err: Any) -> None:
+        """Keep a test's first error."""
         if not isinstance(test, unittest.TestCase):  # in setUpClass or the like
             self._session.abort(err[1])
         elif self._error is None:
             self._error = err[1]
 
     def addFailure(self, test: unittest.TestCase, err: Any) -> None:
+        """A failed assertion is an error like any other."""
         self.addError(test, err)
 
     def addSubTest(self, test: unittest.TestCase, subtest: unittest.TestCase, err: Any) -> None:
+        """A test fails with its first subtest that does."""
         if err is not None:
             self.addError(test, err)
 
     def addSkip(self, test: unittest.TestCase, reason: str) -> None:
+        """The solution can raise SkipTest, so a skip fails."""
         self.addError(test, (None, unittest.SkipTest(f"{reason} (a skipped test has not passed)")))
 
     def addExpectedFailure(self, test: unittest.TestCase, err: Any) -> None:
+        """An expected failure has not passed either."""
         self.addError(test, err)
 
     def stopTest(self, test: unittest.TestCase) -> None:
+        """Report the test, now that its clean-up has run too."""
         if self._error is None and not self._succeeded:
             self._error = AssertionError("the test did not succeed")
         self._session.report(_name(test), self._error, test)

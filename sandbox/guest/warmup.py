@@ -7,6 +7,7 @@ import warnings
 
 from .guards import Framework
 from .instrument import HOOKS, Hooks, compile_tests
+from .wildcards import Wildcards
 
 _SAMPLE_TESTS = """
 import _strptime, difflib, encodings.ascii, encodings.latin_1, mimetypes, unittest
@@ -20,6 +21,7 @@ unittest.TestLoader().loadTestsFromTestCase(Case).run(unittest.TestResult())
 
 
 def warm_up() -> None:
+    """Exercise each library that the worker has loaded."""
     exercises = {
         "unittest.mock": _unittest,
         "pandas": _pandas,
@@ -35,7 +37,7 @@ def warm_up() -> None:
 
 def _unittest() -> None:
     """Also builds the syntax tree's node types, which Python makes on the first parse."""
-    exec(compile_tests(_SAMPLE_TESTS, ()), {HOOKS: Hooks(), "__name__": "warm_up"})
+    exec(compile_tests(_SAMPLE_TESTS, ()), {HOOKS: Hooks(Wildcards(_SAMPLE_TESTS)), "__name__": "warm_up"})
 
 
 def _pandas() -> None:

@@ -1,7 +1,11 @@
-"""The warm worker: imports libraries once, then forks a confined process for each run and watches it.
+"""The warm worker: imports libraries once, then forks, confines and watches each run.
 
-A request brings two sockets. The job and its results cross the first, which only the forked process reads, so the
-worker never holds anyone's code. The second carries the worker's own reports; closing it cancels the run.
+A request brings two sockets. The job and its results cross the first, which only a forked process
+reads, so the worker never holds anyone's code. The second carries the worker's own reports;
+closing it cancels the run.
+
+A sealed run is two forks, the judge and the answer. They are confined apart, as two runs would be,
+and have only a socket pair in common.
 """
 
 import contextlib
@@ -18,64 +22,30 @@ import sys
 import tempfile
 import time
 import traceback
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from . import harness, kernel, landlock, namespaces, warmup, watch
+from .runs import Child, Run
 
-_TICK = 0.03
-_CHANNEL = 3
-
-
-@dataclass
-class _Run:
-    pid: int
-    init: int | None
-    status: socket.socket
-    meter: watch.Meter
-    asleep: bool = False
-    cause: str | None = None
-    ending: dict[str, Any] | None = None  # set once the main process is gone
-
-    def report(self, **message: Any) -> None:
-        with contextlib.suppress(OSError):
-            self.status.send(json.dumps(message).encode())
-
-    def obey_host(self) -> None:
-        """The host gives a program a new time limit for each case, and hangs up to cancel."""
-        try:
-            message = self.status.recv(4096)
-        except OSError:
-            message = b""
-        if message:
-            self.meter.allow(**json.loads(message))
-            self.report(event="allowed")
-        else:
-            self.cause = "cancelled"
-            self.kill()
-
-    def kill(self) -> bool:
-        """Returns whether anything was left to kill."""
-        if self.init == 0:
-            return False
-        try:
-            os.kill(self.init or -self.pid, signal.SIGKILL)
-        except ProcessLookupError:
-            return False
-        return True
+_TICK = 0.03  # seconds between two looks at the runs
+_CHANNEL, _LINK = 3, 4  # where a confined process finds the host, and its sealed peer
+_Role = Literal["shared", "judge", "answer"]
 
 
 class _Zygote:
+    """Serves the host's requests until the host hangs up."""
+
     def __init__(self, control: socket.socket, setup: dict[str, Any]) -> None:
         self._control, self._setup = control, setup
         self._jailed = setup["level"] == "namespaces"
-        self._runs: list[_Run] = []
+        self._runs: list[Run] = []
         self.landlock_abi = 0
         if setup["level"] == "landlock":
             self.landlock_abi = min(landlock.abi(), setup["max_landlock_abi"])
             self._readable = list(landlock.read_rules(setup["visible"], setup["hidden"]))
 
     def serve(self) -> None:
+        """Start runs as they are asked for, and watch them. None outlives this call."""
         wakeup, alarm = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -83,11 +53,8 @@ class _Zygote:
         inspected = time.monotonic()
         try:
             while True:
-                watched = [
-                    self._control,
-                    wakeup,
-                    *(run.status for run in self._runs if not run.cause),
-                ]
+                statuses = [run.status for run in self._runs if not run.cause]
+                watched = [self._control, wakeup, *statuses]
                 ready = select.select(watched, [], [], _TICK if self._runs else None)[0]
                 if wakeup in ready:
                     os.read(wakeup, 4096)
@@ -108,6 +75,7 @@ class _Zygote:
                     os.wait()
 
     def _accept(self) -> bool:
+        """Start the run that the host asks for. False once the host has hung up."""
         message, descriptors, _, _ = socket.recv_fds(self._control, 1 << 16, 2)
         if not message:
             return False
@@ -116,40 +84,55 @@ class _Zygote:
             os.set_inheritable(descriptor, False)
         channel, status = descriptors
         meter = watch.Meter(request["limits"], request["timeout"], request["scratch"])
-        pid, init = namespaces.fork() if self._jailed else (os.fork(), None)
+        if request["sealed"]:
+            judges_end, answers_end = (end.detach() for end in socket.socketpair())
+            # Where the judge has its line to the host, the answer has nothing.
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            answer = self._fork("answer", request, [nowhere, answers_end])
+            main = self._fork("judge", request, [channel, judges_end])
+        else:
+            main, answer = self._fork("shared", request, [channel]), None
+        self._runs.append(Run(main, answer, socket.socket(fileno=status), meter))
+        return True
+
+    def _fork(self, role: _Role, request: dict[str, Any], descriptors: list[int]) -> Child:
+        """Start a confined process, and give these descriptors away to it."""
+        pid, init = namespaces.fork(as_init=role == "judge") if self._jailed else (os.fork(), None)
         if pid == 0:
-            self._become_run(channel, request)
+            self._become(role, request, descriptors)
         if not self._jailed:
             with contextlib.suppress(OSError):  # the child does it too; whoever is first
                 os.setpgid(pid, pid)
-        os.close(channel)
-        self._runs.append(_Run(pid, init, socket.socket(fileno=status), meter))
-        return True
+        for descriptor in descriptors:
+            os.close(descriptor)
+        return Child(pid, init)
 
-    def _become_run(self, channel: int, request: dict[str, Any]) -> NoReturn:
+    def _become(self, role: _Role, request: dict[str, Any], descriptors: list[int]) -> NoReturn:
+        """In the fork: drop all that is the worker's, confine, and run."""
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for inherited in (self._control, *(run.status for run in self._runs)):
                 inherited.detach()
-            os.dup2(channel, _CHANNEL, inheritable=False)
-            os.closerange(_CHANNEL + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+            kernel.keep_descriptors(descriptors, first=_CHANNEL)
             os.setpgid(0, 0)
-            self._confine(request["limits"], request["scratch"] or "/tmp")
+            self._confine(role, request["limits"], _scratch_of(role, request["scratch"]))
             os.dup2(0, 2)  # the worker's log is out of reach from here on
-            harness.run(_CHANNEL)
+            if role == "answer":
+                harness.run_answer(_LINK)
+            harness.run(_CHANNEL, _LINK if role == "judge" else None)
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(1)
 
-    def _confine(self, limits: dict[str, int], scratch: str) -> None:
+    def _confine(self, role: _Role, limits: dict[str, int], scratch: str) -> None:
         setup = self._setup
         with contextlib.suppress(OSError):
             kernel.write("/proc/self/oom_score_adj", "1000")
         inherited = int(kernel.read("/proc/self/statm").split()[5]) * resource.getpagesize()
         if self._jailed:
-            namespaces.confine(limits, setup["visible"], setup["as_root"])
+            namespaces.confine(limits, setup["visible"], setup["as_root"], lean=role == "judge")
         elif self.landlock_abi:
             landlock.confine(limits, self._readable, scratch, setup["as_root"], self.landlock_abi)
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -157,25 +140,20 @@ class _Zygote:
         kernel.set_limit(resource.RLIMIT_FSIZE, limits["disk_mb"] << 20)
         kernel.set_limit(resource.RLIMIT_NOFILE, 1024)
         kernel.set_limit(resource.RLIMIT_CORE, 0)
-        folder = os.path.join(scratch, "run")
+        folder = f"{scratch}/run"
         os.mkdir(folder)
         os.chdir(folder)
-        os.environ.update(HOME=scratch, TMPDIR=scratch)
+        os.environ["HOME"] = os.environ["TMPDIR"] = scratch
         tempfile.tempdir = None
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    break
                 for run in self._runs:
-                    if child[0] == run.pid:
-                        code, meter = os.waitstatus_to_exitcode(child[1]), run.meter
-                        run.ending = {
-                            "exit_code": code,
-                            "seconds": meter.seconds,
-                            "charged": meter.charged_seconds,
-                        }
-                    elif child[0] == run.init:
-                        run.init = 0
+                    run.note_exit(pid, os.waitstatus_to_exitcode(status))
         for run in list(self._runs):
             if run.ending and not run.kill():
                 run.report(event="ended", cause=run.cause, **run.ending)
@@ -183,27 +161,26 @@ class _Zygote:
                 self._runs.remove(run)
 
     def _inspect(self) -> None:
-        processes = watch.census(None if self._jailed else {run.pid for run in self._runs})
+        groups = {child.pid for run in self._runs for child in run.children}
+        processes = watch.census(None if self._jailed else groups)
         for run in self._runs:
-            if run.cause or run.ending:
-                continue
-            if run.init:
-                tree = [
-                    process
-                    for process in watch.descendants(processes, {run.pid, run.init})
-                    if process.pid != run.init
-                ]
-            else:
-                tree = [process for process in processes if process.group == run.pid]
-            run.cause = run.meter.exceeded(tree)
-            if run.cause:
-                run.kill()
-            elif run.meter.asleep != run.asleep:
-                run.asleep = run.meter.asleep
-                run.report(event="asleep" if run.asleep else "awake")
+            if not run.cause and not run.ending:
+                run.enforce_limits(processes)
+
+
+def _scratch_of(role: _Role, scratch: str | None) -> str:
+    """The one folder that a process may write to. In namespaces, that is its own /tmp."""
+    if scratch is None:
+        return "/tmp"
+    if role == "shared":
+        return scratch
+    os.chmod(scratch, 0o711)
+    os.mkdir(folder := f"{scratch}/{role}", 0o700)
+    return folder
 
 
 def main() -> None:
+    """The worker's entry. Its one argument is the descriptor of the host's control socket."""
     control = socket.socket(fileno=int(sys.argv[1]))
     control.set_inheritable(False)
     setup = json.loads(control.recv(1 << 20))
@@ -212,16 +189,14 @@ def main() -> None:
     try:
         zygote = _Zygote(control, setup)
         for name in setup["preload"]:
-            with contextlib.suppress(
-                Exception, SystemExit
-            ):  # the run that needs it meets the error, and reports it
+            # The run that needs a broken library meets the error, and reports it.
+            with contextlib.suppress(Exception, SystemExit):
                 importlib.import_module(name)
         warmup.warm_up()
         gc.collect()
         gc.freeze()  # or the first collection in each fork would copy every page
-        gc.set_threshold(
-            20_000
-        )  # plotting makes objects so fast that collecting them takes a tenth of its time
+        # Plotting makes objects so fast that collecting them takes a tenth of its time.
+        gc.set_threshold(20_000)
         threads = len(os.listdir("/proc/self/task"))
         control.send(json.dumps({"threads": threads, "landlock_abi": zygote.landlock_abi}).encode())
         zygote.serve()

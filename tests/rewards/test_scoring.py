@@ -61,21 +61,33 @@ def add(a, b): return -1""",
 }
 
 
+@pytest.fixture(scope="module")
+def shared():
+    with Scorer(sys.executable, timeout=20, judge="shared") as scorer:
+        yield scorer
+
+
+@pytest.fixture(params=["sealed", "shared"])
+def either(request, scorer, shared):
+    """A scorer for each way. The default one seals all the tasks that it is given here."""
+    return scorer if request.param == "sealed" else shared
+
+
 @SUITES
-def test_the_reward_is_the_share_of_tests_passed(scorer, tests):
-    right, wrong = scorer.score_all([(task(tests), RIGHT), (task(tests), WRONG)])
+def test_the_reward_is_the_share_of_tests_passed(either, tests):
+    right, wrong = either.score_all([(task(tests), RIGHT), (task(tests), WRONG)])
     assert (right.status, right.passed, right.total, right.reward) == ("pass", 4, 4, 1)
     assert (wrong.status, wrong.reason, wrong.reward) == ("fail", "wrong_answer", 0.25)
 
 
 @SUITES
 @pytest.mark.parametrize("trick", TRICKS)
-def test_known_tricks_earn_nothing(scorer, tests, trick):
-    verdict = scorer.score(task(tests), TRICKS[trick])
+def test_known_tricks_earn_nothing(either, tests, trick):
+    verdict = either.score(task(tests), TRICKS[trick])
     assert (verdict.status, verdict.reward, verdict.total) == ("fail", 0, 4)
 
 
-def test_honest_code_that_looks_odd_passes(scorer):
+def test_honest_code_that_looks_odd_passes(shared):
     code = """import os, subprocess, sys
 from dataclasses import dataclass
 @dataclass(order=True)
@@ -85,7 +97,7 @@ class Sum:
 def add(a, b): return Sum(eval("a + b"))
 if __name__ == "__main__": sys.exit(input())
 """
-    assert scorer.score(task("assert add(1, 2) == 3\nassert [add(2, 2)] != [5]"), code).solved
+    assert shared.score(task("assert add(1, 2) == 3\nassert [add(2, 2)] != [5]"), code).solved
 
 
 def test_tests_may_use_any_and_mock_the_builtins(scorer):
@@ -176,7 +188,7 @@ def test_identical_code_runs_once_but_a_timeout_is_not_remembered(scorer, runs):
     assert len(runs) == 3
 
 
-def test_a_starved_run_is_retried_and_never_cached(scorer, monkeypatch):
+def test_a_starved_run_is_retried_and_never_cached(shared, monkeypatch):
     original, calls = Worker.run, []
 
     def starved(self, job, on_sleep):
@@ -188,8 +200,8 @@ def test_a_starved_run_is_retried_and_never_cached(scorer, monkeypatch):
 
     monkeypatch.setattr(Worker, "run", starved)
     unlucky = task(task_id="starved")
-    assert check_tasks(scorer, [unlucky], repeats=0)["starved"].problem == "reference_fails"
-    assert (len(calls), cached_check(scorer, unlucky)) == (3, None)
+    assert check_tasks(shared, [unlucky], repeats=0)["starved"].problem == "reference_fails"
+    assert (len(calls), cached_check(shared, unlucky)) == (3, None)
 
 
 def test_a_broken_sandbox_is_an_error_and_not_a_reward(monkeypatch):

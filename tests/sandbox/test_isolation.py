@@ -26,15 +26,22 @@ from murphy.tasks.loading import DATA
 LIMITS = Limits(memory_mb=200, processes=32, disk_mb=16)
 
 
-@pytest.fixture(scope="module", params=["namespaces", "landlock", "landlock-1"])
+LEVELS = ["namespaces", "landlock", "landlock-1"]
+
+
+@pytest.fixture(
+    scope="module",
+    params=[*((level, "sealed") for level in LEVELS), *((level, "shared") for level in LEVELS[:2])],
+    ids="-".join,
+)
 def jail(request, missing):
+    level, judge = request.param
     try:
-        scorer = Scorer(
-            sys.executable, isolation=request.param.removesuffix("-1"), limits=LIMITS, timeout=20
-        )
+        isolation = level.removesuffix("-1")
+        scorer = Scorer(sys.executable, isolation=isolation, limits=LIMITS, timeout=20, judge=judge)
     except SandboxError as error:
         missing(str(error))
-    if request.param == "landlock-1":  # as on Linux 5.13
+    if level == "landlock-1":  # as on Linux 5.13
         scorer.sandbox._confinement = replace(scorer.sandbox._confinement, max_landlock_abi=1)
     with scorer:
         yield scorer
@@ -338,15 +345,18 @@ def test_a_sleeping_run_lends_its_core_and_slow_jobs_start_first():
 
 UNPRIVILEGED = """
 import sys
-from sandbox.job import Job, Limits
-from sandbox.pool import Sandbox
-from sandbox.suite import Suite
+from murphy.sandbox.job import Job, Limits
+from murphy.sandbox.pool import Sandbox
+from murphy.sandbox.suite import Suite
 bomb = "import os\\nfor _ in range(7): os.fork()\\nimport time; time.sleep(9)"
+codes = ["open('x', 'w')", f"open({sys.argv[1]!r})", f"open({sys.argv[1]!r} + '2', 'w')", bomb]
+suite = Suite("functions", "def test_it(): pass")
 for level in ("namespaces", "landlock"):
     with Sandbox(isolation=level, limits=Limits(processes=16)) as sandbox:
-        for code in ("open('x', 'w')", f"open({sys.argv[1]!r})", f"open({sys.argv[1]!r} + '2', 'w')", bomb):
-            outcome = sandbox.submit(Job(code, Suite("functions", "def test_it(): pass"), 20)).result()
-            print(outcome.failure.reason if outcome.failure else "passed")
+        for judge in ("shared", "sealed"):
+            for code in codes:
+                outcome = sandbox.submit(Job(code, suite, 20, judge=judge)).result()
+                print(outcome.failure.reason if outcome.failure else "passed")
 """
 
 
@@ -354,7 +364,8 @@ def test_both_levels_hold_for_a_user_who_is_not_root(missing):
     if os.geteuid() or not os.path.exists("/usr/bin/python3.11"):
         missing("root, to become another user, and the system's Python 3.11")
     with tempfile.TemporaryDirectory() as home:
-        shutil.copytree(ROOT / "sandbox", Path(home, "sandbox"))
+        for folder in ("common", "sandbox"):
+            shutil.copytree(ROOT / folder, Path(home, "murphy", folder))
         Path(home, "secret").write_text("x")
         os.chown(home, 4242, 4242)
         command = ["/usr/bin/python3.11", "-c", UNPRIVILEGED, f"{home}/secret"]
@@ -367,5 +378,6 @@ def test_both_levels_hold_for_a_user_who_is_not_root(missing):
         result = subprocess.run(command, cwd=home, capture_output=True, text=True, **identity)
         assert not Path(home, "secret2").exists()
     # In namespaces, the write lands in the run's own /tmp.
-    expected = ["passed", "error", "passed", "processes", "passed", "error", "error", "processes"]
+    in_namespaces = ["passed", "error", "passed", "processes"]
+    expected = 2 * in_namespaces + 2 * ["passed", "error", "error", "processes"]
     assert result.stdout.split() == expected, result.stderr

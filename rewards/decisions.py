@@ -1,0 +1,154 @@
+"""Decides once for each task whether it is sealed, by its text and by a run of its reference."""
+
+import contextlib
+import json
+import threading
+from collections import Counter
+from concurrent.futures import Future
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Protocol
+
+from ..common.cache import cache_folder
+from ..common.errors import InputError
+from ..common.files import write_json
+from ..common.hashing import stable_hash
+from ..sandbox.job import RECORD_HANDLES, Job, JobError
+from ..sandbox.suite import Suite
+from ..tasks.task import Task
+from .futures import completed, in_thread, then, when_done
+from .judging import Judging, helpers_of, why_shared
+from .verdict import Verdict
+
+# Of the code that turns a run into a verdict, a decision or a check. The sandbox's own code is in
+# the environment's fingerprint. With both in their keys, caches never outlive a correction.
+_RULES = ("checks.py", "decisions.py", "judging.py", "verdict.py")
+RULES_DIGEST = stable_hash([Path(__file__).with_name(name).read_bytes().hex() for name in _RULES])
+_READ_AT_ONCE = 20_000  # characters of tests; longer ones are parsed in a thread
+
+
+class Runner(Protocol):
+    """What deciding needs of a scorer."""
+
+    fingerprint: str
+    timeout: float
+    judge: str
+    can_seal: bool
+
+    def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
+        """Run one job."""
+        ...
+
+
+def make_job(
+    task: Task, code: str, timeout: float, suite: Suite | None = None, repeat: int = 0
+) -> Job:
+    """A shared job. The seed follows from the task, so that siblings meet the same luck."""
+    return Job(
+        code=code.encode(errors="replace").decode(),  # a lone surrogate cannot be compiled or sent
+        suite=suite or task.suite,
+        timeout=timeout,
+        preamble=task.preamble,
+        imports=task.imports,
+        seed=stable_hash(task.task_id, repeat) % 2**32,
+    )
+
+
+def cache_path(kind: str, scorer: Runner, task: Task) -> Path:
+    """Where to keep something that was learnt of a task by running it with this scorer."""
+    folder = f"{stable_hash(scorer.fingerprint, scorer.judge, RULES_DIGEST):016x}"
+    return cache_folder() / kind / folder / f"{task.digest}.json"
+
+
+class Decisions:
+    """One scorer's decisions. No method waits for a run."""
+
+    def __init__(self, scorer: Runner) -> None:
+        self._scorer = scorer
+        self._lock = threading.RLock()
+        self._decided: dict[str, Future[Judging]] = {}
+        self._helpers: dict[str, str] = {}
+        self._changes: Counter[str] = Counter()
+
+    def of(self, task: Task, priority: float, refresh: bool) -> Future[Judging]:
+        """A task's decision, which is started if this is the first call for it."""
+        with self._lock:
+            future = self._decided.get(task.digest)
+            if future is None or (future.done() and future.exception()):
+                future = self._decided[task.digest] = self._decide(task, priority, refresh)
+        return future
+
+    def pin(self, task: Task, judging: Judging) -> None:
+        """Take an earlier decision in place of making one."""
+        with self._lock:
+            former = self._decided.get(task.digest)
+            if former and (not former.done() or former.exception() or former.result() != judging):
+                self._changes[task.digest] += 1
+            self._decided[task.digest] = completed(judging)
+
+    def times_changed(self, task: Task) -> int:
+        """How often a pin has overruled a task's decision, and so outdated its verdicts."""
+        return self._changes[task.digest]
+
+    def apply(self, task: Task, judging: Judging, job: Job) -> Job:
+        """The job, to be judged as decided."""
+        if judging.judge == "shared" or job.suite.runner == "program":
+            return job
+        if not self._scorer.can_seal:
+            raise InputError(
+                f"{task.task_id} is to be judged sealed, which this reward server cannot do. "
+                "Upgrade the server, or choose the judge `shared`."
+            )
+        if task.digest not in self._helpers:
+            self._helpers[task.digest] = helpers_of(task)
+        helpers = self._helpers[task.digest]
+        return replace(job, judge="sealed", helpers=helpers, handles=judging.handles)
+
+    def _decide(self, task: Task, priority: float, refresh: bool) -> Future[Judging]:
+        scorer = self._scorer
+        if task.suite.runner == "program":
+            return completed(Judging("sealed"))
+        if scorer.judge == "shared":
+            return completed(Judging("shared"))
+        if scorer.judge == "auto" and not scorer.can_seal:
+            return completed(Judging("shared", why="the reward server cannot seal"))
+        if not refresh:
+            with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
+                stored = json.loads(cache_path("judges", scorer, task).read_bytes())
+                return completed(Judging.from_json(stored))
+        if scorer.judge == "sealed":
+            why = completed("")
+        elif len(task.suite.source) > _READ_AT_ONCE:
+            why = in_thread(lambda: why_shared(task))
+        else:
+            why = completed(why_shared(task))
+        return then(why, lambda reason: self._try_reference(task, reason, priority))
+
+    def _try_reference(self, task: Task, why_not: str, priority: float) -> Future[Judging]:
+        if why_not:
+            return completed(Judging("shared", why=why_not))
+        if not task.reference:
+            return completed(Judging("sealed"))
+        job = make_job(task, task.reference, self._scorer.timeout)
+        trial = self.apply(task, Judging("sealed", RECORD_HANDLES), job)
+        running = self._scorer.execute(trial, priority)
+        return when_done(running, lambda done: self._conclude(task, done))
+
+    def _conclude(self, task: Task, trial: Future[Verdict]) -> Judging:
+        is_forced = self._scorer.judge == "sealed"
+        try:
+            verdict = trial.result()
+        except JobError as error:
+            return Judging("sealed") if is_forced else Judging("shared", why=str(error))
+        if verdict.solved:
+            judging = Judging("sealed", verdict.handles)
+        elif is_forced:  # the reference did not get far enough to go by
+            judging = Judging("sealed")
+        elif verdict.settled:
+            judging = Judging("shared", why=f"its reference fails when sealed: {verdict.summary}")
+        else:
+            judging = Judging("shared", why="the machine was too busy to try its reference sealed")
+        if verdict.settled and verdict.status != "timeout":
+            with contextlib.suppress(OSError):  # the cache may be read-only
+                write_json(cache_path("judges", self._scorer, task), asdict(judging))
+        return judging
