@@ -1,5 +1,6 @@
 """Builds BigCodeBench's pinned Python 3.10 environment, and finds it afterwards."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -16,38 +17,59 @@ from ..common.cache import cache_folder
 from ..common.errors import InputError, MurphyError
 from ..common.files import write_text
 
+logger = logging.getLogger(__name__)
+
 _LOCK = Path(__file__).resolve().parent / "data" / "bigcodebench.lock.txt"
 _STARTED = ".murphy-environment"
-_NLTK_DATA = ("corpora/stopwords", "corpora/words", "tokenizers/punkt", "taggers/averaged_perceptron_tagger",
-              "sentiment/vader_lexicon")  # fmt: skip
+_NLTK_DATA = (
+    "corpora/stopwords",
+    "corpora/words",
+    "tokenizers/punkt",
+    "taggers/averaged_perceptron_tagger",
+    "sentiment/vader_lexicon",
+)
 _VERIFY = """
 import matplotlib.pyplot, nltk, pandas, sklearn
 from nltk.sentiment import SentimentIntensityAnalyzer
-nltk.pos_tag(nltk.word_tokenize(nltk.corpus.stopwords.words("english")[0] + " " + nltk.corpus.words.words()[0]))
+words = nltk.corpus.stopwords.words("english")[0], nltk.corpus.words.words()[0]
+nltk.pos_tag(nltk.word_tokenize(" ".join(words)))
 SentimentIntensityAnalyzer()
+"""
+_DOWNLOAD = """
+import nltk, socket, sys
+socket.setdefaulttimeout(30)
+assert nltk.download(sys.argv[2:], sys.argv[1], raise_on_error=True)
 """
 
 
 def built_python() -> Path | None:
+    """The interpreter that `murphy env build` made last, if it is still there."""
     pointer = cache_folder() / "bigcodebench-python"
     python = Path(pointer.read_text().strip()) if pointer.exists() else None
     return python if python and python.exists() else None
 
 
 def default_python() -> str:
+    """The task environment when none is named: MURPHY_PYTHON, the built one, or this Python."""
     return os.environ.get("MURPHY_PYTHON") or str(built_python() or sys.executable)
 
 
 def build_bigcodebench(
-    path: Path | None = None, nltk_data: Path | None = None, say: Callable[[str], None] = print
+    path: Path | None = None,
+    nltk_data: Path | None = None,
+    say: Callable[[str], None] = logger.info,
 ) -> Path:
-    """Each step skips what is there, so an interrupted build continues. Returns the interpreter."""
+    """Build the environment, make it the default, and return its interpreter.
+
+    Each step skips what is there, so an interrupted build continues. `say` is told of each step.
+    """
     root = (path or cache_folder() / "environments" / "bigcodebench").expanduser().absolute()
     python = root / "bin" / "python"
     if nltk_data and not nltk_data.exists():
         raise InputError(f"--nltk-data: {nltk_data} does not exist")
     started = root.with_name(f".{root.name}{_STARTED}")
-    if root.exists() and not started.exists() and (not root.is_dir() or any(root.iterdir())):
+    is_occupied = root.exists() and (not root.is_dir() or any(root.iterdir()))
+    if is_occupied and not started.exists():
         raise InputError(f"{root} is not empty and was not made by murphy; choose another --path")
     root.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{started}.lock"):
@@ -57,18 +79,8 @@ def build_bigcodebench(
             _create(root)
         say("Installing the pinned libraries (2.7 GB)")
         # Compiled ahead, because the sandbox sees the environment read-only.
-        _run(
-            _uv(),
-            "pip",
-            "install",
-            "--python",
-            python,
-            "--no-deps",
-            "--compile-bytecode",
-            "--quiet",
-            "-r",
-            _LOCK,
-        )
+        options = ("--no-deps", "--compile-bytecode", "--quiet")
+        _run(_uv(), "pip", "install", "--python", python, *options, "-r", _LOCK)
         if not _works(python):
             say("Installing NLTK's data")
             _install_nltk_data(root, nltk_data)
@@ -84,24 +96,24 @@ def _uv() -> str:
 
 
 def _conda() -> list[str]:
-    tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    return (
-        [tool, "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
-        if tool
-        else []
-    )
+    """The start of a command that creates a conda environment; empty without a conda tool."""
+    for name in ("micromamba", "mamba", "conda"):
+        if tool := shutil.which(name):
+            channel = ["--override-channels", "--channel", "conda-forge"]
+            return [tool, "create", "--yes", "--quiet", *channel]
+    return []
 
 
 def _run(*command: str | Path) -> None:
     finished = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if finished.returncode:
+        step = f"{Path(command[0]).name} {command[1]}"
         output = (finished.stderr.strip() or finished.stdout.strip())[-800:]
-        raise MurphyError(
-            f"{Path(command[0]).name} {command[1]} failed; the same command continues from here:\n{output}"
-        )
+        raise MurphyError(f"{step} failed; the same command continues from here:\n{output}")
 
 
 def _works(python: Path) -> bool:
+    """Whether the libraries import and NLTK finds its data."""
     has_data = (python.parent.parent / "nltk_data").exists()
     return (
         has_data
@@ -110,6 +122,7 @@ def _works(python: Path) -> bool:
 
 
 def _create(root: Path) -> None:
+    """An empty Python 3.10, from conda-forge if there is a conda tool, else from uv."""
     if root.exists() and not any(root.iterdir()):
         root.rmdir()
     if conda := _conda():
@@ -132,25 +145,25 @@ def _install_nltk_data(root: Path, source: Path | None) -> None:
                     f"--nltk-data: {source} is not a readable tar archive ({error})"
                 ) from None
         elif source is None:
-            names = [Path(item).name for item in _NLTK_DATA]
-            download = (
-                f"import nltk, socket; socket.setdefaulttimeout(30); assert nltk.download({names}, {name!r}, "
-                "raise_on_error=True)"
-            )
-            try:
-                _run(root / "bin" / "python", "-I", "-c", download)
-            except MurphyError:
-                if not _conda():
-                    raise MurphyError(
-                        "cannot download NLTK's data; pass a copy with --nltk-data"
-                    ) from None
-                _run(*_conda(), "--prefix", scratch / "conda", "--no-deps", "nltk_data")
+            _download_nltk_data(root / "bin" / "python", scratch)
+        found_in = source if source and source.is_dir() else scratch
         for item in _NLTK_DATA:
-            _copy_nltk_item(source if source and source.is_dir() else scratch, item, target / item)
+            _copy_nltk_item(found_in, item, target / item)
+
+
+def _download_nltk_data(python: Path, folder: Path) -> None:
+    try:
+        _run(python, "-I", "-c", _DOWNLOAD, folder, *(Path(item).name for item in _NLTK_DATA))
+    except MurphyError:
+        if not _conda():
+            raise MurphyError("cannot download NLTK's data; pass a copy with --nltk-data") from None
+        _run(*_conda(), "--prefix", folder / "conda", "--no-deps", "nltk_data")
 
 
 def _copy_nltk_item(source: Path, item: str, target: Path) -> None:
-    folder, archive = (next(source.glob(f"**/{item}{suffix}"), None) for suffix in ("", ".zip"))
+    """Find one data set anywhere under `source`, as a folder or a zip file."""
+    folder = next(source.glob(f"**/{item}"), None)
+    archive = next(source.glob(f"**/{item}.zip"), None)
     target.parent.mkdir(parents=True, exist_ok=True)
     if folder:
         shutil.copytree(folder, target, dirs_exist_ok=True)

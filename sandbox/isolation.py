@@ -13,8 +13,9 @@ from .worker import Confinement, Level, Worker
 
 ISOLATIONS = ("auto", *get_args(Level))
 REMEDY = (
-    "Install bubblewrap and allow user namespaces, or use Linux 5.13+ with Landlock. Failing both, run `murphy serve` "
-    "on another machine and pass its URL (--reward_urls), or accept unconfined code with `--isolation none`."
+    "Install bubblewrap and allow user namespaces, or use Linux 5.13+ with Landlock. Failing both, "
+    "run `murphy serve` on another machine and pass its URL (--reward_urls), or accept unconfined "
+    "code with `--isolation none`."
 )
 _PROBE = """
 import os, resource, sys
@@ -55,7 +56,7 @@ def choose_isolation(
 
 
 def _to_cover(hide: Sequence[str | os.PathLike[str]], visible: Sequence[str]) -> tuple[str, ...]:
-    """Each name under which a run could find these paths: a virtual environment shows `lib` as `lib64` too."""
+    """Each name under which a run could find these paths: a venv shows `lib` as `lib64` too."""
     secrets = [Path(path).resolve() for path in hide if os.path.exists(path)]
     roots = {Path(root): Path(root).resolve() for root in visible}
     names = {
@@ -68,6 +69,7 @@ def _to_cover(hide: Sequence[str | os.PathLike[str]], visible: Sequence[str]) ->
 
 
 def _probe(confinement: Confinement) -> str:
+    """The level's name for people, if a small suite passes under it. Else SandboxError."""
     source = "def test_it_runs(): pass" if confinement.level == "none" else _PROBE
     worker = Worker(confinement, ())
     try:
@@ -75,6 +77,7 @@ def _probe(confinement: Confinement) -> str:
         outcome = worker.run(Job("", Suite("functions", source), timeout=60), lambda _: None)
     finally:
         worker.close()
-    if failure := outcome.failure or next(filter(None, outcome.tests.values()), None):
-        raise SandboxError(failure.message.rpartition("\n")[2])
+    for failure in (outcome.failure, *outcome.tests.values()):
+        if failure:
+            raise SandboxError(failure.message.rpartition("\n")[2])
     return f"landlock (ABI {worker.landlock_abi})" if worker.landlock_abi else confinement.level

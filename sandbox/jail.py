@@ -1,4 +1,4 @@
-"""The bubblewrap command for a worker's jail, which shows only the system and the task environment, read-only."""
+"""The bubblewrap command for a worker's jail: the system and the task environment, read-only."""
 
 import os
 import shutil
@@ -37,44 +37,15 @@ def jail_command(
     bubblewrap = shutil.which("bwrap")
     if bubblewrap is None:
         raise SandboxError("bubblewrap (bwrap) is not installed")
-    command = [
-        bubblewrap,
-        "--unshare-pid",
-        "--unshare-net",
-        "--unshare-ipc",
-        "--unshare-uts",
-        "--as-pid-1",
-    ]
-    command += [
-        "--hostname",
-        "sandbox",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-        "--tmpfs",
-        "/tmp",
-        "--chdir",
-        "/tmp",
-    ]
+    command = [bubblewrap, "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"]
+    command += ["--as-pid-1", "--hostname", "sandbox"]
+    command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--chdir", "/tmp"]
     if not as_root:  # root needs real ids to give up; see `become_nobody`
         command += ["--unshare-user", "--uid", "0", "--gid", "0"]
     command += ["--cap-drop", "ALL"]
     for name in _CAPABILITIES:  # the worker needs these to confine each run, which keeps none
         command += ["--cap-add", f"CAP_{name}"]
-    for folder in sorted({str(parent) for path in visible for parent in Path(path).parents}):
-        command += [
-            "--dir",
-            folder,
-        ]  # those that bubblewrap makes unasked are closed to other users
-    for path in visible:
-        command += ["--ro-bind", path, path]
-    for path in hidden:
-        command += (
-            ["--tmpfs", path, "--remount-ro", path]
-            if os.path.isdir(path)
-            else ["--ro-bind", os.devnull, path]
-        )
+    command += _mounts(visible, hidden)
     descriptors = []
     for path, text in _ETC.items():
         reader, writer = os.pipe()
@@ -83,3 +54,19 @@ def jail_command(
         descriptors.append(reader)
         command += ["--file", str(reader), path]
     return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--"], descriptors
+
+
+def _mounts(visible: Sequence[str], hidden: Sequence[str]) -> list[str]:
+    """The options that show the visible paths, and then cover the hidden ones inside them."""
+    options = []
+    # Folders that bubblewrap makes unasked are closed to other users.
+    for folder in sorted({str(parent) for path in visible for parent in Path(path).parents}):
+        options += ["--dir", folder]
+    for path in visible:
+        options += ["--ro-bind", path, path]
+    for path in hidden:
+        if os.path.isdir(path):
+            options += ["--tmpfs", path, "--remount-ro", path]
+        else:
+            options += ["--ro-bind", os.devnull, path]
+    return options

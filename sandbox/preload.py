@@ -1,11 +1,15 @@
-"""Chooses what a worker imports ahead. Forking costs more the more is loaded, so tasks get the least that serves."""
+"""Chooses what a worker imports ahead.
+
+Forking costs more the more is loaded, so a task gets the least that serves.
+"""
 
 from collections.abc import Collection
 
 from .environment import Environment
 
-_STANDARD = """unittest.mock collections itertools functools re math random string datetime json csv shutil tempfile
-    pathlib typing subprocess statistics heapq bisect hashlib base64 glob logging doctest zipfile"""
+_STANDARD = """unittest.mock collections itertools functools re math random string datetime json csv
+    shutil tempfile pathlib typing subprocess statistics heapq bisect hashlib base64 glob logging
+    doctest zipfile"""
 _NUMPY = "numpy numpy.testing"
 _PANDAS = f"{_NUMPY} pandas pytz dateutil.parser"
 _PLOTS = f"{_PANDAS} matplotlib.pyplot"
@@ -13,7 +17,9 @@ _MODELS = """scipy.stats scipy.optimize scipy.spatial scipy.fftpack sklearn.clus
     sklearn.decomposition sklearn.feature_extraction.text sklearn.linear_model sklearn.metrics
     sklearn.model_selection sklearn.preprocessing"""
 _SCIENCE = f"{_PLOTS} {_MODELS} scipy.signal seaborn sklearn.ensemble sklearn.impute"
-_WEB = "requests bs4 lxml.html urllib.request http.server smtplib sqlite3 psutil cryptography.fernet PIL.Image"
+_WEB = """requests bs4 lxml.html urllib.request http.server smtplib sqlite3 psutil
+    cryptography.fernet PIL.Image"""
+# From the cheapest to the dearest, because the first that serves is taken.
 _GROUPS = [
     "",
     "pytest",
@@ -34,7 +40,7 @@ _PACKAGES = [{name.partition(".")[0] for name in profile} for profile in _PROFIL
 def choose(
     imports: Collection[str], environment: Environment
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The smallest profile that covers the most of a task's libraries, and the task's modules that it leaves out."""
+    """The smallest profile that covers most of a task's libraries, and those that it leaves out."""
     libraries = [
         name
         for name in imports
@@ -42,6 +48,5 @@ def choose(
     ]
     packages = {name.partition(".")[0] for name in libraries}
     best = max(range(len(_PROFILES)), key=lambda index: len(packages & _PACKAGES[index]))
-    return _PROFILES[best], tuple(
-        sorted(name for name in libraries if name.partition(".")[0] not in _PACKAGES[best])
-    )
+    left_out = [name for name in libraries if name.partition(".")[0] not in _PACKAGES[best]]
+    return _PROFILES[best], tuple(sorted(left_out))

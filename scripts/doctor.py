@@ -16,20 +16,18 @@ from .options import option
 
 _Finding = tuple[str, str, str]  # state, subject, text
 _BIGCODEBENCH_SAMPLE = {
-    "numpy",
-    "pandas",
-    "matplotlib",
-    "sklearn",
-    "scipy",
-    "seaborn",
-    "nltk",
-    "cv2",
-    "tensorflow",
-}
-_LIST_GPUS = "import torch; print(', '.join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))"
+    "numpy", "pandas", "matplotlib", "sklearn", "scipy", "seaborn", "nltk", "cv2", "tensorflow",
+}  # fmt: skip
+_TRAINING_STACK = ("torch", "transformers", "trl", "peft", "accelerate")
+_LIST_GPUS = """
+import torch
+print(", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))
+"""
+_BUILD = "run `murphy env build bigcodebench`"
 
 
 def main(argv: Sequence[str]) -> int:
+    """Print one line for each finding, as soon as it is made."""
     parser = argparse.ArgumentParser(
         prog="murphy doctor", description="Exits with 1 if code cannot be scored safely."
     )
@@ -44,68 +42,54 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _sandbox(python: str) -> Iterator[_Finding]:
+    """Findings about scoring, which needs only the task environment and a way to isolate it."""
     try:
         environment = Environment.inspect(python)
     except MurphyError as error:
-        yield (
-            "FAIL",
-            "environment",
-            f"{error}. Pass another --python, or run `murphy env build bigcodebench`.",
-        )
+        yield "FAIL", "environment", f"{error}. Pass another --python, or {_BUILD}."
         return
-    try:
-        confinement, name = choose_isolation(environment, "auto", Limits().clamped())
-        weaker = confinement.level != "namespaces"
-        remedy = (
-            ". For the stronger level, install bubblewrap and allow user namespaces."
-            if weaker
-            else ""
-        )
-        yield "note" if weaker else "ok", "isolation", f"{name}, on {cpu_allowance()} cores{remedy}"
-    except MurphyError as error:
-        yield "FAIL", "isolation", str(error)
+    yield _isolation(environment)
     where = f"Python {environment.version} at {environment.python}"
-    if lacking := sorted(_BIGCODEBENCH_SAMPLE - environment.installed):
-        yield (
-            "note",
-            "environment",
-            f"{where} lacks {', '.join(lacking)}. For BigCodeBench, run `murphy env build bigcodebench`.",
-        )
+    if lacking := ", ".join(sorted(_BIGCODEBENCH_SAMPLE - environment.installed)):
+        yield "note", "environment", f"{where} lacks {lacking}. For BigCodeBench, {_BUILD}."
     else:
         yield "ok", "environment", where
 
 
+def _isolation(environment: Environment) -> _Finding:
+    try:
+        confinement, name = choose_isolation(environment, "auto", Limits().clamped())
+    except MurphyError as error:
+        return "FAIL", "isolation", str(error)
+    text = f"{name}, on {cpu_allowance()} cores"
+    if confinement.level == "namespaces":
+        return "ok", "isolation", text
+    remedy = "For the stronger level, install bubblewrap and allow user namespaces."
+    return "note", "isolation", f"{text}. {remedy}"
+
+
 def _training() -> Iterator[_Finding]:
-    if lacking := [
-        name
-        for name in ("torch", "transformers", "trl", "peft", "accelerate")
-        if not _version(name)
-    ]:
+    """Findings about training. None is a failure, because scoring works without it."""
+    if lacking := ", ".join(name for name in _TRAINING_STACK if not _version(name)):
         yield (
             "note",
             "training",
-            f"{', '.join(lacking)} not installed. To train, run `pip install '.[train]'`.",
+            f"{lacking} not installed. To train, run `pip install '.[train]'`.",
         )
-    gpus = subprocess.run(
+    # In a child, because a broken driver can crash the process that asks.
+    listing = subprocess.run(
         [sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True
-    ).stdout.strip()
-    if gpus:
+    )
+    if gpus := listing.stdout.strip():
         yield "ok", "GPU", gpus
     else:
-        yield (
-            "note",
-            "GPU",
-            "torch sees none, so training uses the CPU. With a GPU, "
-            "check `nvidia-smi` and install a CUDA build of torch.",
-        )
+        remedy = "With a GPU, check `nvidia-smi` and install a CUDA build of torch."
+        yield "note", "GPU", f"torch sees none, so training uses the CPU. {remedy}"
     if version := _version("vllm"):
         yield "ok", "vLLM", version
     else:
-        yield (
-            "note",
-            "vLLM",
-            "not installed, so transformers does the sampling. With a GPU, run `pip install '.[vllm]'`.",
-        )
+        remedy = "With a GPU, run `pip install '.[vllm]'`."
+        yield "note", "vLLM", f"not installed, so transformers does the sampling. {remedy}"
 
 
 def _version(name: str) -> str | None:

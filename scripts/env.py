@@ -10,6 +10,7 @@ from .options import option
 
 
 def main(argv: Sequence[str]) -> None:
+    """Build the environment, and print where its interpreter is."""
     parser = argparse.ArgumentParser(
         prog="murphy env", description="Build a task environment and make it the default."
     )
@@ -30,6 +31,5 @@ def main(argv: Sequence[str]) -> None:
         help="take NLTK's data from this folder or tar archive",
     )
     args = parser.parse_args(argv)
-    print(
-        f"Ready, and now the default task environment: {build_bigcodebench(args.path, args.nltk_data, say)}"
-    )
+    python = build_bigcodebench(args.path, args.nltk_data, say)
+    print(f"Ready, and now the default task environment: {python}")

@@ -139,7 +139,7 @@ class RemoteScorer(BaseScorer):
 
     @contextlib.contextmanager
     def _body(self, job: Job, priority: float) -> Iterator[bytes]:
-        """The request, once there is room for it: every answer to a large task repeats its tests."""
+        """The request, once there is room for it: each answer to a task repeats its tests."""
         with self._encoding:
             body = encode_request(job, priority, self._protocol)
             with self._state:

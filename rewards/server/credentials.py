@@ -8,6 +8,8 @@ import re
 import secrets
 from urllib.parse import unquote
 
+from ...common.errors import InputError
+
 # Up to the last @, so that no part of a token that should have been escaped stays in the URL.
 _USER_INFO = re.compile(r"(\w+://|)(.*)@", re.DOTALL)
 
@@ -23,6 +25,9 @@ def authorization(url: str, token: str | None) -> dict[str, str]:
         user, _, password = user_info[2].partition(":")
         pair = f"{unquote(user)}:{unquote(password)}"
         return {"Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+    # Checked here, because the HTTP library's own error would quote the token.
+    if token and not (token.isascii() and token.isprintable() and token == token.strip()):
+        raise InputError("the token must be printable ASCII, with no white space around it")
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
@@ -32,7 +37,9 @@ def holds_token(header: str, token: str) -> bool:
     if scheme.lower() == "bearer":
         return secrets.compare_digest(value.encode(), token.encode())
     try:
-        user, _, password = base64.b64decode(value, validate=True).partition(b":")
+        pair = base64.b64decode(value, validate=True)
     except ValueError:
         return False
-    return scheme.lower() == "basic" and secrets.compare_digest(password or user, token.encode())
+    candidates = (pair.partition(b":")[2], pair.removesuffix(b":"))
+    matches = [secrets.compare_digest(candidate, token.encode()) for candidate in candidates]
+    return scheme.lower() == "basic" and any(matches)

@@ -15,6 +15,7 @@ from ...sandbox.job import JobError
 from .credentials import holds_token
 from .limits import MAX_BYTES_IN_FLIGHT, MAX_REQUEST_BYTES, TOO_MANY_BYTES, read_json
 
+_STALL_SECONDS = 60  # or uploads from a host that has vanished would keep others waiting
 _HOW_TO_SIGN_IN = (
     "send the server's token as `Authorization: Bearer TOKEN`, or as the password in the URL"
 )
@@ -49,6 +50,7 @@ class Gate:
         await self._admit(reserved, scope, receive, send)
 
     async def _admit(self, reserved: int, scope: Scope, receive: Receive, send: Send) -> None:
+        """Wait for room for a body of this size, and hold it until the answer has been sent."""
         while self._held + reserved > MAX_BYTES_IN_FLIGHT:
             self._freed.clear()
             await self._freed.wait()
@@ -57,7 +59,11 @@ class Gate:
 
         async def counted() -> Message:
             nonlocal size, reserved
-            message = await receive()
+            try:
+                async with asyncio.timeout(_STALL_SECONDS):
+                    message = await receive()
+            except TimeoutError:
+                raise HTTPException(408, "the request's body stopped coming") from None
             size += len(message.get("body", b""))
             if size > MAX_REQUEST_BYTES:
                 raise HTTPException(413, TOO_MANY_BYTES)

@@ -58,7 +58,7 @@ class Replicas:
                 return replica.url, response.content
             if response is not None and response.status_code == httpx.codes.TOO_MANY_REQUESTS:
                 failing_since = None  # it is alive, and only pushing back
-            elif response is not None and response.is_client_error:
+            elif response is not None and _is_final(response):
                 kind = JobError if response.status_code in _ABOUT_THE_JOB else InputError
                 raise kind(f"the reward server at {replica.url} refused the request: {problem}")
             else:
@@ -96,10 +96,6 @@ class Replicas:
                 timeout=httpx.Timeout(seconds, connect=5),
             )
             return replica, response, f"{response.status_code} {response.text[:500]}"
-        except httpx.LocalProtocolError:  # its message would quote the header
-            raise InputError(
-                "the reward server's token has a character that HTTP forbids"
-            ) from None
         except httpx.HTTPError as error:
             return replica, None, str(error) or type(error).__name__
         finally:
@@ -112,3 +108,8 @@ class Replicas:
 
     def _new_client(self) -> httpx.Client:
         return httpx.Client(verify=self._tls, trust_env=False)
+
+
+def _is_final(response: httpx.Response) -> bool:
+    """Whether a refusal would be the same on another try."""
+    return response.is_client_error and response.status_code != httpx.codes.REQUEST_TIMEOUT

@@ -1,3 +1,5 @@
+"""The reward server's routes, and its client's retries and failover."""
+
 import base64
 import http.client
 import signal
@@ -117,8 +119,8 @@ def test_the_real_sandbox_fusion_client(server):
         )
 
     code = (
-        "import sys; print(input() + open('d/in').read()); print('note', file=sys.stderr); open('out', "
-        "'w').write('made')"
+        "import sys; print(input() + open('d/in').read()); print('note', file=sys.stderr)\n"
+        "out = open('out', 'w'); out.write('made')"
     )
     done = run(
         code, stdin="a\n", files={"d/in": base64.b64encode(b"b").decode()}, fetch_files=["out"]
@@ -133,6 +135,10 @@ def test_the_real_sandbox_fusion_client(server):
         ("1 / 0", 1, "ZeroDivisionError"),
         ("def (", 1, "SyntaxError"),
         ("exit(3)", 3, ""),
+        ("exit('why')", 1, "why"),
+        ("print(gcd(4, 6))", 1, "NameError"),  # plain Python, without the contest conventions
+        ("f = lambda n: n and f(n - 1)\nf(5000)", 1, "RecursionError"),
+        ("print(10 ** 5000)", 1, "ValueError"),
     ):
         failed = run(code)
         assert (failed.status, failed.run_result.return_code, text in failed.run_result.stderr) == (

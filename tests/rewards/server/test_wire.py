@@ -1,0 +1,280 @@
+"""What crosses the wire: new fields, old clients and servers, odd text, credentials and limits."""
+
+import http.client
+import http.server
+import io
+import json
+import logging
+import threading
+import tokenize
+from dataclasses import fields, replace
+
+import httpx
+import pytest
+import sandbox_fusion as fusion
+from helpers import RIGHT, UNITTEST, WRONG, reward_server, task
+from hypothesis import given
+from hypothesis import strategies as st
+
+from murphy.common.errors import InputError
+from murphy.rewards import RemoteScorer
+from murphy.rewards.server import limits
+from murphy.rewards.server.credentials import without_credentials
+from murphy.rewards.server.wire import ScoreRequest, Submission, encode_request
+from murphy.sandbox.job import Job, JobError
+from murphy.sandbox.suite import Case, Suite
+
+TOKEN = "s3cret/+:@"
+ESCAPED = "s3cret%2F%2B%3A%40"
+CHECKER = "def check(input, expected, output): return int(output) > int(input)"
+RELEASED_SUITE = {
+    "runner": "unittest",
+    "source": UNITTEST,
+    "module": "",
+    "provided": ["add"],
+    "cases": [],
+    "function": "",
+    "tolerance": 0.0,
+    "files": {},
+    "selected": None,
+}
+RELEASED_SUBMISSION = {
+    "code": WRONG,
+    "suite": RELEASED_SUITE,
+    "timeout": 241.0,
+    "preamble": "",
+    "imports": ["unittest"],
+    "seed": 7,
+    "priority": 0.0,
+}
+
+
+def program(*pairs, **options):
+    cases = tuple(Case(f"test_{n}", *pair) for n, pair in enumerate(pairs, 1))
+    return Suite("program", cases=cases, **options)
+
+
+def signed(url, user_info):
+    return url.replace("//", f"//{user_info}@")
+
+
+@pytest.fixture(scope="module")
+def server():
+    with reward_server(MURPHY_TOKEN=TOKEN) as started:
+        yield started
+
+
+@pytest.fixture
+def remote(server):
+    with RemoteScorer(server[0], TOKEN, timeout=20) as scorer:
+        yield scorer
+
+
+@pytest.fixture
+def api(server):
+    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
+    with httpx.Client(base_url=server[0], headers=headers, timeout=60, trust_env=False) as client:
+        yield client
+
+
+def test_every_field_of_a_job_crosses():
+    assert {item.name for item in fields(Job)} - {*Submission.model_fields} == {"fetch"}
+    suite = program(("1", "2"), checker=CHECKER, case_timeout=2, tolerance=0.1, files={"a": "YQ=="})
+    for job in (
+        Job("a", suite, 3, "b", ("c",), 4, judge="sealed", fail_fast=True, helpers="d", handles=()),
+        Job("", task().suite, 3, handles=("Stack()",)),
+    ):
+        request = ScoreRequest(**json.loads(encode_request(job, priority=0)))
+        assert request.submissions[0].job(default_judge="sealed") == job
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        Job(WRONG, task().suite, 20, fail_fast=True),
+        Job(WRONG, task().suite, 20, judge="sealed"),
+        Job("print(3)", program(("1", ""), ("5", ""), ("2", ""), checker=CHECKER), 20),
+        Job("print(input())", program(("a\ud800", "b\udfff"), ("\ud800", "?")), 20),
+        Job("print(1)", Suite("program", cases=(Case("\ud800", "", "1"),)), 20),
+        Job("raise ValueError(chr(0xD800))", task().suite, 20),
+        Job("raise ModuleNotFoundError(name=chr(0xD800))", task().suite, 20),
+        Job(RIGHT + "# \ud800", task().suite, 20, preamble="# \udfff\n"),
+    ],
+)
+def test_the_server_gives_the_local_verdict(scorer, remote, job):
+    here, there = (replace(each.execute(job).result(), seconds=0) for each in (scorer, remote))
+    assert here == there
+
+
+def test_a_released_clients_request_is_shared(api):
+    answer = api.post("/score", json={"submissions": [RELEASED_SUBMISSION]}).json()
+    assert (answer["rewards"], answer["verdicts"][0]["judge"]) == ([0.25], "shared")
+
+
+def test_a_server_may_seal_the_requests_that_name_no_judge(api):
+    submissions = [RELEASED_SUBMISSION, RELEASED_SUBMISSION | {"judge": "shared"}]
+    with reward_server("--judge", "sealed") as (url, _):
+        answer = httpx.post(f"{url}/score", json={"submissions": submissions}, trust_env=False)
+    usual = api.post("/score", json={"submissions": []})
+    assert [verdict["judge"] for verdict in answer.json()["verdicts"]] == ["sealed", "shared"]
+    assert answer.json()["fingerprint"] != usual.json()["fingerprint"]
+
+
+@pytest.fixture
+def released_server(api):
+    """Speaks as release 0.1 does: it refuses the later fields, and sends none."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            known = all(
+                {*item} <= {*RELEASED_SUBMISSION} and {*item["suite"]} <= {*RELEASED_SUITE}
+                for item in request["submissions"]
+            )
+            answer = api.post("/score", json=request).json()
+            del answer["protocol"]
+            self.send_response_only(200 if known else 422)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_released_server_serves_what_it_can_and_the_rest_is_named(released_server):
+    with pytest.raises(InputError, match=r"release 0\.1, which has no sealed verdicts"):
+        RemoteScorer(released_server, judge="sealed")
+    with RemoteScorer(released_server) as remote:
+        verdict = remote.submit(task(), WRONG, fail_fast=True).result()
+        assert (verdict.passed, verdict.judge, verdict.fail_fast) == (1, "shared", False)
+        with pytest.raises(InputError, match="no checkers") as refusal:
+            remote.execute(Job("", program(("1", ""), checker=CHECKER), 20)).result()
+        assert not isinstance(refusal.value, JobError)  # which would be counted, and passed over
+
+
+def test_a_task_past_a_limit_fails_alone(remote):
+    past_the_clients = program(("x" * (70 << 20), ""))
+    past_the_servers = program(*[("", "")] * (limits.MAX_JSON_VALUES // 3))
+    for suite, cause in ((past_the_clients, "64 MiB"), (past_the_servers, "JSON values")):
+        with pytest.raises(JobError, match=cause):
+            remote.execute(Job("", suite, 20)).result()
+    assert remote.score(task(), RIGHT).solved
+
+
+def submitting(**change):
+    return json.dumps({"submissions": [RELEASED_SUBMISSION | change]})
+
+
+@pytest.mark.parametrize(
+    ("make_body", "status", "cause"),
+    [
+        (lambda: submitting(suite={"source": "x\n" * 500_000}), 422, "tokens"),
+        (lambda: submitting(suite={"source": f"f'{{{'x,' * 500_000}}}'"}), 422, "tokens"),
+        (lambda: submitting(suite={"cases": [{}] * 240_000}), 422, "cases.0.name"),
+        (lambda: submitting(suite={"provided": [0] * 490_000}), 422, "provided.0"),
+        (lambda: submitting(names=[0] * 490_000), 422, "names.0"),
+        (lambda: submitting(suite=dict.fromkeys(map(str, range(100_000)))), 413, "keys"),
+        (lambda: json.dumps({"submissions": [{}] * 240_000}), 422, "submissions"),
+        (lambda: "[" + "[]," * 5_000_000 + "[]]", 413, "JSON values"),
+        (lambda: "[" * 100_000, 413, "nested too deeply"),
+        (lambda: "1" * 100_000, 422, "not readable JSON"),
+        (lambda: b'"\xff"', 422, "not readable JSON"),
+    ],
+)
+def test_a_request_that_would_swell_is_refused(api, make_body, status, cause):
+    response = api.post("/score", content=make_body())
+    assert (response.status_code, len(response.text) < 1000) == (status, True)
+    assert cause in response.text
+
+
+def test_tests_too_long_for_the_server_to_parse_come_with_their_names(remote):
+    source = "\n" * limits.MAX_TEST_TOKENS + "def test_add(): assert add(1, 2) == 3"
+    assert remote.execute(Job(RIGHT, Suite("functions", source), 20)).result().solved
+
+
+def test_files_to_fetch_have_a_limit_together(api):
+    code = "for name in 'abcde': open(name, 'wb').truncate(8 << 20)"
+    request = {"code": code, "language": "python", "fetch_files": [*"abcde"]}
+    answer = api.post("/run_code", json=request).json()
+    assert (answer["status"], answer["files"]) == ("Failed", {})
+    assert "32 MiB in all" in answer["message"]
+
+
+def test_a_body_waits_unread_while_the_server_holds_too_many_bytes(server, api):
+    headers = {**api.headers, "Content-Length": limits.MAX_REQUEST_BYTES}
+    uploads = []
+    for _ in range(limits.MAX_BYTES_IN_FLIGHT // limits.MAX_REQUEST_BYTES):
+        uploads.append(http.client.HTTPConnection(server[0].removeprefix("http://")))
+        uploads[-1].request("POST", "/score", headers=headers)
+    assert api.get("/health").status_code == 200
+    with pytest.raises(httpx.ReadTimeout):
+        api.post("/score", json={"submissions": []}, timeout=0.3)
+    for upload in uploads:
+        upload.close()
+    assert api.post("/score", json={"submissions": []}).status_code == 200
+
+
+JSON_VALUES = st.recursive(
+    st.none() | st.text(',[{"\\', max_size=6),
+    lambda inner: st.lists(inner, min_size=1) | st.dictionaries(st.text('",'), inner, min_size=1),
+    max_leaves=8,
+)
+
+
+@given(JSON_VALUES, st.integers(1, 8))
+def test_json_values_are_counted_outside_strings(value, limit):
+    def inside(item):
+        children = item.values() if isinstance(item, dict) else item
+        return sum(1 + inside(child) for child in children) if isinstance(item, list | dict) else 0
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "MAX_JSON_VALUES", limit)
+        if inside(value) > limit:
+            with pytest.raises(JobError):
+                limits.read_json(json.dumps(value).encode())
+        else:
+            assert limits.read_json(json.dumps(value).encode()) == value
+
+
+PIECES = ["ab", ",", "'a, \\' b'", '"\'#"', "'''a'\n,b'''", "# it's, so\n", "''", "12"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=8), st.integers(1, 12))
+def test_tokens_are_counted_as_python_counts_them(pieces, limit):
+    source = f"({' '.join(pieces)})"
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    count = sum(bool(token.string) for token in tokens)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "MAX_TEST_TOKENS", limit)
+        assert limits.has_too_many_tokens(source) == (count > limit)
+
+
+def test_sandbox_fusions_client_sends_the_token_in_the_url(server):
+    def run(url):
+        request = fusion.RunCodeRequest(code="print(6)", language="python")
+        return fusion.run_code(request, url, max_attempts=1).run_result.stdout
+
+    for user_info in (f"verl:{ESCAPED}", f":{ESCAPED}", f"{ESCAPED}:"):
+        assert run(signed(server[0], user_info)) == "6\n"
+    for url in (server[0], signed(server[0], "verl:wrong"), signed(server[0], f"{ESCAPED}:x")):
+        with pytest.raises(Exception, match="401"):
+            run(url)
+
+
+def test_our_client_takes_the_token_from_a_url_and_never_shows_it(server, caplog):
+    caplog.set_level(logging.DEBUG)
+    with RemoteScorer(signed(server[0], f":{ESCAPED}"), token="another") as remote:
+        assert remote.score(task(), RIGHT).solved
+        shown = [remote.description]
+    for url, token in (
+        (signed(server[0], ":s3cret-wrong"), None),
+        (signed(server[0], "me:s3cret/x").removeprefix("http://"), None),
+        (server[0], "s3cret\n"),
+    ):
+        with pytest.raises(InputError) as refusal:
+            RemoteScorer(url, token)
+        shown.append(str(refusal.value))
+    assert "s3cret" not in "".join([*shown, caplog.text])
+    assert without_credentials("https://me:a/b@c@host:1/x") == "https://host:1/x"
