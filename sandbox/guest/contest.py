@@ -37,8 +37,8 @@ def imported_names() -> dict[str, Any]:
 
 
 def prepare(namespace: dict[str, Any]) -> None:
-    """Set up this process and the solution's namespace, just before the solution runs."""
-    namespace.update(imported_names(), stdin=sys.stdin, stdout=sys.stdout, stderr=sys.stderr)
+    """Set up one case's process, and a namespace that already has the imported names."""
+    namespace["stdin"] = sys.stdin  # each case has its own
     sys.setrecursionlimit(RECURSION_LIMIT)
     limit_digits(DIGIT_LIMIT)
 

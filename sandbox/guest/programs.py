@@ -106,9 +106,12 @@ class _Program:
         self._sources = sources = Sources(job)
         self._function: str = job["function"]
         self._plain: bool = job["plain"]
+        # Filled once, here: in a fork, touching hundreds of objects would copy as many pages.
+        self._module = ModuleType("solution" if self._function else "__main__")
         if not self._plain:
+            vars(self._module).update(contest.imported_names())
             contest.limit_digits(contest.DIGIT_LIMIT)  # it holds for literals too
-            contest.imported_names()  # once, for all the forks
+        vars(self._module).update(__builtins__=builtins, __file__=SOLUTION_FILE)
         as_written = self._plain or self._function
         self._code: CodeType = (
             sources.compile_solution() if as_written else contest.compile_program(sources)
@@ -159,15 +162,13 @@ class _Program:
 
     def _execute(self) -> str:
         """Run the solution, and call its function if the task names one. Returns the notes."""
-        module = ModuleType("solution" if self._function else "__main__")
-        sys.modules[module.__name__] = module
+        module = sys.modules[self._module.__name__] = self._module
         arguments = []
         if self._function:  # they come as standard input, which is then at its end
             contest.limit_digits(0)
             arguments = json.load(sys.stdin)
         if not self._plain:
             contest.prepare(vars(module))
-        vars(module).update(__builtins__=builtins, __file__=SOLUTION_FILE)
         exec(self._code, vars(module))
         if not self._function:
             return "{}"
