@@ -1,17 +1,20 @@
-"""Fetches a task set from the Hugging Face hub, and keeps a copy that works offline and read-only."""
+"""Fetches a task set from the Hugging Face hub, and keeps a copy that works offline."""
 
 import contextlib
 import json
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from .cache import cache_folder
 from .errors import InputError
-from .files import write_text
-from .records import Record, make_record, read_records
+from .files import write_pieces
+from .records import Record, iter_records, make_record
 
 
 def copy_path(repo: str, split: str, config: str | None = None) -> Path:
+    """Where the copy of one split is kept."""
     name = "--".join(filter(None, (repo, config, split))).replace("/", "--")
     return cache_folder() / "tasks" / f"{name}.jsonl"
 
@@ -19,29 +22,65 @@ def copy_path(repo: str, split: str, config: str | None = None) -> Path:
 def hub_records(
     repo: str, split: str, config: str | None = None, *, refresh: bool = False
 ) -> list[Record]:
-    """An empty `split` means the only one. With `refresh`, the copy serves only when the hub does not."""
+    """The rows of a split. An empty `split` means the only one.
+
+    With `refresh`, the copy serves only when the hub does not.
+    """
+    return list(iter_hub_records(repo, split, config, refresh=refresh))
+
+
+def iter_hub_records(
+    repo: str, split: str, config: str | None = None, *, refresh: bool = False
+) -> Iterator[Record]:
+    """Like `hub_records`, one at a time."""
     copy = copy_path(repo, split, config)
-    if copy.exists() and (not refresh or os.environ.get("HF_HUB_OFFLINE", "0") not in ("0", "")):
-        return read_records(copy)
+    is_offline = os.environ.get("HF_HUB_OFFLINE", "0") not in ("0", "")
+    if copy.exists() and (is_offline or not refresh):
+        return iter_records(copy)
     import datasets
 
     try:
         loaded = datasets.load_dataset(repo, config, split=split or None)
     except Exception as error:  # the hub's clients raise a dozen unrelated types
         if copy.exists():
-            return read_records(copy)
-        cause = str(error).strip().partition("\n")[0][:300]
+            return iter_records(copy)
+        raise _unreachable(repo, error) from None
+    rows = _only_split(repo, loaded) if isinstance(loaded, dict) else loaded
+    with contextlib.suppress(OSError):  # the cache may be read-only
+        write_pieces(copy, (json.dumps(row, default=str) + "\n" for row in rows))
+    return (make_record(row, f"{repo}, row {number}") for number, row in enumerate(rows, 1))
+
+
+def hub_file(repo: str, name: str) -> Path:
+    """One file of a data set, for those whose loading script `datasets` no longer runs.
+
+    It is kept beside the copies, which no sandbox can see, and not in the hub's own cache.
+    """
+    folder = cache_folder() / "tasks" / repo.replace("/", "--")
+    if (folder / name).exists():
+        return folder / name
+    import huggingface_hub
+
+    try:
+        return Path(
+            huggingface_hub.hf_hub_download(repo, name, repo_type="dataset", local_dir=folder)
+        )
+    except Exception as error:  # as above
+        raise _unreachable(repo, error) from None
+
+
+def _only_split(repo: str, splits: dict[Any, Any]) -> Iterable[Any]:
+    if len(splits) > 1:
         raise InputError(
-            f"cannot load {repo} from the hub, and no such file exists ({cause}). "
-            "Check the name, pass a local file, or run `murphy prepare` where there is a network."
-        ) from None
-    if isinstance(loaded, dict):
-        if len(loaded) > 1:
-            raise InputError(
-                f"{repo} has the splits {', '.join(map(str, loaded))}; name one, as in {repo}:{next(iter(loaded))}"
-            )
-        loaded = next(iter(loaded.values()))
-    rows = list(loaded)
-    with contextlib.suppress(OSError):
-        write_text(copy, "".join(json.dumps(row, default=str) + "\n" for row in rows))
-    return [make_record(row, f"{repo}, row {number}") for number, row in enumerate(rows, 1)]
+            f"{repo} has the splits {', '.join(map(str, splits))}; "
+            f"name one, as in {repo}:{next(iter(splits))}"
+        )
+    return next(iter(splits.values()))
+
+
+def _unreachable(repo: str, error: Exception) -> InputError:
+    cause = str(error).strip().partition("\n")[0][:300]
+    return InputError(
+        f"cannot load {repo} from the hub, and no such file exists ({cause}). "
+        "Check the name, pass a local file, or run `murphy prepare` where there is a network."
+    )

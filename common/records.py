@@ -1,27 +1,36 @@
-"""Reads tables of records as people save them."""
+"""Reads tables of records as people save them, one record at a time.
+
+Memory follows the largest record and not the file. A record may hold up to `MAX_RECORD_CHARACTERS`.
+"""
 
 import csv
-import io
+import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from .errors import InputError
-from .files import MAX_FILE_BYTES, decode_text, read_bytes
+from .files import as_text, open_bytes
 
+MAX_RECORD_CHARACTERS = 512 << 20
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
 _DELIMITERS = ",\t;|"
+_MAX_TITLE_LINES = 20
+_PIECE = 1 << 16
 
 
 @dataclass(frozen=True)
 class Record:
+    """One row of a table, and where it stands."""
+
     fields: dict[str, Any]
     where: str  # "tasks.jsonl, line 3", for messages
 
     def error(self, cause: str) -> InputError:
+        """An error that names this record's place."""
         return InputError(f"{self.where}: {cause}")
 
 
@@ -33,77 +42,144 @@ def make_record(row: object, where: str) -> Record:
         )
     fields = {_column(key): value for key, value in row.items()}
     if len(fields) != len(row):
-        raise InputError(
-            f"{where}: two fields have the same name but for case or spacing: {', '.join(map(str, row))}"
-        )
+        names = ", ".join(map(str, row))
+        raise InputError(f"{where}: two fields have the same name but for case or spacing: {names}")
     return Record(fields, where)
 
 
 def read_records(path: Path) -> list[Record]:
     """Read JSONL, JSON, CSV, TSV or Parquet, gzipped or not. The content decides which it is."""
-    data = read_bytes(path)
-    if data.startswith(b"PAR1"):
-        return _parquet_records(data, path)
-    text = decode_text(data, path)
-    suffixes = {suffix.lower() for suffix in path.suffixes}
-    if text.lstrip()[:1] in ("{", "[", "") or (
-        suffixes & {".json", ".jsonl", ".ndjson"} and ".csv" not in suffixes
-    ):
-        return list(_json_records(text, path))
-    return list(_csv_records(text, path))
+    return list(iter_records(path))
+
+
+def iter_records(path: Path, known_columns: Collection[str] = ()) -> Iterator[Record]:
+    """Like `read_records`. In CSV, `known_columns` help to tell the header from a title."""
+    with open_bytes(path) as file:
+        if file.read(4) == b"PAR1":
+            yield from _parquet_records(file, path)
+            return
+        with as_text(file, path) as text:
+            start = text.read(_PIECE).lstrip()[:1]
+            text.seek(0)
+            suffixes = {suffix.lower() for suffix in path.suffixes}
+            named_json = suffixes & {".json", ".jsonl", ".ndjson"} and ".csv" not in suffixes
+            if start in ("{", "[", "") or named_json:
+                yield from _JsonReader(text, path).records()
+            else:
+                yield from _csv_records(text, path, known_columns)
 
 
 def _column(name: object) -> str:
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
+def _too_long(path: Path, line: int) -> InputError:
+    limit = MAX_RECORD_CHARACTERS >> 20
+    return InputError(f"{path}, line {line}: a record is longer than the limit of {limit} MiB")
+
+
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) != len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(
-            f"the key {next(key for key in value if keys.count(key) > 1)!r} appears twice"
-        )
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {key!r} appears twice")
+            seen.add(key)
     return value
 
 
-def _json_records(text: str, path: Path) -> Iterator[Record]:
-    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
-    line, counted, end = 1, 0, 0
-    while (gap := _BETWEEN_VALUES.match(text, end)) and (start := gap.end()) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            at = (
-                line if text[start + 1 : start + 2] == '"' else error.lineno
-            )  # a JSONL row fails where it starts
-            raise InputError(
-                f"{path}, line {at}: not valid JSON ({error.msg}, column {error.colno})"
-            ) from None
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
-        if isinstance(value, list):
-            yield from (
-                make_record(row, f"{path}, item {number}") for number, row in enumerate(value, 1)
-            )
-        else:
-            yield make_record(value, f"{path}, line {line}")
+class _JsonReader:
+    """Reads JSON values that follow each other, and the items of those that are lists."""
+
+    def __init__(self, text: IO[str], path: Path) -> None:
+        self._text, self._path = text, path
+        self._decoder = json.JSONDecoder(object_pairs_hook=_unique_keys)
+        self._buffer, self._position, self._line = "", 0, 1
+
+    def records(self) -> Iterator[Record]:
+        while start := self._peek():
+            if start == "[":
+                yield from self._items()
+            else:
+                where = f"{self._path}, line {self._line}"
+                yield make_record(self._value(by_lines=True), where)
+
+    def _items(self) -> Iterator[Record]:
+        self._advance(self._position + 1)
+        for number in itertools.count(1):
+            if self._peek() == "]":
+                self._advance(self._position + 1)
+                return
+            if number > 1:
+                if self._peek() != ",":
+                    raise self._invalid(self._line, "Expecting ',' or ']'")
+                self._advance(self._position + 1)
+                self._peek()
+            yield make_record(self._value(by_lines=False), f"{self._path}, item {number}")
+
+    def _peek(self) -> str:
+        """Skip white space, and return the next character. Empty at the end of the file."""
+        while True:
+            gap = _BETWEEN_VALUES.match(self._buffer, self._position)
+            self._advance(gap.end() if gap else self._position)
+            if self._position < len(self._buffer) or not self._extend(self._text.read(_PIECE)):
+                return self._buffer[self._position : self._position + 1]
+
+    def _value(self, by_lines: bool) -> Any:
+        if by_lines and self._buffer.find("\n", self._position) < 0:  # so that JSONL parses once
+            self._extend(self._text.readline(MAX_RECORD_CHARACTERS))
+        while True:
+            try:
+                value, end = self._decoder.raw_decode(self._buffer, self._position)
+            except json.JSONDecodeError as error:
+                is_cut = error.pos > len(self._buffer) - 20 or error.msg.startswith("Unterminated")
+                held = len(self._buffer) - self._position
+                if is_cut and self._extend(self._text.read(max(held, _PIECE))):
+                    continue
+                # A row of JSONL fails where it starts, even if the parser ran on into the next.
+                is_row = self._buffer.startswith('{"', self._position)
+                further = 0 if is_row else self._buffer.count("\n", self._position, error.pos)
+                raise self._invalid(
+                    self._line + further, f"{error.msg}, column {error.colno}"
+                ) from None
+            except RecursionError:
+                raise self._invalid(self._line, "nested beyond Python's recursion limit") from None
+            except ValueError as error:
+                raise InputError(f"{self._path}, line {self._line}: {error}") from None
+            self._advance(end)
+            if end > _PIECE:  # let go of a large record's text before the record is used
+                self._extend("")
+            return value
+
+    def _advance(self, position: int) -> None:
+        self._line += self._buffer.count("\n", self._position, position)
+        self._position = position
+
+    def _extend(self, more: str) -> bool:
+        """Drop what has been read and add `more`, unless little would be freed by dropping."""
+        if len(self._buffer) - self._position + len(more) > MAX_RECORD_CHARACTERS:
+            raise _too_long(self._path, self._line)
+        if more or 2 * self._position > len(self._buffer):
+            self._buffer, self._position = self._buffer[self._position :] + more, 0
+        return bool(more)
+
+    def _invalid(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self._path}, line {line}: not valid JSON ({cause})")
 
 
-def _csv_records(text: str, path: Path) -> Iterator[Record]:
-    csv.field_size_limit(MAX_FILE_BYTES - 1)
-    first = text.lstrip().partition("\n")[0]
-    hint = re.fullmatch(r"sep=(.)", first)  # Excel writes and honours this line
-    delimiter = hint[1] if hint else max(_DELIMITERS, key=first.count)
-    reader = csv.reader(
-        io.StringIO(text.replace(first, "", 1) if hint else text), delimiter=delimiter, strict=True
-    )
+def _csv_records(text: IO[str], path: Path, known_columns: Collection[str]) -> Iterator[Record]:
+    csv.field_size_limit(MAX_RECORD_CHARACTERS)
+    opening = [text.readline(_PIECE) for _ in range(_MAX_TITLE_LINES)]
+    skipped, delimiter = _find_header(opening, known_columns)
+    text.seek(0)
+    lines = iter(lambda: text.readline(MAX_RECORD_CHARACTERS), "")
+    reader = csv.reader(itertools.islice(lines, skipped, None), delimiter=delimiter, strict=True)
     header: list[str] = []
-    line = 1
+    line = skipped + 1
     try:
         for cells in reader:
-            where, line = f"{path}, line {line}", reader.line_num + 1
+            where, line = f"{path}, line {line}", skipped + reader.line_num + 1
             if not any(cell.strip() for cell in cells):
                 continue
             if not header:
@@ -116,19 +192,37 @@ def _csv_records(text: str, path: Path) -> Iterator[Record]:
             elif len(cells) < len(header) or any(cells[len(header) :]):
                 raise InputError(f"{where}: {len(cells)} cells, but the header has {len(header)}")
             else:
-                yield Record(
-                    {name: cell for name, cell in zip(header, cells, strict=False) if name}, where
-                )
+                pairs = zip(header, cells, strict=False)
+                yield Record({name: cell for name, cell in pairs if name}, where)
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: not valid CSV ({error})") from None
 
 
-def _parquet_records(data: bytes, path: Path) -> list[Record]:
+def _find_header(lines: list[str], known_columns: Collection[str]) -> tuple[int, str]:
+    """How many lines of title stand above the header, and the delimiter."""
+    candidates = []
+    delimiters = _DELIMITERS
+    for number, line in enumerate(lines):
+        if hint := re.fullmatch(r"sep=(.)\n?", line):  # Excel writes and honours this line
+            delimiters = hint[1]
+            continue
+        delimiter = max(delimiters, key=line.count)
+        names = {_column(cell.strip().strip('"')) for cell in line.split(delimiter)} - {""}
+        if len(names) > 1 and not names.isdisjoint(known_columns):
+            return number, delimiter
+        if len(names) > 1:
+            candidates.append((number, delimiter))
+    return candidates[0] if candidates else (0, delimiters[0])
+
+
+def _parquet_records(file: IO[bytes], path: Path) -> Iterator[Record]:
     import pyarrow
     import pyarrow.parquet
 
     try:
-        rows = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read().to_pylist()
+        table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        # One row at a time, since the file does not say how large a row is once unpacked.
+        for number, batch in enumerate(table.iter_batches(batch_size=1, use_threads=False), 1):
+            yield make_record(batch.to_pylist()[0], f"{path}, row {number}")
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: not a readable Parquet file ({error})") from None
-    return [make_record(row, f"{path}, row {number}") for number, row in enumerate(rows, 1)]

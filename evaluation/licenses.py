@@ -4,11 +4,11 @@ import contextlib
 from pathlib import Path
 
 import huggingface_hub
-import yaml
 
 from ..common.cache import cache_folder
 from ..common.files import write_text
-from ..tasks.loading import HUB_IDS
+from ..common.yaml_files import parse_yaml
+from ..tasks.loading import HUB_IDS, parse_spec
 
 
 def model_license(name: str) -> dict[str, str]:
@@ -21,7 +21,8 @@ def model_license(name: str) -> dict[str, str]:
 
 
 def tasks_license(spec: str) -> dict[str, str]:
-    name = spec if Path(spec).exists() else spec.partition(":")[0]
+    """From a folder's README.md, or from the set's card on the hub. Empty if there is none."""
+    name, _ = parse_spec(spec)
     if name == "starter":
         return {spec: "apache-2.0"}
     if name not in HUB_IDS and Path(name).exists():
@@ -30,19 +31,16 @@ def tasks_license(spec: str) -> dict[str, str]:
     copy = cache_folder() / "cards" / f"{repo.replace('/', '--')}.md"
     if not copy.exists():
         with contextlib.suppress(Exception):  # a licence is never worth stopping a run for
-            write_text(
-                copy,
-                Path(
-                    huggingface_hub.hf_hub_download(repo, "README.md", repo_type="dataset")
-                ).read_text(),
-            )
+            card = huggingface_hub.hf_hub_download(repo, "README.md", repo_type="dataset")
+            write_text(copy, Path(card).read_text())
     return _entry(spec, copy)
 
 
 def _entry(name: str, card: Path) -> dict[str, str]:
-    with contextlib.suppress(OSError, ValueError, IndexError, KeyError, TypeError, yaml.YAMLError):
+    """The licence in the YAML header of a card, under `name`."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         before, header = card.read_text().split("---", 2)[:2]
-        given = yaml.safe_load(header)["license"]
+        given = parse_yaml(header, str(card))["license"]
         if given and not before.strip():
             return {name: ", ".join(given) if isinstance(given, list) else str(given)}
     return {}

@@ -7,36 +7,34 @@ import json
 from ..common.errors import InputError
 from ..common.records import make_record
 from ..rewards.extraction import extract_code
-from ..sandbox.suite import Suite, parse
+from ..sandbox.suite import Suite
+from ..sandbox.syntax import parse
 from ..tasks.formats import read_task
 from ..tasks.suites import suite_from_code
 from ..tasks.task import Task
 
 
 def suite_from_reply(task: Task, answer: str) -> Suite | None:
-    """None if the answer holds no usable test."""
-    with contextlib.suppress(ValueError, RecursionError):
-        if task.suite.runner == "program":
-            cases = json.JSONDecoder().raw_decode(answer, answer.index("["))[0]
-            return read_task(
-                make_record(
-                    {"prompt": "-", "tests": cases, "fn_name": task.suite.function}, "reply"
-                )
-            ).suite
-    for source in (
-        extract_code(answer),
-        "\n".join(filter(_is_assert, map(str.strip, answer.split("\n")))),
-    ):
+    """The tests in a reply: its code, or else its lines that are asserts. None if it has none."""
+    if task.suite.runner == "program":
+        return _cases_in(answer, task.suite.function)
+    asserts = "\n".join(filter(_is_assert, map(str.strip, answer.split("\n"))))
+    for source in (extract_code(answer), asserts):
         with contextlib.suppress(InputError, RecursionError):
             tree = parse(source)
-            tree.body = [
-                node for node in tree.body if getattr(node, "name", None) not in task.suite.provided
-            ]
-            if (
-                task.suite.runner != "program"
-                and (suite := suite_from_code(ast.unparse(tree), task.suite.provided)).names
-            ):
+            # A model often repeats its solution, which would be tested in the answer's place.
+            provided = task.suite.provided
+            tree.body = [node for node in tree.body if getattr(node, "name", None) not in provided]
+            if (suite := suite_from_code(ast.unparse(tree), provided)).names:
                 return suite
+    return None
+
+
+def _cases_in(answer: str, function: str) -> Suite | None:
+    with contextlib.suppress(ValueError, RecursionError):
+        cases = json.JSONDecoder().raw_decode(answer, answer.index("["))[0]
+        row = {"prompt": "-", "tests": cases, "fn_name": function}
+        return read_task(make_record(row, "reply")).suite
     return None
 
 

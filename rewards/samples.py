@@ -1,4 +1,4 @@
-"""Reads a file of samples, scores it in a way that survives interruption, and writes the results."""
+"""Reads a file of samples, scores it so that an interruption loses little, and lays out results."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from ..common.errors import InputError
 from ..common.files import append_journal, read_journal, write_jsonl
 from ..common.hashing import stable_hash
-from ..common.records import Record, read_records
+from ..common.records import Record, iter_records
 from ..tasks import fields
 from ..tasks.task import Task
 from .checks import priority_of
@@ -22,35 +22,68 @@ from .scorer import BaseScorer
 from .verdict import Verdict
 
 _VERDICT = TypeAdapter(Verdict)
+_ID_COLUMNS = (*fields.ID_COLUMNS, "problem_id", "hash_id", "query_id", "uid", "name")
+_CODE_COLUMNS = ("solution", "completion")
+_REPLY_COLUMNS = ("response", "raw_solution")
+_RESULT_FIELDS = (
+    *("status", "reason", "passed", "total", "reward", "seconds"),
+    *("failures", "error", "missing_module", "judge", "fail_fast"),
+)
 
 
 @dataclass(frozen=True)
 class Sample:
+    """One answer to a task."""
+
     task: Task
     text: str
     raw: bool  # a whole reply, whose code is still to be found
 
     @cached_property
     def code(self) -> str:
+        """The code that is scored."""
         return extract_code(self.text, self.task.suite.provided) if self.raw else self.text
+
+
+class _TaskIndex:
+    """Finds a sample's task by the set's own id, or by `row` where the set has none."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._by_id = {task.former_id: task for task in tasks if task.former_id}
+        self._by_id |= {task.task_id: task for task in tasks}
+        self._by_row = {str(task.row): task for task in tasks if task.row is not None}
+        self._by_column: dict[tuple[str, str], list[Task]] = {}
+        for task in tasks:
+            for name in task.metadata.keys() & _ID_COLUMNS:
+                self._by_column.setdefault((name, str(task.metadata[name])), []).append(task)
+
+    def find(self, record: Record) -> Task | None:
+        """None if the sample is for some other task."""
+        if task_id := fields.identifier(record, ("task_id",)):
+            # EvalPlus writes Mbpp/2 for the task that is 2 on the hub.
+            spellings = (task_id, task_id.removeprefix("Mbpp/"), f"Mbpp/{task_id}")
+            return next(filter(None, map(self._by_id.get, spellings)), None)
+        for name in _ID_COLUMNS:
+            if len(found := self._by_column.get((name, str(record.fields.get(name))), ())) == 1:
+                return found[0]
+        task_id, row = fields.identifier(record, _ID_COLUMNS), fields.identifier(record, ("row",))
+        if not task_id and not (row and self._by_row):
+            raise InputError(f"`task_id` is missing; the fields are: {', '.join(record.fields)}")
+        return self._by_id.get(task_id) or self._by_row.get(row)
 
 
 def read_samples(
     path: Path, tasks: Sequence[Task], *, raw: bool = False, skip_unknown: bool = False
 ) -> list[Sample]:
     """With `raw`, a row's raw reply is scored even where it also has the sanitised code."""
-    by_id = {task.task_id: task for task in tasks}
+    index = _TaskIndex(tasks)
     samples = []
-    for record in read_records(path):
+    for record in iter_records(path, (*_ID_COLUMNS, "row", *_CODE_COLUMNS, *_REPLY_COLUMNS)):
         try:
-            task_id = fields.identifier(record)
-            if task_id in by_id:
-                samples.append(_sample(record, by_id[task_id], raw))
-            elif not task_id:
-                raise InputError(
-                    f"`task_id` is missing; the fields are: {', '.join(record.fields)}"
-                )
+            if task := index.find(record):
+                samples.append(_sample(record, task, raw))
             elif not skip_unknown:
+                task_id = fields.identifier(record, (*_ID_COLUMNS, "row"))
                 raise InputError(
                     f"no task has the id {task_id!r} (the first is {tasks[0].task_id!r}); "
                     "--skip-unknown leaves such rows out"
@@ -63,25 +96,16 @@ def read_samples(
 
 
 def _sample(record: Record, task: Task, raw: bool) -> Sample:
-    kinds = (
-        ("response", "raw_solution")
-        if raw
-        else ("solution", "completion", "response", "raw_solution")
-    )
+    kinds = _REPLY_COLUMNS if raw else (*_CODE_COLUMNS, *_REPLY_COLUMNS)
     present = [kind for kind in kinds if record.fields.get(kind) is not None]
     if not present:
         raise InputError(
             f"expected one of {', '.join(kinds)}; the fields are: {', '.join(record.fields)}"
         )
-    kind = next(
-        (kind for kind in present if record.fields[kind] != ""), present[0]
-    )  # a CSV has every column
+    filled = (kind for kind in present if record.fields[kind] != "")  # a CSV has every column
+    kind = next(filled, present[0])
     text = fields.text(record, kind)
-    return Sample(
-        task,
-        task.stub + text if kind == "completion" else text,
-        kind in ("response", "raw_solution"),
-    )
+    return Sample(task, task.stub + text if kind == "completion" else text, kind in _REPLY_COLUMNS)
 
 
 def score_samples(
@@ -89,37 +113,37 @@ def score_samples(
     samples: Sequence[Sample],
     journal: Path,
     on_done: Callable[[], None] = lambda: None,
+    *,
+    fail_fast: bool = False,
 ) -> list[Verdict]:
-    """Each verdict goes to `journal` as it comes, and those already there are not computed again."""
+    """Each verdict goes to `journal` as it comes, and those already there are not computed again.
+
+    A verdict that was reached in another way, or by release 0.1's rules, has another key.
+    """
     rows = read_journal(journal)
     write_jsonl(journal, rows)  # drops a line that a kill cut short
     known = {row["key"]: _VERDICT.validate_python(row["verdict"]) for row in rows}
-    keys = [  # with a reply's code, so that a verdict never outlives the extraction that it was for
-        stable_hash(
-            scorer.fingerprint, scorer.timeout, item.task.digest, item.text, item.raw and item.code
-        )
-        for item in samples
-    ]
-    priorities = {
-        task_id: priority_of(scorer, task)
-        for task_id, task in {item.task.task_id: item.task for item in samples}.items()
-    }
+    keys = [_journal_key(scorer, sample, fail_fast) for sample in samples]
+    tasks = {sample.task.task_id: sample.task for sample in samples}
+    expected_seconds = {task_id: priority_of(scorer, task) for task_id, task in tasks.items()}
 
-    def priority(sample: Sample) -> float:
-        return priorities[sample.task.task_id] + any(
-            word in sample.text for word in ("sleep(", "while True")
-        )
+    def priority_for(sample: Sample) -> float:
+        may_be_slow = any(word in sample.text for word in ("sleep(", "while True"))
+        return expected_seconds[sample.task.task_id] + may_be_slow
+
+    def submit(sample: Sample) -> Future[Verdict]:
+        options: dict[str, Any] = {"priority": priority_for(sample), "fail_fast": fail_fast}
+        if sample.raw:
+            return scorer.submit_reply(sample.task, sample.text, **options)[1]
+        return scorer.submit(sample.task, sample.text, **options)
 
     pending: dict[Future[Verdict], int] = {}
-    for key, sample in sorted(zip(keys, samples, strict=True), key=lambda item: -priority(item[1])):
+    by_priority = sorted(zip(keys, samples, strict=True), key=lambda pair: -priority_for(pair[1]))
+    for key, sample in by_priority:
         if key in known:
             on_done()
-        elif sample.raw:
-            pending[scorer.submit_reply(sample.task, sample.text, priority=priority(sample))[1]] = (
-                key
-            )
         else:
-            pending[scorer.submit(sample.task, sample.text, priority=priority(sample))] = key
+            pending[submit(sample)] = key
     for future in as_completed(pending):
         verdict = known[pending[future]] = future.result()
         if verdict.settled:
@@ -128,19 +152,17 @@ def score_samples(
     return [known[key] for key in keys]
 
 
+def _journal_key(scorer: BaseScorer, sample: Sample, fail_fast: bool) -> int:
+    # With a reply's code, so that a verdict never outlives the extraction that it was for.
+    answer = (sample.text, sample.raw and sample.code)
+    rules = (scorer.fingerprint, scorer.timeout, scorer.judge, fail_fast)
+    return stable_hash(*rules, sample.task.digest, *answer)
+
+
 def result_row(sample: Sample, verdict: Verdict) -> dict[str, Any]:
-    names = (
-        "status",
-        "reason",
-        "passed",
-        "total",
-        "reward",
-        "seconds",
-        "failures",
-        "error",
-        "missing_module",
-    )
-    return {"task_id": sample.task.task_id, **{name: getattr(verdict, name) for name in names}}
+    """One line of `results.jsonl`."""
+    values = {name: getattr(verdict, name) for name in _RESULT_FIELDS}
+    return {"task_id": sample.task.task_id, **values}
 
 
 def official_results(samples: Sequence[Sample], verdicts: Sequence[Verdict]) -> dict[str, Any]:
@@ -148,9 +170,13 @@ def official_results(samples: Sequence[Sample], verdicts: Sequence[Verdict]) -> 
     results: dict[str, list[dict[str, Any]]] = {}
     for sample, verdict in zip(samples, verdicts, strict=True):
         details = {name.rpartition(".")[2]: message for name, message in verdict.failures.items()}
-        details |= {"ALL": verdict.error} if verdict.error else {}
-        row = {"task_id": sample.task.task_id, "solution": sample.task.preamble + sample.code}
-        results.setdefault(sample.task.task_id, []).append(
-            {**row, "status": verdict.status, "details": details}
-        )
+        if verdict.error:
+            details["ALL"] = verdict.error
+        row = {
+            "task_id": sample.task.task_id,
+            "solution": sample.task.preamble + sample.code,
+            "status": verdict.status,
+            "details": details,
+        }
+        results.setdefault(sample.task.task_id, []).append(row)
     return {"date": datetime.now().strftime("%Y-%m-%d %H:%M"), "eval": results}

@@ -6,7 +6,6 @@ import binascii
 import hashlib
 import json
 import math
-import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -14,28 +13,25 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from ..common.errors import InputError
+from . import syntax
+from .shared_state import replay_effects
+from .stored_cases import Case
+from .syntax import Function, parse
 
 Runner = Literal["unittest", "pytest", "functions", "program"]
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _RELEASED_FIELDS = 9
 _MAX_CASE_TIMEOUT = 3600
-_NOT_MEANT_TO_PASS = {"skip", "xfail", "expectedFailure"}
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    input: str  # standard input, or a JSON list of arguments
-    output: str  # standard output, or the returned value as JSON
+_MAX_INHERITED_TESTS = 100_000
+_MAX_NAME_CHARACTERS = 10_000_000
 
 
 @dataclass(frozen=True)
 class Suite:
+    """The tests of one task: Python code, or the inputs and outputs of a program."""
+
     runner: Runner = "unittest"
     source: str = ""
-    module: str = (
-        ""  # the tests import the solution by this name; empty when both run as one module
-    )
+    module: str = ""  # the tests import the solution by this name; empty when both share a module
     provided: tuple[str, ...] = ()  # names that the solution is asked to define
     cases: tuple[Case, ...] = ()  # for `program`
     function: str = ""  # for `program`: call this, and leave standard input alone
@@ -56,37 +52,21 @@ class Suite:
             )
         if not 0 <= self.tolerance < math.inf:
             raise InputError(f"`tolerance` must be finite and at least 0, not {self.tolerance}")
-        for name, content in self.files.items():
-            path = PurePosixPath(name)
-            if (
-                path.is_absolute()
-                or ".." in path.parts
-                or not path.name
-                or "\0" in name
-                or len(name) > 255
-            ):
-                raise InputError(
-                    f"the file name {name!r} must be a short path inside the working folder"
-                )
-            if any(str(parent) in self.files for parent in path.parents):
-                raise InputError(f"the file {name!r} lies inside another file")
-            try:
-                base64.b64decode(content)
-            except (binascii.Error, ValueError):
-                raise InputError(f"the content of {name!r} is not base64") from None
+        for name in self.files:
+            self._check_file(name)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The tests that must pass. They are read from the source, so a run cannot make one disappear."""
+        """The tests that must pass. They are read from the source, so no run can hide one."""
         if self.selected is not None:
             return self.selected
         if self.runner == "program":
             return tuple(case.name for case in self.cases)
-        return tuple(dict(self._tests(parse(self.source))))
+        return tuple(self.test_definitions(parse(self.source)))
 
     @cached_property
     def digest(self) -> str:
-        """Of the whole suite. A field counts by name and only where it is set, unless release 0.1 had it."""
+        """Of the whole suite. A field that release 0.1 lacked counts only where it is set."""
         released, later = fields(self)[:_RELEASED_FIELDS], fields(self)[_RELEASED_FIELDS:]
         values: list[object] = [getattr(self, item.name) for item in released]
         values += [
@@ -94,114 +74,162 @@ class Suite:
             for item in later
             if (value := getattr(self, item.name)) != item.default
         ]
-        content = json.dumps(values, default=vars)
-        return hashlib.sha256(content.encode()).hexdigest()
+        digest = hashlib.sha256()
+        for piece in json.JSONEncoder(default=_as_dict).iterencode(values):  # a case at a time
+            digest.update(piece.encode())
+        return digest.hexdigest()
 
-    def only(self, names: Collection[str]) -> "Suite":
-        """The same suite with every other test cut out of its source."""
-        selected = tuple(name for name in self.names if name in names)
+    def only(self, names: Collection[str], *, answer_has_state: bool = False) -> "Suite":
+        """The same suite with every other test cut out of its source.
+
+        What the other tests did to shared objects still happens. `answer_has_state` says that a
+        right answer remembers its calls, where the tests alone would not show that.
+        """
+        wanted = set(names)
+        selected = tuple(name for name in self.names if name in wanted)
         if self.runner == "program":
-            return replace(self, cases=tuple(case for case in self.cases if case.name in selected))
+            return replace(self, cases=tuple(case for case in self.cases if case.name in wanted))
         tree = parse(self.source)
-        keep = [function for name, function in self._tests(tree) if name in selected]
-        return replace(
-            self,
-            source=self._without(
-                tree, [item for item in self._test_like(tree) if item not in keep]
-            ),
-            selected=selected,
-        )
+        tests = self.test_definitions(tree)
+        kept = {function for name, function in tests.items() if name in wanted}
+        cut = {function for function in self._test_like(tree) if function not in kept}
+        read_before = syntax.read_names(tree)
+        if not self._is_bigcodebench(tree):  # whose tests are written to stand alone
+            in_order = list(dict.fromkeys(tests[name] for name in self._running_order(tests)))
+            replay_effects(tree, in_order, kept, self._answer_names(tree), answer_has_state)
+        _remove(tree, cut)
+        if not self._is_bigcodebench(tree):
+            _remove_tables(tree, read_before - syntax.read_names(tree))
+        return replace(self, source=ast.unparse(tree), selected=selected)
 
     def without_skipped(self) -> "Suite":
         """Drop the tests that their author marked as skipped or as expected to fail."""
-        if not any(word in self.source for word in _NOT_MEANT_TO_PASS):
+        if not any(word in self.source for word in syntax.NOT_MEANT_TO_PASS):
             return self
         tree = parse(self.source)
-        marked = [item for item in self._test_like(tree) if _decorators(item) & _NOT_MEANT_TO_PASS]
-        return replace(self, source=self._without(tree, marked)) if marked else self
+        marked = {item for item in self._test_like(tree) if _is_marked(item)}
+        for owner in tree.body:
+            if isinstance(owner, ast.ClassDef) and _is_marked(owner):
+                marked.update(self._test_like(owner))
+        if not marked:
+            return self
+        _remove(tree, marked)
+        return replace(self, source=ast.unparse(tree))
 
-    def _without(self, tree: ast.Module, functions: list[_Function]) -> str:
-        gone = {function.name for function in functions if function in tree.body}
-        tree.body = [node for node in tree.body if not _runs_tests(node, gone)]
-        for owner in ast.walk(tree):
-            if isinstance(owner, ast.Module | ast.ClassDef):
-                owner.body = [node for node in owner.body if node not in functions] or [ast.Pass()]
-        return ast.unparse(tree)
-
-    def _test_like(self, owner: ast.Module | ast.ClassDef) -> Iterator[_Function]:
-        for node in owner.body:
-            if isinstance(node, ast.ClassDef):
-                yield from self._test_like(node)
-            elif _is_test(node) and (isinstance(owner, ast.ClassDef) or self.runner != "unittest"):
-                yield node  # pyright: ignore[reportReturnType]
-
-    def _tests(self, tree: ast.Module) -> Iterator[tuple[str, _Function]]:
-        methods: dict[str, dict[str, _Function]] = {}
+    def test_definitions(self, tree: ast.Module) -> dict[str, Function]:
+        """The tests that this suite's runner finds in the tree of its source, by name."""
+        tests: dict[str, Function] = {}
+        methods: dict[str, dict[str, Function]] = {}
         test_cases: set[str] = set()
-        classes: dict[str, ast.ClassDef] = {}
+        count = characters = 0  # inheritance multiplies them, so a small source can have billions
         for node in tree.body:
-            if isinstance(node, _Function) and _is_test(node) and self.runner != "unittest":
-                yield node.name, node
+            if isinstance(node, Function) and _is_test(node) and self.runner != "unittest":
+                tests[node.name] = node
             elif isinstance(node, ast.ClassDef) and self.runner != "functions":
                 bases = [ast.unparse(base) for base in node.bases]
                 if any(base.endswith("TestCase") or base in test_cases for base in bases):
                     test_cases.add(node.name)
-                inherited = {
-                    name: test
-                    for base in reversed(bases)
-                    for name, test in methods.get(base, {}).items()
-                }
-                own = {
-                    item.name: item
-                    for item in node.body
-                    if isinstance(item, _Function) and _is_test(item)
-                }
-                methods[node.name], classes[node.name] = inherited | own, node
-        only_one = (
-            self.runner == "unittest" and not self.module and "TestCases" in classes
-        )  # BigCodeBench's rule
-        for name in ["TestCases"] if only_one else classes:
-            if (
-                only_one
-                or name in test_cases
-                or (self.runner == "pytest" and name.startswith("Test"))
-            ):
-                yield from ((f"{name}.{method}", test) for method, test in methods[name].items())
+                found: dict[str, Function] = {}
+                for base in reversed(bases):
+                    found |= methods.get(base, {})
+                    count += len(methods.get(base, ()))
+                    _check_size(count, characters)
+                own = (item for item in node.body if isinstance(item, Function) and _is_test(item))
+                methods[node.name] = found | {item.name: item for item in own}
+                characters += sum(len(node.name) + len(name) for name in methods[node.name])
+                _check_size(count, characters)
+        if self._is_bigcodebench(tree):
+            classes = ["TestCases"]
+        else:
+            by_name = self.runner == "pytest"
+            classes = [n for n in methods if n in test_cases or (by_name and n.startswith("Test"))]
+        for name in classes:
+            tests |= {f"{name}.{method}": test for method, test in methods[name].items()}
+        return tests
+
+    def _is_bigcodebench(self, tree: ast.Module) -> bool:
+        """Its tests share a module with the answer, and only the class `TestCases` runs."""
+        classes = (node.name for node in tree.body if isinstance(node, ast.ClassDef))
+        return self.runner == "unittest" and not self.module and "TestCases" in classes
+
+    def _running_order(self, tests: dict[str, Function]) -> list[str]:
+        """unittest runs a class's methods by name; all else runs as it is written."""
+        if self.runner != "unittest":
+            return sorted(tests, key=lambda name: tests[name].lineno)
+        classes = list(dict.fromkeys(name.partition(".")[0] for name in tests))
+        return sorted(tests, key=lambda name: (classes.index(name.partition(".")[0]), name))
+
+    def _answer_names(self, tree: ast.Module) -> set[str]:
+        imports = (node for node in tree.body if isinstance(node, ast.ImportFrom))
+        of_answer = (node for node in imports if node.module == self.module)
+        return {self.module, *self.provided, *syntax.all_bound_names(of_answer)} - {""}
+
+    def _test_like(self, owner: ast.Module | ast.ClassDef) -> Iterator[Function]:
+        for node in owner.body:
+            if isinstance(node, ast.ClassDef):
+                yield from self._test_like(node)
+            elif isinstance(node, Function) and _is_test(node):  # noqa: SIM102
+                if isinstance(owner, ast.ClassDef) or self.runner != "unittest":
+                    yield node
+
+    def _check_file(self, name: str) -> None:
+        path = PurePosixPath(name)
+        escapes = path.is_absolute() or ".." in path.parts
+        if escapes or not path.name or "\0" in name or len(name) > 255:
+            raise InputError(
+                f"the file name {name!r} must be a short path inside the working folder"
+            )
+        if any(str(parent) in self.files for parent in path.parents):
+            raise InputError(f"the file {name!r} lies inside another file")
+        try:
+            base64.b64decode(self.files[name])
+        except (binascii.Error, ValueError):
+            raise InputError(f"the content of {name!r} is not base64") from None
 
 
-def parse(source: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except SyntaxError as error:
+def _check_size(inherited_tests: int, characters: int) -> None:
+    if inherited_tests > _MAX_INHERITED_TESTS or characters > _MAX_NAME_CHARACTERS:
         raise InputError(
-            f"the tests are not valid Python: {error.msg}, in their line {error.lineno or 1}"
-        ) from None
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise InputError(f"the tests are not valid Python: {error}") from None
+            f"the test classes pass the limit of {_MAX_INHERITED_TESTS:,} inherited tests, "
+            f"or of {_MAX_NAME_CHARACTERS:,} characters in the tests' names"
+        )
 
 
-def _runs_tests(statement: ast.stmt, names: Collection[str]) -> bool:
-    """Whether a top-level statement is itself a test, or calls one of these."""
-    if isinstance(statement, _Function | ast.ClassDef):
+def _as_dict(case: Case) -> dict[str, str]:
+    return {"name": case.name, "input": case.input, "output": case.output}
+
+
+def _remove(tree: ast.Module, tests: set[Function]) -> None:
+    """Cut out these tests, and the top-level statements that call them or are checks themselves."""
+    gone = {node.name for node in tree.body if isinstance(node, Function) and node in tests}
+    tree.body = [node for node in tree.body if not _runs_tests(node, gone)]
+    for owner in list(syntax.statements_in(tree)):
+        if isinstance(owner, ast.Module | ast.ClassDef):
+            owner.body = [node for node in owner.body if node not in tests] or [ast.Pass()]
+
+
+def _remove_tables(tree: ast.Module, unread: set[str]) -> None:
+    """Cut out the written-out data that only the removed tests read."""
+
+    def is_table(node: ast.stmt) -> bool:
+        if not isinstance(node, ast.Assign) or not syntax.bound_names(node):
+            return False
+        return syntax.bound_names(node) <= unread and not syntax.read_names(node)
+
+    tree.body = [node for node in tree.body if not is_table(node)]
+
+
+def _runs_tests(statement: ast.stmt, names: set[str]) -> bool:
+    if isinstance(statement, syntax.Definition):
         return False
-    nodes = list(ast.walk(statement))
-    return any(
-        isinstance(node, ast.Assert) or (isinstance(node, ast.Name) and node.id in names)
-        for node in nodes
-    )
+    is_assertion = isinstance(statement, ast.Expr) and syntax.is_check(statement)
+    calls_one = not names.isdisjoint(syntax.read_names(statement))
+    return is_assertion or calls_one or syntax.has_assert(statement)
 
 
-def _decorators(function: _Function) -> set[str]:
-    return {
-        ast.unparse(getattr(item, "func", item)).rpartition(".")[2]
-        for item in function.decorator_list
-    }
+def _is_marked(definition: syntax.Definition) -> bool:
+    return bool(syntax.decorators_of(definition) & syntax.NOT_MEANT_TO_PASS)
 
 
-def _is_test(node: ast.AST) -> bool:
-    return (
-        isinstance(node, _Function)
-        and node.name.startswith("test")
-        and "fixture" not in _decorators(node)
-    )
+def _is_test(function: Function) -> bool:
+    return function.name.startswith("test") and "fixture" not in syntax.decorators_of(function)

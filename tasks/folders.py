@@ -1,16 +1,17 @@
-"""Tasks kept as folders: a prompt and a test file each, and perhaps a reference, settings and data files."""
+"""Tasks kept as folders: a prompt and a test file each, perhaps a reference, settings and data."""
 
 import base64
+import difflib
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
-
-import yaml
+from typing import Any
 
 from ..common.errors import InputError
 from ..common.files import read_text
 from ..common.records import make_record
-from .formats import read_task
+from ..common.yaml_files import load_yaml
+from .formats import plain, read_as
 from .task import Task
 
 _ROLES = {
@@ -19,78 +20,81 @@ _ROLES = {
     "reference": ("solution.py", "reference.py"),
     "settings": ("task.yaml", "task.yml", "task.json"),
 }
-_SETTINGS = {"task_id", "entry_point", "module", "public_tests", "domains", "split"}
+_SETTINGS = ("domains", "entry_point", "metadata", "module", "public_tests", "split", "task_id")
 _MAX_DATA_BYTES = 16 << 20
 
 
 def read_folder(root: Path) -> list[tuple[Task, str]]:
-    """Each task with its split."""
-    folders = (
-        [root]
-        if _find(root, "prompt")
-        else [path for path in sorted(root.iterdir()) if path.is_dir() and _counts(path)]
-    )
+    """Each task with its split. `root` is the folder of one task, or holds such folders."""
+    inside = [path for path in sorted(root.iterdir()) if path.is_dir() and _counts(path.name)]
+    folders = [root] if _find(root, "prompt") else inside
     if not folders:
         raise InputError(f"{root}: no tasks; each needs a folder with prompt.md and a test_*.py")
-    return [_read_one(folder) for folder in folders]
+    return [(task, str(task.metadata.get("split", ""))) for task in map(_read_one, folders)]
 
 
-def _counts(path: Path) -> bool:
-    return not path.name.startswith((".", "__MACOSX", "__pycache__"))
+def _counts(name: str) -> bool:
+    return not name.startswith((".", "__MACOSX", "__pycache__"))
+
+
+def _has_role(path: Path, role: str) -> bool:
+    return any(fnmatch(path.name.lower(), pattern) for pattern in _ROLES[role])
 
 
 def _find(folder: Path, role: str) -> Path | None:
-    files = [path for path in sorted(folder.iterdir()) if path.is_file() and _counts(path)]
-    found = [
-        path
-        for path in files
-        if any(fnmatch(path.name.lower(), pattern) for pattern in _ROLES[role])
-    ]
+    files = [path for path in sorted(folder.iterdir()) if path.is_file() and _counts(path.name)]
+    found = [path for path in files if _has_role(path, role)]
     if len(found) > 1:
-        raise InputError(
-            f"{folder}: more than one {role} file ({', '.join(path.name for path in found)}); keep one"
-        )
+        names = ", ".join(path.name for path in found)
+        raise InputError(f"{folder}: more than one {role} file ({names}); keep one")
     return found[0] if found else None
 
 
-def _read_one(folder: Path) -> tuple[Task, str]:
+def _read_one(folder: Path) -> Task:
     paths = {role: path for role in _ROLES if (path := _find(folder, role))}
     for role in ("prompt", "test"):
         if role not in paths:
             raise InputError(f"{folder}: no {role} file ({' or '.join(_ROLES[role][:2])})")
     settings = _read_settings(paths["settings"]) if "settings" in paths else {}
+    metadata = settings.pop("metadata", {})
     texts = {role: read_text(path) for role, path in paths.items() if role != "settings"}
-    task = read_task(
-        make_record({"task_id": folder.resolve().name, **settings, **texts}, str(paths["test"]))
-    )
-    extras = [
+    row = {"task_id": folder.resolve().name, **settings, **texts}
+    task = read_as(plain.FORMAT, make_record(row, str(paths["test"])))
+    files = _data_files(folder, set(paths.values()))
+    runner = "pytest" if "conftest.py" in files and task.suite.module else task.suite.runner
+    suite = replace(task.suite, files=files, runner=runner)
+    return replace(task, suite=suite, metadata={**metadata, **task.metadata})
+
+
+def _data_files(folder: Path, used: set[Path]) -> dict[str, str]:
+    """The folder's other files, by relative path, in base64."""
+    paths = [
         path
         for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and path not in paths.values()
-        and all(_counts(Path(part)) for part in path.relative_to(folder).parts)
+        if path.is_file() and path not in used and all(map(_counts, path.relative_to(folder).parts))
     ]
-    if sum(path.stat().st_size for path in extras) > _MAX_DATA_BYTES:
+    if sum(path.stat().st_size for path in paths) > _MAX_DATA_BYTES:
         raise InputError(
             f"{folder}: its data files exceed the limit of {_MAX_DATA_BYTES >> 20} MiB"
         )
-    files = {
+    return {
         str(path.relative_to(folder)): base64.b64encode(path.read_bytes()).decode()
-        for path in extras
+        for path in paths
     }
-    runner = "pytest" if "conftest.py" in files and task.suite.module else task.suite.runner
-    return replace(task, suite=replace(task.suite, files=files, runner=runner)), str(
-        settings.get("split", "")
-    )
 
 
-def _read_settings(path: Path) -> dict[str, object]:
-    try:
-        settings = make_record(yaml.safe_load(read_text(path)) or {}, str(path)).fields
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
-    if unknown := settings.keys() - _SETTINGS:
-        raise InputError(
-            f"{path}: unknown setting {min(unknown)!r}; the settings are {', '.join(sorted(_SETTINGS))}"
-        )
-    return settings
+def _read_settings(path: Path) -> dict[str, Any]:
+    """Other keys than the settings are metadata, unless one looks like a setting misspelled."""
+    settings = make_record(load_yaml(path) or {}, str(path)).fields
+    for name in settings.keys() - set(_SETTINGS):
+        is_a_column = name in (*plain.COLUMNS, *_ROLES) and name != "description"
+        if is_a_column or difflib.get_close_matches(name, _SETTINGS, cutoff=0.8):
+            raise InputError(
+                f"{path}: unknown setting {name!r}; the settings are {', '.join(_SETTINGS)}"
+            )
+    metadata = settings.pop("metadata", None) or {}
+    if not isinstance(metadata, dict):
+        raise InputError(f"{path}: `metadata` must be a mapping")
+    if "description" in settings:  # in a row, this would be the prompt
+        metadata["description"] = settings.pop("description")
+    return {**settings, "metadata": metadata}

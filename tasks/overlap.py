@@ -1,5 +1,6 @@
 """Finds evaluation tasks that are also training tasks, by id or by content."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -16,12 +17,15 @@ _NEAR = 0.8  # Jaccard similarity
 
 @dataclass(frozen=True)
 class Overlap:
+    """A training task and an evaluation task, and what they have in common."""
+
     train_id: str
     eval_id: str
     shared: str
 
 
 def find_overlaps(train: Sequence[Task], evaluation: Sequence[Task]) -> list[Overlap]:
+    """Each pair with the same id, prompt or tests, or with nearly the same reference."""
     exact: dict[tuple[str, str], list[str]] = {}
     holders: dict[tuple[str, ...], list[str]] = {}
     sizes = {}
@@ -42,27 +46,24 @@ def find_overlaps(train: Sequence[Task], evaluation: Sequence[Task]) -> list[Ove
             if count >= _NEAR * (len(shingles) + sizes[other] - count)
         ]
         found = dict.fromkeys(sorted(near), "nearly the same reference")
-        found |= {
-            other: f"the same {key[0]}"
-            for key in reversed(_keys(task))
-            for other in exact.get(key, ())
-        }
+        for key in reversed(_keys(task)):
+            found |= dict.fromkeys(exact.get(key, ()), f"the same {key[0]}")
         overlaps += [Overlap(task.task_id, other, shared) for other, shared in found.items()]
     return overlaps
 
 
 def _keys(task: Task) -> list[tuple[str, str]]:
-    tests = " ".join(task.suite.source.split()) + repr(
-        [(case.input, case.output) for case in task.suite.cases]
-    )
-    return [
-        ("id", task.task_id),
-        ("prompt", " ".join(task.prompt.lower().split())),
-        ("tests", tests),
-    ]
+    """What must match exactly. The tests are hashed, since they may not fit in memory."""
+    tests = hashlib.sha256(" ".join(task.suite.source.split()).encode(errors="replace"))
+    for case in task.suite.cases:
+        for text in (case.input, case.output):
+            tests.update(text.encode(errors="replace") + b"\0")
+    prompt = " ".join(task.prompt.lower().split())
+    return [("id", task.task_id), ("prompt", prompt), ("tests", tests.hexdigest())]
 
 
 def _shingles(task: Task) -> set[tuple[str, ...]]:
+    """Every run of a few tokens in the reference, comments and docstrings aside."""
     tokens = _TOKEN.findall(_DOCUMENTATION.sub("", task.reference))
     shingles = {
         tuple(tokens[start : start + _SHINGLE]) for start in range(len(tokens) - _SHINGLE + 1)

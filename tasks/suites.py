@@ -3,11 +3,20 @@
 import ast
 from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..common.errors import InputError
-from ..sandbox.suite import Suite, parse
+from ..sandbox import syntax
+from ..sandbox.suite import Suite
+from ..sandbox.syntax import parse
+from .splitting import split_list, split_script
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+class Reading(NamedTuple):
+    """A suite, and whether release 0.1 made another of the same code."""
+
+    suite: Suite
+    corrected: bool = False
 
 
 def suite_from_code(
@@ -17,70 +26,102 @@ def suite_from_code(
 
     `star` puts `from solution import *` before the tests, as KodCode does.
     """
-    tree = parse(source)
-    imported = {name for node in ast.walk(tree) for name in _imported(node)}
-    as_pytest = Suite("pytest", source, module, provided)
-    home = module if star or module in imported else ""
-    if not as_pytest.names:
-        suite = Suite("functions", _split(tree, provided), home, provided)
-        if not suite.names:
-            raise InputError(
-                "no tests found: expected unittest classes, test_ functions, check(candidate) or asserts"
-            )
-        return suite
-    as_unittest = Suite("unittest", source, home, provided)
-    if (
-        not star
-        and "pytest" not in imported
-        and all("." in name for name in as_pytest.names)
-        and as_unittest.names
-    ):
-        classes = {name.partition(".")[0] for name in set(as_pytest.names) - set(as_unittest.names)}
-        if not classes or (not home and as_unittest.names[0].startswith("TestCases.")):
-            return as_unittest.without_skipped()
-    if (star or not home) and "__future__" not in imported:
-        as_pytest = replace(as_pytest, source=f"from {module} import *\n{source}")
-    elif star or not home:
-        tree.body.insert(
-            sum("__future__" in _imported(node) for node in tree.body),
-            parse(f"from {module} import *").body[0],
-        )
-        as_pytest = replace(as_pytest, source=ast.unparse(tree))
-    plain = "pytest" not in imported and all(map(_needs_no_framework, tree.body))
-    return replace(as_pytest, runner="functions") if plain else as_pytest.without_skipped()
+    return read_code(source, provided, module, star=star).suite
 
 
 def suite_from_asserts(asserts: list[str], setup: str, provided: tuple[str, ...]) -> Suite:
-    tests = [_test_function(number, parse(text).body) for number, text in enumerate(asserts, 1)]
-    return Suite("functions", "\n\n".join([setup, *tests]), provided=provided)
+    """A suite with one test for each of the asserts, which run in order after `setup`."""
+    return read_asserts(asserts, setup, provided).suite
+
+
+def read_code(
+    source: str, provided: tuple[str, ...] = (), module: str = "solution", *, star: bool = False
+) -> Reading:
+    """`suite_from_code`, for the formats."""
+    tree = parse(source)
+    imported = {name for node in syntax.statements_in(tree) for name in _imported(node)}
+    home = module if star or module in imported else ""
+    as_pytest = Suite("pytest", source, module, provided)
+    names = set(as_pytest.test_definitions(tree))
+    if not names:
+        script = split_script(tree, provided)
+        if not script.source:
+            raise InputError(
+                "no tests found: expected unittest classes, test_ functions, check(candidate) "
+                "or asserts"
+            )
+        suite = Suite("functions", script.source, home, provided, selected=script.names)
+        return Reading(suite, script.corrected)
+
+    # Release 0.1 took any class `TestCases` for unittest's.
+    classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
+    corrected = any(node.name == "TestCases" and not node.bases for node in classes)
+    if not (star or corrected or "pytest" in imported) and all("." in name for name in names):
+        as_unittest = Suite("unittest", source, home, provided)
+        found = set(as_unittest.test_definitions(tree))
+        if found == names:
+            return _without_skipped(as_unittest, tree)
+        # In one module with the answer, only `TestCases` would run, as in BigCodeBench.
+        corrected = not home and any(name.startswith("TestCases.") for name in found)
+        if set(replace(as_unittest, module=module).test_definitions(tree)) == names:
+            source = _importing_answer(source, tree, module, provided)
+            suite = replace(as_unittest, source=source, module=module)
+            return Reading(suite.without_skipped(), corrected=True)
+    if star or not home:
+        private = provided if corrected else ()
+        as_pytest = replace(as_pytest, source=_importing_answer(source, tree, module, private))
+    if "pytest" not in imported and all(map(_needs_no_framework, tree.body)):
+        return Reading(replace(as_pytest, runner="functions"))
+    suite, drops_more = _without_skipped(as_pytest, tree)
+    return Reading(suite, corrected or drops_more)
+
+
+def read_asserts(asserts: list[str], setup: str, provided: tuple[str, ...]) -> Reading:
+    """`suite_from_asserts`, for the formats."""
+    script = split_list(asserts, setup)
+    return Reading(Suite("functions", script.source, provided=provided), script.corrected)
 
 
 def defined_names(code: str) -> tuple[str, ...]:
+    """The functions and classes at the top level of the code. None if it is not Python."""
     try:
-        return tuple(node.name for node in parse(code).body if isinstance(node, _DEFINITIONS))
+        return tuple(node.name for node in parse(code).body if isinstance(node, syntax.Definition))
     except InputError:
         return ()
 
 
 def signatures(code: str, names: Collection[str]) -> list[str]:
-    """The lines that declare these functions and classes, with the classes' methods and no bodies."""
+    """The lines that declare these functions, and these classes with their methods."""
 
     def lines(node: ast.stmt) -> list[str]:
         if isinstance(node, ast.ClassDef):
             methods = [f"    {line}" for member in node.body for line in lines(member)]
             return [f"class {node.name}:", *(methods or ["    ..."])]
-        return (
-            [f"def {node.name}({ast.unparse(node.args)}): ..."]
-            if isinstance(node, ast.FunctionDef)
-            else []
-        )
+        if isinstance(node, ast.FunctionDef):
+            return [f"def {node.name}({ast.unparse(node.args)}): ..."]
+        return []
 
-    return [
-        line
-        for node in parse(code).body
-        if getattr(node, "name", None) in names
-        for line in lines(node)
-    ]
+    wanted = (node for node in parse(code).body if getattr(node, "name", None) in names)
+    return [line for node in wanted for line in lines(node)]
+
+
+def _without_skipped(suite: Suite, tree: ast.Module) -> Reading:
+    classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
+    skips_a_class = any(syntax.decorators_of(node) & syntax.NOT_MEANT_TO_PASS for node in classes)
+    return Reading(suite.without_skipped(), corrected=skips_a_class)
+
+
+def _importing_answer(source: str, tree: ast.Module, module: str, provided: Collection[str]) -> str:
+    """The tests, with all the answer's names. A star leaves out those with an underscore."""
+    private = [name for name in provided if name.startswith("_") and name.isidentifier()]
+    imports = "\n".join(f"from {module} import {name}" for name in ("*", *private))
+    futures = sum("__future__" in _imported(node) for node in tree.body)
+    if not futures:
+        return f"{imports}\n{source}"
+    after = futures + (ast.get_docstring(tree) is not None)
+    return ast.unparse(
+        ast.Module([*tree.body[:after], *parse(imports).body, *tree.body[after:]], [])
+    )
 
 
 def _imported(node: ast.AST) -> list[str]:
@@ -90,69 +131,12 @@ def _imported(node: ast.AST) -> list[str]:
 
 
 def _needs_no_framework(statement: ast.stmt) -> bool:
-    """pytest takes longer to start than most suites take to run, so plain functions are simply called."""
+    """pytest takes longer to start than most suites take to run, so plain functions are called."""
     if isinstance(statement, ast.FunctionDef) and statement.name.startswith("test"):
-        generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(statement))
-        return not (ast.unparse(statement.args) or statement.decorator_list or generator)
+        yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in syntax.walk(statement))
+        return not (ast.unparse(statement.args) or statement.decorator_list or yields)
     if isinstance(statement, ast.FunctionDef):
         return not statement.name.lower().startswith(("setup", "teardown"))
-    return isinstance(statement, ast.Import | ast.ImportFrom) or (
-        isinstance(statement, ast.Assign | ast.Expr)
-        and "test" not in ast.unparse(statement).partition("(")[0]
-    )
-
-
-def _split(tree: ast.Module, provided: tuple[str, ...]) -> str:
-    """One test for each top-level assert of `check`, or of the file. Each repeats the set-up that came before it."""
-    check = next(
-        (node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "check"),
-        None,
-    )
-    if check is None or any(map(_asserts, tree.body)):
-        shared = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
-        body, setup = [node for node in tree.body if node not in shared], []
-    elif provided and check.args.args:
-        shared = [
-            node
-            for node in tree.body
-            if node is not check and not ast.unparse(node).startswith("check(")
-        ]
-        body, setup = check.body, parse(f"{check.args.args[0].arg} = {provided[0]}").body
-    else:
-        raise InputError("tests of the form check(candidate) need an `entry_point`")
-    tests: list[list[ast.stmt]] = []
-    since_last: list[ast.stmt] = []
-    for statement in body:
-        if (
-            isinstance(statement, ast.Assert)
-            and isinstance(statement.test, ast.Constant)
-            and statement.test.value
-        ):
-            continue  # `assert True` would be free credit
-        if _asserts(statement):
-            tests.append([*setup, statement])
-            since_last = []
-        else:
-            setup.append(statement)
-            since_last.append(statement)
-    if tests:
-        tests[-1] += since_last
-    elif check is not None:  # it checks through helpers, and stays whole
-        tests.append(setup)
-    return "\n\n".join(
-        [*map(ast.unparse, shared), *(_test_function(*item) for item in enumerate(tests, 1))]
-    )
-
-
-def _asserts(statement: ast.stmt) -> bool:
-    return not isinstance(statement, _DEFINITIONS) and any(
-        isinstance(node, ast.Assert) for node in ast.walk(statement)
-    )
-
-
-def _test_function(number: int, body: list[ast.stmt]) -> str:
-    if not body:
-        raise InputError(f"test {number} is empty")
-    function = parse(f"def test_{number}(): pass").body[0]
-    function.body = body  # pyright: ignore[reportAttributeAccessIssue]
-    return ast.unparse(function)
+    if isinstance(statement, ast.Assign | ast.Expr):
+        return "test" not in ast.unparse(statement).partition("(")[0]
+    return isinstance(statement, syntax.Import)

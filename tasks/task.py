@@ -1,34 +1,37 @@
 """A task: what the model reads, and the tests that judge its answer."""
 
+import ast
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from ..common.errors import InputError
 from ..common.hashing import stable_hash
+from ..sandbox import syntax
 from ..sandbox.suite import Suite
 
 _IMPORT = re.compile(
     r"^[ \t]*(?:from +([\w.]+) +import\b|import ([\w., ]+)(?:[#;].*)?$)", re.MULTILINE
 )
 _DEFAULT_VISIBLE = 2
+_MUTATORS = {"append", "add", "pop", "update", "extend", "remove", "insert", "setdefault", "clear"}
+_MEMO = re.compile(r"memo|cache|^_?dp$", re.IGNORECASE)  # state that changes no result
 
 
 def imports_of(code: str) -> list[str]:
-    found = _IMPORT.findall(code)
+    """The modules that the code imports. It need not be valid Python."""
+    listed = (origin or names for origin, names in _IMPORT.findall(code))
     return sorted(
-        {
-            name.split()[0]
-            for origin, listed in found
-            for name in (origin or listed).split(",")
-            if name.strip()
-        }
+        {name.split()[0] for names in listed for name in names.split(",") if name.strip()}
     )
 
 
 @dataclass(frozen=True)
 class Task:
+    """One problem, from whichever format it was read."""
+
     task_id: str
     prompt: str
     suite: Suite
@@ -40,7 +43,7 @@ class Task:
     origin: str = ""  # the file or folder that it was read from, which the sandbox hides
     # The row's other columns, for pieces and rewards.
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    # Release 0.1 accepted this row but read it otherwise, so the digest that it stored is another.
+    # Release 0.1 did not read the row in this way, so a digest that it stored is another.
     corrected: bool = False
     former_id: str = ""  # the id that release 0.1 gave the row, where that was another
     row: int | None = None  # its place in its file, from 0, if it has no id of its own
@@ -49,34 +52,37 @@ class Task:
     def imports(self) -> tuple[str, ...]:
         """Modules that the prompt's code, the tests or the reference import."""
         names = imports_of("\n".join((self.preamble, self.suite.source, self.reference)))
-        local = {
-            self.suite.module,
-            *(name.partition("/")[0].removesuffix(".py") for name in self.suite.files),
-        }
-        return tuple(name for name in names if name.partition(".")[0] not in {"", *local})
+        files = (name.partition("/")[0].removesuffix(".py") for name in self.suite.files)
+        local = {"", self.suite.module, *files}
+        return tuple(name for name in names if name.partition(".")[0] not in local)
 
     @cached_property
     def visible(self) -> tuple[str, ...]:
-        """Tests that may give feedback: the public ones, else two picked by the task's id. One always stays hidden."""
+        """Tests that may give feedback: the public ones, else two picked by the task's id.
+
+        One always stays hidden.
+        """
         names = self.suite.names
-        chosen = (
-            self.public
-            or sorted(names, key=lambda name: stable_hash(self.task_id, name))[:_DEFAULT_VISIBLE]
-        )
-        return tuple(name for name in names if name in chosen[: len(names) - 1])
+        chosen = self.public
+        if not chosen:
+            by_hash = sorted(names, key=lambda name: stable_hash(self.task_id, name))
+            chosen = by_hash[:_DEFAULT_VISIBLE]
+        allowed = set(chosen[: len(names) - 1])
+        return tuple(name for name in names if name in allowed)
 
     @cached_property
     def visible_suite(self) -> Suite:
-        return self.suite.only(self.visible)
+        """The visible tests alone, meaning what they mean among the others."""
+        return self.suite.only(self.visible, answer_has_state=_has_state(self.reference))
 
     @cached_property
     def tests_digest(self) -> str:
-        """Of all that decides the verdict on a piece of code. Release 0.1 knew tasks by this alone."""
+        """Of all that decides the verdict on a piece of code. Release 0.1 knew tasks by it."""
         return f"{stable_hash(self.task_id, self.suite.digest, self.preamble, self.reference):016x}"
 
     @cached_property
     def digest(self) -> str:
-        """Of all that decides a result: the tests, what the model reads, and which tests may give feedback."""
+        """Of all that decides a result: the tests, the prompt, and which tests give feedback."""
         return f"{stable_hash(self.tests_digest, self.prompt, self.stub, self.public):016x}"
 
 
@@ -86,5 +92,29 @@ def digest_of(tasks: Iterable[Task]) -> str:
 
 
 def tests_digest_of(tasks: Iterable[Task]) -> str:
-    """The identity that release 0.1 stored for these tasks, by which its runs and evaluations are recognised."""
+    """The identity by which release 0.1 knew these tasks in its runs and evaluations."""
     return f"{stable_hash(sorted(task.tests_digest for task in tasks)):016x}"
+
+
+def _has_state(code: str) -> bool:
+    """Whether a function of this code changes a global, so that one call bears on the next."""
+    try:
+        tree = syntax.parse(code)
+    except InputError:
+        return False
+    definitions = [item for item in tree.body if isinstance(item, syntax.Definition)]
+    changed: set[str] = set()
+    for definition in definitions:
+        written = set()
+        for node in syntax.walk(definition):
+            if isinstance(node, ast.Global):
+                changed.update(node.names)
+            elif syntax.last_name(node) in _MUTATORS or (
+                isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
+            ):
+                written.add(syntax.root_name(node))
+        changed |= written & syntax.read_names(definition)
+    variables = syntax.all_bound_names(
+        item for item in tree.body if not isinstance(item, syntax.Import)
+    )
+    return any(not _MEMO.search(name) for name in changed & variables)

@@ -1,269 +1,148 @@
-"""Turns one record into a task. Its columns say which format it is in."""
+"""Turns one record into a task. Its columns say which format it is in.
 
-import json
+To add a format, write a file with a `Format` and give it a line in `formats`.
+"""
+
+import functools
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from ...common.errors import InputError
 from ...common.hashing import stable_hash
 from ...common.records import Record
-from ...sandbox.suite import Case, Suite
+from ...sandbox.suite import Suite
 from .. import fields
-from ..domains import domains_of
-from ..suites import defined_names, signatures, suite_from_asserts, suite_from_code
+from ..flaws import find_flaw
 from ..task import Task
-from . import evalplus
+from . import (
+    acecode,
+    apps,
+    bigcodebench,
+    cases,
+    code_contests,
+    evalplus,
+    evalplus_inlined,
+    kodcode,
+    leetcode_dataset,
+    livecodebench,
+    mbpp,
+    nemo_gym,
+    plain,
+    rllm,
+    sandboxfusion,
+    verl,
+)
+from .base import PUBLIC, Format, UnusableTests
+from .stray_tests import check_other_columns
 
 PROMPT_STYLES = ("instruct", "complete")
-_PROMPT = ("prompt", "question", "content", "text", "problem", "description")
-_TESTS = ("test", "tests", "test_code", "test_cases")
-_REFERENCE = ("reference", "solution", "canonical_solution", "code")
-_TASK_COLUMNS = {
-    *_PROMPT, *_TESTS, *_REFERENCE, "task_id", "complete_prompt", "instruct_prompt", "code_prompt", "test_list",
-    "test_imports", "test_setup_code", "input_output", "inputs", "outputs", "public_tests", "public", "entry_point", "base_input", "plus_input",
-}  # fmt: skip
-_COLUMNS_OF_CASES = (("inputs", "stdin"), ("outputs", "stdout"))
-# Call-based problems come from a judge that imports these for the solution.
-_CONTEST_IMPORTS = """from typing import *
-from collections import *
-from functools import *
-from itertools import *
-from heapq import *
-from bisect import *
-from math import ceil, comb, floor, gcd, inf, isqrt, lcm, log, log2, sqrt
-import bisect, collections, functools, heapq, itertools, math, re, string, sys
-"""
+
+
+@functools.cache
+def formats(prompt_style: str = "instruct") -> tuple[Format, ...]:
+    """The table of formats. A record is in the first that it fits."""
+    return (
+        bigcodebench.format_for(prompt_style),
+        evalplus.FORMAT,
+        evalplus_inlined.FORMAT,
+        leetcode_dataset.FORMAT,
+        livecodebench.FORMAT,
+        code_contests.FORMAT,
+        nemo_gym.FORMAT,
+        verl.FORMAT,
+        apps.FORMAT,
+        rllm.FORMAT,
+        sandboxfusion.FORMAT,
+        kodcode.FORMAT,
+        acecode.FORMAT,
+        mbpp.FORMAT,
+        plain.FORMAT,
+    )
+
+
+def format_of(record: Record, prompt_style: str = "instruct") -> Format:
+    """The record's format. If it has none, the error names the nearest."""
+    table = formats(prompt_style)
+    if found := next((candidate for candidate in table if candidate.fits(record)), None):
+        return found
+
+    def likeness(candidate: Format) -> float:
+        return len(record.fields.keys() & candidate.columns) - len(candidate.columns) / 100
+
+    nearest = max(reversed(table), key=likeness)
+    lacking = ", ".join(f"`{name}`" for name in nearest.columns if name not in record.fields)
+    raise record.error(
+        f"the columns fit no format: {', '.join(record.fields)}. The nearest is {nearest.name}, "
+        f"which {f'also has {lacking}' if lacking else 'has other values in them'}"
+    )
 
 
 def read_task(record: Record, prompt_style: str = "instruct") -> Task:
+    """The task in one record, or an `InputError` that names the record's place."""
+    return read_as(format_of(record, prompt_style), record)
+
+
+def read_as(
+    layout: Format, record: Record, notify: Callable[[str], None] = lambda notice: None
+) -> Task:
+    """Read a record in this format. `notify` hears of tests that will not count as they seem to."""
     try:
-        task = _by_format(record, prompt_style)
-        if not task.suite.names:
-            raise InputError("the task has no tests")
+        with cases.long_integers():
+            task = layout.read(record)
+        _check_tests(layout, record, task.suite, notify)
+        own_id = fields.identifier(record, (*fields.ID_COLUMNS, *layout.id_columns))
+        by_prompt = f"task-{stable_hash(task.prompt):016x}"
+        released_id = fields.identifier(record) or by_prompt
+        left_out = {*layout.consumed, *layout.not_run, *PUBLIC, "task_id"}
+        others = {name: value for name, value in record.fields.items() if name not in left_out}
+        check_other_columns(layout, record, others, notify)
+        marks = fields.words(record, *PUBLIC) if layout is not code_contests.FORMAT else []
         return replace(
             task,
-            task_id=fields.identifier(record) or f"task-{stable_hash(task.prompt):016x}",
-            public=_public(record, task.suite) or task.public,
+            task_id=own_id or by_prompt,
+            public=_public(marks, task.suite) or task.public,
             domains=tuple(map(str, fields.words(record, "domains", "domain"))) or task.domains,
-            metadata={
-                name: value for name, value in record.fields.items() if name not in _TASK_COLUMNS
-            },
+            metadata={**task.metadata, **others},
+            corrected=task.corrected or own_id not in ("", released_id),
+            former_id=released_id if own_id not in ("", released_id) else "",
         )
     except InputError as error:
-        raise record.error(str(error)) from None
+        raise type(error)(f"{record.where}: {error}") from None
+    except RecursionError:
+        raise record.error("the tests are nested beyond Python's recursion limit") from None
 
 
-def _by_format(record: Record, prompt_style: str) -> Task:
-    if evalplus.FORMAT.fits(record):
-        return evalplus.FORMAT.read(record)
-    if fields.column(record, "complete_prompt") or fields.column(record, "instruct_prompt"):
-        return _bigcodebench(record, prompt_style)
-    prompt = fields.text(record, *_PROMPT, required=True)
-    reference = fields.text(record, *_REFERENCE)
-    tests_column = fields.column(record, *_TESTS, "test_list", "input_output", "inputs")
-    if tests_column is None:
-        raise InputError(f"`test` is missing or empty; the fields are: {', '.join(record.fields)}")
-    tests = (
-        record.fields if tests_column == "inputs" else fields.nested(record.fields[tests_column])
-    )
-    if isinstance(tests, str) and tests_column in _TESTS:
-        return _with_test_code(record, prompt, reference)
-    if isinstance(tests, list) and all(isinstance(test, str) for test in tests):
-        return _mbpp(record, prompt, reference, tests, shows_first=tests_column == "test_list")
-    return _program(record, prompt, reference, tests)
+def _check_tests(
+    layout: Format, record: Record, suite: Suite, notify: Callable[[str], None]
+) -> None:
+    if not suite.names:
+        raise UnusableTests("the task has no tests")
+    if suite.runner != "program" and fields.column(record, "checker"):
+        raise InputError("a `checker` needs tests that are a list of {input, output}")
+    if layout.on_flaw != "trust" and (flaw := find_flaw(suite)):
+        if layout.on_flaw != "warn":
+            raise UnusableTests(flaw)
+        notify(f"a test could never fail or would not run\n{flaw}")
 
 
-def _completion_prompt(code: str) -> str:
-    return f"Complete this code:\n```python\n{code.strip()}\n```"
-
-
-def _bigcodebench(record: Record, prompt_style: str) -> Task:
-    stub, solution = (
-        fields.text(record, "complete_prompt"),
-        fields.text(record, "canonical_solution"),
-    )
-    signature = fields.text(record, "code_prompt")
-    prompt = fields.text(record, f"{prompt_style}_prompt", required=True)
-    entry_point = fields.text(record, "entry_point") or "task_func"
-    return Task(
-        "",
-        _completion_prompt(prompt) if prompt_style == "complete" else prompt,
-        Suite("unittest", fields.text(record, "test", required=True), provided=(entry_point,)),
-        reference=f"{stub or signature}\n{solution}" if solution else "",
-        stub=stub or signature,
-        preamble=f"{signature}\n    pass\n" if signature else "",
-        domains=domains_of(map(str, fields.words(record, "libs"))),
-    )
-
-
-def _mbpp(
-    record: Record, prompt: str, reference: str, asserts: list[str], shows_first: bool
-) -> Task:
-    setup = "\n".join(
-        [*map(str, fields.items(record, "test_imports")), fields.text(record, "test_setup_code")]
-    )
-    asserts = [text.strip() for text in asserts]
-    called = tuple(
-        name
-        for name in defined_names(reference)
-        if any(f"{name}(" in text.replace(" (", "(") for text in asserts)
-    )
-    suite = suite_from_asserts(asserts, setup, tuple(fields.words(record, "entry_point")) or called)
-    if shows_first and asserts:
-        return Task(
-            "",
-            f"{prompt}\nIt must pass this test:\n{asserts[0]}",
-            suite,
-            reference,
-            public=suite.names[:1],
-        )
-    return Task("", prompt, suite, reference)
-
-
-def _with_test_code(record: Record, prompt: str, reference: str) -> Task:
-    """HumanEval, KodCode and users' own tests."""
-    info = [item for item in fields.items(record, "test_info") if isinstance(item, dict)]
-    provided = tuple(
-        map(
-            str, fields.words(record, "entry_point") or [item.get("function_name") for item in info]
-        )
-    )
-    mentioned = set(
-        re.findall(r"\w+", "\n".join((prompt, reference, fields.text(record, *_TESTS))))
-    )
-    if unknown := [
-        name for name in provided if name.rpartition(".")[2] not in mentioned and not info
-    ]:
-        raise InputError(
-            f"the `entry_point` {unknown[0]!r} appears in none of the prompt, the tests and the reference"
-        )
-    module = fields.text(record, "module").strip() or "solution"
-    suite = suite_from_code(
-        fields.text(record, *_TESTS), provided, module, star="test_info" in record.fields
-    )
-    if (
-        provided and provided[0] in defined_names(prompt) and not info
-    ):  # the prompt is code, which the answer continues
-        whole = provided[0] in defined_names(reference) or not reference
-        return Task(
-            "",
-            _completion_prompt(prompt),
-            suite,
-            reference if whole else prompt + reference,
-            prompt,
-            prompt + "\n",
-        )
-    declarations = [
-        str(item.get("function_declaration") or f"def {item.get('function_name')}(...):")
-        for item in info
-    ]
-    if not provided:
-        suite = replace(
-            suite, provided=tuple(name for name in defined_names(reference) if name in suite.source)
-        )
-        if (
-            "test_info" in record.fields and suite.provided
-        ):  # KodCode leaves it empty where the answer has a class
-            declarations = signatures(reference, suite.provided)
-    if declarations:
-        prompt += "\n\nDefine:\n```python\n" + "\n".join(declarations) + "\n```"
-    return Task("", prompt, suite, reference)
-
-
-def _program(record: Record, prompt: str, reference: str, tests: Any) -> Task:
-    """Problems that are judged by standard input and output, or by a function's arguments and result."""
-    function = fields.text(record, "fn_name")
-    if isinstance(tests, dict):
-        function = tests.get("fn_name") or function
-        inputs, outputs = (
-            fields.nested(tests.get(name, tests.get(other))) for name, other in _COLUMNS_OF_CASES
-        )
-        if not (
-            isinstance(inputs, list) and isinstance(outputs, list) and len(inputs) == len(outputs)
-        ):
-            raise InputError("`inputs` and `outputs` must be lists of the same length")
-        tests = [
-            {"input": given, "output": expected}
-            for given, expected in zip(inputs, outputs, strict=True)
-        ]
-    if not isinstance(tests, list) or not all(
-        isinstance(test, dict) and {"input", "output"} <= {*test} for test in tests
-    ):
-        raise InputError(
-            "the tests must be Python code, a list of asserts, or a list of {input, output}"
-        )
-    read = _call if function else _stdio
-    cases = tuple(
-        Case(f"test_{number}", *read(test["input"], test["output"]))
-        for number, test in enumerate(tests, 1)
-    )
-    try:
-        tolerance = float(record.fields.get("tolerance") or 0)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"`tolerance` must be a number such as 1e-6, not {record.fields['tolerance']!r}"
-        ) from None
-    suite = Suite(
-        "program",
-        cases=cases,
-        function=function,
-        provided=(function,) * bool(function),
-        tolerance=tolerance,
-    )
-    public = tuple(
-        case.name for case, test in zip(cases, tests, strict=True) if test.get("public") is True
-    )
-    if starter := fields.text(record, "starter_code"):
-        prompt += f"\n\nStart from:\n```python\n{starter}\n```"
-    elif not function and "stdin" not in prompt and "standard input" not in prompt:
-        prompt += "\n\nRead from standard input and write to standard output."
-    return Task(
-        "", prompt, suite, reference, preamble=_CONTEST_IMPORTS if function else "", public=public
-    )
-
-
-def _stdio(given: Any, expected: Any) -> tuple[str, str]:
-    def as_text(value: Any, key: str) -> str:
-        value = value.get(key) if isinstance(value, dict) else value
-        if isinstance(value, bool) or not isinstance(value, str | int | float | list):
-            raise InputError(
-                f"a test's {key} must be text; for a function's arguments, also give `fn_name`"
-            )
-        return (
-            "\n".join(map(str, value))
-            if isinstance(value, list)
-            else str(value).replace("\r\n", "\n")
-        )
-
-    return as_text(given, "stdin"), as_text(expected, "stdout")
-
-
-def _call(given: Any, expected: Any) -> tuple[str, str]:
-    """LiveCodeBench stores JSON text, one argument a line. Otherwise the input lists the arguments."""
-    if isinstance(given, str):
-        try:
-            given = [json.loads(line) for line in given.split("\n") if line.strip()]
-            expected = json.loads(expected) if isinstance(expected, str) else expected
-        except ValueError as error:
-            raise InputError(
-                f"a call's input must be a list, or JSON with one argument a line ({error})"
-            ) from None
-    if not isinstance(given, list):
-        raise InputError("a call's input must be the list of its arguments")
-    return json.dumps(given), json.dumps(expected)
-
-
-def _public(record: Record, suite: Suite) -> tuple[str, ...]:
-    def short(name: str) -> str:
-        return name.rpartition(".")[2]
-
-    chosen = [name for name in suite.names if short(name).startswith("test_public")]
-    for mark in map(str, fields.words(record, "public_tests", "public")):
-        matches = [name for name in suite.names if mark.replace("::", ".") in (name, short(name))]
-        if not matches:
-            raise InputError(
-                f"the public test {mark!r} is not among the tests: {', '.join(suite.names)}"
-            )
+def _public(marks: list[Any], suite: Suite) -> tuple[str, ...]:
+    """The tests that the marks name. The name of a loop stands for all its rows."""
+    by_mark: dict[str, list[str]] = {}
+    by_loop: dict[str, list[str]] = {}
+    chosen = []
+    for name in suite.names:
+        short = name.rpartition(".")[2]
+        if short.startswith("test_public"):
+            chosen.append(name)
+        for mark in {name, short} if marks else ():
+            by_mark.setdefault(mark, []).append(name)
+        if marks and (row := re.fullmatch(r"(test_\d+)_\d+", name)):
+            by_loop.setdefault(row[1], []).append(name)
+    for mark in map(str, marks):
+        if not (matches := by_mark.get(mark.replace("::", ".")) or by_loop.get(mark)):
+            names = ", ".join(suite.names[:50]) + (", ..." if len(suite.names) > 50 else "")
+            raise InputError(f"the public test {mark[:80]!r} is not among the tests: {names}")
         chosen += matches
     return tuple(dict.fromkeys(chosen))

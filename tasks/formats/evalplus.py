@@ -136,7 +136,9 @@ def _read(record: Record) -> Task:
         oracle=_ORACLES.get((family, name), _SAME),
         condense=_CONDENSERS.get((family, name), "return value"),
     )
-    tests = (f"def {test}():\n    agrees({call})\n" for test, call in zip(names, calls, strict=True))
+    tests = (
+        f"def {test}():\n    agrees({call})\n" for test, call in zip(names, calls, strict=True)
+    )
     source = "\n".join([judge, *tests])
     squeezed = _squeeze(prompt)
     shown = [

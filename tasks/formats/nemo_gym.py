@@ -1,0 +1,29 @@
+"""NeMo Gym's `code_gen`: a request to the Responses API, and cases under `verifier_metadata`."""
+
+from ...common.records import Record
+from .. import fields
+from ..task import Task
+from . import apps, cases
+from .base import Format, has
+from .verl import text_of_messages
+
+_COLUMNS = ("responses_create_params", "verifier_metadata")
+
+
+def _read(record: Record) -> Task:
+    request, verifier = (fields.mapping(record, name) for name in _COLUMNS)
+    parts = [request.get("instructions"), text_of_messages(request.get("input"))]
+    prompt = "\n\n".join(filter(None, parts))
+    tests = cases.listed_cases(fields.nested(verifier.get("unit_tests")) or [])
+    return apps.contest_task(record, prompt, tests, explain=False)
+
+
+FORMAT = Format(
+    name="NeMo Gym",
+    columns=(*_COLUMNS, "hash_id", "dataset", "source"),
+    fits=lambda record: has(record, *_COLUMNS),
+    read=_read,
+    consumed=(*_COLUMNS, "checker"),
+    id_columns=("hash_id",),
+    on_flaw="leave_out",
+)

@@ -1,0 +1,113 @@
+"""Our own columns: a prompt, and tests as code, as a list of asserts or as a list of cases.
+
+HumanEval has the same. Other formats come here once they have found their prompt and tests.
+"""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from ...common.errors import InputError
+from ...common.records import Record
+from .. import fields
+from ..suites import defined_names, read_asserts, read_code
+from ..task import Task
+from . import cases
+from .base import PROMPT, PUBLIC, REFERENCE, Format, completion_prompt
+
+TESTS = ("test", "tests", "test_code", "test_cases")
+_ANY_TESTS = (*TESTS, "test_list", "input_output", "inputs")
+COLUMNS = (
+    *PROMPT,
+    *_ANY_TESTS,
+    *REFERENCE,
+    *PUBLIC,
+    *("outputs", "entry_point", "test_imports", "test_setup_code", "checker"),
+)
+
+
+def read(record: Record) -> Task:
+    """The task of a record in our own columns."""
+    prompt = fields.text(record, *PROMPT, required=True)
+    reference = fields.text(record, *REFERENCE)
+    name = fields.column(record, *_ANY_TESTS)
+    if name is None:
+        raise InputError(f"`test` is missing or empty; the fields are: {', '.join(record.fields)}")
+    if name == "inputs":
+        tests = {key: record.fields.get(key) for key in ("inputs", "outputs")}
+    else:
+        tests = fields.nested(record.fields[name])
+    if isinstance(tests, str) and name in TESTS:
+        return with_test_code(record, prompt, reference, fields.text(record, name))
+    if is_assert_list(tests):
+        return with_asserts(record, prompt, reference, tests)
+    return cases.program_task(record, prompt, cases.listed_cases(tests), reference=reference)
+
+
+def is_assert_list(tests: Any) -> bool:
+    """Whether the tests are a list of pieces of code."""
+    return isinstance(tests, list) and all(isinstance(test, str) for test in tests)
+
+
+def with_asserts(record: Record, prompt: str, reference: str, asserts: list[str]) -> Task:
+    """A task with one test for each of the asserts."""
+    imports = map(str, fields.items(record, "test_imports"))
+    setup = "\n".join([*imports, fields.text(record, "test_setup_code")])
+    asserts = [text.strip() for text in asserts]
+    provided = tuple(fields.words(record, "entry_point")) or called_names(reference, asserts)
+    suite, corrected = read_asserts(asserts, setup, provided)
+    return Task("", prompt, suite, reference, corrected=corrected)
+
+
+def called_names(reference: str, asserts: list[str]) -> tuple[str, ...]:
+    """What the reference defines and the asserts call."""
+    code = "\n".join(asserts).replace(" (", "(")
+    return tuple(name for name in defined_names(reference) if f"{name}(" in code)
+
+
+def with_test_code(record: Record, prompt: str, reference: str, code: str) -> Task:
+    """A task whose tests are one Python file."""
+    provided = tuple(map(str, fields.words(record, "entry_point")))
+    texts = "\n".join((prompt, reference, code))
+    for name in provided:
+        if not re.search(rf"(?<!\w){re.escape(name.rpartition('.')[2])}(?!\w)", texts):
+            raise InputError(
+                f"the `entry_point` {name!r} appears in none of the prompt, the tests and the "
+                "reference"
+            )
+    module = fields.text(record, "module").strip() or "solution"
+    setup = [
+        *map(str, fields.items(record, "test_imports")),
+        fields.text(record, "test_setup_code"),
+    ]
+    setup = [line for line in setup if line.strip()]
+    suite, corrected = read_code("\n".join([*setup, code]), provided, module)
+    task = Task("", prompt, suite, reference, corrected=corrected or bool(setup))
+    if not provided:
+        used = tuple(name for name in defined_names(reference) if name in suite.source)
+        return replace(task, suite=replace(suite, provided=used))
+    return as_completion(task) if provided[0] in defined_names(prompt) else task
+
+
+def as_completion(task: Task) -> Task:
+    """The task for a prompt that is code, which the answer continues."""
+    stub, reference = task.prompt, task.reference
+    is_whole = not reference or task.suite.provided[0] in defined_names(reference)
+    return replace(
+        task,
+        prompt=completion_prompt(stub),
+        reference=reference if is_whole else stub + reference,
+        stub=stub,
+        preamble=stub + "\n",
+    )
+
+
+FORMAT = Format(
+    name="murphy or HumanEval",
+    columns=("task_id", "prompt", "test", "entry_point", "solution"),
+    fits=lambda record: all(
+        not record.fields.keys().isdisjoint(names) for names in (PROMPT, _ANY_TESTS)
+    ),
+    read=read,
+    consumed=COLUMNS,
+)

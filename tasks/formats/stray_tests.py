@@ -1,0 +1,52 @@
+"""Sees to it that no column of tests is dropped without a word."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ...common.errors import InputError
+from ...common.records import Record
+from .. import fields
+from .base import Format
+from .encoded import is_encoded
+
+_TEST_WORD = re.compile(r"test|assert|case|check|input|output|verif|ground_truth")
+_TEST_CODE = re.compile(
+    r"^[ \t]*(?:assert\b.*[(=]|def test\w*\(|def check\(candidate)", re.MULTILINE
+)
+# What a row says about its answers, which may quote asserts without being tests.
+_ABOUT_ANSWERS = re.compile(r"contract|response|solution|generation|trial|doc_struct|description")
+
+
+def check_other_columns(
+    layout: Format, record: Record, others: Mapping[str, Any], notify: Callable[[str], None]
+) -> None:
+    """Refuse a column that is named for tests and holds some; tell of one that only holds some."""
+    for name, reason in layout.not_run.items():
+        if fields.nested(record.fields.get(name)) not in (None, "", []):
+            notify(f"the tests in `{name}` are not run: {reason}")
+    for name, value in others.items():
+        is_named_so = _TEST_WORD.search(name) is not None
+        is_about_answers = _ABOUT_ANSWERS.search(name) and not is_named_so
+        if is_about_answers or not _holds_tests(name, value):
+            continue
+        if is_named_so:
+            raise InputError(
+                f"`{name}` holds tests, which the format {layout.name} would not run; "
+                "move them to the other tests, or remove or rename the column"
+            )
+        notify(f"`{name}` looks like tests, but is not run")
+
+
+def _holds_tests(name: str, value: Any) -> bool:
+    value = fields.nested(value)
+    if isinstance(value, list) and value:
+        if name.endswith(("input", "inputs", "outputs", "tests", "test_cases", "test_list")):
+            return True
+        value = value[0]
+    if isinstance(value, dict):
+        keys = {key for key, item in value.items() if fields.is_filled(item)}
+        return {"input", "output"} <= keys or {"inputs", "outputs"} <= keys
+    if not isinstance(value, str):
+        return False
+    return bool(_TEST_CODE.search(value)) or ("test" in name and is_encoded(value))
