@@ -97,8 +97,9 @@ class _State:
         # After `b = a` or `b = Box(a)`, what changes one may change the other.
         self._linked = {name: {name} for name in self._mutable}
         for assignment in assignments:
-            if names := self.mentions(assignment.value) & self._mutable:
-                names |= self._targets(assignment) & self.shared
+            targets = self._targets(assignment) & self.shared
+            if names := (self.mentions(assignment.value) | targets) & self._mutable:
+                names |= targets
                 group = set().union(*(self._linked.get(name, {name}) for name in names))
                 self._linked.update(dict.fromkeys(group, group))
 

@@ -26,6 +26,12 @@ def find_flaw(suite: Suite) -> str:
             return f"{name} could never fail: {cause}"
         if cause := _why_its_body_is_not_run(name, test, tree):
             return f"{name} would not run: {cause}"
+        # Where a lone assert is all there is, `murphy check` finds that an empty answer passes.
+        is_lone_assert = len(tests) == 1 and isinstance(
+            getattr(test.body[-1], "test", None), ast.Compare
+        )
+        if not (is_lone_assert or any(map(_may_raise, test.body))):
+            return f"{name} could never fail: it runs none of the answer's code"
     return next(_left_out(tree, set(tests.values()), helpers), "")
 
 
@@ -50,8 +56,6 @@ def _why_it_cannot_fail(test: syntax.Function, helpers: set[str]) -> str:
             handling = [item for handler in node.handlers for item in handler.body]
             if any(map(syntax.has_assert, node.body)) and all(map(syntax.is_idle, handling)):
                 return "its `except` catches the failure of its `assert`"
-    if not any(map(_may_raise, test.body)):
-        return "it runs none of the answer's code"
     return ""
 
 
