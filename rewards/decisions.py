@@ -68,6 +68,7 @@ class Decisions:
         self._lock = threading.RLock()
         self._decided: dict[str, Future[Judging]] = {}
         self._helpers: dict[str, str] = {}
+        self._trials: dict[str, Verdict] = {}
         self._changes: Counter[str] = Counter()
 
     def of(self, task: Task, priority: float, refresh: bool) -> Future[Judging]:
@@ -103,6 +104,14 @@ class Decisions:
             self._helpers[task.digest] = helpers_of(task)
         helpers = self._helpers[task.digest]
         return replace(job, judge="sealed", helpers=helpers, handles=judging.handles)
+
+    def trial_of(self, task: Task, job: Job) -> Verdict | None:
+        """The verdict of the run that decided a task, if this job would repeat it. Given once."""
+        if task.digest not in self._trials or job.judge != "sealed" or job.fail_fast:
+            return None
+        trial = make_job(task, task.reference, self._scorer.timeout)
+        is_same = (job.code, job.seed, job.timeout) == (trial.code, trial.seed, trial.timeout)
+        return self._trials.pop(task.digest, None) if is_same and job.suite is task.suite else None
 
     def _decide(self, task: Task, priority: float, refresh: bool) -> Future[Judging]:
         scorer = self._scorer
@@ -142,6 +151,8 @@ class Decisions:
             return Judging("sealed") if is_forced else Judging("shared", why=str(error))
         if verdict.solved:
             judging = Judging("sealed", verdict.handles)
+            if not verdict.handles:  # then no rule was lifted for it, and it was an ordinary run
+                self._trials[task.digest] = verdict
         elif is_forced:  # the reference did not get far enough to go by
             judging = Judging("sealed")
         elif verdict.settled:

@@ -21,7 +21,7 @@ from ..tasks.task import Task
 from .decisions import RULES_DIGEST, Decisions, make_job
 from .environments import default_python
 from .extraction import extract_code, final_answer
-from .futures import chain, then, when_done
+from .futures import chain, completed, then, when_done
 from .judging import JUDGES, Judging
 from .verdict import Verdict
 
@@ -85,6 +85,8 @@ class BaseScorer(ABC):
 
         def start(judging: Judging) -> Future[Verdict]:
             judged = self._decisions.apply(task, judging, job)
+            if trial := self._decisions.trial_of(task, judged):
+                return completed(trial)
             running = self.execute(judged, priority)
             return when_done(running, lambda done: self._verdict(task, judged, done))
 

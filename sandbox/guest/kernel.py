@@ -20,6 +20,19 @@ _FUNCTIONS = {
     name: getattr(_libc, name)
     for name in ("capget", "capset", "mount", "prctl", "setns", "syscall", "unshare")
 }
+_bare_fork = ctypes.PyDLL(None, use_errno=True).fork  # which keeps the interpreter's lock
+
+
+def bare_fork() -> int:
+    """Fork without Python's after-fork work, which takes longer than the fork itself.
+
+    That work mends what other threads held, and reseeds `random`. So the caller must have no other
+    thread, and the child must seed for itself.
+    """
+    pid = _bare_fork()
+    if pid < 0:
+        raise OSError(ctypes.get_errno(), "fork failed")
+    return pid
 
 
 def call(name: str, *args: Any) -> int:

@@ -6,7 +6,7 @@ import resource
 import shutil
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from . import kernel, seccomp
 
@@ -16,7 +16,7 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _SLEEP = shutil.which("sleep") or "/bin/sleep"
 
 
-def fork(as_init: bool = False) -> tuple[int, int]:
+def fork(plain_fork: Callable[[], int], as_init: bool) -> tuple[int, int]:
     """Fork into a new PID namespace. Returns the pids of the child (0 in it) and of its init.
 
     Killing the init ends everything in the namespace. It is a `sleep`, so that the large worker is
@@ -26,7 +26,7 @@ def fork(as_init: bool = False) -> tuple[int, int]:
     ours = os.open("/proc/self/ns/pid", os.O_RDONLY)
     kernel.call("unshare", kernel.CLONE_NEWPID)
     init = 0 if as_init else os.posix_spawn(_SLEEP, ["sleep", "2147483647"], {})
-    pid = os.fork()
+    pid = plain_fork()
     if pid:
         kernel.call("setns", ours, kernel.CLONE_NEWPID)
     os.close(ours)

@@ -3,10 +3,13 @@
 import contextlib
 import io
 import sys
+import types
 import warnings
 
 from .guards import Framework
 from .instrument import HOOKS, Hooks, compile_tests
+from .sealed import handles
+from .sealed.codec import Codec
 from .wildcards import Wildcards
 
 _SAMPLE_TESTS = """
@@ -33,6 +36,18 @@ def warm_up() -> None:
             with contextlib.suppress(Exception), warnings.catch_warnings():
                 exercise()
     Framework()  # finds the names to watch
+    _sealed()
+
+
+def _sealed() -> None:
+    """Build what a sealed run needs first, and run the codec until the interpreter has tuned it."""
+    for cls in (types.FunctionType, type):
+        handles.handle_class(cls.__name__, handles.traits_of(cls))
+    sender, receiver = Codec(parity=0), Codec(parity=1)
+    for _ in range(20):
+        changed = sender.aliases.changed(everything=True)
+        receiver.decode(sender.encode([None, "call", ([1, 2.0], {"a": (3,)})], changed))
+    compile_tests(_SAMPLE_TESTS, (), guarded=False)
 
 
 def _unittest() -> None:

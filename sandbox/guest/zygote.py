@@ -40,6 +40,7 @@ class _Zygote:
         self._jailed = setup["level"] == "namespaces"
         self._runs: list[Run] = []
         self.landlock_abi = 0
+        self.threads = 0  # counted once the libraries are loaded
         if setup["level"] == "landlock":
             self.landlock_abi = min(landlock.abi(), setup["max_landlock_abi"])
             self._readable = list(landlock.read_rules(setup["visible"], setup["hidden"]))
@@ -97,7 +98,9 @@ class _Zygote:
 
     def _fork(self, role: _Role, request: dict[str, Any], descriptors: list[int]) -> Child:
         """Start a confined process, and give these descriptors away to it."""
-        pid, init = namespaces.fork(as_init=role == "judge") if self._jailed else (os.fork(), None)
+        # Suites that stay shared use the libraries that may count on their after-fork hooks.
+        fork = kernel.bare_fork if role != "shared" and self.threads == 1 else os.fork
+        pid, init = namespaces.fork(fork, role == "judge") if self._jailed else (fork(), None)
         if pid == 0:
             self._become(role, request, descriptors)
         if not self._jailed:
@@ -197,7 +200,7 @@ def main() -> None:
         gc.freeze()  # or the first collection in each fork would copy every page
         # Plotting makes objects so fast that collecting them takes a tenth of its time.
         gc.set_threshold(20_000)
-        threads = len(os.listdir("/proc/self/task"))
+        zygote.threads = threads = len(os.listdir("/proc/self/task"))
         control.send(json.dumps({"threads": threads, "landlock_abi": zygote.landlock_abi}).encode())
         zygote.serve()
     finally:

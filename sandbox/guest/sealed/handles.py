@@ -68,7 +68,7 @@ def remote_of(handle: Any) -> Remote:
 
 def make_handle(class_name: str, remote: Remote) -> Handle:
     """A handle for an object of a class with this name."""
-    handle = object.__new__(_handle_class(class_name, remote.traits))
+    handle = object.__new__(handle_class(class_name, remote.traits))
     object.__setattr__(handle, "__remote__", remote)
     return handle
 
@@ -115,7 +115,8 @@ def _bind(function: Any, instance: Any, owner: type | None = None) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _handle_class(name: str, traits: int) -> type[Handle]:
+def handle_class(name: str, traits: int) -> type[Handle]:
+    """The class of the handles for objects with these traits."""
     offered = [method for method, bit in _BITS.items() if traits & bit]
     members: dict[str, Any] = {
         method: _forwarder(method) for method in (*UNIVERSAL, "__eq__", "__ne__", *offered)
