@@ -94,14 +94,15 @@ class _State:
         self._reach: dict[str, set[str]] = {}
         self.shared = self._find_shared(tree, assignments)
         self._mutable = self._find_mutable(tree, assignments)
-        # After `b = a` or `b = Box(a)`, what changes one may change the other.
+        # After `b = a`, `b = Box(a)` or `b.add(a)`, what changes one may change the other.
         self._linked = {name: {name} for name in self._mutable}
-        for assignment in assignments:
-            targets = self._targets(assignment) & self.shared
-            if names := (self.mentions(assignment.value) | targets) & self._mutable:
-                names |= targets
-                group = set().union(*(self._linked.get(name, {name}) for name in names))
-                self._linked.update(dict.fromkeys(group, group))
+        for statement in statements if len(self.shared) > 1 else ():
+            if isinstance(statement, ast.Assign | ast.Expr):
+                names = self.mentions(statement) & self._mutable
+                targets = self._targets(statement) & self.shared
+                if names or targets & self._mutable:
+                    group = self._with_linked(names | targets) | targets
+                    self._linked.update(dict.fromkeys(group, group))
 
     def mentions(self, node: ast.AST) -> set[str]:
         """The names that running the node may touch, also through helpers."""
@@ -133,10 +134,14 @@ class _State:
         own = syntax.all_bound_names(test.body) - syntax.declared_global(test)
         outer_needs = needed & own  # the test's own variables only share these names
         needed -= own
+        aliases: set[str] = set()  # its own variables that may lead to what is needed
+        for statement in test.body:
+            names = self.mentions(statement) | self._targets(statement)
+            if names & (self._with_linked(needed) | aliases):
+                aliases |= names & own
         effects: list[ast.stmt] = []
         for statement in reversed(test.body):
-            watched = {other for name in needed for other in self._linked.get(name, ())}
-            watched |= needed & own
+            watched = self._with_linked(needed) | needed & own | aliases
             binds = self._targets(statement) & needed
             if not (binds or watched & self.mentions(statement) or self._acts_outside(statement)):
                 continue
@@ -149,6 +154,9 @@ class _State:
         needed -= own
         needed |= outer_needs
         return effects
+
+    def _with_linked(self, names: set[str]) -> set[str]:
+        return {other for name in names for other in self._linked.get(name, ())}
 
     def _without_checks(self, statement: ast.AST, watched: set[str]) -> list[ast.stmt]:
         if isinstance(statement, ast.Raise | ast.Global):
