@@ -57,7 +57,7 @@ class Environment:
             )
         roots = [Path(prefix) for prefix in facts["prefixes"]]
         sources = _editable_sources(facts, roots)
-        folders = filter(os.path.isdir, facts["path"])
+        folders = [str(path) for path in facts["path"] if os.path.isdir(path)]
         entries = [name for path in folders for name in os.listdir(path) if name != "__pycache__"]
         needed = [
             *map(Path, _SYSTEM.split()),

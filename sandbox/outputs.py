@@ -137,9 +137,9 @@ def _same_value(got: Any, expected: Any, tolerance: float) -> bool:
         return got.keys() == expected.keys() and all(
             _same_value(got[key], expected[key], tolerance) for key in expected
         )
-    kinds = {type(got), type(expected)}
-    if kinds in ({float}, {float, Decimal}):  # two integers must be equal
-        return _close(Decimal(got), Decimal(expected), tolerance)
+    if isinstance(got, float | Decimal) and isinstance(expected, float | Decimal):
+        both_integers = isinstance(got, Decimal) and isinstance(expected, Decimal)
+        return not both_integers and _close(Decimal(got), Decimal(expected), tolerance)
     return False
 
 

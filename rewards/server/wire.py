@@ -120,7 +120,8 @@ class Submission(BaseModel):
         """What the server runs."""
         names = {item.name for item in fields(Job)}
         values = {name: value for name, value in self if name in names}
-        return Job(**values | {"judge": self.judge or default_judge})
+        values["judge"] = self.judge or default_judge
+        return Job(**values)
 
 
 class ScoreRequest(BaseModel):

@@ -9,6 +9,7 @@ import builtins
 import functools
 import importlib
 import sys
+import threading
 from types import CodeType
 from typing import Any
 
@@ -16,6 +17,7 @@ from .failures import SOLUTION_FILE, Sources
 
 RECURSION_LIMIT = 50_000
 DIGIT_LIMIT = 50_000
+_THREAD_STACK_BYTES = 32 << 20  # room for that much recursion
 # In LiveCodeBench's order, because a later name replaces an earlier one.
 _MODULES = (
     "string", "re", "datetime", "collections", "heapq", "bisect", "copy", "math", "random",
@@ -40,6 +42,8 @@ def prepare(namespace: dict[str, Any]) -> None:
     """Set up one case's process, and a namespace that already has the imported names."""
     namespace["stdin"] = sys.stdin  # each case has its own
     sys.setrecursionlimit(RECURSION_LIMIT)
+    if sys.version_info < (3, 11):  # later versions take no C stack for a Python call
+        threading.stack_size(_THREAD_STACK_BYTES)
     limit_digits(DIGIT_LIMIT)
 
 

@@ -26,7 +26,9 @@ from . import contest, shutdown
 from .channel import Channel
 from .failures import SOLUTION_FILE, Sources
 
-_STACK_BYTES = 100 << 20  # contest solutions recurse deeply
+# Python 3.10 takes about 450 bytes of C stack for each call, and a search may go a million deep.
+_STACK_BYTES = 512 << 20
+_PLAIN_STACK_BYTES = 100 << 20  # a child process takes this much for each of its threads
 _CHUNK = 1 << 20
 _HEADER = struct.Struct("!QQ")  # before each input: its size, and the most output that is wanted
 
@@ -48,9 +50,7 @@ def run_programs(channel: Channel) -> None:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         channel.send("abort", **Sources(job).describe(error))
         return
-    with contextlib.suppress(ValueError, OSError):
-        hard_limit = resource.getrlimit(resource.RLIMIT_STACK)[1]
-        resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, hard_limit))
+    _raise_stack_limit(_PLAIN_STACK_BYTES if job["plain"] else _STACK_BYTES)
     with open(channel.descriptor, "rb", closefd=False) as host:
         while header := host.read(_HEADER.size):
             size, max_output = _HEADER.unpack(header)
@@ -67,6 +67,14 @@ def run_programs(channel: Channel) -> None:
                     notes=_read(files.notes, max_output + 1),
                 )
     _send_files(channel)
+
+
+def _raise_stack_limit(size: int) -> None:
+    hard_limit = resource.getrlimit(resource.RLIMIT_STACK)[1]
+    if hard_limit != resource.RLIM_INFINITY:
+        size = min(size, hard_limit)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_STACK, (size, hard_limit))
 
 
 def _store_input(channel: Channel, host: IO[bytes], size: int, file: IO[bytes]) -> bool:

@@ -77,6 +77,11 @@ CONVENTIONS = {
     "modules": "print(functools.reduce(operator.mul, [2, random.choice([3])]))",
     "builtins win": "print(pow(2, 3, 5) + int(open(0).read()))",
     "recursion": "f = lambda n: n and f(n - 1) + 1\nprint(f(48_000) // 8000)",
+    "recursion in a thread": (
+        "import threading\nf = lambda n: n and f(n - 1) + 1\n"
+        "threading.Thread(target=lambda: print(f(48_000) // 8000)).start()"
+    ),
+    "deeper": "setrecursionlimit(10**6)\nf = lambda n: n and f(n - 1)\nprint(f(400_000) + 6)",
     "digits": "print(len(str(10 ** 47_999)) // 8000)",
     "a return": "from math import *\nif input():\n    print(6)\n    return\nprint(7)",
     "a nonlocal": "n = 0\ndef add():\n    nonlocal n\n    n += 6\nadd()\nprint(n)",
