@@ -1,6 +1,7 @@
-"""Messages and progress bars. Both go to stderr, and neither treats text from tasks or models as markup.
+"""Messages and progress bars. Both go to stderr, and neither treats any text as markup.
 
-Library code logs through `logging`. Commands call `use_console`, which shows that log and turns the bars on.
+Library code logs through `logging`. Commands call `use_console`, which shows that log and turns
+the bars on.
 """
 
 import contextlib
@@ -67,7 +68,7 @@ def say_each(heading: str, reasons: Mapping[str, str], most: int = 20) -> None:
 
 @contextlib.contextmanager
 def progress(label: str, total: int | None, *, show: bool = True) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each item. The bar shows only within `use_console`, and rarely in a log file."""
+    """Yields a function to call after each item. The bar shows only within `use_console`."""
     interval = 0.2 if sys.stderr.isatty() else 30
     hidden = not (show and _console_in_use())
     with tqdm(

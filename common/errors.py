@@ -12,4 +12,4 @@ class InputError(MurphyError, ValueError):
 
 
 class SandboxError(MurphyError, RuntimeError):
-    """No verdict could be reached. This is never the fault of the code under test, so it is never a reward."""
+    """No verdict could be reached. It is not the answer's fault, so it is never a reward."""

@@ -1,7 +1,7 @@
 """Keeps the imports of release 0.1 working, from one table of where each module and name lives now.
 
-Importing this module installs the look-up. Each package with a moved module imports it first, and Python imports a
-package before it looks for any module inside.
+Importing this module installs the look-up. Each package with a moved module imports it first,
+and Python imports a package before it looks for any module inside.
 """
 
 import importlib
@@ -13,7 +13,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-# Released module: {name: its new `module`, or `module:name` if it was renamed}. `*` stands for all other names.
+# Released module: {name: its new `module`, or `module:name` if it was renamed}.
+# `*` stands for all other names.
 MOVED: dict[str, dict[str, str]] = {
     "evaluation.alignment": {"*": "reports.alignment"},
     "evaluation.charts": {"*": "reports.charts"},
@@ -71,7 +72,11 @@ MOVED: dict[str, dict[str, str]] = {
     "rollout.decoding": {"*": "rollout.samplers.decoding"},
     "rollout.drawing": {"*": "rollout.samplers.drawing"},
     "rollout.endpoint": {"*": "rollout.samplers.endpoint"},
-    "rollout.growth": {"Grower": "rollout.growth:TreeBuilder"},
+    "rollout.growth": {
+        "Grower": "train.released",
+        "RewardFunction": "rollout.rewarding",
+        "max_rollouts": "rollout.allocation",
+    },
     "rollout.sampler": {"*": "rollout.samplers.base"},
     "rollout.server_sampler": {"*": "rollout.samplers.server_sampler"},
     "rollout.transformers_sampler": {"*": "rollout.samplers.transformers_sampler"},
@@ -79,19 +84,30 @@ MOVED: dict[str, dict[str, str]] = {
     "sandbox.errors": {"*": "common.errors"},
     "sandbox.outputs": {"judge": "sandbox.outputs:check_output"},
     "train.checkpoints": {"*": "train.run.checkpoints"},
-    "train.config": {"*": "train.config.options"},
+    "train.config": {
+        "MurphyOptions": "train.config.options",
+        "parse_widths": "train.config.validation",
+    },
     "train.credit": {"*": "train.algorithms.credit"},
-    "train.curriculum": {"*": "train.run.curriculum"},
+    "train.curriculum": {"*": "train.run.task_sets", "Curriculum": "train.run.task_pool:TaskPool"},
     "train.estimate": {"*": "train.run.estimate"},
-    "train.evaluations": {"*": "train.run.evaluations"},
+    "train.evaluations": {
+        "*": "train.run.evaluations",
+        "print_before_and_after": "reports.before_and_after",
+    },
     "train.experiment": {"*": "train.config.experiment"},
     "train.forward": {"*": "train.engine.forward"},
     "train.logbook": {"*": "train.run.metrics_log", "Logbook": "train.run.metrics_log:MetricsLog"},
-    "train.loss": {"*": "train.algorithms.loss"},
+    "train.loss": {
+        "*": "train.algorithms.losses",
+        "Objective": "train.config.objective",
+        "STATISTICS": "train.released",
+        "summed_loss": "train.released",
+    },
     "train.metrics": {"*": "train.algorithms.metrics"},
     "train.packing": {"*": "train.engine.packing", "deal": "train.engine.packing:shard_rows"},
     "train.plan": {"*": "train.run.plan"},
-    "train.policy": {"*": "train.engine.policy"},
+    "train.policy": {"*": "train.engine.policy", "PolicyWeights": "train.engine.weights"},
     "train.pruning": {"*": "train.algorithms.pruning"},
     "train.ranks": {"*": "train.engine.ranks"},
     "train.recipes": {"*": "train.config.recipes", "read_yaml": "common.yaml_files"},
@@ -99,15 +115,15 @@ MOVED: dict[str, dict[str, str]] = {
     "train.services": {"*": "train.run.services"},
     "train.session": {"*": "train.run.session"},
     "train.stopping": {"*": "train.run.stopping"},
-    "train.store": {"*": "train.run.store"},
-    "train.update": {"*": "train.engine.update"},
-    "train.validation": {"*": "train.config.validation"},
+    "train.store": {"*": "train.run.store", "identity_of": "train.released"},
+    "train.update": {"*": "train.released"},
+    "train.validation": {"*": "train.config.validation", "UNSUPPORTED": "train.config.inherited"},
 }
 _PREFIX = __name__.removesuffix("common.moved")
 
 
 class _Finder:
-    """Loads each module of the table so that the names which it lacks are looked up in their new places."""
+    """Loads a module of the table so that the names it lacks are found in their new places."""
 
     @staticmethod
     def find_spec(

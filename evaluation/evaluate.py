@@ -1,23 +1,28 @@
 """Runs an evaluation into its folder, and continues one that was interrupted."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..common.console import progress, say, say_each
+from ..common.console import listing, progress
 from ..common.errors import InputError
 from ..common.files import append_journal, exclusive, write_jsonl
 from ..rewards.checks import ENVIRONMENT_REMEDY, check_tasks
+from ..rewards.judging import Judging
 from ..rewards.scorer import BaseScorer
 from ..rollout.prompts import Templates
-from ..tasks.task import Task
+from ..rollout.retry_views import RetryView
+from ..tasks.task import Task, tests_digest_of
 from .loop import Refiner
 from .models import Model
 from .records import EPISODES, MANIFEST, Episode, Manifest, read_episodes
 from .summary import write_results
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -27,10 +32,12 @@ def evaluate(
     open_model: Callable[[], AbstractContextManager[Model]],
     open_scorer: Callable[[], BaseScorer],
     templates: Templates,
+    retry_view: RetryView | None = None,
 ) -> dict[str, Any]:
     """Returns the summary. The model and the scorer are opened only if something is left to do."""
+    manifest = replace(manifest, tests_digest=tests_digest_of(tasks))
     with exclusive(folder):
-        episodes = _continue(folder, manifest)
+        manifest, episodes = _continue(folder, manifest, tasks)
         done = {(episode.task_id, episode.repeat) for episode in episodes}
         jobs = [
             (task, repeat)
@@ -39,62 +46,110 @@ def evaluate(
             if (task.task_id, repeat) not in done
         ]
         if not jobs:
-            manifest = replace(manifest, unusable=Manifest.load(folder).unusable)
             return write_results(folder, manifest, episodes)
         if episodes:
-            say(f"Continuing: {len(episodes)} episodes are done, {len(jobs)} remain")
+            logger.info("Continuing: %d episodes are done, %d remain", len(episodes), len(jobs))
         with open_scorer() as scorer, open_model() as model:
-            manifest = replace(manifest, unusable=unusable_tasks(scorer, tasks))
+            judgings = settle_judging(scorer, tasks, manifest.judgings)
+            manifest = replace(manifest, judgings=judgings, unusable=unusable_tasks(scorer, tasks))
             manifest.save(folder)
+            refiner = Refiner(
+                model, scorer, manifest.protocol, manifest.seed, templates, retry_view
+            )
             with progress("episodes", len(jobs)) as advance:
 
                 def record(episode: Episode) -> None:
                     append_journal(folder / EPISODES, asdict(episode))
                     advance()
 
-                episodes += asyncio.run(
-                    Refiner(model, scorer, manifest.protocol, manifest.seed, templates).run(
-                        jobs, record
-                    )
-                )
+                episodes += asyncio.run(refiner.run(jobs, record))
         return write_results(folder, manifest, episodes)
 
 
+def settle_judging(
+    scorer: BaseScorer, tasks: Sequence[Task], stored: Mapping[str, Mapping[str, Any]]
+) -> dict[str, dict[str, Any]]:
+    """Judge each task as it is `stored`, else as the scorer decides. Returns the form to store."""
+    for task in tasks:
+        if task.task_id in stored:
+            scorer.pin(task, Judging.from_json(stored[task.task_id]))
+    pending = {task.task_id: scorer.judging(task) for task in tasks}
+    return {task_id: asdict(future.result()) for task_id, future in pending.items()}
+
+
+def all_shared(tasks: Sequence[Task]) -> dict[str, dict[str, Any]]:
+    """How release 0.1 judged every task, which holds for the rest of what it began."""
+    return {task.task_id: asdict(Judging(why="it was begun that way")) for task in tasks}
+
+
 def unusable_tasks(scorer: BaseScorer, tasks: Sequence[Task]) -> dict[str, str]:
-    """Names them to the user. They stay in the denominator, as they do officially."""
+    """Each with its reason, which is logged. They stay in the denominator, as officially."""
     with progress("checking evaluation tasks", len(tasks)) as advance:
         checks = check_tasks(scorer, tasks, repeats=1, on_done=advance)
     unusable = {name: check.explanation for name, check in checks.items() if check.problem}
-    say_each(
-        f"{len(unusable)} of {len(tasks)} evaluation tasks are unusable here, and still counted:",
-        unusable,
-    )
+    if unusable:
+        count = f"{len(unusable)} of {len(tasks)}"
+        heading = f"{count} evaluation tasks are unusable here, and still counted:"
+        logger.warning(listing(heading, unusable))
     if any(check.problem == "missing_library" for check in checks.values()):
-        say(ENVIRONMENT_REMEDY)
+        logger.warning(ENVIRONMENT_REMEDY)
     return unusable
 
 
-def _continue(folder: Path, manifest: Manifest) -> list[Episode]:
+def _continue(
+    folder: Path, manifest: Manifest, tasks: Sequence[Task]
+) -> tuple[Manifest, list[Episode]]:
+    """The episodes that are done, and the manifest with what was settled when they were."""
     episodes = read_episodes(folder)
-    if episodes and (folder / MANIFEST).exists():
-        before, now = _identity(Manifest.load(folder)), _identity(manifest)
-        if changed := [
+    if episodes and not (folder / MANIFEST).exists():
+        raise InputError(f"{folder} holds episodes but no {MANIFEST}; choose another --out")
+    if episodes:
+        stored = Manifest.load(folder)
+        if stored.tests_digest is None:
+            stored = _upgraded(stored, manifest, tasks)
+        before, now = _identity(stored), _identity(manifest)
+        changed = [
             f"{key} was {before[key]!r}, is {now[key]!r}" for key in now if before[key] != now[key]
-        ]:
+        ]
+        if changed:
             raise InputError(
                 f"{folder} holds another evaluation ({'; '.join(changed)}); choose another --out"
             )
-    elif episodes:
-        raise InputError(f"{folder} holds episodes but no {MANIFEST}; choose another --out")
+        manifest = replace(manifest, unusable=stored.unusable, judgings=stored.judgings)
+        new_ids = {task.former_id: task.task_id for task in tasks if task.former_id}
+        for episode in episodes:
+            episode.task_id = new_ids.get(episode.task_id, episode.task_id)
     write_jsonl(folder / EPISODES, map(asdict, episodes))  # drops a line that a kill cut short
-    return episodes
+    return manifest, episodes
+
+
+def _upgraded(stored: Manifest, manifest: Manifest, tasks: Sequence[Task]) -> Manifest:
+    """A manifest of release 0.1 in today's terms. That knew tasks by their tests alone."""
+    same_tasks = stored.task_digest in (manifest.tests_digest, manifest.task_digest)
+    same_ids = set(stored.task_ids) == {task.former_id or task.task_id for task in tasks}
+    corrected = sum(task.corrected for task in tasks)
+    if not same_tasks and same_ids and corrected:
+        same_tasks = True
+        logger.warning(
+            "%d of the tasks are read in a corrected way since this evaluation began. Its earlier "
+            "verdicts are kept; another --out would have them all anew.",
+            corrected,
+        )
+    return replace(
+        stored,
+        task_digest=manifest.task_digest if same_tasks else stored.task_digest,
+        judge="auto" if manifest.judge == "auto" else "shared",
+        judgings=all_shared(tasks),
+        revision=manifest.revision,
+    )
 
 
 def _identity(manifest: Manifest) -> dict[str, Any]:
-    model = {"weights": manifest.weights} if manifest.weights else {"weights": manifest.model}
     return {
-        **model,
+        "weights": manifest.weights or manifest.model,
+        "model_revision": manifest.revision,
         "the task set": manifest.task_digest,
         "seed": manifest.seed,
+        "judge": manifest.judge,
         **asdict(manifest.protocol),
     }

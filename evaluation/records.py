@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from ..common.files import read_journal, read_text, write_json
 FORMAT = 1
 MANIFEST = "eval.json"
 EPISODES = "episodes.jsonl"
+CONTROL_TEMPERATURE = 0.6  # where an evaluation cannot be greedy, and none is given
 
 FeedbackMode = Literal["visible", "self", "all", "resample"]
 
@@ -32,34 +34,33 @@ class EvalSettings:
     prompt_style: str = "instruct"
     timeout: float = 241.0
     templates: str = "default"  # or a digest of the user's own
+    retry_view: str = "dialogue"  # a built-in's name, or a description of the user's own
 
     def __post_init__(self) -> None:
-        greedy = self.temperature == 0
-        for wrong, message in (
-            (
-                min(self.iterations, self.repeats, self.max_completion_length) < 1,
-                "iterations, repeats and max_completion_length must be at least 1",
-            ),
-            (
-                not 0 <= self.temperature < math.inf,
-                f"temperature must be 0 or more, not {self.temperature}",
-            ),
-            (not 0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}"),
-            (
-                greedy and self.repeats > 1,
-                "repeats above 1 need a temperature above 0, or all would be the same",
-            ),
-            (
-                greedy and self.feedback == "resample",
-                "feedback `resample` needs a temperature above 0, or every retry would be the same",
-            ),
-            (
-                self.reflect and self.feedback == "resample",
-                "reflect needs feedback to reflect on, and `resample` gives none",
-            ),
-        ):
-            if wrong:
-                raise InputError(message)
+        # `resample` is another name for the view `blind` with the visible tests.
+        if self.feedback == "resample" and self.retry_view == "dialogue":
+            object.__setattr__(self, "retry_view", "blind")
+        if self.feedback == "visible" and self.retry_view == "blind":
+            object.__setattr__(self, "feedback", "resample")
+        if problem := next(self._problems(), None):
+            raise InputError(problem)
+
+    def _problems(self) -> Iterator[str]:
+        greedy, blind = self.temperature == 0, self.retry_view == "blind"
+        if min(self.iterations, self.repeats, self.max_completion_length) < 1:
+            yield "iterations, repeats and max_completion_length must be at least 1"
+        if not 0 <= self.temperature < math.inf:
+            yield f"temperature must be 0 or more, not {self.temperature}"
+        if not 0 < self.top_p <= 1:
+            yield f"top_p must be above 0 and at most 1, not {self.top_p}"
+        if greedy and self.repeats > 1:
+            yield "repeats above 1 need a temperature above 0, or all would be the same"
+        if self.feedback == "resample" and not blind:
+            yield f"feedback `resample` shows a retry nothing, but the view is {self.retry_view}"
+        if greedy and blind:
+            yield "blind retries (`resample`) need a temperature above 0, or all would be the same"
+        if self.reflect and blind:
+            yield "reflect needs feedback to reflect on, and blind retries (`resample`) get none"
 
 
 @dataclass
@@ -79,9 +80,11 @@ class Attempt:
     reflection: str = ""
     prompt_tokens: int = 0
     completion_tokens: int = 0  # with the reflection and the tests that it wrote for itself
+    judge: str = "shared"  # how its verdict was reached
 
     @property
     def solved(self) -> bool:
+        """Whether it passed the whole suite."""
         return self.status == "pass"
 
 
@@ -100,16 +103,19 @@ class Episode:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> "Episode":
+        """Read a row of episodes.jsonl."""
         return cls(**{**row, "attempts": [Attempt(**attempt) for attempt in row["attempts"]]})
 
 
 @dataclass
 class Manifest:
+    """What was evaluated, on what, and how: the content of eval.json."""
+
     name: str
     model: str
     tasks: str  # as the user named them
     task_ids: list[str]
-    task_digest: str  # of the tasks' tests
+    task_digest: str  # of the tasks' prompts and tests
     protocol: EvalSettings
     seed: int = 0  # of sampling
     method: str | None = None  # evaluations of one method differ only in `train_seed`
@@ -122,11 +128,18 @@ class Manifest:
         default_factory=dict
     )  # model or training set: the licence on its card
 
+    tests_digest: str | None = None  # of the tests alone. Release 0.1 kept that as `task_digest`.
+    revision: str | None = None  # of a hub model
+    judge: str = "auto"
+    judgings: dict[str, dict[str, Any]] = field(default_factory=dict)  # how each task is judged
+
     def save(self, folder: Path) -> None:
+        """Write eval.json."""
         write_json(folder / MANIFEST, {"format": FORMAT, **asdict(self)})
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
+        """Read eval.json."""
         fields = read_versioned(folder / MANIFEST)
         try:
             return cls(**{**fields, "protocol": EvalSettings(**fields["protocol"])})
@@ -137,6 +150,7 @@ class Manifest:
 
 
 def read_episodes(folder: Path) -> list[Episode]:
+    """The episodes that an evaluation has finished so far."""
     try:
         return [Episode.from_json(row) for row in read_journal(folder / EPISODES)]
     except (KeyError, TypeError) as error:
@@ -152,6 +166,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
     version = fields.pop("format", None) if isinstance(fields, dict) else None
     if version != FORMAT:
         raise InputError(
-            f"{path}: format {version!r}, but this murphy-rl reads format {FORMAT}; upgrade murphy-rl"
+            f"{path}: format {version!r}, but this murphy-rl reads format {FORMAT}; "
+            "upgrade murphy-rl"
         )
     return fields

@@ -17,43 +17,34 @@ SUMMARY = "summary.json"
 
 
 def summarize(episodes: Sequence[Episode], protocol: EvalSettings) -> dict[str, Any]:
+    """The content of summary.json: the rates at each iteration, and what they cost."""
     by_task: dict[str, list[Episode]] = {}
     for episode in episodes:
         by_task.setdefault(episode.task_id, []).append(episode)
-    iterations = []
-    for iteration in range(1, protocol.iterations + 1):
-        solved = [
-            [episode.at(iteration).solved for episode in repeats] for repeats in by_task.values()
-        ]
-        hidden = [
-            value
-            for episode in episodes
-            if (value := episode.at(iteration).hidden_solved) is not None
-        ]
-        sizes = sorted({k for k in (1, 5, 10, protocol.repeats) if k <= protocol.repeats})
-        rates = {
-            f"pass@{k}": fmean(pass_at_k(len(row), sum(row), k) for row in solved) for k in sizes
-        }
-        interval = mean_interval([fmean(row) for row in solved])
-        iterations.append(
-            {
-                "iteration": iteration,
-                **rates,
-                "interval": interval,
-                "hidden_pass@1": fmean(hidden) if hidden else None,
-            }
-        )
     attempts = [attempt for episode in episodes for attempt in episode.attempts]
-    spent = {
-        "attempts": len(attempts),
-        "completion_tokens": sum(attempt.completion_tokens for attempt in attempts),
-    }
     return {
         "tasks": len(by_task),
         "repeats": protocol.repeats,
         "feedback": protocol.feedback,
-        "iterations": iterations,
-        **spent,
+        "iterations": [
+            _rates_at(iteration, list(by_task.values()), protocol.repeats)
+            for iteration in range(1, protocol.iterations + 1)
+        ],
+        "attempts": len(attempts),
+        "completion_tokens": sum(attempt.completion_tokens for attempt in attempts),
+    }
+
+
+def _rates_at(iteration: int, by_task: list[list[Episode]], repeats: int) -> dict[str, Any]:
+    attempts = [[episode.at(iteration) for episode in episodes] for episodes in by_task]
+    solved = [[attempt.solved for attempt in row] for row in attempts]
+    hidden = [one.hidden_solved for row in attempts for one in row if one.hidden_solved is not None]
+    sizes = sorted({k for k in (1, 5, 10, repeats) if k <= repeats})
+    return {
+        "iteration": iteration,
+        **{f"pass@{k}": fmean(pass_at_k(len(row), sum(row), k) for row in solved) for k in sizes},
+        "interval": mean_interval([fmean(row) for row in solved]),
+        "hidden_pass@1": fmean(hidden) if hidden else None,
     }
 
 
@@ -86,30 +77,26 @@ def curves(summary: Mapping[str, Any]) -> dict[str, float]:
 
 
 def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
-    """One row for each named summary of the same tasks."""
+    """One row for each named summary of the same tasks. A single one also gets its other rates."""
     first = next(iter(summaries.values()))
-    bound = ", an upper bound" * (first["feedback"] == "all")
+    bound = ", an upper bound" if first["feedback"] == "all" else ""
     title = (
-        f"pass@1 in % with 95% intervals: {first['tasks']} tasks × {first['repeats']}, feedback: "
-        f"{first['feedback']}{bound}"
+        f"pass@1 in % with 95% intervals: {first['tasks']} tasks × {first['repeats']}, "
+        f"feedback: {first['feedback']}{bound}"
     )
-    table = Table(
-        "",
-        *(f"Iter-{row['iteration']}" for row in first["iterations"]),
-        title=title,
-        min_width=len(title),
-    )
+    rows = first["iterations"]
+    columns = [f"Iter-{row['iteration']}" for row in rows]
+    table = Table("", *columns, title=title, min_width=len(title))
     for name, summary in summaries.items():
-        rows = summary["iterations"]
-        cells = (
-            f"{100 * row['pass@1']:.1f} ({100 * row['interval'][0]:.1f}–{100 * row['interval'][1]:.1f})"
-            for row in rows
-        )
-        table.add_row(Text(name), *cells)
-        for key in rows[0] if len(summaries) == 1 else ():
-            if "pass@" in key and key != "pass@1" and rows[0][key] is not None:
-                table.add_row(
-                    key.replace("hidden_pass@1", "hidden tests alone"),
-                    *(f"{100 * row[key]:.1f}" for row in rows),
-                )
+        table.add_row(Text(name), *map(_rate_with_interval, summary["iterations"]))
+    others = [key for key, rate in rows[0].items() if "pass@" in key and rate is not None]
+    for key in others if len(summaries) == 1 else ():
+        if key != "pass@1":
+            label = key.replace("hidden_pass@1", "hidden tests alone")
+            table.add_row(label, *(f"{100 * row[key]:.1f}" for row in rows))
     return table
+
+
+def _rate_with_interval(row: Mapping[str, Any]) -> str:
+    low, high = row["interval"]
+    return f"{100 * row['pass@1']:.1f} ({100 * low:.1f}–{100 * high:.1f})"

@@ -1,151 +1,187 @@
-"""Grows a tree: samples answers, scores each as it finishes, and retries the failed ones with their feedback.
+"""Grows a tree: samples answers, scores each as it finishes, and retries failures with feedback.
 
-Every node is its own coroutine, so children start as soon as their parent has a verdict, whatever the others do.
+Every node is its own coroutine, and its seed follows from its place in the tree. So a tree does
+not depend on the order in which answers finish.
 """
 
 import asyncio
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from ..common.errors import InputError, SandboxError
+from ..common.errors import SandboxError
 from ..common.hashing import stable_hash
-from ..rewards.feedback import DEFAULT_BUDGET, Feedback, describe
+from ..rewards.feedback import DEFAULT_BUDGET, describe
 from ..rewards.scorer import BaseScorer
+from ..rewards.shown import shown_tests
 from ..rewards.verdict import Verdict
 from ..tasks.task import Task
+from .allocation import Allocation, checked_children
 from .chat_format import ChatFormat, Reply
 from .prompts import Templates, Turn
+from .retry_views import Dialogue, RetryView, checked_turns
+from .rewarding import Rewarder
 from .samplers.base import Request, Sampler
 from .tree import Node, Tree
 
-RewardFunction = Callable[[Task, Node], float]
 _ONLY_HIDDEN_FAIL = "It fails tests that you cannot see."
 
 
 @dataclass(frozen=True)
 class TreeBuilder:
+    """Grows trees for training, shaped by an allocation and prompted through a retry view."""
+
     sampler: Sampler
     scorer: BaseScorer
-    codec: ChatFormat
-    widths: Sequence[
-        int
-    ]  # answers in the first turn, then children for each failed node of each turn
+    chat_format: ChatFormat
+    allocation: Allocation
     max_tokens: int
     temperature: float = 1.0
-    feedback: Literal["all", "visible"] = "all"
+    feedback: Literal["all", "visible"] = "all"  # which tests' failures it quotes
     feedback_budget: int = DEFAULT_BUDGET
-    binary_reward: bool = False
-    extra_rewards: Sequence[tuple[RewardFunction, float]] = ()  # each with its weight
+    rewarder: Rewarder = field(default_factory=Rewarder)
     templates: Templates = field(default_factory=Templates)
+    retry_view: RetryView = field(default_factory=Dialogue)
+    fail_fast: bool = False
 
     async def grow(
         self, task: Task, seed: int, timeout: float, on_node: Callable[[], None] = lambda: None
     ) -> Tree:
-        """Each node's seed follows from `seed` and its place in the tree."""
-        tree = Tree(task.task_id, len(self.widths), prompt=task.prompt)
+        """One tree, with a reward on every node. It is empty if the task overruns the context."""
+        return await _Growth(self, task, seed, timeout, on_node).run()
 
-        async def expand(parent: Node | None, history: list[Turn], shown: frozenset[str]) -> None:
-            prompt_ids = self.codec.fit(
-                self.templates.conversations(task, history), self.max_tokens
-            )
-            if prompt_ids is not None:
-                prefix = f"{parent.id}." if parent else ""
-                nodes = [
-                    Node(f"{prefix}{index}", prompt_ids)
-                    for index in range(self.widths[len(history)])
-                ]
-                tree.nodes += nodes
-                await asyncio.gather(*(attempt(node, history, shown) for node in nodes))
-            elif parent:
-                parent.did_not_fit = True
 
-        async def attempt(node: Node, history: list[Turn], shown: frozenset[str]) -> None:
-            reply = await self._sample(node, stable_hash(seed, node.id))
-            verdict = await self._score(task, node, reply, timeout, shown)
-            on_node()
-            retried = not node.solved and node.turn < tree.turns
-            feedback = (
-                await self._feedback(task, reply, verdict, timeout)
-                if retried
-                else describe(verdict, self.feedback_budget)
-            )
-            node.feedback = feedback.text
-            if retried:
-                await expand(
-                    node,
-                    [*history, Turn(reply.answer or "", node.code, node.feedback)],
-                    shown | {*feedback.shown},
-                )
+@dataclass(frozen=True)
+class _Prompt:
+    """What a group of siblings is asked, and how the path came to that."""
 
-        await expand(None, [], frozenset())
-        tree.nodes.sort(key=lambda node: (node.turn, *map(int, node.id.split("."))))
-        return tree
+    ids: list[int]
+    history: tuple[Turn, ...] = ()  # the failed attempts on the path
+    seen: tuple[str, ...] = ()  # the feedback that this prompt, or one before it, has held
 
-    async def _sample(self, node: Node, seed: int) -> Reply:
+
+@dataclass
+class _Growth:
+    """One tree while it grows."""
+
+    builder: TreeBuilder
+    task: Task
+    seed: int
+    timeout: float
+    on_node: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        task, turns = self.task, self.builder.allocation.turns
+        self.tree = Tree(task.task_id, turns, prompt=task.prompt, task=task)
+
+    async def run(self) -> Tree:
+        if prompt := self._prompt_after((), ()):
+            await self._grow_turn(self._add("", prompt, self.builder.allocation.first_answers))
+        self.tree.nodes.sort(key=lambda node: (node.turn, *map(int, node.id.split("."))))
+        return self.tree
+
+    def _add(self, prefix: str, prompt: _Prompt, count: int) -> list[tuple[Node, _Prompt]]:
+        nodes = [Node(f"{prefix}{index}", prompt.ids) for index in range(count)]
+        self.tree.nodes += nodes
+        return [(node, prompt) for node in nodes]
+
+    async def _grow_turn(self, nodes: Sequence[tuple[Node, _Prompt]]) -> None:
+        """Grow these nodes and all below them: together, or each at its own pace."""
+        if getattr(self.builder.allocation, "waits_for_turn", True):
+            await self._answer_and_retry(nodes)
+        else:
+            await asyncio.gather(*(self._answer_and_retry([node]) for node in nodes))
+
+    async def _answer_and_retry(self, nodes: Sequence[tuple[Node, _Prompt]]) -> None:
+        prompts = await asyncio.gather(*(self._answer(node, prompt) for node, prompt in nodes))
+        failures = [
+            (node, prompt) for (node, _), prompt in zip(nodes, prompts, strict=True) if prompt
+        ]
+        if not failures:
+            return
+        parents = [node for node, _ in failures]
+        counts = checked_children(self.builder.allocation, self.tree, parents)
+        children = []
+        for (parent, prompt), count in zip(failures, counts, strict=True):
+            children += self._add(f"{parent.id}.", prompt, count)
+        await self._grow_turn(children)
+
+    async def _answer(self, node: Node, prompt: _Prompt) -> _Prompt | None:
+        """Sample and score a node. Returns the prompt for its retries, if it can have any."""
+        reply = await self._sample(node)
+        verdict = await self._score(node, reply, prompt)
+        self.on_node()
+        if node.solved or node.turn == self.tree.turns or verdict.reason == "unscorable":
+            node.feedback = describe(verdict, self.builder.feedback_budget).text
+            return None
+        node.feedback = await self._feedback(reply, verdict)
+        turn = Turn(reply.answer or "", node.code, node.feedback)
+        retry = self._prompt_after((*prompt.history, turn), prompt.seen)
+        node.did_not_fit = retry is None
+        return retry
+
+    def _prompt_after(self, history: tuple[Turn, ...], seen: tuple[str, ...]) -> _Prompt | None:
+        builder = self.builder
+        turns = checked_turns(builder.retry_view, self.task, history)
+        conversations = builder.templates.conversations(self.task, turns)
+        ids = builder.chat_format.fit(conversations, builder.max_tokens)
+        seen = tuple(dict.fromkeys([*seen, *(turn.feedback for turn in turns)]))
+        return None if ids is None else _Prompt(ids, history, seen)
+
+    async def _sample(self, node: Node) -> Reply:
+        builder = self.builder
         request = Request(
-            node.prompt_ids, self.max_tokens, self.codec.stop_ids, seed, self.temperature
+            prompt_ids=node.prompt_ids,
+            max_tokens=builder.max_tokens,
+            stop_ids=builder.chat_format.stop_ids,
+            seed=stable_hash(self.seed, node.id),
+            temperature=builder.temperature,
         )
-        completion = await self.sampler.sample(request)
-        reply = self.codec.decode(node.prompt_ids, completion.ids)
+        node.version = builder.sampler.version
+        completion = await builder.sampler.sample(request)
+        reply = builder.chat_format.decode(node.prompt_ids, completion.ids)
         node.completion_ids, node.sampler_logprobs = completion.ids, completion.logprobs
         node.response, node.truncated = reply.text, reply.truncated
         return reply
 
-    async def _score(
-        self, task: Task, node: Node, reply: Reply, timeout: float, shown: frozenset[str]
-    ) -> Verdict:
-        node.code, future = self.scorer.submit_reply(
-            task, reply.answer, timeout=timeout, priority=timeout
+    async def _score(self, node: Node, reply: Reply, prompt: _Prompt) -> Verdict:
+        builder, task = self.builder, self.task
+        # A scorer written for release 0.1 may not know `fail_fast`.
+        options: dict[str, Any] = {"fail_fast": True} if builder.fail_fast else {}
+        node.code, pending = builder.scorer.submit_reply(
+            task, reply.answer, timeout=self.timeout, priority=self.timeout, **options
         )
-        verdict = await asyncio.wrap_future(future)
-        if verdict.reason == "environment" and task.reference:  # unless the task can do without it
-            reference = await asyncio.wrap_future(self.scorer.submit(task, task.reference))
-            if not reference.solved:
-                raise SandboxError(
-                    f"{task.task_id} needs {verdict.missing_module}, which the task environment lacks"
-                )
+        verdict = await asyncio.wrap_future(pending)
+        if verdict.reason == "environment":
+            await self._require_environment(verdict)
         node.status, node.passed, node.total = verdict.status, verdict.passed, verdict.total
-        node.reason = verdict.reason_given(reply.truncated)
-        unseen = set(task.suite.names) - shown
-        node.unseen_passed, node.unseen_total = (
-            len(unseen.intersection(verdict.passing)),
-            len(unseen),
-        )
-        node.reward = float(verdict.solved) if self.binary_reward else verdict.reward
-        node.reward += sum(
-            weight * _checked(function, task, node) for function, weight in self.extra_rewards
-        )
+        node.reason, node.judge = verdict.reason_given(reply.truncated), verdict.judge
+        shown = shown_tests(task, prompt.seen)
+        if not builder.fail_fast:  # or the later tests have not run
+            unseen = set(task.suite.names) - shown
+            node.unseen_passed = len(unseen.intersection(verdict.passing))
+            node.unseen_total = len(unseen)
+        await builder.rewarder.assign(task, node, verdict, shown)
         return verdict
 
-    async def _feedback(
-        self, task: Task, reply: Reply, verdict: Verdict, timeout: float
-    ) -> Feedback:
-        if self.feedback == "all":
-            return describe(verdict, self.feedback_budget)
+    async def _require_environment(self, verdict: Verdict) -> None:
+        """A missing library ends the run, unless the reference does without it."""
+        task = self.task
+        if task.reference:
+            reference = await asyncio.wrap_future(self.builder.scorer.submit(task, task.reference))
+            if not reference.solved:
+                lacking = f"{verdict.missing_module}, which the task environment lacks"
+                raise SandboxError(f"{task.task_id} needs {lacking}")
+
+    async def _feedback(self, reply: Reply, verdict: Verdict) -> str:
+        builder, task = self.builder, self.task
+        if builder.feedback == "all":
+            return describe(verdict, builder.feedback_budget).text
         if task.visible:
-            future = self.scorer.submit_reply(
-                task, reply.answer, timeout=timeout, suite=task.visible_suite
-            )[1]
-            if not (visible := await asyncio.wrap_future(future)).solved:
-                return describe(visible, self.feedback_budget)
-        return Feedback(_ONLY_HIDDEN_FAIL, ())
-
-
-def _checked(function: RewardFunction, task: Task, node: Node) -> float:
-    name = getattr(function, "__name__", repr(function))
-    try:
-        value = function(task, node)
-        if math.isfinite(value):
-            return float(value)
-    except Exception as error:
-        raise InputError(
-            f"the reward function {name} failed on {task.task_id}: {type(error).__name__}: {error}"
-        ) from error
-    raise InputError(f"the reward function {name} returned {value!r} on {task.task_id}")
-
-
-def max_rollouts(widths: Sequence[int]) -> int:
-    """When every answer fails."""
-    return sum(math.prod(widths[:turn]) for turn in range(1, len(widths) + 1))
+            _, pending = builder.scorer.submit_reply(
+                task, reply.answer, timeout=self.timeout, suite=task.visible_suite
+            )
+            visible = await asyncio.wrap_future(pending)
+            if not visible.solved:
+                return describe(visible, builder.feedback_budget).text
+        return _ONLY_HIDDEN_FAIL

@@ -11,27 +11,27 @@ from typing import Any
 
 import huggingface_hub
 import torch
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from ..common.errors import InputError
 from .chat_format import ChatFormat
 
+_ADAPTER_CONFIG = "adapter_config.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "README.md"]
 
 
 def locate(name: str, revision: str | None = None, *, weights: bool = True) -> Path:
-    """A local folder, or the hub model's folder in the cache. Without a network, a cached copy serves."""
+    """A local folder, or a hub model's folder in the cache, which also serves without a network."""
     path = Path(name).expanduser()
     if not path.is_dir():
-        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) or (
-            "/" in name and path.parent.is_dir()
-        ):
+        could_be_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)
+        if not could_be_hub_id or ("/" in name and path.parent.is_dir()):
             raise InputError(f"no model at {name}: the folder does not exist")
-        path = _download(name, revision, _SMALL_FILES + ["*.safetensors"] * weights)
+        path = _download(name, revision, _SMALL_FILES + (["*.safetensors"] if weights else []))
         if weights and not any(path.glob("*.safetensors")):
             path = _download(name, revision, ["*.bin"])
-    if not (path / "config.json").exists() and not (path / "adapter_config.json").exists():
-        raise InputError(f"no model at {name}: it has neither config.json nor adapter_config.json")
+    if not (path / "config.json").exists() and not (path / _ADAPTER_CONFIG).exists():
+        raise InputError(f"no model at {name}: it has neither config.json nor {_ADAPTER_CONFIG}")
     return path
 
 
@@ -39,44 +39,49 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     cache = Path(huggingface_hub.constants.HF_HUB_CACHE)
     read_only = cache.exists() and not os.access(cache, os.W_OK)
     try:
-        options: dict[str, Any] = {
-            "allow_patterns": patterns,
-            "ignore_patterns": ["*/*"],
-            "local_files_only": read_only,
-        }
-        return Path(huggingface_hub.snapshot_download(name, revision=revision, **options))  # pyright: ignore
+        folder = huggingface_hub.snapshot_download(
+            name,
+            revision=revision,
+            allow_patterns=patterns,
+            ignore_patterns=["*/*"],
+            local_files_only=read_only,
+        )
+        return Path(folder)
     except Exception as error:  # the hub's client raises a dozen unrelated types
         cause = str(error).strip().partition("\n")[0][:200]
         raise InputError(
-            f"cannot load the model {name} ({type(error).__name__}: {cause}). Check the name and your access to it; "
-            "for a node without internet, run `murphy prepare` on one that has it."
+            f"cannot load the model {name} ({type(error).__name__}: {cause}). Check the name and "
+            "your access to it; for a node without internet, run `murphy prepare` on one with it."
         ) from None
 
 
 def adapter_base(path: Path) -> str | None:
-    """The model that the adapter in this folder was trained on; None if the folder holds a whole model."""
-    if (path / "config.json").exists():
-        return None
-    return json.loads((path / "adapter_config.json").read_text())["base_model_name_or_path"]
+    """The model that the adapter in this folder was trained on; None if it holds a whole model."""
+    return _adapter_config(path).get("base_model_name_or_path")
+
+
+def _adapter_config(path: Path) -> dict[str, Any]:
+    is_whole = (path / "config.json").exists()
+    return {} if is_whole else json.loads((path / _ADAPTER_CONFIG).read_text())
 
 
 @dataclass(frozen=True)
 class ModelFacts:
+    """What a model's small files say."""
+
     config: Any
     tokenizer: Any
     stop_ids: frozenset[int]
 
     @classmethod
     def read(cls, path: Path, tokenizer: Any = None) -> "ModelFacts":
+        """From a model's folder, with its own tokenizer unless another is given."""
         try:
-            config, tokenizer = (
-                AutoConfig.from_pretrained(path),
-                tokenizer or AutoTokenizer.from_pretrained(path),
-            )
+            config = AutoConfig.from_pretrained(path)
+            tokenizer = tokenizer or AutoTokenizer.from_pretrained(path)
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"cannot read the model at {path}: {str(error).partition(chr(10))[0]}"
-            ) from None
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"cannot read the model at {path}: {cause}") from None
         generation = None
         with contextlib.suppress(OSError):
             generation = GenerationConfig.from_pretrained(path)
@@ -85,14 +90,16 @@ class ModelFacts:
     @classmethod
     def of(cls, config: Any, tokenizer: Any, generation: Any) -> "ModelFacts":
         """Every end-of-text id that any of the three names ends an answer."""
-        found = [
-            getattr(source, "eos_token_id", None) for source in (config, tokenizer, generation)
-        ]
-        ids = [item for value in found for item in (value if isinstance(value, list) else [value])]
-        return cls(config, tokenizer, frozenset(item for item in ids if item is not None))
+        ids = set()
+        for source in (config, tokenizer, generation):
+            named = getattr(source, "eos_token_id", None)
+            ids.update(named if isinstance(named, list) else [named])
+        return cls(config, tokenizer, frozenset(ids - {None}))
 
-    def codec(self, max_completion_length: int, thinking: bool, *limits: int | None) -> ChatFormat:
-        """The context is the model's own, or the lowest of `limits`."""
+    def chat_format(
+        self, max_completion_length: int, thinking: bool, *limits: int | None
+    ) -> ChatFormat:
+        """The model's chat format. Its context is the model's own, or the lowest of `limits`."""
         own = getattr(self.config, "max_position_embeddings", None) or 1 << 20
         context = min(filter(None, (own, *limits)))
         if max_completion_length >= context:
@@ -102,20 +109,60 @@ class ModelFacts:
             )
         return ChatFormat(self.tokenizer, self.stop_ids, context, thinking)
 
+    codec = chat_format  # its released name
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """Where a model's weights are: in one folder, or in a base model's and an adapter's."""
+
+    base: Path
+    adapter: Path | None = None
+
+    @classmethod
+    def find(cls, name: str, revision: str | None = None) -> "ModelFiles":
+        """`revision` is that of a hub model, or of a local adapter's base."""
+        path = locate(name, revision)
+        adapter = _adapter_config(path)
+        if not adapter:
+            return cls(path)
+        is_local = Path(name).expanduser().is_dir()
+        base_revision = (revision if is_local else None) or adapter.get("revision")
+        return cls(locate(adapter["base_model_name_or_path"], base_revision), path)
+
+    def facts(self) -> ModelFacts:
+        """Those of the base model."""
+        return ModelFacts.read(self.base)
+
+    def load(self, dtype: torch.dtype) -> Any:
+        """The whole model. An adapter is merged in float32, where its small changes survive."""
+        if self.adapter is None:
+            return AutoModelForCausalLM.from_pretrained(self.base, dtype=dtype)
+        from peft import PeftModel
+
+        base = AutoModelForCausalLM.from_pretrained(self.base, dtype=torch.float32)
+        adapted: Any = PeftModel.from_pretrained(base, self.adapter)
+        return adapted.merge_and_unload().to(dtype)
+
+    def save_merged(self, folder: Path, dtype: torch.dtype) -> None:
+        """Write the whole model with its tokenizer."""
+        self.load(dtype).save_pretrained(folder)
+        self.facts().tokenizer.save_pretrained(folder)
+
 
 def sampling_dtype() -> torch.dtype:
-    return (
-        torch.bfloat16
-        if torch.cuda.is_available() and torch.cuda.is_bf16_supported()
-        else torch.float32
-    )
+    """bf16 on a GPU that has it, else float32."""
+    has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported()
+    return torch.bfloat16 if has_bf16 else torch.float32
 
 
 def wants_vllm(use_vllm: bool | None) -> bool:
-    """By default, where there is a GPU and vLLM is installed."""
+    """Whether to sample with vLLM: by default, where there is a GPU and it is installed."""
     installed = find_spec("vllm") is not None
     if use_vllm and not installed:
         raise InputError(
             "use_vllm is on, but vLLM is not installed; run `pip install '.[vllm]'` or turn it off"
         )
-    return installed and torch.cuda.is_available() if use_vllm is None else use_vllm
+    if use_vllm is None:
+        return installed and torch.cuda.is_available()
+    return use_vllm

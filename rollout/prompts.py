@@ -1,23 +1,33 @@
 """The words of a conversation: the task, the earlier attempts and their feedback."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 
 import jinja2
-import yaml
+import jinja2.meta
 from jinja2.sandbox import SandboxedEnvironment
 
 from ..common.errors import InputError
-from ..common.files import read_text
 from ..common.hashing import stable_hash
+from ..common.yaml_files import load_yaml
 from ..rewards.feedback import shorten
 from ..tasks.task import Task
 
 Messages = list[dict[str, str]]
 _TRIMMED_FEEDBACK = (600, 200)  # characters
 _JINJA = SandboxedEnvironment(undefined=jinja2.StrictUndefined)
+_RELEASED_TEMPLATES = 6  # later ones count in the digest only where they are changed
+# The variable without which each template is almost surely a mistake.
+_MUST_SHOW = {
+    "task": "prompt",
+    "feedback": "feedback",
+    "reflect": "feedback",
+    "write_tests": "prompt",
+    "write_cases": "prompt",
+    "hint": "feedback",
+}
 
 
 @dataclass(frozen=True)
@@ -28,11 +38,15 @@ class Turn:
     code: str
     feedback: str
     reflection: str = ""
+    shows_answer: bool = True  # if not, its feedback joins the message before it, as a hint
 
 
 @dataclass(frozen=True)
 class Templates:
-    """Jinja templates. All see `prompt`; `feedback` and `reflect` also see `feedback`, `code` and `reflection`."""
+    """Jinja templates for each message.
+
+    All see `prompt`. `feedback`, `reflect` and `hint` also see `feedback`, `code` and `reflection`.
+    """
 
     system: str = ""  # empty: the chat template's own
     task: str = "{{ prompt }}\n\nAnswer with the complete solution in one Python code block."
@@ -46,85 +60,114 @@ class Templates:
         "In a few sentences and without code, explain what went wrong and what to change."
     )
     write_tests: str = (
-        "{{ prompt }}\n\nDo not solve this yet. In one Python code block, write up to five `assert` statements "
-        "that a correct solution must pass."
+        "{{ prompt }}\n\nDo not solve this yet. In one Python code block, write up to five "
+        "`assert` statements that a correct solution must pass."
     )
     write_cases: str = (
-        "{{ prompt }}\n\nDo not solve this yet. Write up to five test cases as one JSON list of objects with "
-        '"input" (the standard input, or the list of arguments) and "output".'
+        "{{ prompt }}\n\nDo not solve this yet. Write up to five test cases as one JSON list of "
+        'objects with "input" (the standard input, or the list of arguments) and "output".'
+    )
+    hint: str = (
+        "An earlier solution was wrong. {{ feedback }}\n\n"
+        "{% if reflection %}Your notes on what went wrong:\n{{ reflection }}\n\n{% endif %}"
+        "Write a new one."
     )
 
     @classmethod
     def load(cls, path: str | None) -> "Templates":
-        """From a YAML file that gives any of the templates."""
+        """From a YAML file that gives any of the templates.
+
+        One that leaves out the task or the feedback is refused, unless the file lists that
+        variable under `omit`.
+        """
         if path is None:
             return cls()
         known = [item.name for item in fields(cls)]
+        given = load_yaml(Path(path))
+        omitted = given.pop("omit", []) if isinstance(given, dict) else []
+        omitted = omitted if isinstance(omitted, list) else [omitted]
+        if not isinstance(given, dict) or not all(
+            key in known and isinstance(text, str) for key, text in given.items()
+        ):
+            raise InputError(f"{path}: expected text under any of these keys: {', '.join(known)}")
+        if not all(name in ("prompt", "feedback") for name in omitted):
+            raise InputError(f"{path}: `omit` may list prompt and feedback, not {omitted}")
+        templates = cls(**given)
         try:
-            given = yaml.safe_load(read_text(Path(path)))
-            if not isinstance(given, dict) or not all(
-                key in known and isinstance(text, str) for key, text in given.items()
-            ):
-                raise InputError(
-                    f"{path}: expected text under any of these keys: {', '.join(known)}"
-                )
-            templates = cls(**given)
-            for name in known:
-                _render(
-                    getattr(templates, name),
-                    "",
-                    Turn("", "", "") if name in ("feedback", "reflect") else None,
-                )
-        except (yaml.YAMLError, jinja2.TemplateError) as error:
+            templates._check(omitted)
+        except (InputError, jinja2.TemplateError) as error:
             raise InputError(f"{path}: {' '.join(str(error).split())}") from None
         return templates
 
     @property
     def digest(self) -> str:
-        return "default" if self == Templates() else f"{stable_hash(astuple(self)):016x}"
+        """`default`, or a hash of the user's own wording."""
+        if self == Templates():
+            return "default"
+        texts = tuple(
+            getattr(self, item.name)
+            for index, item in enumerate(fields(self))
+            if index < _RELEASED_TEMPLATES or getattr(self, item.name) != item.default
+        )
+        return f"{stable_hash(texts):016x}"
 
     def conversations(
         self, task: Task, history: Sequence[Turn] = (), *, reflecting: bool = False
     ) -> Iterator[Messages]:
-        """From the fullest to the shortest: feedback is trimmed first, then old attempts go. The task always stays."""
+        """The conversation from its fullest form to its shortest, to pick one that fits.
+
+        Feedback is trimmed first, then old attempts go. The task always stays.
+        """
         yield self._conversation(task, history, reflecting)
-        for limit in _TRIMMED_FEEDBACK if history else ():
-            history = [
-                Turn(
-                    turn.answer,
-                    turn.code,
-                    shorten(turn.feedback, limit),
-                    shorten(turn.reflection, limit),
-                )
-                for turn in history
-            ]
+        if not history:
+            return
+        for limit in _TRIMMED_FEEDBACK:
+            history = [_trimmed(turn, limit) for turn in history]
             yield self._conversation(task, history, reflecting)
         for start in range(1, len(history)):
             yield self._conversation(task, history[start:], reflecting)
-        if history and (last := history[-1]).code:
-            yield self._conversation(
-                task, [Turn(f"```python\n{last.code}\n```", last.code, last.feedback)], reflecting
-            )
+        last = history[-1]
+        if last.code and last.shows_answer:
+            code_alone = Turn(f"```python\n{last.code}\n```", last.code, last.feedback)
+            yield self._conversation(task, [code_alone], reflecting)
 
     def asking_for_tests(self, task: Task) -> Messages:
-        return self._opening(
-            self.write_cases if task.suite.runner == "program" else self.write_tests, task
-        )
+        """The conversation in which a model writes tests for itself."""
+        is_program = task.suite.runner == "program"
+        return self._opening(self.write_cases if is_program else self.write_tests, task)
+
+    def _check(self, omitted: Collection[str]) -> None:
+        """Render each template once, and see that it shows what it is there for."""
+        for name, template in vars(self).items():
+            sees_turn = _MUST_SHOW.get(name) == "feedback"
+            _render(template, "", Turn("", "", "") if sees_turn else None)
+        for name, variable in _MUST_SHOW.items():
+            shown = _variables(getattr(self, name)) | _variables(self.system)
+            if variable not in shown and variable not in omitted:
+                raise InputError(
+                    f"the template `{name}` leaves out {{{{ {variable} }}}}, so the model would "
+                    f"never see it. Add it, with double braces, or write `omit: [{variable}]`."
+                )
 
     def _opening(self, template: str, task: Task) -> Messages:
-        system = (
-            [{"role": "system", "content": _render(self.system, task.prompt)}]
-            if self.system
-            else []
-        )
-        return [*system, {"role": "user", "content": _render(template, task.prompt)}]
+        messages = [{"role": "user", "content": _render(template, task.prompt)}]
+        if self.system:
+            messages.insert(0, {"role": "system", "content": _render(self.system, task.prompt)})
+        return messages
 
     def _conversation(self, task: Task, history: Sequence[Turn], reflecting: bool) -> Messages:
         messages = self._opening(self.task, task)
         for number, turn in enumerate(history, 1):
-            template = self.reflect if reflecting and number == len(history) else self.feedback
-            messages.append({"role": "assistant", "content": turn.answer.strip() or "(no answer)"})
-            messages.append({"role": "user", "content": _render(template, task.prompt, turn)})
+            template = self.feedback if turn.shows_answer else self.hint
+            if reflecting and number == len(history):
+                template = self.reflect
+            text = _render(template, task.prompt, turn)
+            if turn.shows_answer:
+                answer = turn.answer.strip() or "(no answer)"
+                messages.append({"role": "assistant", "content": answer})
+                messages.append({"role": "user", "content": text})
+            else:  # chat templates want the roles to alternate
+                messages[-1]["content"] += f"\n\n{text}"
         return messages
 
 
@@ -133,3 +176,12 @@ _compiled = cache(_JINJA.from_string)
 
 def _render(template: str, prompt: str, turn: Turn | None = None) -> str:
     return _compiled(template).render(prompt=prompt, **(vars(turn) if turn else {}))
+
+
+def _variables(template: str) -> set[str]:
+    return jinja2.meta.find_undeclared_variables(_JINJA.parse(template))
+
+
+def _trimmed(turn: Turn, limit: int) -> Turn:
+    feedback, reflection = shorten(turn.feedback, limit), shorten(turn.reflection, limit)
+    return replace(turn, feedback=feedback, reflection=reflection)

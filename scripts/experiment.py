@@ -15,36 +15,20 @@ from ..evaluation.runs import RunFolder
 from ..evaluation.summary import SUMMARY
 from ..sandbox.guest import kernel
 from ..tasks.loading import load_tasks
+from ..train.config import MurphyConfig
 from ..train.config.experiment import Experiment, Job
-from ..train.config.options import MurphyConfig
-from ..train.run.curriculum import load_task_sets
+from ..train.run.task_sets import load_task_sets
 from . import compare
 from . import eval as evaluation
 from .options import option
 
 _DONE = "job.json"  # what the finished job was asked to do
+_PYTHON = [sys.executable, "-P", "-m"]
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="murphy experiment", description="Run again, it does only what is missing."
-    )
-    parser.add_argument(
-        "config",
-        metavar="CONFIG",
-        help="a YAML file, or cpu, smollm2, paper, paper-bigcodebench or ablation",
-    )
-    option(parser, "--output-dir", type=Path, metavar="DIR", help="in place of the config's")
-    option(
-        parser, "--list", action="store_true", help="print the jobs with their numbers and states"
-    )
-    option(
-        parser,
-        "--job",
-        metavar="NAME|NUMBER",
-        help="run this job alone, for a cluster; `report` only compares",
-    )
-    args = parser.parse_args(argv)
+    """Run the jobs that are missing, each in processes of its own, and then write the reports."""
+    args = _parser().parse_args(argv)
     experiment = Experiment.load(args.config, args.output_dir)
     jobs = experiment.jobs
     for job in jobs:  # a wrong option must not wait for training to end
@@ -58,11 +42,7 @@ def main(argv: Sequence[str]) -> None:
         raise InputError(f"--job {args.job}: no such job; --list shows them")
     missing = [job for job in chosen if not _is_done(job)]
     for job in {job.backbone: job for job in missing}.values():
-        config = MurphyConfig(**job.recipe, dry_run=True)
-        config.max_eval_tasks = None
-        load_task_sets(
-            config, None, load_tasks(job.evaluation["tasks"], config.prompt_style)
-        )  # refuses an overlap
+        _refuse_overlap(job)
     for number, job in enumerate(missing, 1):
         say(f"Job {number} of {len(missing)}: {job.name}")
         _run(experiment, job)
@@ -70,48 +50,54 @@ def main(argv: Sequence[str]) -> None:
         _report(experiment, compared_before=not missing)
 
 
-def _asked(job: Job) -> object:
-    return json.loads(
-        json.dumps(
-            {"training": job.recipe if job.seed is not None else None, "evaluation": job.evaluation}
-        )
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="murphy experiment", description="Run again, it does only what is missing."
     )
+    shipped = "a YAML file, or cpu, smollm2, paper, paper-bigcodebench or ablation"
+    parser.add_argument("config", metavar="CONFIG", help=shipped)
+    option(parser, "--output-dir", type=Path, metavar="DIR", help="in place of the config's")
+    option(parser, "--list", action="store_true", help="print the jobs' numbers and states")
+    alone = "run this job alone, for a cluster; `report` only compares"
+    option(parser, "--job", metavar="NAME|NUMBER", help=alone)
+    return parser
+
+
+def _refuse_overlap(job: Job) -> None:
+    config = MurphyConfig(**job.recipe, dry_run=True)
+    config.max_eval_tasks = None
+    load_task_sets(config, evaluation=load_tasks(job.evaluation["tasks"], config.prompt_style))
+
+
+def _asked(job: Job) -> object:
+    """What the job is to do, as it reads back from JSON."""
+    training = job.recipe if job.seed is not None else None
+    return json.loads(json.dumps({"training": training, "evaluation": job.evaluation}))
 
 
 def _is_done(job: Job) -> bool:
-    """If its settings have changed since, it runs again, and training or evaluation says what may not change."""
+    """If its settings have changed, it runs again, and is told there what may not change."""
     marker = job.results / _DONE
-    return (
-        marker.exists()
-        and (job.results / SUMMARY).exists()
-        and json.loads(marker.read_text()) == _asked(job)
-    )
+    finished = marker.exists() and (job.results / SUMMARY).exists()
+    return finished and json.loads(marker.read_text()) == _asked(job)
 
 
 def _run(experiment: Experiment, job: Job) -> None:
-    uses_wandb = _uses_wandb(job)
     if job.seed is not None:
-        recipe = job.folder / "recipes" / f"{job.label}.yaml"
-        own = {
-            "seed": job.seed,
-            "output_dir": str(job.run),
-            "run_name": job.name,
-            "wandb_group": experiment.group,
-        }
-        write_json(recipe, job.recipe | own)
-        launcher = (
-            [*experiment.launcher, "--module"]
-            if experiment.launcher
-            else [sys.executable, "-P", "-m"]
-        )
-        _call(job, [*launcher, "murphy.scripts", "train", "--config", str(recipe)])
-        if not RunFolder(job.run).read_manifest()["finished"]:
-            raise MurphyError(f"{job.name} stopped before its end; the same command continues")
-    group = ["--wandb-group", experiment.group] * uses_wandb
-    _call(
-        job, [sys.executable, "-P", "-m", "murphy.scripts", "eval", *job.eval_arguments(), *group]
-    )
+        _train(experiment, job)
+    group = ["--wandb-group", experiment.group] if _uses_wandb(job) else []
+    _call(job, [*_PYTHON, "murphy.scripts", "eval", *job.eval_arguments(), *group])
     write_json(job.results / _DONE, _asked(job))
+
+
+def _train(experiment: Experiment, job: Job) -> None:
+    recipe = job.folder / "recipes" / f"{job.label}.yaml"
+    own = {"seed": job.seed, "output_dir": str(job.run), "run_name": job.name}
+    write_json(recipe, job.recipe | own | {"wandb_group": experiment.group})
+    launcher = [*experiment.launcher, "--module"] if experiment.launcher else _PYTHON
+    _call(job, [*launcher, "murphy.scripts", "train", "--config", str(recipe)])
+    if not RunFolder(job.run).read_manifest()["finished"]:
+        raise MurphyError(f"{job.name} stopped before its end; the same command continues")
 
 
 def _uses_wandb(job: Job) -> bool:
@@ -119,10 +105,12 @@ def _uses_wandb(job: Job) -> bool:
 
 
 def _call(job: Job, command: list[str]) -> None:
-    """A process for each part frees the GPU in between. If this one is killed, the part saves and ends too."""
-    with subprocess.Popen(
-        command, preexec_fn=lambda: kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGTERM)
-    ) as child:
+    """A process for each part frees the GPU in between. If this one dies, that saves and ends."""
+
+    def end_with_parent() -> None:
+        kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGTERM)
+
+    with subprocess.Popen(command, preexec_fn=end_with_parent) as child:
         if child.wait():
             raise MurphyError(
                 f"{job.name} did not finish (see above); the same command continues from here"
@@ -134,12 +122,10 @@ def _report(experiment: Experiment, compared_before: bool) -> None:
         raise InputError(f"these jobs have not finished: {', '.join(missing)}")
     for folder in dict.fromkeys(job.folder for job in experiment.jobs):
         jobs = [job for job in experiment.jobs if job.folder == folder]
-        options = ["--out", str(folder / "report")] + [
-            "--published",
-            str(experiment.published),
-        ] * bool(experiment.published)
-        if _uses_wandb(jobs[0]) and not (
-            compared_before and (folder / "report" / "wandb").exists()
-        ):
+        options = ["--out", str(folder / "report")]
+        if experiment.published:
+            options += ["--published", str(experiment.published)]
+        logged_before = compared_before and (folder / "report" / "wandb").exists()
+        if _uses_wandb(jobs[0]) and not logged_before:
             options += ["--wandb-group", experiment.group]
         compare.main([*(str(job.results) for job in jobs), *options])

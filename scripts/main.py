@@ -1,4 +1,4 @@
-"""The `murphy` command. Only the chosen subcommand is imported, so that `--help` answers at once."""
+"""The `murphy` command. Only the chosen subcommand is imported, so `--help` answers at once."""
 
 import argparse
 import importlib
@@ -25,6 +25,7 @@ _TRAINING_STACK = {"torch", "transformers", "trl", "peft", "accelerate", "datase
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return the exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="murphy", description="Teach code models to fix their own mistakes."
@@ -33,34 +34,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(argv[:1]).command
-    from ..common.console import use_console
-
-    with use_console():
-        return _explain_failure(
-            lambda: importlib.import_module(f".{command}", __package__).main(argv[1:])
-        )
+    return _run(lambda: importlib.import_module(f".{command}", __package__).main(argv[1:]))
 
 
-def _explain_failure(command: Callable[[], int | None]) -> int:
-    code = 1
+def _run(command: Callable[[], int | None]) -> int:
+    """Show the log, and end with a short message in place of a traceback where users can act."""
+    from ..common.console import say, use_console
+
+    status = 1
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        return command() or 0
+        with use_console():
+            return command() or 0
     except KeyboardInterrupt:
-        print(
-            "\nmurphy: interrupted. The same command continues from what was saved.",
-            file=sys.stderr,
-        )
+        say("\nmurphy: interrupted. The same command continues from what was saved.")
         return 130
     except ModuleNotFoundError as error:
         if error.name not in _TRAINING_STACK:
             raise
-        message = f"this needs {error.name}. Install the training extra: pip install '.[train]' in the checkout"
+        remedy = "Install the training extra: pip install '.[train]' in the checkout"
+        message = f"this needs {error.name}. {remedy}"
     except MurphyError as error:
-        message, code = str(error), error.exit_code
+        message, status = str(error), error.exit_code
     except OSError as error:
         message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
-    from ..common.console import say
-
     say(f"murphy: {message}")
-    return code
+    return status

@@ -1,7 +1,8 @@
 """`murphy prepare`: fetch all that a run or an experiment needs, for nodes without internet."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ..common.console import say
 from ..common.yaml_files import read_yaml
@@ -15,63 +16,67 @@ from ..train.config.recipes import find_config, parse_config
 
 
 def main(argv: Sequence[str]) -> None:
+    """Fetch the models and tasks, and build the task environment if they need it."""
     parser = argparse.ArgumentParser(
         prog="murphy prepare",
         description="Fetch models, tasks and the task environment.",
         allow_abbrev=False,
     )
-    parser.add_argument(
-        "config",
-        metavar="CONFIG",
-        help="a recipe or an experiment; a recipe takes training options after it",
-    )
+    kinds = "a recipe or an experiment; a recipe takes training options after it"
+    parser.add_argument("config", metavar="CONFIG", help=kinds)
     args, overrides = parser.parse_known_args(argv)
     if _is_experiment(args.config):
-        parser.parse_args(argv)
+        parser.parse_args(argv)  # refuses overrides
         jobs = Experiment.load(args.config).jobs
-        recipes, task_sets = [job.recipe for job in jobs], [job.evaluation["tasks"] for job in jobs]
+        recipes = [job.recipe for job in jobs]
+        task_sets = [job.evaluation["tasks"] for job in jobs]
     else:
-        recipes, task_sets = (
-            [vars(parse_config(["--config", args.config, *overrides, "--dry_run"]))],
-            [],
-        )
-    for name, revision in {
-        (recipe.get("model_name_or_path"), recipe.get("model_revision")) for recipe in recipes
-    }:
-        if name:
-            ModelFacts.read(path := locate(name, revision))
-            say(f"Model {name}: {path}")
-    task_sets += [
-        recipe.get(option) for recipe in recipes for option in ("train_tasks", "eval_tasks")
-    ]
-    if any(str(spec).startswith("bigcodebench:") for spec in task_sets):
-        task_sets.append("bigcodebench-hard")  # where such runs end
-    needed: set[str] = set()
-    for spec in dict.fromkeys(filter(None, task_sets)):
-        tasks = load_tasks(spec)
-        tasks_license(spec)
-        needed |= {
-            name.partition(".")[0]
-            for task in tasks
-            if task.task_id.startswith("BigCodeBench/")
-            for name in task.imports
-        }
-        say(f"Tasks {spec}: {len(tasks)}")
+        recipes = [vars(parse_config(["--config", args.config, *overrides, "--dry_run"]))]
+        task_sets = []
+    task_sets += [recipe.get(name) for recipe in recipes for name in ("train_tasks", "eval_tasks")]
+    _fetch_models(recipes)
+    libraries = _fetch_tasks([spec for spec in task_sets if spec not in (None, "", "none")])
     if not any(recipe.get("python") or recipe.get("reward_urls") for recipe in recipes):
         environment = Environment.inspect(default_python())
-        lacking = needed - environment.installed - environment.stdlib
+        lacking = libraries - environment.installed - environment.stdlib
         say(f"Task environment: {build_bigcodebench(say=say) if lacking else environment.python}")
     print(
         "Ready. On nodes without internet, set HF_HUB_OFFLINE=1 so that nothing waits for the hub."
     )
 
 
+def _fetch_models(recipes: Iterable[dict[str, Any]]) -> None:
+    models = {
+        (recipe.get("model_name_or_path"), recipe.get("model_revision")) for recipe in recipes
+    }
+    for name, revision in models:
+        if name:
+            path = locate(name, revision)
+            ModelFacts.read(path)
+            say(f"Model {name}: {path}")
+
+
+def _fetch_tasks(task_sets: list[str]) -> set[str]:
+    """Returns the libraries that BigCodeBench's tasks among them import."""
+    if any(spec.startswith("bigcodebench:") for spec in task_sets):
+        task_sets = [*task_sets, "bigcodebench-hard"]  # where such runs end
+    libraries = set()
+    for spec in dict.fromkeys(task_sets):
+        tasks = load_tasks(spec)
+        tasks_license(spec)  # keeps a copy of the set's card
+        for task in tasks:
+            if task.task_id.startswith("BigCodeBench/"):
+                libraries.update(name.partition(".")[0] for name in task.imports)
+        say(f"Tasks {spec}: {len(tasks)}")
+    return libraries
+
+
 def _is_experiment(name: str) -> bool:
     try:
-        content = read_yaml(path := find_config(name, EXPERIMENTS))
+        path = find_config(name, EXPERIMENTS)
+        content = read_yaml(path)
     except ValueError:
         return False
     parent = content.get("extends")
-    return "methods" in content or (
-        isinstance(parent, str) and parent != path.stem and _is_experiment(parent)
-    )
+    has_parent = isinstance(parent, str) and parent != path.stem
+    return "methods" in content or (has_parent and _is_experiment(str(parent)))

@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT
 
 from murphy.rewards import load_tasks
-from murphy.train.config.options import MurphyConfig, MurphyOptions
+from murphy.train.config import MurphyConfig, MurphyOptions
 from murphy.train.config.validation import UNSUPPORTED
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,7 +1,45 @@
-"""The trainer, its options, and the pieces that decide what it learns."""
+"""The trainer, its options, and all that it takes to write a piece of one's own."""
 
 from ..common import moved  # noqa: F401  (keeps the released imports working)
-from .config.options import MurphyConfig
+from ..common.pieces import Piece, PieceError
+from ..rollout.allocation import Allocation, FixedWidths
+from ..rollout.prompts import Turn
+from ..rollout.retry_views import RetryView
+from ..rollout.tree import Node, Tree
+from ..tasks import Task
+from .algorithms.algorithm import Algorithm
+from .algorithms.example import Example
+from .algorithms.group_relative import Grpo, Murphy
+from .algorithms.loss import Loss, Tokens
+from .algorithms.losses import CispoLoss, DapoLoss, DrGrpoLoss, GrpoLoss, LikelihoodLoss
+from .algorithms.task_sampler import Draw, ShuffledOrder, TaskSampler
+from .config import MurphyConfig
 from .trainer import MurphyTrainer
 
-__all__ = ["MurphyConfig", "MurphyTrainer"]
+__all__ = [
+    "Algorithm",
+    "Allocation",
+    "CispoLoss",
+    "DapoLoss",
+    "DrGrpoLoss",
+    "Draw",
+    "Example",
+    "FixedWidths",
+    "Grpo",
+    "GrpoLoss",
+    "LikelihoodLoss",
+    "Loss",
+    "Murphy",
+    "MurphyConfig",
+    "MurphyTrainer",
+    "Node",
+    "Piece",
+    "PieceError",
+    "RetryView",
+    "ShuffledOrder",
+    "Task",
+    "TaskSampler",
+    "Tokens",
+    "Tree",
+    "Turn",
+]

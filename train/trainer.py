@@ -1,4 +1,8 @@
-"""The trainer. `transformers.Trainer` brings the optimiser, sharding and checkpoint contents; one batch is one step."""
+"""The trainer: it takes a step's examples from the session, and has the engine train on them.
+
+`transformers.Trainer` brings the optimiser, sharding and a checkpoint's content. One of its
+batches is one step.
+"""
 
 import contextlib
 import copy
@@ -6,37 +10,39 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
-from accelerate.utils import fsdp2_prepare_model
 from peft import PeftModel
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, set_seed
 from transformers.trainer_utils import TrainOutput
 from trl import get_peft_config
-from trl.models.utils import prepare_deepspeed
 
-from ..common.console import say
 from ..common.errors import InputError, MurphyError
-from ..common.files import write_jsonl
 from ..common.hashing import stable_hash
 from ..rewards.scorer import BaseScorer
-from ..rollout.growth import RewardFunction
+from ..rollout.rewarding import RewardFunction
 from ..rollout.samplers.attention import why_not_shared
 from ..rollout.samplers.base import Sampler, SamplerError
-from .algorithms.metrics import tree_metrics
-from .config.options import MurphyConfig
-from .engine import policy
-from .engine.update import Update, judge
-from .run.checkpoints import STAGING, remove_old, staged
-from .run.curriculum import TaskSource
-from .run.evaluations import print_before_and_after
+from .config import MurphyConfig
+from .engine import policy, reference
+from .engine.internals import UNUSED_METHODS, HookedTrainer
+from .engine.ranks import main_rank_logger
+from .engine.row_loss import needs_reference
+from .engine.update import OtherModel, Update
+from .run.checkpoints import PieceState, remove_old, staged, write_pieces
 from .run.plan import Plan
 from .run.session import Session, open_session
+from .run.task_sets import TaskSource
+
+logger = main_rank_logger(__name__)
 
 
-class MurphyTrainer(Trainer):
+class MurphyTrainer(HookedTrainer):
+    """Trains a model on its own scored attempts. Run again, it continues where it was saved."""
+
     args: MurphyConfig  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(
@@ -55,42 +61,201 @@ class MurphyTrainer(Trainer):
         optimizers: Any = (None, None),
     ) -> None:
         """Everything but `args` is optional, and replaces what `args` would load or start."""
+        self._refuse_unused_overrides()
         if isinstance(model, MurphyConfig):
             model, args = None, model
         self.plan = plan = Plan.make(
-            args or MurphyConfig(), model, processing_class, train_tasks, eval_tasks, reward_funcs
+            args or MurphyConfig(),
+            model=model,
+            tokenizer=processing_class,
+            train_tasks=train_tasks,
+            eval_tasks=eval_tasks,
+            reward_funcs=reward_funcs,
+            peft_config=peft_config,
         )
-        args = plan.args
-        self._given = scorer, sampler
-        set_seed(args.seed)
-        if model is None or isinstance(model, str | Path):
-            model = policy.load_model(plan.weights_path(), args)
-        peft_config = peft_config or get_peft_config(args)
-        adapted = peft_config is not None or isinstance(model, PeftModel)
-        self.reference_model = None
-        if args.beta and not adapted:  # made now, before a checkpoint loads or vLLM starts
-            partitioned = any(hasattr(parameter, "ds_id") for parameter in model.parameters())
-            frozen = (
-                policy.load_model(plan.weights_path(), args)
-                if partitioned
-                else copy.deepcopy(model)
-            )
-            self.reference_model = (
-                policy.prepare(frozen, args.temperature).requires_grad_(False).eval()
-            )
-        model = policy.prepare(model, args.temperature, peft_config)
+        self._given_scorer, self._given_sampler = scorer, sampler
+        set_seed(plan.args.seed)
         super().__init__(
-            model,
-            args,
+            self._load_models(model, peft_config),
+            plan.args,
             processing_class=plan.facts.tokenizer,
             callbacks=callbacks,
             optimizers=optimizers,
         )
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
-        if args.n_gpu > 1:
+        self._check_launch()
+        self._why_not_shared = why_not_shared(plan.facts.config)
+        if self._why_not_shared:
+            logger.warning(
+                "Prompts are not shared, which is slower but gives the same gradient: %s.",
+                self._why_not_shared,
+            )
+        if self.reference_model is not None:
+            self.reference_model = reference.place(self.reference_model, self.accelerator)
+        self._session: Session
+        self._update: Update | None = None  # kept while its rollout has steps left
+        self._metrics: dict[str, float] = {}
+
+    def train(  # pyright: ignore[reportIncompatibleMethodOverride]
+        self, resume_from_checkpoint: str | bool | None = None, **_: Any
+    ) -> TrainOutput:
+        """Start the run in `output_dir`, or continue it from its last checkpoint."""
+        self._refuse_unused_overrides()
+        with open_session(
+            self.plan,
+            model=self._unwrapped,
+            sharded=self.is_fsdp_enabled or self.is_deepspeed_enabled,
+            scorer=self._given_scorer,
+            sampler=self._given_sampler,
+            resume=resume_from_checkpoint or self.args.resume_from_checkpoint,
+        ) as session:
+            output = self._run(session) if session else TrainOutput(self.args.max_steps, 0.0, {})
+        logger.info("The model, its metrics and its trees are in %s", self.plan.store.folder.path)
+        return output
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        """The examples come from the session, so the batches only count the steps."""
+        steps: Any = [{}] * self.args.max_steps
+        return DataLoader(steps, batch_size=None)
+
+    def on_weights_ready(self) -> None:
+        """Evaluate before the first step, now that the sampler can have the weights."""
+        self.state.compute_steps(self.args, self.args.max_steps)  # not the checkpoint's intervals
+        self._session.evaluate_if_due(self.state.global_step)
+
+    def training_step(
+        self, model: Any, inputs: Any, num_items_in_batch: Any = None
+    ) -> torch.Tensor:
+        """Accumulate one step's gradient, from a new rollout unless the last has steps left."""
+        args, session, step = self.args, self._session, self.state.global_step
+        self._started, self._metrics = time.perf_counter(), {}
+        is_fresh = self._update is None
+        with _saving_on_error() if is_fresh else contextlib.nullcontext():
+            if self._update is None:
+                examples, self._metrics = session.source.examples(step)
+                self._update = Update(
+                    examples,
+                    self.accelerator,
+                    pack_tokens=args.pack_tokens,
+                    share=not self._why_not_shared,
+                    max_sampler_ratio=session.max_sampler_ratio,
+                )
+            torch.manual_seed(stable_hash(args.seed, step, args.process_index))
+            loss, metrics = self._update.backward(
+                model,
+                self._reference(),
+                before_row=session.check_stop if is_fresh else lambda: None,
+            )
+        self._check_update(loss, metrics)
+        self._metrics |= metrics
+        self._updated = time.perf_counter()
+        return loss
+
+    def after_optimizer_step(self, loss: float, grad_norm: float, learning_rate: float) -> None:
+        """Log the step. Between rollouts, also save and evaluate if that is due."""
+        args, session, step = self.args, self._session, self.state.global_step
+        now = time.perf_counter()
+        if not math.isfinite(grad_norm) and not args.fp16:
+            raise MurphyError(
+                f"the gradient of step {step} is not finite, although the loss "
+                f"{type(self.plan.pieces.loss).__name__} was; the last checkpoint is from before it"
+            )
+        metrics = self._metrics | session.hooks.metrics()
+        metrics |= {
+            "loss": fmean(session.ranks.gather(loss)),
+            "grad_norm": grad_norm,
+            "learning_rate": learning_rate,
+            "time/optimizer": now - self._updated,
+            "time/step": now - self._started,
+        }
+        self.add_to_train_loss(metrics["loss"])
+        session.record(step, metrics)
+        self.log(dict(metrics))
+        is_last = step == args.max_steps or self.control.should_training_stop
+        if step % args.num_iterations and not is_last:  # a rollout in use is not in a checkpoint
+            return
+        self._update = None
+        self._note_piece_state(rollout_in_use=step % args.num_iterations > 0)
+        if session.ranks.gather(self._is_save_due(is_last))[0] or self.control.should_save:
+            self._save_step()
+        with _saving_on_error():
+            if evaluated := session.evaluate_if_due(step, is_last):
+                self.log(dict(evaluated))
+
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """Refused: there is no data set to loop over."""
+        raise InputError(
+            "evaluation runs within train() when eval_tasks is set; "
+            "evaluate a saved model with `murphy eval`"
+        )
+
+    def _run(self, session: Session) -> TrainOutput:
+        store, first_step = self.plan.store, session.first_step
+        self._session, self._update = session, None
+        self._saved_step, self._saved_at = first_step, time.monotonic()
+        self._note_piece_state(rollout_in_use=False)  # a state that cannot be saved fails at once
+        try:
+            output = super().train(str(store.folder.checkpoint(first_step)) if first_step else None)
+        except _Abandoned as abandoned:
+            if self.state.global_step > self._saved_step:
+                self._unwrapped().zero_grad()
+                self._save_step()
+            if self._saved_step:
+                logger.warning("The run is saved at step %d.", self._saved_step)
+            raise abandoned.cause from abandoned.cause.__cause__
+        with staged(store.folder, session.ranks) as staging:
+            self.save_model(str(staging))
+        step = self.state.global_step
+        if self.args.vllm_server_base_url:  # it outlives the run
+            session.rollouts.sync(step)
+        session.ranks.on_main(lambda: store.finish(step))
+        return output
+
+    def _load_models(self, model: Any, peft_config: Any) -> Any:
+        """Returns the policy, and sets `reference_model` where one is needed and LoRA is not it."""
+        plan, args = self.plan, self.plan.args
+
+        def load() -> Any:
+            return policy.load_model(plan.weights_path(), args)
+
+        if model is None or isinstance(model, str | Path):
+            model = load()
+        peft_config = copy.deepcopy(peft_config) or get_peft_config(args)  # PEFT would change it
+        if peft_config is not None and args.model_revision:
+            peft_config.revision = args.model_revision
+        self._has_adapter = peft_config is not None or isinstance(model, PeftModel)
+        self.reference_model = None
+        if not self._has_adapter and any(needs_reference(piece) for _, piece in plan.pieces):
+            self.reference_model = reference.frozen_copy(model, load, args.temperature)
+        return policy.prepare(model, args.temperature, peft_config)
+
+    def _reference(self) -> OtherModel | None:
+        if self._has_adapter:
+            return lambda: reference.without_adapter(self.model_wrapped, self.accelerator)
+        if self.reference_model is not None:
+            return lambda: contextlib.nullcontext(self.reference_model)
+        return None
+
+    def _refuse_unused_overrides(self) -> None:
+        for name, remedy in UNUSED_METHODS.items():
+            if name in vars(self) or getattr(type(self), name) is not getattr(Trainer, name):
+                raise InputError(f"overriding `{name}` would change nothing here: {remedy}")
+        if getattr(self, "compute_loss_func", None):
+            raise InputError(f"compute_loss_func is not used: {UNUSED_METHODS['compute_loss']}")
+
+    def _check_launch(self) -> None:
+        """Refuse what the launcher has set up, where it would be wrong here."""
+        if self.args.n_gpu > 1:
             raise InputError(
-                "several GPUs need one process each: use `accelerate launch`, or set CUDA_VISIBLE_DEVICES"
+                "several GPUs need one process each: use `accelerate launch`, "
+                "or set CUDA_VISIBLE_DEVICES"
+            )
+        accumulation = (self.args, self.accelerator)
+        if any(source.gradient_accumulation_steps != 1 for source in accumulation):
+            raise InputError(
+                "the launcher sets gradient_accumulation_steps, which would scale the gradient; "
+                "a step is `prompts_per_step` prompts"
             )
         fsdp = getattr(self.accelerator.state, "fsdp_plugin", None)
         if fsdp and (fsdp.fsdp_version != 2 or "FULL_STATE_DICT" not in str(fsdp.state_dict_type)):
@@ -98,196 +263,56 @@ class MurphyTrainer(Trainer):
                 "FSDP needs `fsdp_version: 2` and `fsdp_state_dict_type: FULL_STATE_DICT`"
             )
         if not self.is_deepspeed_enabled:  # which keeps float32 weights of its own
-            policy.warn_about_precision(model)
-        self._unshared = why_not_shared(plan.facts.config)
-        if self._unshared and self.is_world_process_zero():
-            say(
-                f"Prompts are not shared, which is slower but gives the same gradient: {self._unshared}."
+            policy.warn_about_precision(self.model)
+
+    def _check_update(self, loss: torch.Tensor, metrics: dict[str, float]) -> None:
+        losses = self._session.ranks.gather(loss.item())
+        if not all(map(math.isfinite, [*losses, *metrics.values()])):
+            raise MurphyError(
+                f"the loss of step {self.state.global_step + 1} is not finite; "
+                "lower learning_rate and start again"
             )
-        self._place_reference()
-        self._session: Session
-        self._update: Update | None = None
-        self._metrics: dict[str, float] = {}
-
-    def train(self, resume_from_checkpoint: str | bool | None = None, **_: Any) -> TrainOutput:  # pyright: ignore
-        """Start the run in `output_dir`, or continue it from its last checkpoint."""
-        plan, folder = self.plan, self.plan.store.folder
-        sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
-        with open_session(
-            plan,
-            self._unwrapped,
-            sharded,
-            *self._given,
-            resume_from_checkpoint or self.args.resume_from_checkpoint,
-        ) as session:
-            output = TrainOutput(plan.args.max_steps, 0.0, {})
-            if session is not None:
-                self._session, self._saved_step, self._saved_at = (
-                    session,
-                    session.first_step,
-                    time.monotonic(),
-                )
-                try:
-                    output = super().train(
-                        str(folder.checkpoint(session.first_step)) if session.first_step else None
-                    )
-                except _Abandoned as abandoned:
-                    raise self._save_and_explain(abandoned.cause) from None
-                with staged(folder, session.ranks) as staging:
-                    self.save_model(str(staging))
-                session.finish(self.state.global_step)
-        if self.is_world_process_zero():
-            print_before_and_after(folder)
-            say(f"The model, its metrics and its trees are in {folder.path}")
-        return output
-
-    def get_train_dataloader(self) -> DataLoader[Any]:
-        """The tasks follow from the step, so the batches only count the steps."""
-        return DataLoader([{}] * self.args.max_steps, batch_size=None)  # pyright: ignore[reportArgumentType]
-
-    def training_step(
-        self, model: Any, inputs: Any, num_items_in_batch: Any = None
-    ) -> torch.Tensor:
-        args, session, step = self.args, self._session, self.state.global_step
-        fresh = step % args.num_iterations == 0
-        self._started, self._metrics = time.perf_counter(), {}
-        with _abandoning():
-            if fresh or self._update is None:
-                trees, self._metrics = session.rollouts.trees(step, args.max_steps)
-                for tree in trees:
-                    judge(tree, args)
-                session.ranks.on_main(
-                    lambda: write_jsonl(
-                        self.plan.store.folder.trees(step + 1), (tree.to_json() for tree in trees)
-                    )
-                )
-                self._metrics |= tree_metrics(trees)
-                self._update = Update(
-                    trees, args, session.objective, self.accelerator, not self._unshared
-                )
-            torch.manual_seed(stable_hash(args.seed, step, args.process_index))
-            loss, metrics = self._update.backward(
-                model, self._reference, session.check_stop if fresh else lambda: None
-            )
-        self._metrics |= metrics
         gap = metrics.get("sampler/logprob_gap", 0.0)
-        if not all(map(math.isfinite, metrics.values())):
-            raise MurphyError(
-                f"the loss of step {step + 1} is not finite; lower learning_rate and start again"
-            )
-        if gap > args.max_logprob_gap:
+        if gap > self.args.max_logprob_gap:
             raise SamplerError(
-                f"the sampler's log-probs differ from the trainer's by {gap:.2f} a token, more than max_logprob_gap: "
-                "it holds other weights, or samples another distribution"
+                f"the sampler's log-probs differ from the trainer's by {gap:.2f} a token, more "
+                "than max_logprob_gap: it holds other weights, or samples another distribution"
             )
-        self._updated = time.perf_counter()
-        return loss
 
-    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        raise InputError(
-            "evaluation runs within train() when eval_tasks is set; evaluate a saved model with `murphy eval`"
-        )
+    def _note_piece_state(self, rollout_in_use: bool) -> None:
+        """Taken now, because a step that is abandoned later has already moved the pieces on."""
+        session = self._session
+        source = session.source.state_dict(rollout_in_use)
+        self._piece_state = PieceState(source, session.hooks.snapshot())
 
-    def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
-        """By its end the weights are sharded and restored, so the sampler can have them."""
-        prepared = super()._prepare_for_training(*args, **kwargs)
-        self._session.evaluate_if_due(self.state.global_step)
-        return prepared
-
-    def _maybe_log_save_evaluate(
-        self,
-        tr_loss: torch.Tensor,
-        grad_norm: Any,
-        *_: Any,
-        learning_rate: float | None = None,
-        **__: Any,
-    ) -> None:  # pyright: ignore
-        args, session, step = self.args, self._session, self.state.global_step
-        if not self._metrics:  # Trainer calls again at the end
-            return
-        loss = sum(session.ranks.gather(tr_loss.item())) / session.ranks.count
-        tr_loss -= tr_loss
-        self._total_loss_scalar += loss
-        now = time.perf_counter()
-        metrics = {
-            **self._metrics,
-            "loss": loss,
-            "grad_norm": float(grad_norm or 0),
-            "learning_rate": learning_rate or 0.0,
-        }
-        metrics |= {"time/optimizer": now - self._updated, "time/step": now - self._started}
-        self._metrics = {}
-        if not math.isfinite(metrics["grad_norm"]) and not args.fp16:
-            raise MurphyError(
-                f"the gradient of step {step} is not finite; the last checkpoint is from before it"
-            )
-        session.record(step, metrics)
-        self.log(dict(metrics))
-        last = step == args.max_steps or self.control.should_training_stop
-        if step % args.num_iterations and not last:  # a rollout in use is not in a checkpoint
-            return
-        self._update = None
-        overdue = args.save_minutes and time.monotonic() - self._saved_at > 60 * args.save_minutes
-        due = (
-            step // self.state.save_steps > self._saved_step // self.state.save_steps
-            or overdue
-            or last
-        )
-        if session.ranks.gather(due and args.save_strategy != "no")[0] or self.control.should_save:
-            self._save_step()
-        with _abandoning():
-            if evaluated := session.evaluate_if_due(step, last):
-                self.log(dict(evaluated))
+    def _is_save_due(self, is_last: bool) -> bool:
+        args, every = self.args, self.state.save_steps
+        by_steps = self.state.global_step // every > self._saved_step // every
+        by_time = 0 < 60 * args.save_minutes < time.monotonic() - self._saved_at
+        return args.save_strategy != "no" and (by_steps or by_time or is_last)
 
     def _save_step(self) -> None:
-        folder, ranks = self.plan.store.folder, self._session.ranks
-        with staged(folder, ranks):
-            self._save_checkpoint(self._unwrapped(), None)
+        folder, ranks, step = self.plan.store.folder, self._session.ranks, self.state.global_step
+        with staged(folder, ranks) as staging:
+            self.write_checkpoint(staging)
+            write_pieces(staging / folder.checkpoint(step).name, self._piece_state, ranks)
         ranks.on_main(lambda: remove_old(folder, self.args.save_total_limit))
-        self._saved_step, self._saved_at = self.state.global_step, time.monotonic()
+        self._saved_step, self._saved_at = step, time.monotonic()
         self.control = self.callback_handler.on_save(self.args, self.state, self.control)
-
-    def _get_output_dir(self, trial: Any) -> str:
-        return str(self.plan.store.folder.path / STAGING)
-
-    def _save_and_explain(self, cause: Exception) -> Exception:
-        if self.state.global_step > self._saved_step:
-            self._unwrapped().zero_grad()
-            self._save_step()
-        if self._saved_step and self.is_world_process_zero():
-            say(f"The run is saved at step {self._saved_step}.")
-        return cause
 
     def _unwrapped(self) -> Any:
         return self.accelerator.unwrap_model(self.model)
 
-    def _place_reference(self) -> None:
-        if self.reference_model is not None:
-            if self.is_deepspeed_enabled:
-                self.reference_model = prepare_deepspeed(self.reference_model, self.accelerator)
-            elif self.is_fsdp_enabled:
-                self.reference_model = fsdp2_prepare_model(self.accelerator, self.reference_model)
-            else:
-                self.reference_model.to(self.accelerator.device)
-
-    @contextlib.contextmanager
-    def _reference(self) -> Iterator[Any]:
-        if self.reference_model is not None:
-            yield self.reference_model
-        else:
-            with self._unwrapped().disable_adapter():
-                yield self.model_wrapped
-
 
 class _Abandoned(Exception):
-    """All ranks have left a step together, with the weights untouched, so that they can still save."""
+    """All ranks have left a step together, with the weights untouched, so they can still save."""
 
     def __init__(self, cause: Exception) -> None:
         self.cause = cause
 
 
 @contextlib.contextmanager
-def _abandoning() -> Iterator[None]:
+def _saving_on_error() -> Iterator[None]:
     try:
         yield
     except MurphyError as error:

@@ -1,29 +1,34 @@
 """Passes credit from retries back to the attempts that led to them, and turns it into advantages.
 
-MaRS and MeRS are MURPHY's. The discount in MaRS, and counting all children in MeRS, are our own reading.
+MaRS and MeRS are MURPHY's. The discount in MaRS, and counting all children in MeRS, are our own
+reading of the paper.
 """
 
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
-from ...rollout.tree import Tree
+from ...rollout.tree import Node, Tree
 
 _STD_EPSILON = 1e-4
 _SAME = 1e-12  # credits this close differ by rounding alone
 
-# A failed node's reward, its children's credit, the discount, and the turns from its own to the last.
+# Takes a failed node's reward, its children's credits, the discount, and the number of turns from
+# its own to the last.
 CreditRule = Callable[[float, Sequence[float], float, int], float]
 
 
 def mars(reward: float, children: Sequence[float], gamma: float, turns_left: int) -> float:
+    """A failure is worth as much as its best retry."""
     return max(reward, gamma * max(children, default=0.0))
 
 
 def mers(reward: float, children: Sequence[float], gamma: float, turns_left: int) -> float:
+    """A failure is worth its reward plus its retries' mean, over the turns that were left."""
     return (reward + gamma * fmean(children or [0.0])) / turns_left
 
 
 def no_credit(reward: float, children: Sequence[float], gamma: float, turns_left: int) -> float:
+    """A failure is worth its own reward."""
     return reward
 
 
@@ -35,36 +40,48 @@ RULES: dict[str, tuple[CreditRule, float]] = {
 """Each rule with its default discount."""
 
 
-def assign_credit(
-    tree: Tree, rule: str = "mars", gamma: float | None = None, scale: bool = True
-) -> None:
-    """Set `credit` and `advantage` on every node that is not pruned, from those nodes alone."""
+def propagate_credit(tree: Tree, rule: str = "mars", gamma: float | None = None) -> None:
+    """Set `credit` on every kept node, from the last turn back and from kept nodes alone."""
     combine, default_gamma = RULES[rule]
-    groups = {
-        parent: [node for node in group if not node.pruned]
-        for parent, group in tree.groups().items()
-    }
+    discount = default_gamma if gamma is None else gamma
+    children = kept_groups(tree)
     for node in sorted(tree.kept(), key=lambda node: -node.turn):
         if node.solved or node.turn == tree.turns:
             node.credit = node.reward
         else:
-            children = [child.credit for child in groups.get(node.id, [])]
-            node.credit = combine(
-                node.reward,
-                children,
-                default_gamma if gamma is None else gamma,
-                tree.turns - node.turn + 1,
-            )
-    for group in groups.values():
-        for node, advantage in zip(
-            group, advantages([node.credit for node in group], scale), strict=True
-        ):
+            credits = [child.credit for child in children.get(node.id, [])]
+            turns_left = tree.turns - node.turn + 1
+            node.credit = combine(node.reward, credits, discount, turns_left)
+
+
+def assign_credit(
+    tree: Tree, rule: str = "mars", gamma: float | None = None, scale: bool = True
+) -> None:
+    """Set `credit`, and GRPO's `advantage` among siblings, on every kept node."""
+    propagate_credit(tree, rule, gamma)
+    for group in kept_groups(tree).values():
+        values = advantages([node.credit for node in group], scale)
+        for node, advantage in zip(group, values, strict=True):
             node.advantage = advantage
 
 
+def kept_groups(tree: Tree) -> dict[str, list[Node]]:
+    """The kept siblings, by their parent's id."""
+    groups: dict[str, list[Node]] = {}
+    for node in tree.kept():
+        groups.setdefault(node.parent, []).append(node)
+    return groups
+
+
+def differ(values: Sequence[float]) -> bool:
+    """Whether a group's rewards or credits hold a signal."""
+    return bool(values) and max(values) - min(values) > _SAME
+
+
 def advantages(credits: Sequence[float], scale: bool = True) -> list[float]:
-    """Exactly zero in a group without signal, so that it can be skipped."""
-    if not credits or max(credits) - min(credits) <= _SAME:
+    """Each credit less their mean, over their spread. Without a signal, all are exactly 0."""
+    if not differ(credits):
         return [0.0] * len(credits)
-    mean, spread = fmean(credits), stdev(credits) + _STD_EPSILON if scale else 1.0
+    mean = fmean(credits)
+    spread = stdev(credits) + _STD_EPSILON if scale else 1.0
     return [(credit - mean) / spread for credit in credits]

@@ -1,99 +1,63 @@
-"""The clipped GRPO objective with its KL term. Every tensor has one axis: a row's completion tokens, node by node.
-
-It follows `trl.GRPOTrainer`, except that masked answers also leave the denominator.
-"""
+"""The protocol of a loss, and the tensors that it is given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 
-from ...rollout.tree import Node
-
-LOSS_TYPES = ("grpo", "dr_grpo", "dapo", "cispo")
-STATISTICS = (
-    "tokens",
-    "kl",
-    "entropy",
-    "clip_ratio",
-    "sampler/logprob_gap",
-    "sampler/ratio",
-    "sampler/truncated_share",
-)
+from ...common.pieces import Piece
+from .example import Example
 
 
 @dataclass(frozen=True)
-class Objective:
-    loss_type: str = "grpo"
-    beta: float = 0.0
-    epsilon_low: float = 0.2
-    epsilon_high: float = 0.2
-    sequence_level: bool = False
-    bias_corrected_kl: bool = True
-    max_sampler_ratio: float | None = None  # None: no correction for the sampler
-    max_completion_length: int = 1
+class Tokens:
+    """The trained tokens of some examples, end to end. Every tensor has that one axis.
 
-    def denominator(self, nodes: Sequence[Node]) -> int:
-        """Over all the step's nodes on all ranks, including those that are skipped for having no signal."""
-        if self.loss_type in ("dapo", "cispo"):
-            return max(1, sum(len(node.completion_ids) for node in nodes))
-        return max(1, len(nodes)) * (
-            self.max_completion_length if self.loss_type == "dr_grpo" else 1
-        )
+    An example's tokens are all here, in order. Masked tokens are not.
+    """
+
+    logprobs: Tensor  # the policy's, with a gradient
+    entropy: Tensor  # of the policy's distribution at each token, with a gradient
+    old_logprobs: Tensor  # the policy's when this rollout was first trained on
+    advantages: Tensor
+    sampler_weights: Tensor  # truncated trainer over sampler probability; 1 if none is needed
+    lengths: Tensor  # the number of trained tokens in the token's example
+    example_index: Tensor  # which example the token belongs to, counted from 0
+    reference_logprobs: Tensor | None = None  # if the loss `needs_reference`
+    teacher_logprobs: Tensor | None = None  # if the examples have a teacher's prompt
+    logged: dict[str, Tensor] = field(default_factory=dict)
+
+    def example_mean(self, values: Tensor) -> Tensor:
+        """For each token, the mean of `values` over its example."""
+        sums = torch.zeros_like(values).index_add(0, self.example_index, values)
+        return sums[self.example_index] / self.lengths
+
+    def log(self, name: str, values: Tensor) -> None:
+        """Log the mean of one value a token, over the whole step and all ranks, as `loss/name`."""
+        self.logged[name] = values.detach().expand_as(self.logprobs)
 
 
-def summed_loss(
-    objective: Objective,
-    nodes: Sequence[Node],
-    logprobs: torch.Tensor,
-    entropy: torch.Tensor,
-    old_logprobs: torch.Tensor,
-    reference_logprobs: torch.Tensor | None,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """These nodes' share of the loss, still to be divided by the denominator, and the sums named in STATISTICS."""
-    lengths = torch.tensor(
-        [len(node.completion_ids) for node in nodes], dtype=torch.long, device=logprobs.device
-    )
-    owner = torch.repeat_interleave(lengths, output_size=len(logprobs))
-    advantage = logprobs.new_tensor([node.advantage for node in nodes])[owner]
-    sampler_logprobs = logprobs.new_tensor(
-        [value for node in nodes for value in node.sampler_logprobs]
-    )
+class Loss(Piece):
+    """Decides what is minimised. Subclass it and write `token_losses`.
 
-    log_ratio = logprobs - old_logprobs
-    if objective.sequence_level:
-        ratio = (logprobs.new_zeros(len(nodes)).index_add(0, owner, log_ratio) / lengths)[
-            owner
-        ].exp()
-    else:
-        ratio = log_ratio.exp()
-    if objective.loss_type == "cispo":
-        loss = -ratio.clamp(max=objective.epsilon_high).detach() * advantage * logprobs
-        clipped = (ratio > objective.epsilon_high) & (advantage > 0)
-    else:
-        bounded = ratio.clamp(1 - objective.epsilon_low, 1 + objective.epsilon_high)
-        loss = -torch.min(ratio * advantage, bounded * advantage)
-        clipped = bounded * advantage < ratio * advantage
+    A step's loss is the sum of its token losses, each times its example's weight, over the
+    `denominator`. So the gradient does not depend on how examples are packed or shared out.
+    """
 
-    gap = old_logprobs - sampler_logprobs
-    if objective.max_sampler_ratio is not None:
-        loss = loss * gap.exp().clamp(max=objective.max_sampler_ratio)
-    kl = torch.zeros_like(loss)
-    if reference_logprobs is not None:
-        kl = (reference_logprobs - logprobs).exp() - (reference_logprobs - logprobs) - 1
-        kl = kl * log_ratio.exp() if objective.bias_corrected_kl else kl
-        loss = loss + objective.beta * kl
-    if objective.loss_type == "grpo":
-        loss = loss / lengths[owner]
+    @property
+    def needs_reference(self) -> bool:
+        """Whether to give it the log-probs of the model that training started from."""
+        return False
 
-    truncated = gap.exp() > (objective.max_sampler_ratio or torch.inf)
-    statistics = [
-        torch.ones_like(kl),
-        kl.detach(),
-        entropy,
-        clipped,
-        gap.abs(),
-        gap.exp(),
-        truncated,
-    ]
-    return loss.sum(), torch.stack([value.float().sum() for value in statistics])
+    def token_losses(self, tokens: Tokens) -> Tensor:
+        """One value for each token. A policy-gradient term is multiplied by `sampler_weights`."""
+        raise NotImplementedError("write `token_losses`")
+
+    def denominator(self, examples: Sequence[Example]) -> float:
+        """From all the step's examples that have this loss. By default, their tokens."""
+        return sum(example.trained_tokens for example in examples)
+
+    def has_signal(self, example: Example) -> bool:
+        """False if the example's gradient is sure to be 0. It is then not computed."""
+        return True

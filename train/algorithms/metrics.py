@@ -4,52 +4,58 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from ...rollout.tree import Node, Tree
+from .credit import kept_groups
 
 
 def tree_metrics(trees: Sequence[Tree]) -> dict[str, float]:
-    """A figure with nothing to average over, such as a turn that no tree reached, is left out."""
+    """The step's figures, over all the trees that it grew, accepted or not.
+
+    A figure with nothing to average over, such as a turn that no tree reached, is left out.
+    """
     nodes = [node for tree in trees for node in tree.nodes]
-    groups = [(parent, group) for tree in trees for parent, group in tree.groups().items()]
-    retries = [group for parent, group in groups if parent]
+    retries = [group for tree in trees for parent, group in tree.groups().items() if parent]
+    trained = [group for tree in trees if tree.accepted for group in kept_groups(tree).values()]
+    lacking_library = ("missing_library", "environment")
     metrics = {
-        **_of_nodes(nodes, [group for _, group in groups], ""),
+        **_of_nodes(nodes, trained),
         "solved_trees": _mean(any(node.solved for node in tree.nodes) for tree in trees),
         "repair_rate": _mean(any(node.solved for node in group) for group in retries),
         "length/max": max((len(node.completion_ids) for node in nodes), default=0),
         "length/prompt": _mean(len(node.prompt_ids) for node in nodes),
         "truncated": _mean(node.truncated for node in nodes),
         "timeouts": _mean(node.status == "timeout" for node in nodes),
-        "missing_library": _mean(
-            node.reason in ("missing_library", "environment") for node in nodes
-        ),
+        "missing_library": _mean(node.reason in lacking_library for node in nodes),
         "pruned": _mean(node.pruned for node in nodes),
         "did_not_fit": sum(node.did_not_fit for node in nodes),
+        "missing": sum(node.missing for node in nodes),
+        "prompts": len(trees),
+        "prompts/rejected": sum(not tree.accepted for tree in trees),
         "rollouts": len(nodes),
         "tokens/generated": sum(len(node.completion_ids) for node in nodes),
     }
+    for name in sorted({name for node in nodes for name in node.rewards}):
+        values = (node.rewards[name] for node in nodes if name in node.rewards)
+        metrics[f"rewards/{name}"] = _mean(values)
     for turn in sorted({node.turn for node in nodes}):
-        of_turn = [group for _, group in groups if group[0].turn == turn]
-        metrics |= _of_nodes(
-            [node for group in of_turn for node in group], of_turn, f"/turn_{turn}"
+        figures = _of_nodes(
+            [node for node in nodes if node.turn == turn],
+            [group for group in trained if group[0].turn == turn],
         )
+        metrics |= {f"{name}/turn_{turn}": value for name, value in figures.items()}
     return {name: value for name, value in metrics.items() if value is not None}
 
 
-def _of_nodes(
-    nodes: Sequence[Node], groups: Sequence[Sequence[Node]], suffix: str
-) -> dict[str, float | None]:
-    kept = [[node for node in group if not node.pruned] for group in groups]
-    figures = {
-        "reward": _mean(node.reward for node in nodes),
+def _of_nodes(nodes: Sequence[Node], trained: Sequence[list[Node]]) -> dict[str, float | None]:
+    with_unseen = [node for node in nodes if node.unseen_total]
+    return {
+        "reward": _mean(node.reward for node in nodes if not node.missing),
         "solve_rate": _mean(node.solved for node in nodes),
-        "unseen_pass_rate": _mean(
-            node.unseen_passed / node.unseen_total for node in nodes if node.unseen_total
-        ),
-        "no_signal": _mean(not any(node.advantage for node in group) for group in kept if group),
+        "unseen_pass_rate": _mean(node.unseen_passed / node.unseen_total for node in with_unseen),
+        "no_signal": _mean(not any(node.advantage for node in group) for group in trained),
         "length": _mean(len(node.completion_ids) for node in nodes),
     }
-    return {name + suffix: value for name, value in figures.items()}
 
 
 def _mean(values: Iterable[float]) -> float | None:
-    return fmean(listed) if (listed := list(values)) else None
+    listed = list(values)
+    return fmean(listed) if listed else None

@@ -1,5 +1,5 @@
 """The training options: their declarations, checks, recipes and experiments."""
 
-from .options import MurphyConfig
+from .murphy_config import MurphyConfig
 
 __all__ = ["MurphyConfig"]

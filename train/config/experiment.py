@@ -1,4 +1,4 @@
-"""An experiment: every method, trained on every backbone with every seed, then evaluated. Reads it into jobs."""
+"""Reads an experiment into jobs: every method, on every backbone with every seed."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...common.errors import InputError
 from ...common.yaml_files import read_yaml
-from ...rollout.growth import max_rollouts
-from .options import MurphyConfig
+from .catalog import options_of
+from .murphy_config import MurphyConfig
+from .pieces import build_pieces
 from .recipes import CONFIGS, find_config, resolve
 
 EXPERIMENTS = CONFIGS / "experiments"
@@ -26,9 +27,13 @@ _PASSED_TO_EVALUATION = (
     "templates",
 )
 _SCORER = ("python", "isolation", "reward_urls", "use_vllm")
+# Passed on only where they are set, so that jobs which release 0.1 finished still count as done.
+_PASSED_WHERE_SET = ("model_revision", "judge")
 
 
 class _Spec(BaseModel):
+    """The keys of an experiment's file."""
+
     model_config = ConfigDict(extra="forbid")
 
     output_dir: Path
@@ -54,21 +59,26 @@ class Job:
 
     @property
     def label(self) -> str:
+        """The method and the seed."""
         return self.method if self.seed is None else f"{self.method}-seed{self.seed}"
 
     @property
     def name(self) -> str:
+        """What `--job` calls it."""
         return f"{self.backbone}/{self.label}"
 
     @property
     def run(self) -> Path:
+        """Its training run's folder."""
         return self.folder / "runs" / self.label
 
     @property
     def results(self) -> Path:
+        """Its evaluation's folder."""
         return self.folder / "evaluations" / self.label
 
     def eval_arguments(self) -> list[str]:
+        """The arguments of its `murphy eval`."""
         model = self.recipe["model_name_or_path"] if self.seed is None else self.run
         options = {
             **self.evaluation,
@@ -85,6 +95,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Experiment:
+    """The jobs, and how to start and report them."""
+
     folder: Path
     jobs: list[Job]
     launcher: list[str]
@@ -92,46 +104,43 @@ class Experiment:
 
     @property
     def group(self) -> str:
+        """The W&B group."""
         return self.folder.resolve().name
 
     @classmethod
     def load(cls, name: str, output_dir: Path | None = None) -> "Experiment":
+        """From a file, or from one that ships. Methods that could not be compared are refused."""
         path = find_config(name, EXPERIMENTS)
+        content = _read(path) | ({"output_dir": output_dir} if output_dir else {})
         try:
-            spec = _Spec.model_validate(
-                _read(path) | ({"output_dir": output_dir} if output_dir else {})
-            )
+            spec = _Spec.model_validate(content)
         except ValidationError as error:
             problem = error.errors()[0]
-            raise InputError(
-                f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
-            ) from None
+            key = ".".join(map(str, problem["loc"]))
+            raise InputError(f"{path}: {key}: {problem['msg']}") from None
         if len(set(spec.seeds)) < len(spec.seeds) or BASE in spec.methods:
             raise InputError(
-                f"{path}: seeds must differ, and {BASE} is evaluated without being listed under methods"
+                f"{path}: seeds must differ, and {BASE} is evaluated without being listed"
             )
-        jobs = [job for backbone in spec.backbones for job in _jobs(spec, backbone, path)]
-        published = (
-            find_config(spec.published, EXPERIMENTS, path.parent) if spec.published else None
-        )
+        published = spec.published and find_config(spec.published, EXPERIMENTS, path.parent)
         return cls(
-            spec.output_dir,
-            jobs,
-            [word.replace("{configs}", str(CONFIGS)) for word in spec.launcher],
-            published,
+            folder=spec.output_dir,
+            jobs=[job for backbone in spec.backbones for job in _jobs(spec, backbone, path)],
+            launcher=[word.replace("{configs}", str(CONFIGS)) for word in spec.launcher],
+            published=published or None,
         )
 
 
 def _read(path: Path, within: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The file's keys, over those of the experiment that it extends."""
     if path.resolve() in within:
         raise InputError(f"{path} extends itself")
     content = read_yaml(path)
     parent = content.pop("extends", None)
-    return (
-        _read(find_config(str(parent), EXPERIMENTS, path.parent), (*within, path.resolve()))
-        if parent
-        else {}
-    ) | content
+    if not parent:
+        return content
+    parent_path = find_config(str(parent), EXPERIMENTS, path.parent)
+    return _read(parent_path, (*within, path.resolve())) | content
 
 
 def _jobs(spec: _Spec, backbone: str, path: Path) -> list[Job]:
@@ -139,37 +148,59 @@ def _jobs(spec: _Spec, backbone: str, path: Path) -> list[Job]:
     shared = resolve(spec.train, path) | resolve(spec.backbones[backbone], path)
     recipes = {method: shared | resolve(recipe, path) for method, recipe in spec.methods.items()}
     configs = {method: MurphyConfig(**recipe, dry_run=True) for method, recipe in recipes.items()}
-    for option in ("model_name_or_path", "train_tasks", "max_train_tasks", *_PASSED_TO_EVALUATION):
-        if len({getattr(config, option) for config in configs.values()}) > 1:
-            raise InputError(
-                f"{path}: the methods differ in {option}, so they could not be compared"
-            )
     first = next(iter(configs.values()))
     if not first.model_name_or_path or "tasks" not in spec.evaluation:
         raise InputError(
             f"{path}: {backbone} needs a model_name_or_path, and evaluation needs tasks"
         )
+    try:
+        _check_comparable(configs)
+        evaluation = _evaluation(configs, spec.evaluation)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    base = Job(backbone, BASE, None, folder, next(iter(recipes.values())), evaluation)
+    trained = [
+        Job(backbone, method, seed, folder, recipe, evaluation)
+        for seed in spec.seeds
+        for method, recipe in recipes.items()
+    ]
+    return [base, *trained]
+
+
+def _check_comparable(configs: dict[str, MurphyConfig]) -> None:
+    same = ("model_name_or_path", "train_tasks", "max_train_tasks")
+    for option in (*same, *_PASSED_TO_EVALUATION, *_PASSED_WHERE_SET):
+        if len({getattr(config, option) for config in configs.values()}) > 1:
+            raise InputError(f"the methods differ in {option}, so they could not be compared")
     budgets = {method: _budget(config) for method, config in configs.items()}
     if len(set(budgets.values())) > 1:
         listed = "; ".join(f"{method}: {budget}" for method, budget in budgets.items())
         raise InputError(
-            f"{path}: the methods' rollout budgets differ ({listed}); even out num_generations, "
+            f"the methods' rollout budgets differ ({listed}); even out num_generations, "
             "prompts_per_step and max_steps"
         )
-    evaluation = {
-        name: getattr(first, name) for name in (*_PASSED_TO_EVALUATION, *_SCORER)
-    } | spec.evaluation
-    jobs = [Job(backbone, BASE, None, folder, next(iter(recipes.values())), evaluation)]
-    return jobs + [
-        Job(backbone, method, seed, folder, recipes[method], evaluation)
-        for seed in spec.seeds
-        for method in recipes
-    ]
+
+
+def _evaluation(configs: dict[str, MurphyConfig], given: dict[str, Any]) -> dict[str, Any]:
+    """The options of `murphy eval`, which are the same for Base and for every method."""
+    first, options = next(iter(configs.values())), options_of(MurphyConfig)
+    inherited = {name: getattr(first, name) for name in (*_PASSED_TO_EVALUATION, *_SCORER)}
+    for name in _PASSED_WHERE_SET:
+        if options[name].is_changed(getattr(first, name)):
+            inherited[name] = getattr(first, name)
+    views = {config.eval_retry_view or config.retry_view for config in configs.values()}
+    chosen = {"retry_view", "retry-view"} & given.keys() or given.get("feedback") == "resample"
+    if len(views) > 1 and not chosen:
+        raise InputError("the methods differ in retry_view, so name one for all under evaluation")
+    if views != {"dialogue"} and not chosen:
+        inherited["retry_view"] = views.pop()
+    return inherited | given
 
 
 def _budget(config: MurphyConfig) -> str:
     """The most rollouts that a run may sample."""
-    rollouts = max_rollouts(config.num_generations)
+    a_tree = build_pieces(config, "allocation")[0].budget
     if config.max_steps > 0:
-        return f"{rollouts * config.prompts_per_step * math.ceil(config.max_steps / config.num_iterations)} in all"
-    return f"{rollouts * config.num_train_epochs:g} a task"
+        trees = config.prompts_per_step * math.ceil(config.max_steps / config.num_iterations)
+        return f"{a_tree * trees} in all"
+    return f"{a_tree * config.num_train_epochs:g} a task"

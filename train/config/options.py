@@ -1,260 +1,344 @@
-"""Every training option. Those of `transformers.TrainingArguments` and `trl.ModelConfig` apply too."""
-# pyright: reportIncompatibleVariableOverride=false
+"""Our own training options, in groups. A function takes the group that it reads."""
 
-import copy
-import re
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
-import torch
-from transformers import TrainingArguments
-from trl import ModelConfig
-
-from ...common.errors import InputError
-from ...evaluation.records import EvalSettings, FeedbackMode
+from ...evaluation.records import FeedbackMode
 from ...rewards.checks import DEFAULT_REPEATS, TIME_FACTOR, TIME_FLOOR
 from ...rewards.feedback import DEFAULT_BUDGET
-from ...rewards.scorer import OFFICIAL_TIMEOUT
-from ...rollout.prompts import Templates
+from ...rewards.scorer import MAX_TIMEOUT, OFFICIAL_TIMEOUT
 from ...sandbox.job import Limits
-from ..algorithms.loss import Objective
-from .validation import check_options, check_types
+from ..algorithms.credit import RULES
+from ..algorithms.group_relative import Murphy
+from ..algorithms.losses import DapoLoss
+from .declaration import FINITE, NOT_NEGATIVE, POSITIVE, Bounds, Condition, option
 
+if TYPE_CHECKING:
+    Code = CodeList = Any
+else:  # what the command line gives. From Python, these options also take classes and objects.
+    Code, CodeList = str | None, list[str] | None
+CODE_OPTIONS = (
+    "task_sampler",
+    "allocation",
+    "retry_view",
+    "algorithm",
+    "loss",
+    "eval_retry_view",
+    "reward_funcs",
+)
 
-def _option(default: Any, text: str) -> Any:
-    if isinstance(default, list):
-        return field(default_factory=lambda: copy.copy(default), metadata={"help": text})
-    return field(default=default, metadata={"help": text})
+GPU = Condition("a GPU", lambda args: not args.use_cpu or args.dry_run)
+_OWN_SERVER = Condition("training's own reward server", lambda args: not args.reward_urls)
+_BINARY = Condition("`reward: binary`", lambda args: args.reward == "binary")
+_CREDIT = Condition("a `credit` other than none", lambda args: args.credit != "none")
+_PRUNING = Condition("`pruning`", lambda args: args.pruning != "none")
+_INTER = Condition("`pruning: inter`", lambda args: args.pruning == "inter")
+_MASKING = Condition("`mask_truncated_completions`", lambda args: args.mask_truncated_completions)
+_VLLM = Condition("`use_vllm`", lambda args: args.use_vllm is not False)
+_SERVER = Condition("`vllm_server_base_url`", lambda args: args.vllm_server_base_url)
+_IN_PROCESS = Condition("vLLM in process", lambda args: not args.vllm_server_base_url)
 
 
 @dataclass
-class MurphyOptions:
-    # Tasks
-    train_tasks: str | None = _option(
-        None, "A set's name, a hub id, a file or a folder, with an optional `:split`."
+class TaskOptions:
+    """Tasks and prompts. A run knows these by their content, so their paths may change."""
+
+    train_tasks: str | None = option(
+        None, "A set's name, a hub id, a file or a folder, with any `:split`.", may_change=True
     )
-    eval_tasks: str | None = _option(
+    eval_tasks: str | None = option(
         None,
         "Evaluated before training, every `eval_steps` and at the end; `none` for no evaluation.",
+        may_change=True,
     )
-    max_train_tasks: int | None = _option(None, "Take this many, picked by their ids.")
-    max_eval_tasks: int | None = _option(None, "Take this many, picked by their ids.")
-    allow_overlap: bool = _option(False, "Train although evaluation tasks are in the training set.")
-    prompt_style: Literal["instruct", "complete"] = _option("instruct", "BigCodeBench's prompts.")
-    templates: str | None = _option(
-        None, "A YAML file with your own prompt and feedback templates."
+    max_train_tasks: int | None = option(
+        None, "Take this many, picked by their ids.", bounds=POSITIVE, may_change=True
     )
-    # Rollout
-    num_generations: list[int] = _option(
-        [8, 8], "First answers, then children for each failed node. `72` is GRPO."
+    max_eval_tasks: int | None = option(
+        None, "Take this many, picked by their ids.", bounds=POSITIVE, may_change=True
     )
-    prompts_per_step: int = _option(8, "Over all ranks.")
-    max_completion_length: int = _option(1024, "Tokens an answer.")
-    max_context_length: int | None = _option(None, "Prompt plus answer. Default: the model's own.")
-    thinking: bool = _option(False, "The chat template's thinking mode.")
-    temperature: float = _option(1.0, "Of sampling and of the loss alike. Top-p is always 1.")
-    train_feedback: Literal["all", "visible"] = _option(
-        "all", "Which tests' failures children see."
+    allow_overlap: bool = option(
+        False, "Train although evaluation tasks are in the training set.", may_change=True
     )
-    feedback_budget: int = _option(DEFAULT_BUDGET, "Characters of feedback for a child.")
-    # Reward
-    reward: Literal["fraction", "binary"] = _option(
-        "fraction", "The share of tests passed, or 1 only for all of them."
-    )
-    reward_funcs: list[str] = _option(
-        [], "Extra rewards to add, each as `file.py:function` or `module:function`."
-    )
-    reward_weights: list[float] = _option([], "One for each of `reward_funcs`. Default: 1.")
-    reward_urls: list[str] = _option([], "Reward servers. Without any, training starts its own.")
-    python: str | None = _option(
-        None, "The task environment. Default: the built one, else this Python."
-    )
-    workers: int | None = _option(
-        None, "Runs that compute at once, on each rank. Default: its share of the cores."
-    )
-    isolation: Literal["auto", "namespaces", "landlock", "none"] = _option(
-        "auto", "`auto` never chooses `none`."
-    )
-    memory_mb: int = _option(Limits.memory_mb, "A run's memory.")
-    timeout: float = _option(
-        OFFICIAL_TIMEOUT, "Seconds a suite in evaluation, and the most in training."
-    )
-    timeout_factor: float = _option(
-        TIME_FACTOR, "In training, a suite gets this many times its reference's time."
-    )
-    timeout_floor: float = _option(TIME_FLOOR, "But at least this many seconds.")
-    check_repeats: int = _option(DEFAULT_REPEATS, "Runs of each reference, to find unstable tasks.")
-    # Credit and pruning
-    credit: str = _option("mars", "`mars`, `mers` or `none`.")
-    gamma: float | None = _option(
-        None, "Discount on the children's credit. Default: 1 for `mars`, 0.9 for `mers`."
-    )
-    scale_rewards: Literal["group", "none"] = _option(
-        "group", "Whether advantages are divided by the siblings' spread."
-    )
-    pruning: Literal["none", "intra", "inter"] = _option(
-        "none", "Within groups of siblings, or between them."
-    )
-    prune_keep: int = _option(4, "Siblings (`intra`) or groups of children (`inter`) to keep.")
-    prune_mean_weight: float = _option(0.0, "`inter`: the weight of a group's mean reward.")
-    prune_std_weight: float = _option(1.0, "`inter`: the weight of its standard deviation.")
-    prune_first: bool = _option(False, "Take credit and advantages from the pruned tree.")
-    # Loss
-    loss_type: Literal["grpo", "dr_grpo", "dapo", "cispo"] = _option("grpo", "As in TRL.")
-    beta: float = _option(0.0, "Weight of the KL term. At 0 there is no reference model.")
-    use_bias_correction_kl: bool = _option(True, "As in TRL.")
-    epsilon: float = _option(0.2, "Lower clipping range.")
-    epsilon_high: float | None = _option(
-        None, "Upper clipping range (default: `epsilon`); for `cispo`, the ratio's cap."
-    )
-    importance_sampling_level: Literal["token", "sequence"] = _option(
-        "token", "`sequence` gives GSPO."
-    )
-    num_iterations: int = _option(1, "Steps that each rollout is used for.")
-    mask_truncated_completions: bool = _option(
-        False, "Leave answers that hit the length limit out of the loss."
-    )
-    pack_tokens: int = _option(4096, "Tokens in a packed row. Lower it to save memory.")
-    # Sampler
-    use_vllm: bool | None = _option(
-        None, "Default: where there is a GPU and vLLM, or a server is named."
-    )
-    vllm_mode: Literal["colocate", "server"] | None = _option(
-        None, "Default: `server` if one is named."
-    )
-    vllm_gpu_memory_utilization: float = _option(0.3, "In process: vLLM's share of the GPU.")
-    vllm_enable_sleep_mode: bool = _option(
-        False, "In process: free vLLM's memory during the update."
-    )
-    vllm_engine_kwargs: dict | str | None = _option(
-        None, "In process: more arguments for `vllm.LLM`, as JSON."
-    )
-    vllm_server_base_url: str | None = _option(None, "A `vllm serve` process.")
-    vllm_server_timeout: float = _option(240.0, "Seconds to wait for it to start.")
-    vllm_sync: Literal["nccl", "folder", "adapter"] | None = _option(
-        None, "Default: `nccl` with CUDA, else `folder`."
-    )
-    vllm_sync_dir: str | None = _option(
-        None, "A folder that the server sees too. Default: in `output_dir`."
-    )
-    vllm_group_port: int = _option(51216, "For `nccl`.")
-    vllm_sample_ahead: bool = _option(
-        False, "With a server: sample the next step during this one's update."
-    )
-    vllm_importance_sampling_correction: bool = _option(
-        True, "Weight each token by trainer over sampler probability."
-    )
-    vllm_importance_sampling_clip_max: float = _option(3.0, "Where those weights are truncated.")
-    max_logprob_gap: float = _option(
-        0.5, "Stop if sampler and trainer differ by more than this, on average."
-    )
-    # Evaluation
-    eval_iterations: int = _option(3, "Attempts at most.")
-    eval_feedback: FeedbackMode = _option("visible", "Which tests guide a retry.")
-    eval_reflect: bool = _option(False, "Reflect in words before each retry.")
-    eval_repeats: int = _option(1, "Episodes a task.")
-    eval_temperature: float = _option(0.0, "0 is greedy.")
-    eval_top_p: float = _option(1.0, "Nucleus of sampling.")
-    # The run
-    save_minutes: float = _option(30.0, "Also save when this long has passed; 0 turns that off.")
-    wandb_group: str | None = _option(None, "The W&B group.")
-    dry_run: bool = _option(
-        False, "Print the resolved options, the budgets and a memory estimate, and stop."
+    prompt_style: Literal["instruct", "complete"] = option("instruct", "BigCodeBench's prompts.")
+    templates: str | None = option(
+        None, "A YAML file with your own prompt and feedback templates.", may_change=True
     )
 
 
 @dataclass
-class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
-    # Inherited options whose defaults differ here.
-    output_dir: str | None = _option(
-        "runs/murphy", "The run's folder. The same command continues the run in it."
+class PieceOptions:
+    """The five pieces. Each takes a built-in's name or `file.py:name`, with any `(key=value)`."""
+
+    task_sampler: Code = option(None, "Which tasks come next. Default: `shuffled`.")
+    allocation: Code = option(None, "Which answers get how many retries. Default: `fixed`.")
+    retry_view: Code = option(
+        "dialogue", "What a retry sees: `dialogue`, `latest`, `feedback` or `blind`."
     )
-    learning_rate: float = _option(1e-6, "AdamW's.")
-    lr_scheduler_type: str = _option("constant_with_warmup", "As in transformers.")
-    num_train_epochs: float = _option(1.0, "Passes over the tasks, unless `max_steps` is given.")
-    bf16: bool | None = _option(
-        None, "Compute in bf16 over float32 weights. Default: on a GPU that can."
-    )
-    gradient_checkpointing: bool | None = _option(None, "Default: on a GPU.")
-    save_steps: float = _option(50, "Steps between checkpoints.")
-    save_total_limit: int | None = _option(2, "Checkpoints to keep.")
-    report_to: list[str] | None = _option(["wandb"], "`none` leaves only metrics.jsonl.")
-    ddp_timeout: int = _option(
-        6 * 3600,
-        "Seconds that a rank waits for the others: longer than a rollout or an evaluation.",
-    )
-    lora_dropout: float = _option(
-        0.0, "Above 0, trainer and sampler no longer describe one distribution."
+    algorithm: CodeList = option(None, "What is trained; several add up. Default: `murphy`.")
+    loss: Code = option(None, "What is minimised. Default: the one that `loss_type` names.")
+    allow_code_changes: bool = option(
+        False,
+        "Continue a run although the code of a piece or a reward function has changed.",
+        may_change=True,
     )
 
-    def __post_init__(self) -> None:
-        self.num_generations = parse_widths(self.num_generations)
-        on_gpu = torch.cuda.is_available() and not self.use_cpu
-        self.use_cpu = not on_gpu
-        self.bf16 = (
-            on_gpu and not self.fp16 and torch.cuda.is_bf16_supported()
-            if self.bf16 is None
-            else self.bf16
-        )
-        self.gradient_checkpointing = (
-            on_gpu if self.gradient_checkpointing is None else self.gradient_checkpointing
-        )
-        check_types(self, MurphyOptions)
-        check_options(self)
-        self.vllm_mode = self.vllm_mode or ("server" if self.vllm_server_base_url else "colocate")
-        self.ddp_find_unused_parameters = bool(self.ddp_find_unused_parameters)
-        self.ddp_broadcast_buffers = False
-        try:
-            self.protocol()
-            ModelConfig.__post_init__(self)
-            TrainingArguments.__post_init__(self)
-        except ValueError as error:
-            raise InputError(
-                re.sub(
-                    r"\b(?=repeats|reflect|iterations|top_p|temperature|feedback)",
-                    "eval_",
-                    str(error),
-                )
-            ) from None
 
-    def protocol(self, templates: Templates | None = None) -> EvalSettings:
-        """Evaluation inherits thinking mode, lengths and prompts."""
-        own = {
-            name: getattr(self, f"eval_{name}")
-            for name in ("iterations", "feedback", "reflect", "repeats", "temperature", "top_p")
-        }
-        inherited = (
-            "thinking",
-            "max_completion_length",
-            "max_context_length",
-            "prompt_style",
-            "timeout",
-        )
-        return EvalSettings(
-            **own,
-            **{name: getattr(self, name) for name in inherited},
-            templates=(templates or Templates()).digest,
-        )
+@dataclass
+class RolloutOptions:
+    """How trees are grown."""
 
-    def objective(self, corrects_sampler: bool) -> Objective:
-        corrects_sampler &= self.vllm_importance_sampling_correction
-        return Objective(
-            self.loss_type,
-            self.beta,
-            self.epsilon,
-            self.epsilon if self.epsilon_high is None else self.epsilon_high,
-            self.importance_sampling_level == "sequence",
-            self.use_bias_correction_kl,
-            self.vllm_importance_sampling_clip_max if corrects_sampler else None,
-            self.max_completion_length,
-        )
+    num_generations: list[int] = option(
+        [8, 8], "First answers, then children for each failure. `72` is GRPO.", piece="allocation"
+    )
+    prompts_per_step: int = option(8, "Over all ranks.", bounds=POSITIVE)
+    max_completion_length: int = option(1024, "Tokens an answer.", bounds=POSITIVE)
+    max_context_length: int | None = option(
+        None, "Prompt plus answer. Default: the model's own.", bounds=POSITIVE
+    )
+    thinking: bool = option(False, "The chat template's thinking mode.")
+    temperature: float = option(
+        1.0, "Of sampling and of the loss alike. Top-p is always 1.", bounds=POSITIVE
+    )
+    train_feedback: Literal["all", "visible"] = option("all", "Which tests' failures children see.")
+    feedback_budget: int = option(
+        DEFAULT_BUDGET, "Characters of feedback for a child.", bounds=POSITIVE
+    )
 
 
-def parse_widths(value: object) -> list[int]:
-    """`72`, `[8, 8]` and the text of either."""
-    words = re.split(r"[\s,]+", re.sub(r"[][()']", " ", str(value)).strip(" ,"))
-    if not all(word.isdecimal() and int(word) > 0 for word in words):
-        raise InputError(
-            f"num_generations must be whole numbers above 0, such as 72 or [8, 8], not {value}"
-        )
-    return [int(word) for word in words]
+@dataclass
+class RewardOptions:
+    """What an answer earns."""
+
+    reward: Literal["fraction", "binary", "informative"] = option(
+        "fraction",
+        "The share of tests passed; 1 only for all of them; or a share that pays nothing for "
+        "copying shown values or returning a constant.",
+    )
+    fail_fast: bool = option(False, "Stop a suite at its first failure.", _BINARY)
+    reward_funcs: CodeList = option([], "Rewards to add, each as `file.py:name` or `module:name`.")
+    reward_weights: list[float] = option(
+        [], "One for each of `reward_funcs`. Default: 1.", bounds=FINITE
+    )
+    reward_errors: Literal["raise", "missing"] = option(
+        "raise",
+        "When a reward function fails: save and end the run, or leave that answer out.",
+        may_change=True,
+    )
+
+
+@dataclass
+class ScorerOptions:
+    """Where and how tests are run."""
+
+    judge: Literal["auto", "sealed", "shared"] = option(
+        "auto", "Whether an answer runs apart from its tests. `auto` decides for each task."
+    )
+    reward_urls: list[str] = option(
+        [], "Reward servers. Without any, training starts its own.", may_change=True
+    )
+    python: str | None = option(
+        None,
+        "The task environment. Default: the built one, else this Python.",
+        _OWN_SERVER,
+        may_change=True,
+    )
+    workers: int | None = option(
+        None,
+        "Runs that compute at once, on each rank. Default: its share of the cores.",
+        _OWN_SERVER,
+        bounds=POSITIVE,
+        may_change=True,
+    )
+    isolation: Literal["auto", "namespaces", "landlock", "none"] = option(
+        "auto", "`auto` never chooses `none`.", _OWN_SERVER, may_change=True
+    )
+    memory_mb: int = option(Limits.memory_mb, "A run's memory.", _OWN_SERVER, bounds=POSITIVE)
+    timeout: float = option(
+        OFFICIAL_TIMEOUT,
+        "Seconds a suite in evaluation, and the most in training.",
+        bounds=Bounds(above=0, at_most=MAX_TIMEOUT),
+    )
+    timeout_factor: float = option(
+        TIME_FACTOR, "In training, a suite gets this times its reference's time.", bounds=POSITIVE
+    )
+    timeout_floor: float = option(TIME_FLOOR, "But at least this many seconds.", bounds=POSITIVE)
+    check_repeats: int = option(
+        DEFAULT_REPEATS,
+        "Runs of each reference, to find unstable tasks.",
+        bounds=POSITIVE,
+        may_change=True,
+    )
+
+
+def _of_algorithm(default: Any, text: str, *needs: Condition, **rest: Any) -> Any:
+    return option(default, text, *needs, piece="algorithm", **rest)
+
+
+@dataclass
+class AlgorithmOptions:
+    """Arguments of the algorithm."""
+
+    credit: str = _of_algorithm(Murphy.credit, "`mars`, `mers` or `none`.", choices=RULES)
+    gamma: float | None = _of_algorithm(
+        Murphy.gamma,
+        "Discount on the children's credit. Default: 1 for `mars`, 0.9 for `mers`.",
+        _CREDIT,
+        bounds=Bounds(at_least=0, at_most=1),
+    )
+    scale_rewards: Literal["group", "none"] = _of_algorithm(
+        Murphy.scale_rewards, "Whether advantages are divided by the siblings' spread."
+    )
+    pruning: Literal["none", "intra", "inter"] = _of_algorithm(
+        Murphy.pruning, "Within groups of siblings, or between them."
+    )
+    prune_keep: int = _of_algorithm(
+        Murphy.prune_keep,
+        "Siblings (`intra`) or groups of children (`inter`) to keep.",
+        _PRUNING,
+        bounds=POSITIVE,
+    )
+    prune_mean_weight: float = _of_algorithm(
+        Murphy.prune_mean_weight, "The weight of a group's mean reward.", _INTER, bounds=FINITE
+    )
+    prune_std_weight: float = _of_algorithm(
+        Murphy.prune_std_weight, "The weight of its standard deviation.", _INTER, bounds=FINITE
+    )
+    prune_first: bool = _of_algorithm(
+        Murphy.prune_first, "Take credit and advantages from the pruned tree.", _PRUNING
+    )
+    mask_truncated_completions: bool = _of_algorithm(
+        Murphy.mask_truncated_completions,
+        "Leave answers that hit the length limit out of the loss.",
+    )
+    mask_truncated_baseline: bool = _of_algorithm(
+        Murphy.mask_truncated_baseline,
+        "Also leave them out of their siblings' mean and spread.",
+        _MASKING,
+    )
+
+
+def _of_loss(default: Any, text: str, **rest: Any) -> Any:
+    return option(default, text, piece="loss", **rest)
+
+
+@dataclass
+class LossOptions:
+    """Arguments of the loss, and how it is computed."""
+
+    loss_type: Literal["grpo", "dr_grpo", "dapo", "cispo"] = _of_loss("grpo", "As in TRL.")
+    beta: float = _of_loss(
+        DapoLoss.beta, "Weight of the KL term. At 0 there is no reference.", bounds=NOT_NEGATIVE
+    )
+    use_bias_correction_kl: bool = _of_loss(DapoLoss.use_bias_correction_kl, "As in TRL.")
+    epsilon: float = _of_loss(DapoLoss.epsilon, "Lower clipping range.", bounds=NOT_NEGATIVE)
+    epsilon_high: float | None = _of_loss(
+        DapoLoss.epsilon_high,
+        "Upper clipping range (default: `epsilon`); for `cispo`, the ratio's cap.",
+        bounds=NOT_NEGATIVE,
+    )
+    importance_sampling_level: Literal["token", "sequence"] = _of_loss(
+        DapoLoss.importance_sampling_level, "`sequence` gives GSPO."
+    )
+    num_iterations: int = option(1, "Steps that each rollout is used for.", bounds=POSITIVE)
+    pack_tokens: int = option(
+        4096, "Tokens in a packed row. Lower it to save memory.", bounds=POSITIVE, may_change=True
+    )
+
+
+@dataclass
+class SamplerOptions:
+    """What samples the answers, and how it gets new weights."""
+
+    use_vllm: bool | None = option(
+        None, "Default: where there is a GPU and vLLM, or a server is named.", may_change=True
+    )
+    vllm_mode: Literal["colocate", "server"] | None = option(
+        None,
+        "Default: `server` if one is named.",
+        _VLLM,
+        same_as_default=("colocate",),
+        may_change=True,
+    )
+    vllm_gpu_memory_utilization: float = option(
+        0.3,
+        "In process: vLLM's share of the GPU.",
+        bounds=Bounds(above=0, below=1),
+        may_change=True,
+    )
+    vllm_enable_sleep_mode: bool = option(
+        False, "Free vLLM's memory during the update.", _IN_PROCESS, _VLLM, GPU, may_change=True
+    )
+    vllm_engine_kwargs: dict | str | None = option(
+        None, "More arguments for `vllm.LLM`, as JSON.", _IN_PROCESS, _VLLM, may_change=True
+    )
+    vllm_server_base_url: str | None = option(
+        None, "A `vllm serve` process.", _VLLM, may_change=True
+    )
+    vllm_server_timeout: float = option(
+        240.0, "Seconds to wait for it to start.", bounds=NOT_NEGATIVE, may_change=True
+    )
+    vllm_sync: Literal["nccl", "folder", "adapter"] | None = option(
+        None, "Default: `nccl` with CUDA, else `folder`.", _SERVER, may_change=True
+    )
+    vllm_sync_dir: str | None = option(
+        None, "A folder that the server sees. Default: in `output_dir`.", _SERVER, may_change=True
+    )
+    vllm_group_port: int = option(
+        51216, "For `nccl`.", bounds=Bounds(at_least=0, at_most=65535), may_change=True
+    )
+    vllm_sample_ahead: bool = option(False, "Sample the next step during this update.", _SERVER)
+    vllm_importance_sampling_correction: bool = option(
+        True, "Weight each token by trainer over sampler probability."
+    )
+    vllm_importance_sampling_clip_max: float = option(
+        3.0, "Where those weights are truncated.", bounds=POSITIVE
+    )
+    max_logprob_gap: float = option(
+        0.5,
+        "Stop if sampler and trainer differ by more than this, on average.",
+        bounds=POSITIVE,
+        may_change=True,
+    )
+
+
+@dataclass
+class EvalOptions:
+    """Evaluation during training. It inherits thinking mode, lengths and prompts."""
+
+    eval_iterations: int = option(3, "Attempts at most.", bounds=POSITIVE)
+    eval_feedback: FeedbackMode = option("visible", "Which tests guide a retry.")
+    eval_retry_view: Code = option(None, "What a retry sees. Default: `retry_view`.")
+    eval_reflect: bool = option(False, "Reflect in words before each retry.")
+    eval_repeats: int = option(1, "Episodes a task.", bounds=POSITIVE)
+    eval_temperature: float = option(0.0, "0 is greedy.", bounds=NOT_NEGATIVE)
+    eval_top_p: float = option(1.0, "Nucleus of sampling.", bounds=Bounds(above=0, at_most=1))
+
+
+@dataclass
+class RunOptions:
+    """The run itself."""
+
+    save_minutes: float = option(
+        30.0, "Also save after this long; 0 turns that off.", bounds=NOT_NEGATIVE, may_change=True
+    )
+    wandb_group: str | None = option(None, "The W&B group.", may_change=True)
+    dry_run: bool = option(
+        False, "Print the options, the budgets and a memory estimate, and stop.", may_change=True
+    )
+
+
+@dataclass
+class MurphyOptions(
+    TaskOptions,
+    PieceOptions,
+    RolloutOptions,
+    RewardOptions,
+    ScorerOptions,
+    AlgorithmOptions,
+    LossOptions,
+    SamplerOptions,
+    EvalOptions,
+    RunOptions,
+):
+    """All our own options."""

@@ -5,27 +5,22 @@ import difflib
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, get_type_hints
+from typing import Any, NoReturn
 
 from trl import TrlParser
 
 from ...common.errors import InputError
+from ...common.pieces import PieceSpec
 from ...common.yaml_files import read_yaml
-from .options import MurphyConfig, parse_widths
-from .validation import converted
+from .catalog import options_of
+from .declaration import converted
+from .murphy_config import MurphyConfig
+from .options import CODE_OPTIONS
+from .validation import parse_widths, read_value
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
-_SIMPLE = (
-    bool,
-    int,
-    float,
-    str,
-    bool | None,
-    int | None,
-    float | None,
-    str | None,
-    list[str] | None,
-)
+_USAGE = "%(prog)s [--config NAME|FILE] [--option VALUE]"
+_TEXT_TYPES = (str, str | None, list[str] | None)
 
 
 def find_config(name: str, folder: Path = CONFIGS, beside: Path = Path()) -> Path:
@@ -33,13 +28,12 @@ def find_config(name: str, folder: Path = CONFIGS, beside: Path = Path()) -> Pat
     for path in (beside / name, folder / f"{name}.yaml", folder / name):
         if path.is_file():
             return path
-    raise InputError(
-        f"no config {name!r}: it is no file, "
-        f"and not among {', '.join(sorted(path.stem for path in folder.glob('*.yaml')))}"
-    )
+    shipped = ", ".join(sorted(path.stem for path in folder.glob("*.yaml")))
+    raise InputError(f"no config {name!r}: it is no file, and not among {shipped}")
 
 
 def read_recipe(name: str, beside: Path = Path(), within: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A recipe's options. `within` are the recipes that extend it."""
     path = find_config(name, beside=beside).resolve()
     if path in within:
         raise InputError(f"{path} extends itself")
@@ -54,64 +48,78 @@ def resolve(
     options: dict[str, Any] = {}
     for parent in parents if isinstance(parents, list) else [parents]:
         options |= read_recipe(str(parent), source.parent, within)
-    kinds = get_type_hints(MurphyConfig)
-    for name, value in recipe.items():
-        try:
+    try:
+        for name, value in recipe.items():
             if name != "extends":
-                _refuse_unknown(str(name), kinds)
-                options[name] = (
-                    converted(name, kinds[name], value) if kinds[name] in _SIMPLE else value
-                )
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
+                options[name] = _read_option(str(name), value, source.parent)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
     return options
-
-
-class _Parser(TrlParser):
-    def allow_bare_switches(self) -> None:
-        """`--use_vllm` means true, also where the default is "decide for me"."""
-        kinds = get_type_hints(MurphyConfig)
-        for action in self._actions:
-            if kinds.get(action.dest) == bool | None and action.nargs is None:
-                action.nargs, action.const = "?", True
-
-    def error(self, message: str) -> NoReturn:  # not under a page of usage
-        raise InputError(message)
 
 
 def parse_config(argv: Sequence[str]) -> MurphyConfig:
     """The command line overrides the recipes, and later recipes override earlier ones."""
-    first = argparse.ArgumentParser(
-        prog="murphy train",
-        usage="%(prog)s [--config NAME|FILE] [--option VALUE]",
-        add_help=False,
-        allow_abbrev=False,
-    )
+    first = argparse.ArgumentParser("murphy train", _USAGE, add_help=False, allow_abbrev=False)
     first.add_argument("--config", nargs="+", action="extend", default=[])
-    first.add_argument("--num_generations", "--num-generations", nargs="+")
+    first.add_argument("--num_generations", "--num-generations", nargs="+")  # also takes "[8,8]"
     known, rest = first.parse_known_args(argv)
-    options = {
-        name: value for recipe in known.config for name, value in read_recipe(recipe).items()
-    }
+    options: dict[str, Any] = {}
+    for recipe in known.config:
+        options |= read_recipe(recipe)
     if known.num_generations:
         options["num_generations"] = parse_widths(known.num_generations)
-    parser = _Parser([MurphyConfig], prog=first.prog, usage=first.usage, allow_abbrev=False)  # pyright: ignore[reportArgumentType]
-    parser.allow_bare_switches()
+    parser = _Parser([MurphyConfig], prog=first.prog, usage=_USAGE, allow_abbrev=False)  # pyright: ignore[reportArgumentType]
+    parser.follow_declarations()
     parser.set_defaults_with_config(**options)
-    if "num_generations" in options:
-        parser.set_defaults(num_generations=parse_widths(options["num_generations"]))
     values, unknown = parser.parse_known_args(rest)
     if unknown:
-        _refuse_unknown(re.sub(r"^-+|=.*", "", unknown[0]).replace("-", "_"), vars(values))
+        name = re.sub(r"^-+|=.*", "", unknown[0]).replace("-", "_")
+        _refuse_unknown(name, vars(values))
         raise InputError(f"unexpected argument {unknown[0]!r}")
-    if values.eval_tasks in ("", "none"):  # turns off a recipe's evaluation
-        values.eval_tasks = values.eval_steps = None
     return MurphyConfig(**vars(values))
+
+
+class _Parser(TrlParser):
+    """TRL's parser, with short errors."""
+
+    def follow_declarations(self) -> None:
+        """Leave refused options out of `--help`, and let `--use_vllm` alone mean true."""
+        options = options_of(MurphyConfig)
+        for action in self._actions:
+            option = options.get(action.dest)
+            if option and option.declared.refused:
+                action.help = argparse.SUPPRESS
+            if option and option.kind == bool | None and action.nargs is None:
+                action.nargs, action.const = "?", True
+
+    def error(self, message: str) -> NoReturn:
+        """Raise the message, which would otherwise come under a page of usage."""
+        raise InputError(message)
+
+
+def _read_option(name: str, value: Any, folder: Path) -> Any:
+    options = options_of(MurphyConfig)
+    _refuse_unknown(name, options)
+    value = read_value(options[name], value)
+    if name in CODE_OPTIONS:
+        return _with_paths(value, name, folder)
+    is_text = options[name].kind in _TEXT_TYPES and not isinstance(value, bool)
+    return converted(name, options[name].kind, value) if is_text else value
+
+
+def _with_paths(value: Any, name: str, folder: Path) -> Any:
+    """A Python file that is not in the working folder is looked for beside the recipe."""
+    if value is None or isinstance(value, list):
+        return value and [_with_paths(item, name, folder) for item in value]
+    spec = PieceSpec.parse(value, name)
+    if not spec.is_named:
+        raise InputError(f"{name}: expected a name or file.py:name, not {value!r}")
+    is_here = spec.beside(Path()) is not spec
+    return str(spec if is_here else spec.beside(folder))
 
 
 def _refuse_unknown(name: str, known: Collection[str]) -> None:
     if name not in known:
         close = difflib.get_close_matches(name, known, n=1)
-        raise InputError(
-            f"unknown option {name}" + (f"; did you mean {close[0]}?" if close else "")
-        )
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise InputError(f"unknown option {name}{hint}")

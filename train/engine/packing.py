@@ -1,8 +1,8 @@
 """Packs sequences into rows in which every common prefix appears once.
 
-A position is an input token together with its label, the token after it. Two sequences share positions while both
-agree, so every position has one label, and identical sequences share all of theirs. In sorted order, each sequence
-adds one segment: what it does not share with the one before.
+A position is an input token together with its label, the token after it. Two sequences share
+positions while both agree, so every position has one label, and identical sequences share all of
+theirs. In sorted order, each sequence adds one segment: what it does not share with the one before.
 """
 
 import itertools
@@ -12,128 +12,143 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...rollout.tree import Node
+from ..algorithms.example import Example
 
 _Indices = np.ndarray  # int64, one axis
 
 
 @dataclass(frozen=True)
 class Row:
-    nodes: list[Node]
+    """The input of one forward pass."""
+
+    examples: list[Example]
     input_ids: _Indices  # [positions]
     labels: _Indices  # [positions]
     position_ids: _Indices  # [positions]
-    segments: list[
-        tuple[int, _Indices]
-    ]  # each one's length, and the positions it attends to, ending with its own
-    trained: _Indices  # the positions whose label some node sampled
-    tokens: _Indices  # for each node's completion tokens in turn: an index into `trained`
+    # Each segment's length, and the positions that it attends to, ending with its own.
+    segments: list[tuple[int, _Indices]]
+    trained: _Indices  # the positions whose label is in some completion
+    tokens: _Indices  # for each example's completion tokens in turn: an index into `trained`
 
     def __len__(self) -> int:
         return len(self.input_ids)
 
+    @property
+    def nodes(self) -> list[Example]:
+        """The released name of `examples`."""
+        return self.examples
 
-def pack(nodes: Sequence[Node], budget: int, *, share: bool = True) -> list[Row]:
-    """Rows of at most `budget` positions, with the fewest positions in all. A longer sequence gets a row of its own.
 
-    Without `share`, a row holds one sequence, and needs no special attention.
+def pack(examples: Sequence[Example], budget: int, *, share: bool = True) -> list[Row]:
+    """Rows of at most `budget` positions, with the fewest positions in all.
+
+    A longer sequence gets a row of its own. Without `share`, every row holds one sequence, and
+    needs no special attention.
     """
-    nodes = sorted(nodes, key=lambda node: node.prompt_ids + node.completion_ids)
-    sequences = [np.array(node.prompt_ids + node.completion_ids, dtype=np.int64) for node in nodes]
+    examples = sorted(examples, key=_sequence_of)
+    sequences = [np.array(_sequence_of(example), dtype=np.int64) for example in examples]
     shared = [0, *(_shared_positions(*pair) for pair in itertools.pairwise(sequences))]
-    cuts = _cuts([len(sequence) - 1 for sequence in sequences], shared, budget if share else 0)
+    lengths = [len(sequence) - 1 for sequence in sequences]
+    starts = _row_starts(lengths, shared, budget if share else 0)
     return [
-        _row(nodes[start:end], sequences[start:end], [0, *shared[start + 1 : end]])
-        for start, end in itertools.pairwise(cuts)
+        _row(examples[start:end], sequences[start:end], [0, *shared[start + 1 : end]])
+        for start, end in itertools.pairwise(starts)
     ]
 
 
 def shard_rows(
-    nodes: Sequence[Node], budget: int, ranks: int, *, share: bool = True
+    examples: Sequence[Example], budget: int, ranks: int, *, share: bool = True
 ) -> list[list[Row]]:
-    """Each rank's rows. All get equally many, padded with empty rows, and about equally many tokens."""
-    rows = pack(nodes, budget, share=share)
-    if (
-        share and len(rows) % ranks
-    ):  # smaller rows cost some sharing, but leave no rank idle in the last round
-        slots = ranks * math.ceil(len(rows) / ranks)
-        low, high = 0, budget
-        while high - low > budget // 32:
-            middle = (low + high + 1) // 2
-            smaller = pack(nodes, middle)
-            low, high, rows = (
-                (low, middle - 1, smaller) if len(smaller) <= slots else (middle, high, rows)
-            )
+    """Each rank's rows: equally many, padded with empty ones, and of about equally many tokens."""
+    rows = pack(examples, budget, share=share)
+    if share and len(rows) % ranks:
+        rows = _spread(examples, rows, budget, slots=ranks * math.ceil(len(rows) / ranks))
     rows = sorted(rows, key=len, reverse=True)
     rows += [empty_row()] * (-len(rows) % ranks if rows else ranks)
-    hands: list[list[Row]] = [[] for _ in range(ranks)]
+    shards: list[list[Row]] = [[] for _ in range(ranks)]
     for start in range(0, len(rows), ranks):
-        for hand, row in zip(
-            sorted(hands, key=lambda hand: sum(map(len, hand))),
-            rows[start : start + ranks],
-            strict=True,
-        ):
-            hand.append(row)
-    return hands
+        lightest_first = sorted(shards, key=lambda shard: sum(map(len, shard)))
+        for shard, row in zip(lightest_first, rows[start : start + ranks], strict=True):
+            shard.append(row)
+    return shards
 
 
 def empty_row() -> Row:
     """Goes through the whole model like any other row, and carries no loss."""
     zero = np.zeros(1, dtype=np.int64)
-    return Row([], zero, zero, zero, [(1, zero)], zero, zero[:0])
+    return Row([], zero, zero, zero, segments=[(1, zero)], trained=zero, tokens=zero[:0])
+
+
+def _spread(examples: Sequence[Example], rows: list[Row], budget: int, slots: int) -> list[Row]:
+    """Bisect for the smallest rows that fit in `slots`. They share less, but leave no rank idle."""
+    low, high = 0, budget
+    while high - low > budget // 32:
+        middle = (low + high + 1) // 2
+        smaller = pack(examples, middle)
+        if len(smaller) <= slots:
+            rows, high = smaller, middle - 1
+        else:
+            low = middle
+    return rows
+
+
+def _sequence_of(example: Example) -> list[int]:
+    return [*example.prompt_ids, *example.completion_ids]
 
 
 def _shared_positions(first: _Indices, second: _Indices) -> int:
     length = min(len(first), len(second))
     differing = np.flatnonzero(first[:length] != second[:length])
-    return max(0, int(differing[0] if len(differing) else length) - 1)
+    common_tokens = int(differing[0]) if len(differing) else length
+    return max(0, common_tokens - 1)  # the last common token has two different labels
 
 
-def _cuts(lengths: list[int], shared: list[int], budget: int) -> list[int]:
-    """Where rows start. A cut costs the prefix that must be repeated after it, and then as few rows as can be."""
-    best = [
-        (0, 0, 0)
-    ]  # for the first n sequences: repeated positions, rows, and where the last row starts
+def _row_starts(lengths: list[int], shared: list[int], budget: int) -> list[int]:
+    """Where rows start, and then the end. With a budget of 0, only identical sequences share a row.
+
+    A new row must repeat the prefix that its first sequence shares with the one before. This finds
+    the fewest repeated positions, and then the fewest rows.
+    """
+    best = [(0, 0, 0)]  # for the first n sequences: repeated positions, rows, the last row's start
     for end in range(1, len(lengths) + 1):
-        options, rest = [], 0
+        options, added_by_rest = [], 0
         for start in range(end - 1, -1, -1):
-            if rest and lengths[start] + rest > budget:
+            if added_by_rest and lengths[start] + added_by_rest > budget:
                 break
-            if (
-                start < end - 1
-                and not budget
-                and not lengths[start] == lengths[start + 1] == shared[start + 1]
-            ):
-                break
-            options.append((best[start][0] + shared[start], best[start][1] + 1, start))
-            rest += lengths[start] - shared[start]
+            if start < end - 1 and not budget:
+                identical = lengths[start] == lengths[start + 1] == shared[start + 1]
+                if not identical:
+                    break
+            repeated, rows, _ = best[start]
+            options.append((repeated + shared[start], rows + 1, start))
+            added_by_rest += lengths[start] - shared[start]
         best.append(min(options))
-    cuts = [len(lengths)]
-    while cuts[-1]:
-        cuts.append(best[cuts[-1]][2])
-    return cuts[::-1]
+    starts = [len(lengths)]
+    while starts[-1]:
+        starts.append(best[starts[-1]][2])
+    return starts[::-1]
 
 
-def _row(nodes: Sequence[Node], sequences: Sequence[_Indices], shared: Sequence[int]) -> Row:
-    inputs, labels, positions, segments, sampled = [], [], [], [], []
+def _row(examples: Sequence[Example], sequences: Sequence[_Indices], shared: Sequence[int]) -> Row:
+    inputs, labels, positions, segments, completions = [], [], [], [], []
     path, size = np.zeros(0, dtype=np.int64), 0  # the row's positions for the latest sequence
-    for node, sequence, common in zip(nodes, sequences, shared, strict=True):
+    for example, sequence, common in zip(examples, sequences, shared, strict=True):
         added = len(sequence) - 1 - common
         path = np.concatenate([path[:common], np.arange(size, size + added)])
-        sampled.append(path[len(node.prompt_ids) - 1 :])
+        completions.append(path[len(example.prompt_ids) - 1 :])
         if added:
             inputs.append(sequence[common:-1])
             labels.append(sequence[common + 1 :])
             positions.append(np.arange(common, common + added))
             segments.append((added, path))
             size += added
-    trained, tokens = np.unique(np.concatenate(sampled), return_inverse=True)
+    trained, tokens = np.unique(np.concatenate(completions), return_inverse=True)
     return Row(
-        list(nodes),
-        np.concatenate(inputs),
-        np.concatenate(labels),
-        np.concatenate(positions),
-        segments,
-        trained,
-        tokens,
+        examples=list(examples),
+        input_ids=np.concatenate(inputs),
+        labels=np.concatenate(labels),
+        position_ids=np.concatenate(positions),
+        segments=segments,
+        trained=trained,
+        tokens=tokens,
     )

@@ -1,7 +1,8 @@
-"""The few things that ranks say to each other outside the model. Every rank must make the same calls."""
+"""The few things that ranks say to each other outside the model."""
 
+import logging
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch.distributed as dist
 from accelerate import PartialState
@@ -12,32 +13,51 @@ _T = TypeVar("_T")
 
 
 class Ranks:
+    """This process among the run's. Every rank must make the same calls, in the same order."""
+
     def __init__(self) -> None:
         state = PartialState()
         self.index, self.count = state.process_index, state.num_processes
         self.is_main = self.index == 0
 
     def share(self, items: Sequence[_T]) -> Sequence[_T]:
+        """This rank's part of the items."""
         return items[self.index :: self.count]
 
     def gather(self, value: _T) -> list[_T]:
+        """Every rank's value."""
         values = [value] * self.count
         if self.count > 1:
             dist.all_gather_object(values, value)
         return values
 
     def each(self, work: Callable[[], _T]) -> list[_T]:
-        """Every rank's result. If one fails in a way that users should hear of, all raise its error, and none hangs."""
+        """Every rank's result. If one fails with an error for users, all raise it; none hangs."""
+        result: Any
         try:
             result = work()
         except (MurphyError, OSError) as error:
             result = error
         results = self.gather(result)
-        if error := next(
-            (item for item in (result, *results) if isinstance(item, MurphyError | OSError)), None
-        ):
-            raise error
-        return results  # pyright: ignore[reportReturnType]
+        for item in (result, *results):  # this rank's own error first, since it has a traceback
+            if isinstance(item, MurphyError | OSError):
+                raise item
+        return results
+
+    def own(self, work: Callable[[], _T]) -> _T:
+        """Like `each`, but the result stays on its rank, and only errors are passed on."""
+        results: list[_T] = []
+        self.each(lambda: results.append(work()))
+        return results[0]
 
     def on_main(self, work: Callable[[], _T]) -> _T:
-        return self.each(lambda: work() if self.is_main else None)[0]  # pyright: ignore[reportReturnType]
+        """The main rank does the work, and all get its result or its error."""
+        results: list[Any] = self.each(lambda: work() if self.is_main else None)
+        return results[0]
+
+
+def main_rank_logger(name: str) -> logging.Logger:
+    """A logger that is silent on all ranks but the first, for messages that all would give."""
+    logger = logging.getLogger(name)
+    logger.addFilter(lambda _: not dist.is_initialized() or dist.get_rank() == 0)
+    return logger

@@ -1,127 +1,192 @@
-"""One rollout's gradient: chooses the nodes, packs them, and runs each row forward and backward."""
+"""One step's gradient: packs the examples, and runs each row forward and backward."""
 
 import contextlib
+import math
+import numbers
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedType
+from torch import Tensor
 
-from ...rollout.tree import Tree
-from ..algorithms.credit import assign_credit
-from ..algorithms.loss import STATISTICS, Objective, summed_loss
-from ..algorithms.pruning import prune_between_groups, prune_within_groups
-from ..config.options import MurphyConfig
+from ...common.pieces import PieceError, blaming
+from ..algorithms.example import Example
+from ..algorithms.loss import Loss
 from .forward import row_logprobs
+from .internals import mark_last_backward
 from .packing import Row, shard_rows
+from .ranks import Ranks
+from .row_loss import RowOutputs, TokenMeans, needs_reference, summed_loss
 
-
-def judge(tree: Tree, args: MurphyConfig) -> None:
-    """Set each node's credit and advantage, and whether it is pruned."""
-
-    def credit() -> None:
-        assign_credit(tree, args.credit, args.gamma, args.scale_rewards == "group")
-
-    if not args.prune_first:
-        credit()
-    if args.pruning == "intra":
-        prune_within_groups(tree, args.prune_keep)
-    elif args.pruning == "inter":
-        prune_between_groups(tree, args.prune_keep, args.prune_mean_weight, args.prune_std_weight)
-    if args.prune_first:
-        credit()
+# Gives a context within which a model with other weights than the policy's can be called.
+OtherModel = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class Update:
-    """Every rank builds it from all the step's trees, and takes its own hand of the rows."""
+    """Every rank builds it from all the step's examples, and computes its own share of the rows.
+
+    Each example must hold its `Loss` object. Those with the same object share a denominator.
+    """
 
     def __init__(
         self,
-        trees: Sequence[Tree],
-        args: MurphyConfig,
-        objective: Objective,
+        examples: Sequence[Example],
         accelerator: Accelerator,
-        share: bool,
+        *,
+        pack_tokens: int,
+        share: bool = True,
+        max_sampler_ratio: float | None = None,
     ) -> None:
-        self._objective, self._accelerator, self._share = objective, accelerator, share
-        nodes = [
-            node
-            for tree in trees
-            for node in tree.kept()
-            if not (args.mask_truncated_completions and node.truncated)
-        ]
-        self._denominator = objective.denominator(nodes)
-        nodes = [
-            node for node in nodes if node.advantage or objective.beta
-        ]  # the rest have a gradient of exactly 0
-        hands = shard_rows(nodes, args.pack_tokens, accelerator.num_processes, share=share)
-        self._rows = hands[accelerator.process_index]
-        self._sizes = {
-            "tokens/trained": sum(len(node.completion_ids) for node in nodes),
-            "tokens/packed": sum(len(row) for hand in hands for row in hand if row.nodes),
-            "tokens/unpacked": sum(
-                len(node.prompt_ids) + len(node.completion_ids) for node in nodes
-            ),
-        }
-        # Taken on the first pass and kept, for `num_iterations`.
-        self._old: list[torch.Tensor] = []
-        self._reference: list[torch.Tensor] = []
+        """`share` is for `pack`. Without `max_sampler_ratio`, the sampler is not corrected for."""
+        self._accelerator, self._ranks = accelerator, Ranks()
+        self._pack_tokens, self._share = pack_tokens, share
+        self._max_sampler_ratio = max_sampler_ratio
+        examples = [example for example in examples if example.trained_tokens]
+        losses = {id(example.loss): example.loss for example in examples}.values()
+        self._denominators = [(loss, _denominator(loss, examples)) for loss in losses]
+        self._examples = [example for example in examples if _has_signal(example)]
+        shards = self._shard(self._examples)
+        self._rows = shards[self._ranks.index]
+        self._sizes = _sizes(self._examples, [row for shard in shards for row in shard])
+        # One entry a row, taken on the first pass and kept for `num_iterations`.
+        self._old: list[Tensor] = []
+        self._reference: list[Tensor | None] = [None] * len(self._rows)
+        self._teacher: list[Tensor | None] = [None] * len(self._rows)
 
     def backward(
-        self, model: Any, reference: Callable[[], Any], before_row: Callable[[], None]
-    ) -> tuple[torch.Tensor, dict[str, float]]:
-        """Accumulate the gradient. `reference` gives a context that yields the reference model.
+        self,
+        model: Any,
+        reference: OtherModel | None = None,
+        before_row: Callable[[], None] = lambda: None,
+        teacher: OtherModel | None = None,
+    ) -> tuple[Tensor, dict[str, float]]:
+        """Accumulate the gradient. Without a `teacher`, the policy is its own.
 
-        Returns this rank's loss, scaled so that the ranks' mean is the step's, and the step's metrics.
+        Returns this rank's loss, scaled so that the ranks' mean is the step's, and the metrics.
         """
         accelerator, started = self._accelerator, time.perf_counter()
-        if self._objective.beta and not self._reference:
-            with torch.no_grad(), reference() as frozen:
-                for row in self._rows:
-                    before_row()
-                    self._reference.append(self._logprobs(frozen, row)[0])
+        if not self._old:
+            self._read_reference(reference, before_row)
+            self._read_teacher(teacher or (lambda: contextlib.nullcontext(model)), before_row)
         referenced = time.perf_counter()
         model.train()
-        total = torch.zeros((), device=accelerator.device)
-        sums = torch.zeros(len(STATISTICS), device=accelerator.device)
+        total, means = torch.zeros((), device=accelerator.device), TokenMeans()
+        deepspeed = accelerator.distributed_type == DistributedType.DEEPSPEED
         for index, row in enumerate(self._rows):
             before_row()
             with self._syncing(model, last=index == len(self._rows) - 1):
-                logprobs, entropy = self._logprobs(model, row)
-                if index == len(self._old):
-                    self._old.append(logprobs.detach())
-                frozen = self._reference[index] if self._reference else None
-                loss, statistics = summed_loss(
-                    self._objective, row.nodes, logprobs, entropy, self._old[index], frozen
-                )
-                loss = (
-                    loss * accelerator.num_processes / self._denominator
-                )  # ranks' gradients are averaged
-                deepspeed = accelerator.distributed_type == DistributedType.DEEPSPEED
+                outputs = self._outputs(model, index)
+                loss = self._row_loss(row, outputs, means)
                 accelerator.backward(loss, **({"scale_wrt_gas": False} if deepspeed else {}))
             total += loss.detach()
-            sums += statistics
-        tokens, *totals = accelerator.reduce(sums, "sum").tolist()  # pyright: ignore[reportAttributeAccessIssue]
-        means = {
-            name: value / tokens
-            for name, value in zip(STATISTICS[1:], totals, strict=True)
-            if tokens
-        }
-        if not self._objective.beta:
-            means.pop("kl", None)
-        times = {
-            "time/reference": referenced - started,
-            "time/update": time.perf_counter() - referenced,
-        }
-        return total, {**means, **self._sizes, **times}
+        metrics = TokenMeans.means(self._ranks.gather(means.totals())) | self._sizes
+        metrics["time/reference"] = referenced - started
+        metrics["time/update"] = time.perf_counter() - referenced
+        return total, metrics
 
-    def _logprobs(self, model: Any, row: Row) -> tuple[torch.Tensor, torch.Tensor]:
+    def _shard(self, examples: Sequence[Example]) -> list[list[Row]]:
+        return shard_rows(examples, self._pack_tokens, self._ranks.count, share=self._share)
+
+    def _logprobs(self, model: Any, row: Row) -> tuple[Tensor, Tensor]:
         with self._accelerator.autocast():
             return row_logprobs(model, row, self._accelerator.device, self._share)
 
+    def _read_reference(self, reference: OtherModel | None, before_row: Callable[[], None]) -> None:
+        loss = next((loss for loss, _ in self._denominators if needs_reference(loss)), None)
+        if loss is None:
+            return
+        if reference is None:
+            problem = "needs the reference model, so its algorithm must set `needs_reference`"
+            raise PieceError.of("loss", loss, problem)
+        with torch.no_grad(), reference() as frozen:
+            for index, row in enumerate(self._rows):
+                before_row()
+                self._reference[index] = self._logprobs(frozen, row)[0]
+
+    def _read_teacher(self, teacher: OtherModel, before_row: Callable[[], None]) -> None:
+        """The teacher's prompts are packed apart, so a rank may read what another one trains."""
+        taught = [item for item in self._examples if item.teacher_prompt_ids is not None]
+        if not taught:
+            return
+        lessons = [replace(item, prompt_ids=item.teacher_prompt_ids) for item in taught]
+        place = {id(lesson): index for index, lesson in enumerate(lessons)}
+        read: dict[int, list[float]] = {}
+        with torch.no_grad(), teacher() as model:
+            for row in self._shard(lessons)[self._ranks.index]:
+                before_row()
+                lengths = [len(lesson.completion_ids) for lesson in row.examples]
+                parts = self._logprobs(model, row)[0].split(lengths) if lengths else []
+                for lesson, part in zip(row.examples, parts, strict=True):
+                    read[place[id(lesson)]] = part.tolist()
+        logprobs = {
+            id(taught[index]): values
+            for share in self._ranks.gather(read)
+            for index, values in share.items()
+        }
+        for index, row in enumerate(self._rows):
+            values = []
+            for example in row.examples:
+                values += logprobs.get(id(example), [math.nan] * len(example.completion_ids))
+            self._teacher[index] = torch.tensor(values, device=self._accelerator.device)
+
+    def _outputs(self, model: Any, index: int) -> RowOutputs:
+        logprobs, entropy = self._logprobs(model, self._rows[index])
+        if index == len(self._old):
+            self._old.append(logprobs.detach())
+        return RowOutputs(
+            logprobs=logprobs,
+            entropy=entropy,
+            old_logprobs=self._old[index],
+            reference_logprobs=self._reference[index],
+            teacher_logprobs=self._teacher[index],
+        )
+
+    def _row_loss(self, row: Row, outputs: RowOutputs, means: TokenMeans) -> Tensor:
+        """If a loss fails on one rank, all raise its error before any starts a backward pass."""
+
+        def compute() -> Tensor:
+            total = outputs.logprobs[:0].sum()  # 0, with a path to the weights even in an empty row
+            for loss, denominator in self._denominators:
+                if any(example.loss is loss for example in row.examples):
+                    part = summed_loss(loss, row.examples, outputs, self._max_sampler_ratio, means)
+                    total = total + part * self._ranks.count / denominator  # ranks are averaged
+            return total
+
+        return self._ranks.own(compute)
+
     def _syncing(self, model: Any, last: bool) -> contextlib.AbstractContextManager[Any]:
-        """DeepSpeed steps whenever `sync_gradients` is set. FSDP reduces each row, to hold no whole gradient."""
-        self._accelerator.gradient_state._set_sync_gradients(last)
+        """DDP reduces after the last row only. FSDP reduces each, to hold no whole gradient."""
+        mark_last_backward(self._accelerator, last)
         defers = isinstance(model, torch.nn.parallel.DistributedDataParallel) and not last
         return model.no_sync() if defers else contextlib.nullcontext()
+
+
+def _denominator(loss: Loss, examples: Sequence[Example]) -> float:
+    """It is counted before the examples without a signal are skipped, so the gradient is exact."""
+    own = [example for example in examples if example.loss is loss]
+    if len({example.teacher_prompt_ids is None for example in own}) > 1:
+        problem = "is given examples with and without a teacher's prompt; give each kind its own"
+        raise PieceError.of("loss", loss, problem)
+    with blaming("loss", loss):
+        value = loss.denominator(own)
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise PieceError.of("loss", loss, f"returned the denominator {value!r}")
+    return float(value)
+
+
+def _has_signal(example: Example) -> bool:
+    has_signal = getattr(example.loss, "has_signal", lambda _: True)
+    with blaming("loss", example.loss):
+        return example.weight != 0 and bool(has_signal(example))
+
+
+def _sizes(examples: Sequence[Example], rows: Sequence[Row]) -> dict[str, float]:
+    unpacked = sum(len(example.prompt_ids) + len(example.completion_ids) for example in examples)
+    return {
+        "tokens/trained": sum(example.trained_tokens for example in examples),
+        "tokens/packed": sum(len(row) for row in rows if row.examples),
+        "tokens/unpacked": unpacked,
+    }

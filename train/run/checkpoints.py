@@ -4,15 +4,50 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import torch
 from safetensors import SafetensorError
 
-from ...common.errors import MurphyError
+from ...common.errors import InputError, MurphyError
 from ...evaluation.runs import RunFolder
 from ..engine.ranks import Ranks
 
 STAGING = ".saving"
+_PIECES = "pieces.pt"
+_MODEL_CONFIGS = ("config.json", "adapter_config.json")
+
+
+@dataclass(frozen=True)
+class PieceState:
+    """What a checkpoint holds besides `Trainer`'s own files, as it was at the end of a step."""
+
+    source: dict[str, Any]  # the place in the order of tasks, and the pending proposals
+    pieces: bytes  # this rank's
+
+
+def write_pieces(checkpoint: Path, state: PieceState, ranks: Ranks) -> None:
+    """Save every rank's pieces."""
+    content = {"source": state.source, "pieces": ranks.gather(state.pieces)}
+    if ranks.is_main:
+        torch.save(content, checkpoint / _PIECES)
+
+
+def read_pieces(checkpoint: Path, ranks: Ranks, required: bool) -> PieceState | None:
+    """This rank's saved state. If the run had fewer ranks, some share one."""
+    path = checkpoint / _PIECES
+    if not required and not path.exists():
+        return None
+    try:
+        content = torch.load(path, weights_only=True)
+    except Exception as error:  # a damaged archive fails in many ways
+        raise InputError(
+            f"cannot read {path} ({type(error).__name__}); "
+            f"remove {checkpoint.name} to continue from the checkpoint before it"
+        ) from None
+    return PieceState(content["source"], content["pieces"][ranks.index % len(content["pieces"])])
 
 
 @contextlib.contextmanager
@@ -22,29 +57,22 @@ def staged(folder: RunFolder, ranks: Ranks) -> Iterator[Path]:
     ranks.on_main(lambda: shutil.rmtree(staging, ignore_errors=True))
     try:
         yield staging
-    except (
-        OSError,
-        RuntimeError,
-        SafetensorError,
-    ) as error:  # torch reports a full disk as a RuntimeError
+    except (OSError, RuntimeError, SafetensorError) as error:  # torch's full disk is a RuntimeError
         free = shutil.disk_usage(folder.path).free >> 20
         shutil.rmtree(staging, ignore_errors=True)
-        steps = folder.checkpoint_steps()
         cause = "the disk is full" if free < 16 else f"{free} MiB were free"
-        last = (
-            f"{folder.checkpoint(steps[-1])} is whole"
-            if steps
-            else "There is no earlier checkpoint"
-        )
-        raise MurphyError(
-            f"cannot save to {folder.path}: {cause} ({str(error).partition(chr(10))[0]}). {last}."
-        ) from error
+        detail = str(error).partition("\n")[0]
+        steps = folder.checkpoint_steps()
+        last = "There is no earlier checkpoint"
+        if steps:
+            last = f"{folder.checkpoint(steps[-1])} is whole"
+        raise MurphyError(f"cannot save to {folder.path}: {cause} ({detail}). {last}.") from error
     ranks.gather(None)
     ranks.on_main(lambda: _publish(staging, folder.path))
 
 
 def remove_old(folder: RunFolder, keep: int | None) -> None:
-    """A checkpoint loses its name before it loses a file."""
+    """Keep the latest checkpoints. An older one loses its name before it loses a file."""
     for step in folder.checkpoint_steps()[:-keep] if keep else []:
         shutil.rmtree(folder.checkpoint(step).rename(folder.path / STAGING))
 
@@ -53,9 +81,7 @@ def _publish(staging: Path, target: Path) -> None:
     for path in staging.rglob("*"):
         _sync(path)
     # A config says that a folder holds a model, so it comes last.
-    for path in sorted(
-        staging.iterdir(), key=lambda path: path.name in ("config.json", "adapter_config.json")
-    ):
+    for path in sorted(staging.iterdir(), key=lambda path: path.name in _MODEL_CONFIGS):
         path.replace(target / path.name)
     _sync(target)
     staging.rmdir()

@@ -1,99 +1,69 @@
 """Evaluations along a run: before training, every so many steps, and at the end."""
 
-import json
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
-from rich.console import Console
-
-from ...evaluation.evaluate import unusable_tasks
-from ...evaluation.licenses import model_license, tasks_license
 from ...evaluation.loop import Refiner
-from ...evaluation.records import Manifest, read_episodes
+from ...evaluation.records import Manifest
 from ...evaluation.runs import RunFolder
-from ...evaluation.summary import SUMMARY, curves, summary_table, write_results
-from ...reports.statistics import sign_test
-from ...tasks.task import Task, digest_of
-from ..config.options import MurphyConfig
+from ...evaluation.summary import curves, write_results
+from ...tasks.task import Task
 from ..engine.ranks import Ranks
 from .rollouts import Rollouts
 
 
+@dataclass(frozen=True)
+class EvalSchedule:
+    """After which steps a run evaluates."""
+
+    last_step: int
+    every: int | None = None
+    delay: float = 0  # no periodic evaluation comes before this step
+    stride: int = 1  # a run can only evaluate between rollouts, which last this many steps
+
+    def is_due(self, step: int) -> bool:
+        """Whether that step is the first or the last, or has passed a multiple of `every`."""
+        if step in (0, self.last_step):
+            return True
+        if not self.every or step < self.delay:
+            return False
+        return step // self.every > (step - self.stride) // self.every
+
+
+@dataclass(frozen=True)
 class Evaluations:
-    def __init__(
-        self,
-        args: MurphyConfig,
-        tasks: Sequence[Task],
-        refiner: Refiner,
-        rollouts: Rollouts,
-        folder: RunFolder,
-        ranks: Ranks,
-    ) -> None:
-        self._args, self._tasks, self._refiner = args, tasks, refiner
-        self._rollouts, self._folder, self._ranks = rollouts, folder, ranks
-        self._manifest = ranks.on_main(self._describe)
+    """Runs the refinement loop on the policy, and stores the results in the run's folder."""
+
+    manifest: Manifest  # what all of the run's evaluations have in common
+    tasks: Sequence[Task]
+    refiner: Refiner
+    rollouts: Rollouts
+    schedule: EvalSchedule
+    train_seed: int
+    folder: RunFolder
+    ranks: Ranks
+
+    def run_if_due(self, step: int, last: bool = False) -> dict[str, float]:
+        """Once for a step, also when a run stopped between saving that step and evaluating it."""
+        if not (last or self.schedule.is_due(step)) or self.ranks.on_main(lambda: self._has(step)):
+            return {}
+        return self.run(step)
 
     def run(self, step: int) -> dict[str, float]:
+        """Evaluate the weights of that step. Returns the figures to log."""
         started = time.perf_counter()
-        episodes = self._rollouts.episodes(step, self._refiner, self._tasks)
-        names: dict[str, Any] = {"name": f"{self._folder.path.resolve().name} step {step}"}
-        names |= (
-            {"train_seed": self._args.seed, "run": "../..", "model": str(self._folder.path)}
-            if step
-            else {"method": "Base"}
-        )
-        summary = self._ranks.on_main(
-            lambda: write_results(
-                self._folder.evaluation(step), replace(self._manifest, **names), episodes
-            )
-        )
+        episodes = self.rollouts.episodes(step, self.refiner, self.tasks)
+        path = self.folder.path
+        manifest = replace(self.manifest, name=f"{path.resolve().name} step {step}")
+        if step:
+            manifest = replace(manifest, train_seed=self.train_seed, run="../..", model=str(path))
+        else:
+            manifest = replace(manifest, method="Base")
+        target = self.folder.evaluation(step)
+        summary = self.ranks.on_main(lambda: write_results(target, manifest, episodes))
         return {**curves(summary), "time/evaluation": time.perf_counter() - started}
 
-    def _describe(self) -> Manifest:
-        args, tasks, model = self._args, self._tasks, str(self._args.model_name_or_path)
-        return Manifest(
-            name="",
-            model=model,
-            tasks=args.eval_tasks or "given in code",
-            task_ids=[task.task_id for task in tasks],
-            task_digest=digest_of(tasks),
-            protocol=self._refiner.protocol,
-            seed=self._refiner.seed,
-            backbone=model,
-            unusable=unusable_tasks(self._refiner.scorer, tasks),
-            licenses=model_license(model)
-            | (tasks_license(args.train_tasks) if args.train_tasks else {}),
-        )
-
-
-def print_before_and_after(folder: RunFolder) -> None:
-    steps = [
-        step for step in folder.evaluation_steps() if (folder.evaluation(step) / SUMMARY).exists()
-    ]
-    if len(steps) < 2:
-        return
-    paths = {
-        f"Before (step {steps[0]})": folder.evaluation(steps[0]),
-        f"After (step {steps[-1]})": folder.evaluation(steps[-1]),
-    }
-    Console().print(
-        summary_table(
-            {name: json.loads((path / SUMMARY).read_text()) for name, path in paths.items()}
-        )
-    )
-    change: dict[str, int] = {}
-    for sign, path in zip((-1, 1), paths.values(), strict=True):
-        for episode in read_episodes(path):
-            change[episode.task_id] = (
-                change.get(episode.task_id, 0) + sign * episode.attempts[-1].solved
-            )
-    wins, losses = (
-        sum(value > 0 for value in change.values()),
-        sum(value < 0 for value in change.values()),
-    )
-    print(
-        f"Tasks that got better at the last iteration: {wins}; worse: {losses} "
-        f"(sign test, p = {sign_test(wins, losses):.2g})."
-    )
+    def _has(self, step: int) -> bool:
+        rows = self.folder.read_metrics()
+        return any(row["step"] == step and "eval/iter_1" in row for row in rows)

@@ -6,32 +6,43 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from peft import PeftModel
 from transformers import AutoTokenizer
 
 from ...common.errors import InputError
+from ...common.pieces import PieceSpec
+from ...common.user_code import code_digest, name_of
 from ...rollout.chat_format import ChatFormat
-from ...rollout.growth import RewardFunction
 from ...rollout.models import ModelFacts, adapter_base, locate
 from ...rollout.prompts import Templates
+from ...rollout.rewarding import RewardFunction, WeightedReward, weighted_rewards
 from ...tasks.task import Task
-from ..config.options import MurphyConfig
-from .curriculum import TaskSource, load_task_sets, planned_steps
+from ..config.murphy_config import MurphyConfig
+from ..config.options import CODE_OPTIONS
+from ..config.pieces import Pieces
+from .identity import Identity
 from .services import load_reward_function, sampler_kind
-from .store import RunStore, identity_of
+from .store import RunStore
+from .task_sets import TaskSource, load_task_sets, planned_steps
+
+# What PEFT fills in by itself, and what says nothing of the adapter that is trained.
+_PEFT_BOOKKEEPING = ("base_model_name_or_path", "revision", "peft_version", "inference_mode")
 
 
 @dataclass(frozen=True)
 class Plan:
-    args: MurphyConfig  # a copy, with the number of steps settled and W&B taken out of Trainer's hands
+    """A run's options, resolved into the things that they name."""
+
+    args: MurphyConfig  # the copy that `Trainer` gets; `store.config` has the user's own
     train_tasks: list[Task]
     eval_tasks: list[Task]
     templates: Templates
-    extra_rewards: list[tuple[RewardFunction, float]]
+    pieces: Pieces
+    reward_functions: list[WeightedReward]
     facts: ModelFacts
-    codec: ChatFormat
+    chat_format: ChatFormat
     store: RunStore
     sampler_kind: str
-    uses_wandb: bool
     eval_steps: int | None
 
     @classmethod
@@ -43,51 +54,123 @@ class Plan:
         train_tasks: TaskSource = None,
         eval_tasks: TaskSource = None,
         reward_funcs: Sequence[RewardFunction] = (),
+        peft_config: Any = None,
     ) -> "Plan":
+        """The arguments after `args` are those that the trainer was given in code."""
         args = copy.copy(args)
-        named = model is None or isinstance(model, str | Path)
-        args.model_name_or_path = (
-            str(model or args.model_name_or_path or "") if named else _name_of(model)
-        )
-        if named and not args.model_name_or_path:
+        is_loaded = hasattr(model, "config")
+        name = model.config.name_or_path if is_loaded else model or args.model_name_or_path
+        if not (name or is_loaded):
             raise InputError(
                 "model_name_or_path is missing; give it, or a recipe such as `--config starter`"
             )
-        kind = sampler_kind(args)
-        templates = Templates.load(args.templates)
-        functions = [*map(load_reward_function, args.reward_funcs), *reward_funcs]
-        weights = args.reward_weights + [1.0] * (len(functions) - len(args.reward_weights))
+        args.model_name_or_path = str(name)
+        kind, templates, pieces = (
+            sampler_kind(args),
+            Templates.load(args.templates),
+            Pieces.build(args),
+        )
+        rewards, reward_code = _load_rewards(args.reward_funcs, reward_funcs, args.reward_weights)
         train, evaluation = load_task_sets(args, train_tasks, eval_tasks)
-        if args.eval_steps and not evaluation:
-            raise InputError("eval_steps needs eval_tasks")
+        if eval_tasks == "none":
+            args.eval_steps = None
+        if (args.eval_steps or args.eval_delay) and not evaluation:
+            raise InputError(f"eval_{'steps' if args.eval_steps else 'delay'} needs eval_tasks")
         args.max_steps = planned_steps(args, len(train))
-        store = RunStore(copy.copy(args), identity_of(args, train, evaluation, templates))
+
+        given = pieces.identity | {
+            "reward_funcs": [spec for spec in args.reward_funcs if isinstance(spec, str)],
+            "reward functions": [reward.name for reward in rewards],
+            "peft_config": _described_adapter(model, peft_config),
+        }
+        code = pieces.code | {"reward_funcs": reward_code}
+        identity = Identity.of(args, train, evaluation, templates, given, code)
+        store = RunStore(_stored_config(args), identity)
         if args.process_index == 0 and not args.dry_run:
             store.inspect()
-        facts = _read_facts(args, tokenizer) if named else _facts_of(model, tokenizer)
-        codec = facts.codec(args.max_completion_length, args.thinking, args.max_context_length)
-        reporters, every = list(args.report_to or []), args.eval_steps
-        args.report_to = [name for name in reporters if name != "wandb"]
-        args.eval_strategy, args.eval_on_start, args.ignore_data_skip = "no", False, True
-        args.logging_nan_inf_filter = False
-        steps = max(1, round(every * args.max_steps if every < 1 else every)) if every else None
-        extras = list(zip(functions, weights, strict=True))
+        facts = _facts_of(model, tokenizer) if is_loaded else _read_facts(args, tokenizer)
         return cls(
-            args,
-            train,
-            evaluation,
-            templates,
-            extras,
-            facts,
-            codec,
-            store,
-            kind,
-            "wandb" in reporters,
-            steps,
+            args=_for_trainer(args),
+            train_tasks=train,
+            eval_tasks=evaluation,
+            templates=templates,
+            pieces=pieces,
+            reward_functions=rewards,
+            facts=facts,
+            chat_format=facts.chat_format(
+                args.max_completion_length, args.thinking, args.max_context_length
+            ),
+            store=store,
+            sampler_kind=kind,
+            eval_steps=_in_steps(args.eval_steps, args.max_steps),
         )
 
+    @property
+    def codec(self) -> ChatFormat:
+        """The released name of `chat_format`."""
+        return self.chat_format
+
     def weights_path(self) -> Path:
+        """The folder of the model's weights, which are downloaded if need be."""
         return locate(str(self.args.model_name_or_path), self.args.model_revision)
+
+
+def _load_rewards(
+    options: Sequence[Any], given: Sequence[RewardFunction], weights: Sequence[float]
+) -> tuple[list[WeightedReward], str]:
+    """The functions of the option, then those given to the trainer; and a digest of their code."""
+    specs = [*options, *([given] if callable(given) else given)]
+    if len(weights) not in (0, len(options), len(specs)):
+        raise InputError("reward_weights needs one weight for each of reward_funcs")
+    functions = [load_reward_function(spec) for spec in specs]
+    padded = [*weights, *[1.0] * (len(specs) - len(weights))]
+    digests = (
+        code_digest(function, fresh=PieceSpec(spec).runs_anew)
+        for spec, function in zip(specs, functions, strict=True)
+    )
+    return weighted_rewards(list(zip(functions, padded, strict=True))), " ".join(digests)
+
+
+def _described_adapter(model: Any, peft_config: Any) -> dict[str, Any] | None:
+    """The settings of an adapter that was given in code, where they are not PEFT's defaults."""
+    if peft_config is None and isinstance(model, PeftModel):
+        peft_config = model.active_peft_config
+    if peft_config is None:
+        return None
+    defaults = type(peft_config)().to_dict()
+    described = {"class": name_of(peft_config)}
+    for name, value in peft_config.to_dict().items():
+        if name not in _PEFT_BOOKKEEPING and value != defaults.get(name):
+            described[name] = str(sorted(value) if isinstance(value, set) else value)
+    return described
+
+
+def _stored_config(args: MurphyConfig) -> dict[str, Any]:
+    """A view's file gets its full path, so that `murphy eval` finds it from any folder."""
+    config = args.to_dict()
+    for name in ("retry_view", "eval_retry_view"):
+        if getattr(args, name) is not None:
+            config[name] = str(PieceSpec.parse(getattr(args, name), name).beside(Path()))
+    return config
+
+
+def _for_trainer(args: MurphyConfig) -> MurphyConfig:
+    """Take logging and evaluation out of `Trainer`'s hands, and what it could not pickle."""
+    values = args.to_dict()
+    args = copy.copy(args)
+    for name in CODE_OPTIONS:
+        setattr(args, name, values[name])
+    args.report_to = [name for name in args.report_to or [] if name != "wandb"]
+    args.eval_strategy, args.eval_on_start = "no", False
+    args.ignore_data_skip, args.logging_nan_inf_filter = True, False
+    return args
+
+
+def _in_steps(interval: float | None, max_steps: int) -> int | None:
+    """As in transformers, an interval below 1 is a share of the run."""
+    if not interval:
+        return None
+    return max(1, round(interval * max_steps if interval < 1 else interval))
 
 
 def _read_facts(args: MurphyConfig, tokenizer: Any) -> ModelFacts:
@@ -99,13 +182,6 @@ def _read_facts(args: MurphyConfig, tokenizer: Any) -> ModelFacts:
     return ModelFacts.read(path, tokenizer)
 
 
-def _name_of(model: Any) -> str:
-    return model.config.name_or_path
-
-
 def _facts_of(model: Any, tokenizer: Any) -> ModelFacts:
-    return ModelFacts.of(
-        model.config,
-        tokenizer or AutoTokenizer.from_pretrained(_name_of(model)),
-        model.generation_config,
-    )
+    tokenizer = tokenizer or AutoTokenizer.from_pretrained(model.config.name_or_path)
+    return ModelFacts.of(model.config, tokenizer, model.generation_config)

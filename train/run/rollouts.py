@@ -1,7 +1,6 @@
-"""The trainer's use of the sampler: keeps its weights current, grows each step's trees, and runs evaluations."""
+"""The run's use of the sampler: keeps its weights current, grows trees, and runs episodes."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
@@ -13,95 +12,87 @@ from ...rollout.growth import TreeBuilder
 from ...rollout.samplers.base import Weights
 from ...rollout.tree import Tree
 from ...tasks.task import Task
-from ..config.options import MurphyConfig
 from ..engine.ranks import Ranks
-from .curriculum import Curriculum
 from .stopping import StopRequest
 
 
 class Rollouts:
+    """Shares sampling out among the ranks. Weights never change under a rollout."""
+
     def __init__(
         self,
-        args: MurphyConfig,
-        grower: TreeBuilder,
-        curriculum: Curriculum,
+        builder: TreeBuilder,
         weights: Callable[[], Weights],
+        time_limit: Callable[[Task], float],
         ranks: Ranks,
         stop: StopRequest,
+        *,
+        seed: int,
+        shows_progress: bool,
     ) -> None:
-        self._args, self._grower, self._curriculum = args, grower, curriculum
-        self._weights, self._ranks, self._stop = weights, ranks, stop
+        self.sampler = builder.sampler
+        self._builder, self._weights, self._time_limit = builder, weights, time_limit
+        self._ranks, self._stop, self._seed = ranks, stop, seed
+        self._shows_progress = shows_progress and ranks.is_main
+        self._loop = asyncio.new_event_loop()  # one for the run: async rewards may keep clients
         self._background = ThreadPoolExecutor(1)
         self._ahead: Future[list[Tree]] | None = None
 
-    def sync(self, step: int) -> None:
-        """Give the sampler the weights as they are after `step` steps. They never change under a rollout."""
-        if self._grower.sampler.version != step:
-            if self._ahead:
-                wait([self._ahead])
-            self._ranks.gather(None)
-            self._ranks.each(lambda: self._grower.sampler.load(self._weights(), step))
+    @property
+    def is_ahead(self) -> bool:
+        """Whether the next call of `grow` has been started already."""
+        return self._ahead is not None
 
-    def trees(self, step: int, last_step: int) -> tuple[list[Tree], dict[str, float]]:
-        """All ranks' trees for the step after `step`, in the order of their tasks."""
-        started = time.perf_counter()
+    def sync(self, step: int) -> None:
+        """Give the sampler the weights as they are after `step` steps."""
+        if self._ahead:
+            wait([self._ahead])
+        if self.sampler.version != step:
+            self._ranks.gather(None)
+            self._ranks.each(lambda: self.sampler.load(self._weights(), step))
+
+    def grow(self, tasks: Sequence[Task], step: int, first_slot: int = 0) -> list[Tree]:
+        """All ranks' trees for the step after `step`. A tree's seed follows from its slot."""
         ahead, self._ahead = self._ahead, None
-        if not ahead:
-            self.sync(step)
-        synced = time.perf_counter()
-        shares = self._ranks.each(ahead.result if ahead else lambda: self._grow(step))
-        grown = time.perf_counter()
-        if self._args.vllm_sample_ahead and step + 1 < last_step:
-            self.sync(step)
-            self._ahead = self._background.submit(self._grow, step + 1)
-        self._grower.sampler.sleep()
-        trees = [
-            shares[slot % len(shares)][slot // len(shares)]
-            for slot in range(self._args.prompts_per_step)
-        ]
-        for tree in trees:
-            tree.step = step + 1
-        times = {
-            "time/sync": synced - started + time.perf_counter() - grown,
-            "time/rollout": grown - synced,
-        }
-        return trees, {**times, "sampler/staleness": int(bool(ahead))}
+        work = ahead.result if ahead else lambda: self._grow_share(tasks, step, first_slot)
+        shares, count = self._ranks.each(work), self._ranks.count
+        trees = [shares[index % count][index // count] for index in range(len(tasks))]
+        for tree, task in zip(trees, tasks, strict=True):
+            tree.step, tree.task = step + 1, task
+        return trees
+
+    def start_growing(self, tasks: Sequence[Task], step: int) -> None:
+        """Begin the next `grow` in the background, with the weights that the sampler holds."""
+        self._ahead = self._background.submit(self._grow_share, tasks, step, 0)
 
     def episodes(self, step: int, refiner: Refiner, tasks: Sequence[Task]) -> list[Episode]:
+        """All ranks' episodes, with the weights of that step."""
         self.sync(step)
-        jobs = self._ranks.share(
-            [(task, repeat) for task in tasks for repeat in range(refiner.protocol.repeats)]
-        )
-        with progress(
-            f"evaluation at step {step}", len(jobs), show=self._shows_progress
-        ) as advance:
-            shares = self._ranks.each(
-                lambda: self._stop.run(refiner.run(jobs, lambda _: advance()))
-            )
+        repeats = range(refiner.protocol.repeats)
+        jobs = self._ranks.share([(task, repeat) for task in tasks for repeat in repeats])
+        label = f"evaluation at step {step}"
+        with progress(label, len(jobs), show=self._shows_progress) as advance:
+            work = refiner.run(jobs, lambda _: advance())
+            shares = self._ranks.each(lambda: self._stop.run(work, self._loop))
         return [episode for share in shares for episode in share]
 
     def close(self) -> None:
-        self._stop.number = self._stop.number or -1  # ends a rollout that runs ahead
+        """End any rollout that runs ahead."""
+        self._stop.number = self._stop.number or -1
         self._background.shutdown()
+        self._loop.close()
 
-    @property
-    def _shows_progress(self) -> bool:
-        return self._ranks.is_main and not self._args.disable_tqdm
+    def _grow_share(self, tasks: Sequence[Task], step: int, first_slot: int) -> list[Tree]:
+        slots = self._ranks.share(list(enumerate(tasks, first_slot)))
 
-    def _grow(self, step: int) -> list[Tree]:
-        args, curriculum = self._args, self._curriculum
-        slots = self._ranks.share(list(enumerate(curriculum.tasks_of(step // args.num_iterations))))
+        async def grow_one(slot: int, task: Task, advance: Callable[[], None]) -> Tree:
+            seed = stable_hash(self._seed, step, slot, task.task_id)
+            tree = await self._builder.grow(task, seed, self._time_limit(task), advance)
+            tree.task = None  # every rank has the task, which may be large
+            return tree
 
         async def grow_all(advance: Callable[[], None]) -> list[Tree]:
-            seeds = (
-                (task, stable_hash(args.seed, step, slot, task.task_id)) for slot, task in slots
-            )
-            return await asyncio.gather(
-                *(
-                    self._grower.grow(task, seed, curriculum.time_limit(task), advance)
-                    for task, seed in seeds
-                )
-            )
+            return await asyncio.gather(*(grow_one(slot, task, advance) for slot, task in slots))
 
         with progress(f"rollouts for step {step + 1}", None, show=self._shows_progress) as advance:
-            return self._stop.run(grow_all(advance))
+            return self._stop.run(grow_all(advance), self._loop)

@@ -1,100 +1,74 @@
-"""What is open while a run trains: its folder, the scorer, the sampler and the log."""
+"""Opens all that a run needs while it trains, in order: folder, scorer, tasks, sampler and log."""
 
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from ...common.console import progress, say
 from ...common.errors import InputError
+from ...evaluation.evaluate import all_shared, settle_judging, unusable_tasks
+from ...evaluation.licenses import model_license, tasks_license
 from ...evaluation.loop import Refiner
 from ...evaluation.models import SampledModel
-from ...rewards.checks import Check, check_tasks
+from ...evaluation.records import Manifest
+from ...rewards.checks import Check
 from ...rewards.scorer import BaseScorer
 from ...rollout.growth import TreeBuilder
+from ...rollout.rewarding import Rewarder
 from ...rollout.samplers.base import Sampler
 from ...rollout.samplers.transformers_sampler import TransformersSampler
-from ...tasks.task import Task
-from ..algorithms.loss import Objective
-from ..engine.policy import PolicyWeights
-from ..engine.ranks import Ranks
-from .curriculum import Curriculum
-from .evaluations import Evaluations
+from ...tasks.task import digest_of, tests_digest_of
+from ..algorithms.algorithm import Prompter
+from ..algorithms.task_sampler import ShuffledOrder
+from ..engine.ranks import Ranks, main_rank_logger
+from ..engine.weights import PolicyWeights
+from .checkpoints import read_pieces
+from .evaluations import EvalSchedule, Evaluations
+from .identity import is_released
 from .metrics_log import MetricsLog
+from .piece_calls import ExampleMaker
+from .piece_hooks import PieceHooks
 from .plan import Plan
 from .rollouts import Rollouts
 from .services import open_sampler, open_scorer
 from .stopping import StopRequest
+from .task_pool import TaskPool
+from .tree_source import ExampleSource, TreeSource
 
-_SHOWN = (
-    "reward",
-    "solve_rate/turn_1",
-    "repair_rate",
-    "no_signal",
-    "kl",
-    "entropy",
-    "length",
-    "time/step",
-)
+logger = main_rank_logger(__name__)
+
+_NEW_PIECES = ("task_sampler", "allocation", "algorithm", "loss")  # unset in runs of release 0.1
 
 
 @dataclass
 class Session:
-    plan: Plan
+    """What is open while a run trains."""
+
     ranks: Ranks
     stop: StopRequest
     first_step: int
-    objective: Objective
+    source: ExampleSource
+    hooks: PieceHooks
     rollouts: Rollouts
+    max_sampler_ratio: float | None  # None: the sampler needs no correction
     evaluations: Evaluations | None
-    logbook: MetricsLog | None  # on the main rank
+    log: MetricsLog | None  # on the main rank
 
     def check_stop(self) -> None:
+        """Raise `Stopped` on all ranks if a signal has reached any."""
         self.ranks.each(self.stop.check)
 
     def record(self, step: int, metrics: dict[str, float]) -> None:
-        def write() -> None:
-            assert self.logbook
-            self.logbook.write(step, metrics)
-            shown = [name for name in metrics if name.startswith("eval/iter")] or [
-                name for name in _SHOWN if name in metrics
-            ]
-            say(
-                f"step {step}/{self.plan.args.max_steps}  "
-                + "  ".join(f"{name} {metrics[name]:.3g}" for name in shown)
-            )
-            if metrics.get("no_signal") == 1:
-                say(
-                    "  No group has a signal: siblings all got the same credit, "
-                    "so the rewards teach nothing in this step."
-                )
-
-        self.ranks.on_main(write)
+        """Add a row to the run's log."""
+        self.ranks.on_main(lambda: self.log and self.log.write(step, metrics))
 
     def evaluate_if_due(self, step: int, last: bool = False) -> dict[str, float]:
-        """Once for a step, also when a run stopped between saving that step and evaluating it."""
-        every, reuse = self.plan.eval_steps, self.plan.args.num_iterations
-        due = (
-            last
-            or step in (0, self.plan.args.max_steps)
-            or (every and step // every > (step - reuse) // every)
-        )
-        if self.evaluations is None or not due:
-            return {}
-        rows = self.plan.store.folder.read_metrics
-        if self.ranks.on_main(
-            lambda: any(row["step"] == step and "eval/iter_1" in row for row in rows())
-        ):
-            return {}
-        self.record(step, metrics := self.evaluations.run(step))
+        """The figures, which are also recorded; empty if there was nothing to do."""
+        metrics = self.evaluations.run_if_due(step, last) if self.evaluations else {}
+        if metrics:
+            self.record(step, metrics)
         return metrics
-
-    def finish(self, step: int) -> None:
-        if self.plan.args.vllm_server_base_url:  # it outlives the run
-            self.rollouts.sync(step)
-        self.ranks.on_main(lambda: self.plan.store.finish(step))
 
 
 @contextlib.contextmanager
@@ -106,156 +80,234 @@ def open_session(
     sampler: Sampler | None,
     resume: str | bool | None,
 ) -> Iterator[Session | None]:
-    """Yields None when the run is finished already."""
-    args, ranks, stop = plan.args, Ranks(), StopRequest()
-    tell = say if ranks.is_main else lambda _: None
+    """Yields None when the run is finished already. `model` gives the policy, unwrapped."""
+    ranks, store = Ranks(), plan.store
     with contextlib.ExitStack() as stack:
-        manifest = ranks.on_main(lambda: stack.enter_context(plan.store.claim()))
-        first_step = ranks.on_main(lambda: _first_step(plan, manifest, resume))
+        manifest = ranks.on_main(lambda: stack.enter_context(store.claim()))
+        first_step = ranks.on_main(lambda: store.first_step(plan.args.max_steps, resume))
         if first_step is None:
-            tell(
-                f"This run finished at step {manifest['step']}, and is left as it is. A larger max_steps extends it."
+            logger.warning(
+                "This run finished at step %d, and is left as it is. "
+                "A larger max_steps extends it.",
+                manifest["step"],
             )
             yield None
             return
         if first_step:
-            tell(
-                f"{'Extending the finished run' if manifest['finished'] else 'Continuing'} from step {first_step}"
-            )
-        stack.enter_context(stop.listening())
-        scorer = scorer or stack.enter_context(
-            open_scorer(args, plan.train_tasks + plan.eval_tasks)
+            verb = "Extending the finished run" if manifest["finished"] else "Continuing"
+            logger.info("%s from step %d", verb, first_step)
+        opener = _Opener(plan, manifest, first_step, stack, ranks)
+        yield opener.session(model, sharded, scorer, sampler)
+
+
+class _Opener:
+    """The steps of opening a session. What each opens is closed by the `stack`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        manifest: dict[str, Any],
+        first_step: int,
+        stack: contextlib.ExitStack,
+        ranks: Ranks,
+    ) -> None:
+        self._plan, self._args, self._manifest = plan, plan.args, manifest
+        self._first_step, self._stack, self._ranks = first_step, stack, ranks
+        self._stop = StopRequest()
+        self._prompter = Prompter(plan.chat_format, plan.templates, plan.args.max_completion_length)
+
+    def session(
+        self,
+        model: Callable[[], Any],
+        sharded: bool,
+        scorer: BaseScorer | None,
+        sampler: Sampler | None,
+    ) -> Session:
+        plan, args, ranks = self._plan, self._args, self._ranks
+        self._stack.enter_context(self._stop.listening())
+        hooks = PieceHooks(plan.pieces, ranks)
+        scorer = self._scorer(scorer)
+        pool = self._pool(scorer)
+        sampler = self._sampler(sampler, model, sharded)
+        rollouts = Rollouts(
+            self._builder(sampler, scorer, pool),
+            weights=lambda: PolicyWeights(model(), writes=ranks.is_main),
+            time_limit=pool.time_limit,
+            ranks=ranks,
+            stop=self._stop,
+            seed=args.seed,
+            shows_progress=not args.disable_tqdm,
         )
-        tell(f"Scoring with {scorer.description}")
-        if len(set(ranks.gather(scorer.fingerprint))) > 1:
+        self._stack.callback(rollouts.close)
+        evaluations = self._evaluations(scorer, rollouts) if plan.eval_tasks else None
+        source = self._source(pool, rollouts, hooks, model().get_input_embeddings().num_embeddings)
+        allocation = plan.pieces.allocation
+        facts = {
+            "scorer": scorer.description,
+            "fingerprint": scorer.fingerprint,
+            "checks": {task_id: asdict(check) for task_id, check in pool.checks.items()},
+            "judgings": evaluations.manifest.judgings if evaluations else {},
+            "rollouts_per_prompt": [int(allocation.first_answers), int(allocation.budget)],
+        }
+        ranks.on_main(lambda: plan.store.begin(self._first_step, **facts))
+        # The transformers sampler is the policy itself, so there is nothing to correct.
+        corrected = not isinstance(sampler, TransformersSampler)
+        corrected = corrected and args.vllm_importance_sampling_correction
+        return Session(
+            ranks=ranks,
+            stop=self._stop,
+            first_step=self._first_step,
+            source=source,
+            hooks=hooks,
+            rollouts=rollouts,
+            max_sampler_ratio=args.vllm_importance_sampling_clip_max if corrected else None,
+            evaluations=evaluations,
+            log=self._log() if ranks.is_main else None,
+        )
+
+    def _scorer(self, given: BaseScorer | None) -> BaseScorer:
+        plan, args, manifest = self._plan, self._args, self._manifest
+        if given and args.judge not in ("auto", given.judge):
+            raise InputError(f"judge is {args.judge}, but the given scorer's is {given.judge}")
+        tasks = plan.train_tasks + plan.eval_tasks
+        scorer = given or self._stack.enter_context(open_scorer(args, tasks))
+        logger.info("Scoring with %s", scorer.description)
+        if len(set(self._ranks.gather(scorer.fingerprint))) > 1:
             raise InputError(
-                "the ranks' reward servers differ in environment or isolation; give all the same reward_urls"
+                "the ranks' reward servers differ in environment or isolation; "
+                "give all the same reward_urls"
             )
         if manifest.get("fingerprint", scorer.fingerprint) != scorer.fingerprint:
-            tell(
-                f"The task environment has changed since this run began, with {manifest['scorer']}"
+            logger.warning(
+                "The sandbox or the task environment has changed since this run began, with %s",
+                manifest["scorer"],
             )
-        curriculum = _vetted(plan, scorer, manifest, ranks, stop)
+        return scorer
+
+    def _pool(self, scorer: BaseScorer) -> TaskPool:
+        plan, args = self._plan, self._args
+        checks = {name: Check(**values) for name, values in self._manifest["checks"].items()}
+        wanted = len(plan.train_tasks)
+        if type(plan.pieces.task_sampler) is ShuffledOrder:  # it is known how far that will get
+            wanted = math.ceil(args.max_steps / args.num_iterations) * args.prompts_per_step
+        pool = TaskPool(scorer, args, checks, self._ranks, self._stop)
+        pool.fill(plan.train_tasks, wanted, args.seed, lambda t: bool(self._prompter.prompt_ids(t)))
+        if not self._first_step:
+            pool.warn_of_shortcuts(args.reward)
+        return pool
+
+    def _sampler(self, sampler: Sampler | None, model: Callable[[], Any], sharded: bool) -> Sampler:
+        plan, context = self._plan, self._plan.chat_format.context_length
         if sampler is None:
-            path = (
-                plan.weights_path()
-                if plan.sampler_kind == "vLLM" and args.model_name_or_path
-                else None
-            )
+            from_files = plan.sampler_kind == "vLLM" and self._args.model_name_or_path
+            path = plan.weights_path() if from_files else None
             sampler = open_sampler(
-                args,
-                model(),
-                path,
-                plan.codec.context_length,
-                sharded=sharded,
-                run_id=manifest["id"],
+                self._args, model(), path, context, sharded=sharded, run_id=self._manifest["id"]
             )
-            stack.callback(sampler.close)
-            tell(f"Sampling with {plan.sampler_kind}")
-        if (sampler.max_length or math.inf) < plan.codec.context_length:
+            self._stack.callback(sampler.close)
+            logger.info("Sampling with %s", plan.sampler_kind)
+        if (sampler.max_length or math.inf) < context:
             raise InputError(
-                f"the sampler takes {sampler.max_length} tokens; set max_context_length to that, or raise its limit"
+                f"the sampler takes {sampler.max_length} tokens; set max_context_length to that, "
+                "or raise its limit"
             )
-        grower = TreeBuilder(
-            sampler,
-            scorer,
-            plan.codec,
-            args.num_generations,
-            args.max_completion_length,
-            args.temperature,
-            args.train_feedback,
-            args.feedback_budget,
-            args.reward == "binary",
-            plan.extra_rewards,
-            plan.templates,
+        return sampler
+
+    def _builder(self, sampler: Sampler, scorer: BaseScorer, pool: TaskPool) -> TreeBuilder:
+        plan, args = self._plan, self._args
+        rewarder = Rewarder(
+            kind=args.reward,
+            functions=plan.reward_functions,
+            errors_are_missing=args.reward_errors == "missing",
+            stubs=pool.stubs() if args.reward == "informative" else {},
         )
-        rollouts = Rollouts(
-            args, grower, curriculum, lambda: PolicyWeights(model(), ranks.is_main), ranks, stop
+        return TreeBuilder(
+            sampler=sampler,
+            scorer=scorer,
+            chat_format=plan.chat_format,
+            allocation=plan.pieces.allocation,
+            max_tokens=args.max_completion_length,
+            temperature=args.temperature,
+            feedback=args.train_feedback,
+            feedback_budget=args.feedback_budget,
+            rewarder=rewarder,
+            templates=plan.templates,
+            retry_view=plan.pieces.retry_view,
+            fail_fast=args.fail_fast,
         )
-        stack.callback(rollouts.close)
-        evaluations = None
-        if plan.eval_tasks:
-            protocol = args.protocol(plan.templates)
-            refiner = Refiner(
-                SampledModel(sampler, plan.codec, protocol),
-                scorer,
-                protocol,
-                templates=plan.templates,
+
+    def _source(
+        self, pool: TaskPool, rollouts: Rollouts, hooks: PieceHooks, vocabulary_size: int
+    ) -> TreeSource:
+        args, pieces, ranks = self._args, self._plan.pieces, self._ranks
+        for algorithm in pieces.algorithms:
+            vars(algorithm)["prompter"] = self._prompter
+        source = TreeSource(
+            sampler=pieces.task_sampler,
+            tasks=tuple(pool.usable),
+            rollouts=rollouts,
+            maker=ExampleMaker(pieces.algorithms, pieces.loss, vocabulary_size, ranks),
+            hooks=hooks,
+            folder=self._plan.store.folder,
+            ranks=ranks,
+            prompts_per_step=args.prompts_per_step,
+            seed=args.seed,
+            ahead_until=args.max_steps if args.vllm_sample_ahead else 0,
+            # Release 0.1 saved no state: its place in the order followed from the step.
+            proposed=self._first_step // args.num_iterations * args.prompts_per_step,
+        )
+        checkpoint = self._plan.store.folder.checkpoint(self._first_step)
+        required = self._first_step > 0 and any(pieces.identity[name] for name in _NEW_PIECES)
+        if saved := ranks.own(lambda: read_pieces(checkpoint, ranks, required)):
+            source.load_state_dict(saved.source)
+            ranks.own(lambda: hooks.restore(saved.pieces))
+        return source
+
+    def _evaluations(self, scorer: BaseScorer, rollouts: Rollouts) -> Evaluations:
+        plan, args, ranks = self._plan, self._args, self._ranks
+        tasks, view = plan.eval_tasks, plan.pieces.eval_retry_view
+        settings = args.eval_settings(plan.templates, view)
+        stored = (
+            all_shared(tasks) if is_released(self._manifest) else self._manifest.get("judgings")
+        )
+        judgings = ranks.on_main(lambda: settle_judging(scorer, tasks, stored or {}))
+        settle_judging(scorer, tasks, judgings)  # the other ranks follow the first
+        model = str(args.model_name_or_path)
+
+        def describe() -> Manifest:
+            train_license = tasks_license(args.train_tasks) if args.train_tasks else {}
+            return Manifest(
+                name="",
+                model=model,
+                tasks=args.eval_tasks or "given in code",
+                task_ids=[task.task_id for task in tasks],
+                task_digest=digest_of(tasks),
+                protocol=settings,
+                backbone=model,
+                unusable=unusable_tasks(scorer, tasks),
+                licenses=model_license(model) | train_license,
+                tests_digest=tests_digest_of(tasks),
+                revision=args.model_revision,
+                judge=scorer.judge,
+                judgings=judgings,
             )
-            evaluations = Evaluations(
-                args, plan.eval_tasks, refiner, rollouts, plan.store.folder, ranks
-            )
-        ranks.on_main(
-            lambda: plan.store.begin(
-                first_step, curriculum.checks, scorer.description, scorer.fingerprint
-            )
-        )
-        logbook = (
-            MetricsLog(plan.store.folder, plan.store.args, manifest["id"], plan.uses_wandb)
-            if ranks.is_main
-            else None
-        )
-        if logbook:
-            stack.push(lambda failure, *_: logbook.close(failed=failure is not None))
-        # The transformers sampler is the policy itself, so there is nothing to correct.
-        objective = args.objective(corrects_sampler=not isinstance(sampler, TransformersSampler))
-        yield Session(plan, ranks, stop, first_step, objective, rollouts, evaluations, logbook)
 
-
-def _first_step(plan: Plan, manifest: dict[str, Any], resume: str | bool | None) -> int | None:
-    folder, last_step = plan.store.folder, plan.args.max_steps
-    step = max(folder.checkpoint_steps(), default=0)
-    if (
-        isinstance(resume, str)
-        and resume.lower() != "true"
-        and Path(resume).resolve() != folder.checkpoint(step).resolve()
-    ):
-        raise InputError(
-            "resume_from_checkpoint: a run continues from the last checkpoint in its own output_dir, by itself"
-        )
-    if manifest["finished"] and manifest["step"] >= last_step:
-        return None
-    if manifest["finished"] and step != manifest["step"]:
-        raise InputError(
-            f"the run in {folder.path} is finished and has no last checkpoint to extend; choose another output_dir"
-        )
-    if step > last_step:
-        raise InputError(
-            f"max_steps is {last_step}, but the run in {folder.path} has reached step {step}"
-        )
-    return step
-
-
-def _vetted(
-    plan: Plan, scorer: BaseScorer, manifest: dict[str, Any], ranks: Ranks, stop: StopRequest
-) -> Curriculum:
-    args = plan.args
-
-    def check(tasks: list[Task]) -> dict[str, Check]:
-        share = ranks.share(tasks)
-        with progress(
-            "checking training tasks", len(share), show=ranks.is_main and bool(share)
-        ) as advance:
-
-            def on_done() -> None:
-                advance()
-                stop.check()
-
-            parts = ranks.each(
-                lambda: check_tasks(scorer, share, args.check_repeats, on_done=on_done)
-            )
-        return {name: result for part in parts for name, result in part.items()}
-
-    def fits(task: Task) -> bool:
-        return (
-            plan.codec.fit(plan.templates.conversations(task), args.max_completion_length)
-            is not None
+        policy = SampledModel(rollouts.sampler, plan.chat_format, settings)
+        return Evaluations(
+            manifest=ranks.on_main(describe),
+            tasks=tasks,
+            refiner=Refiner(policy, scorer, settings, templates=plan.templates, retry_view=view),
+            rollouts=rollouts,
+            schedule=EvalSchedule(
+                args.max_steps, plan.eval_steps, args.eval_delay, stride=args.num_iterations
+            ),
+            train_seed=args.seed,
+            folder=plan.store.folder,
+            ranks=ranks,
         )
 
-    curriculum = Curriculum(
-        plan.train_tasks,
-        args,
-        {name: Check(**values) for name, values in manifest["checks"].items()},
-    )
-    curriculum.vet(math.ceil(args.max_steps / args.num_iterations), check, fits, loud=ranks.is_main)
-    return curriculum
+    def _log(self) -> MetricsLog:
+        store = self._plan.store
+        log = MetricsLog(store.folder, store.config, self._manifest["id"])
+        self._stack.push(lambda failure, *_: log.close(failed=failure is not None))
+        return log

@@ -1,0 +1,96 @@
+"""Gives a node its reward: that of its verdict, plus the user's own reward functions."""
+
+import asyncio
+import inspect
+import logging
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..common.errors import InputError
+from ..common.user_code import name_of
+from ..rewards.informative import reward_of
+from ..rewards.stubs import StubResults
+from ..rewards.verdict import Verdict
+from ..tasks.task import Task
+from .tree import Node
+
+logger = logging.getLogger(__name__)
+
+RewardFunction = Callable[[Task, Node], float | Awaitable[float]]
+TESTS = "tests"  # the verdict's own entry in `Node.rewards`
+
+
+@dataclass(frozen=True)
+class WeightedReward:
+    """A reward function, with its weight and the name of its curve."""
+
+    name: str
+    function: RewardFunction
+    weight: float = 1.0
+
+
+def weighted_rewards(pairs: Sequence[tuple[RewardFunction, float]]) -> list[WeightedReward]:
+    """Name each function for its curve. Functions of one name are numbered from the second on."""
+    seen, rewards = Counter([TESTS]), []
+    for function, weight in pairs:
+        name = name_of(function).strip("<>")
+        seen[name] += 1
+        unique = name if seen[name] == 1 else f"{name}_{seen[name]}"
+        rewards.append(WeightedReward(unique, function, weight))
+    return rewards
+
+
+@dataclass(frozen=True)
+class Rewarder:
+    """Turns a verdict into a node's reward."""
+
+    kind: str = "fraction"  # one of `rewards.informative.REWARDS`
+    functions: Sequence[WeightedReward] = ()
+    errors_are_missing: bool = False  # a function's failure drops the node, and not the run
+    stubs: Mapping[str, StubResults] = field(default_factory=dict)  # by task, for `informative`
+    _reported: set[str] = field(default_factory=set, init=False)
+
+    async def assign(self, task: Task, node: Node, verdict: Verdict, shown: frozenset[str]) -> None:
+        """Set the node's rewards. `shown` are the tests whose values it could have copied."""
+        if verdict.reason == "unscorable":
+            node.missing = True
+            self._report_once(task.task_id, f"{task.task_id} cannot be scored: {verdict.error}")
+            return
+        stubs = self.stubs[task.task_id] if self.kind == "informative" else {}
+        node.reward = node.rewards[TESTS] = reward_of(self.kind, verdict, shown, stubs, node.code)
+        if not self.functions:
+            return
+        values = await asyncio.gather(*(self._value(item, task, node) for item in self.functions))
+        given = [
+            (item, value)
+            for item, value in zip(self.functions, values, strict=True)
+            if value is not None
+        ]
+        node.rewards |= {item.name: value for item, value in given}
+        node.reward += sum(item.weight * value for item, value in given)
+        node.missing = len(given) < len(self.functions)
+
+    async def _value(self, reward: WeightedReward, task: Task, node: Node) -> float | None:
+        """None if the function failed, and that is not to end the run."""
+        cause = None
+        try:
+            value = reward.function(task, node)
+            value = await value if inspect.isawaitable(value) else value
+            if value is not None and math.isfinite(value):
+                return float(value)
+            problem = f"returned {value!r} on {task.task_id}"
+        except Exception as error:
+            problem, cause = f"failed on {task.task_id}: {type(error).__name__}: {error}", error
+        message = f"the reward function {reward.name} {problem}"
+        if not self.errors_are_missing:
+            remedy = "`reward_errors: missing` would leave such answers out and go on"
+            raise InputError(f"{message}. {remedy}.") from cause
+        self._report_once(reward.name, message)
+        return None
+
+    def _report_once(self, subject: str, message: str) -> None:
+        if subject not in self._reported:
+            self._reported.add(subject)
+            logger.warning("Leaving out answers, and counting them as `missing`: %s", message)

@@ -1,0 +1,72 @@
+"""GRPO and MURPHY: each answer is pushed by how it compares with its siblings."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ...rollout.tree import Node, Tree
+from .algorithm import Algorithm
+from .credit import advantages, kept_groups, propagate_credit
+from .example import Example
+from .pruning import prune_between_groups, prune_within_groups
+
+
+@dataclass(kw_only=True)
+class Murphy(Algorithm):
+    """Credit flows from retries back to their parents, and siblings are compared by credit.
+
+    The arguments are the run's options of the same names. To compare siblings in another way,
+    subclass it and write `advantages`.
+    """
+
+    credit: str = "mars"
+    gamma: float | None = None
+    scale_rewards: Literal["group", "none"] = "group"
+    pruning: Literal["none", "intra", "inter"] = "none"
+    prune_keep: int = 4
+    prune_mean_weight: float = 0.0
+    prune_std_weight: float = 1.0
+    prune_first: bool = False
+    mask_truncated_completions: bool = False
+    mask_truncated_baseline: bool = False
+
+    def examples(self, trees: Sequence[Tree]) -> Iterator[Example]:
+        """One example for each node that is neither pruned nor masked."""
+        for tree in trees:
+            self.assign(tree)
+            for node in tree.kept():
+                if not (self.mask_truncated_completions and node.truncated):
+                    yield Example.from_node(node)
+
+    def assign(self, tree: Tree) -> None:
+        """Set each node's credit and advantage, and whether it is pruned."""
+        if self.prune_first:
+            self._prune(tree)
+        propagate_credit(tree, self.credit, self.gamma)
+        for group in kept_groups(tree).values():
+            if self.mask_truncated_baseline:
+                group = [node for node in group if not node.truncated]
+            for node, advantage in zip(group, self.advantages(group) if group else [], strict=True):
+                node.advantage = advantage
+        if not self.prune_first:
+            self._prune(tree)
+
+    def advantages(self, siblings: Sequence[Node]) -> Sequence[float]:
+        """One for each of one or more siblings, whose `credit` is set."""
+        return advantages([node.credit for node in siblings], self.scale_rewards == "group")
+
+    def _prune(self, tree: Tree) -> None:
+        if self.pruning == "intra":
+            prune_within_groups(tree, self.prune_keep)
+        elif self.pruning == "inter":
+            prune_between_groups(
+                tree, self.prune_keep, self.prune_mean_weight, self.prune_std_weight
+            )
+
+
+@dataclass(kw_only=True)
+class Grpo(Murphy):
+    """No credit flows back: every group, of first answers or of retries, stands on its rewards."""
+
+    credit: str = field(default="none", init=False)
+    gamma: float | None = field(default=None, init=False)

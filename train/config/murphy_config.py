@@ -1,0 +1,148 @@
+"""The whole configuration: our options, with those of transformers' Trainer and TRL's models."""
+# pyright: reportIncompatibleVariableOverride=false
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+from trl import ModelConfig
+
+from ...common.errors import InputError
+from ...common.pieces import PieceSpec
+from ...evaluation.records import CONTROL_TEMPERATURE, EvalSettings
+from ...rollout.prompts import Templates
+from ...rollout.retry_views import view_name
+from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, option
+from .inherited import PEFT
+from .objective import Objective
+from .options import CODE_OPTIONS, MurphyOptions
+from .pieces import check_built_in_pieces
+from .validation import check_options, check_types
+
+_EVAL_FIELDS = re.compile(r"(?<![\w`])(?=repeats|reflect|iterations|top_p|temperature|feedback `)")
+
+
+@dataclass
+class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
+    """Every training option; docs/options.md lists them. A wrong one raises `InputError`."""
+
+    # The inherited options whose defaults differ here.
+    output_dir: str | None = option(
+        "runs/murphy", "The run's folder. The same command continues the run.", may_change=True
+    )
+    learning_rate: float = option(1e-6, "AdamW's.", bounds=NOT_NEGATIVE)
+    lr_scheduler_type: str = option("constant_with_warmup", "As in transformers.")
+    num_train_epochs: float = option(
+        1.0, "Passes over the tasks, unless `max_steps` is given.", bounds=POSITIVE, may_change=True
+    )
+    bf16: bool | None = option(
+        None, "Compute in bf16 over float32 weights. Default: on a GPU that can.", may_change=True
+    )
+    gradient_checkpointing: bool | None = option(None, "Default: on a GPU.", may_change=True)
+    save_steps: float = option(50, "Steps between checkpoints.", bounds=POSITIVE, may_change=True)
+    save_total_limit: int | None = option(
+        2, "Checkpoints to keep.", bounds=POSITIVE, may_change=True
+    )
+    report_to: list[str] | None = option(
+        ["wandb"], "`none` leaves only metrics.jsonl.", may_change=True
+    )
+    ddp_timeout: int = option(
+        6 * 3600,
+        "Seconds that a rank waits for the others: longer than a rollout or an evaluation.",
+        bounds=POSITIVE,
+        may_change=True,
+    )
+    lora_dropout: float = option(
+        0.0,
+        "Above 0, trainer and sampler no longer describe one distribution.",
+        PEFT,
+        bounds=Bounds(at_least=0, below=1),
+    )
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        self._settle_defaults()
+        check_options(self)
+        check_built_in_pieces(self)
+        self.vllm_mode = self.vllm_mode or ("server" if self.vllm_server_base_url else "colocate")
+        self.ddp_find_unused_parameters = bool(self.ddp_find_unused_parameters)
+        self.ddp_broadcast_buffers = False
+        try:
+            self.eval_settings()
+        except InputError as error:  # it names the fields as `murphy eval` knows them
+            raise InputError(_EVAL_FIELDS.sub("eval_", str(error))) from None
+        try:
+            ModelConfig.__post_init__(self)
+            TrainingArguments.__post_init__(self)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+    def eval_settings(
+        self, templates: Templates | None = None, retry_view: Any = None
+    ) -> EvalSettings:
+        """How the run evaluates. `retry_view` is the built piece, where it is the user's own."""
+        view = self._eval_view_name() if retry_view is None else view_name(retry_view)
+        greedy_control = (
+            view == "blind" and not self.eval_temperature and self.eval_feedback != "resample"
+        )
+        return EvalSettings(
+            iterations=self.eval_iterations,
+            feedback=self.eval_feedback,
+            reflect=self.eval_reflect,
+            repeats=self.eval_repeats,
+            temperature=CONTROL_TEMPERATURE if greedy_control else self.eval_temperature,
+            top_p=self.eval_top_p,
+            thinking=self.thinking,
+            max_completion_length=self.max_completion_length,
+            max_context_length=self.max_context_length,
+            prompt_style=self.prompt_style,
+            timeout=self.timeout,
+            templates=(templates or Templates()).digest,
+            retry_view=view,
+        )
+
+    protocol = eval_settings  # its released name
+
+    def objective(self, corrects_sampler: bool) -> Objective:
+        """The loss options in the form that release 0.1 gave them."""
+        corrects_sampler &= self.vllm_importance_sampling_correction
+        return Objective(
+            loss_type=self.loss_type,
+            beta=self.beta,
+            epsilon_low=self.epsilon,
+            epsilon_high=self.epsilon if self.epsilon_high is None else self.epsilon_high,
+            sequence_level=self.importance_sampling_level == "sequence",
+            bias_corrected_kl=self.use_bias_correction_kl,
+            max_sampler_ratio=self.vllm_importance_sampling_clip_max if corrects_sampler else None,
+            max_completion_length=self.max_completion_length,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The options as JSON data. A piece or a function that was given in code is described."""
+        values = super().to_dict()
+        return values | {name: _as_text(getattr(self, name), name) for name in CODE_OPTIONS}
+
+    def _eval_view_name(self) -> str:
+        """The control `resample` shows nothing, whatever training's view is."""
+        inherited = "blind" if self.eval_feedback == "resample" else self.retry_view or "dialogue"
+        spec = PieceSpec.parse(self.eval_retry_view or inherited, "retry_view")
+        return str(spec).lower() if spec.is_named else view_name(spec.target)
+
+    def _settle_defaults(self) -> None:
+        """Fill in what depends on the machine, and read `eval_tasks: none`."""
+        on_gpu = torch.cuda.is_available() and not self.use_cpu
+        self.use_cpu = not on_gpu
+        if self.bf16 is None:
+            self.bf16 = on_gpu and not self.fp16 and torch.cuda.is_bf16_supported()
+        if self.gradient_checkpointing is None:
+            self.gradient_checkpointing = on_gpu
+        if self.eval_tasks is not None and self.eval_tasks.lower() in ("", "none"):
+            self.eval_tasks, self.eval_steps, self.eval_strategy = None, None, "no"
+
+
+def _as_text(value: Any, name: str) -> Any:
+    if isinstance(value, list):
+        return [_as_text(item, name) for item in value]
+    return value if value is None or isinstance(value, str) else str(PieceSpec.parse(value, name))

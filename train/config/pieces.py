@@ -1,0 +1,160 @@
+"""Builds a run's five pieces from its options. The built-in ones come through the same door.
+
+A piece's constructor is given the options that it names. An option that the user changed, and
+that no piece of its kind takes, would be silently ignored, so it is refused.
+"""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...common.errors import InputError
+from ...common.pieces import PieceSpec, describe
+from ...common.user_code import code_digest, name_of
+from ...rollout.allocation import ALLOCATIONS, Allocation, check_shape
+from ...rollout.retry_views import RETRY_VIEWS, RetryView
+from ..algorithms.algorithm import Algorithm
+from ..algorithms.built_in import ALGORITHMS, TASK_SAMPLERS
+from ..algorithms.loss import Loss
+from ..algorithms.losses import LOSSES
+from ..algorithms.task_sampler import TaskSampler
+from .catalog import options_of
+from .validation import read_value
+
+_KINDS = {
+    "task_sampler": TASK_SAMPLERS,
+    "allocation": ALLOCATIONS,
+    "retry_view": RETRY_VIEWS,
+    "algorithm": ALGORITHMS,
+    "loss": LOSSES,
+}
+_OFFERED_TO_ALL = ("max_completion_length", "prompts_per_step")
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """What makes each of a step's five decisions."""
+
+    task_sampler: TaskSampler
+    allocation: Allocation
+    retry_view: RetryView
+    algorithms: Sequence[Algorithm]
+    loss: Loss
+    eval_retry_view: RetryView
+    identity: dict[str, Any]  # by option: the classes with their arguments; None where it is unset
+    code: dict[str, str]  # by option: a digest of the user's own code
+
+    @classmethod
+    def build(cls, args: Any) -> "Pieces":
+        """Load and construct the pieces that the options name."""
+        built = {option: build_pieces(args, option) for option in _KINDS}
+        specs = {option: _specs(args, option) for option in _KINDS}
+        if args.eval_retry_view is not None or args.eval_feedback == "resample":
+            view = args.eval_retry_view or "blind"
+            specs["eval_retry_view"] = [PieceSpec.parse(view, "eval_retry_view")]
+            built["eval_retry_view"] = [RETRY_VIEWS.build(specs["eval_retry_view"][0])]
+        identity: dict[str, str | None] = {"eval_retry_view": None}
+        code = {}
+        for option, pieces in built.items():
+            pairs = list(zip(specs[option], pieces, strict=True))
+            named = ", ".join(_identity(spec, piece) for spec, piece in pairs)
+            identity[option] = None if getattr(args, option) is None else named
+            digests = (
+                code_digest(piece, fresh=spec.runs_anew)
+                for spec, piece in pairs
+                if not spec.is_built_in
+            )
+            code[option] = " ".join(digests)
+        return cls(
+            task_sampler=built["task_sampler"][0],
+            allocation=built["allocation"][0],
+            retry_view=built["retry_view"][0],
+            algorithms=built["algorithm"],
+            loss=built["loss"][0],
+            eval_retry_view=built.get("eval_retry_view", built["retry_view"])[0],
+            identity=identity,
+            code=code,
+        )
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """Each piece with its option."""
+        yield "task_sampler", self.task_sampler
+        yield "allocation", self.allocation
+        yield "retry_view", self.retry_view
+        yield from (("algorithm", algorithm) for algorithm in self.algorithms)
+        yield "loss", self.loss
+        if self.eval_retry_view is not self.retry_view:
+            yield "eval_retry_view", self.eval_retry_view
+
+
+def check_built_in_pieces(args: Any) -> None:
+    """Find what mistakes can be found without running any of the user's code."""
+    for option in _KINDS:
+        if all(spec.is_built_in for spec in _specs(args, option)):
+            build_pieces(args, option)
+
+
+def build_pieces(args: Any, option: str) -> list[Any]:
+    """The pieces of one of the five options. Only `algorithm` may have several."""
+    kind, catalog = _KINDS[option], options_of(type(args))
+    own = [name for name, item in catalog.items() if item.declared.piece == option]
+    values = {name: getattr(args, name) for name in (*own, *_OFFERED_TO_ALL)}
+    changed = frozenset(name for name in values if catalog[name].is_changed(values[name]))
+    specs = [kind.load(spec) for spec in _specs(args, option)]
+    pieces = [kind.build(spec, values, changed) for spec in specs]
+    constructed = [isinstance(spec.target, type) for spec in specs]
+    for piece in pieces:
+        if isinstance(piece, tuple(kind.built_in.values())):  # its arguments mean those options
+            for name in filter(vars(piece).__contains__, own):
+                catalog[name].declared.check(name, read_value(catalog[name], vars(piece)[name]))
+    for name in filter(changed.__contains__, own):
+        pairs = zip(pieces, constructed, strict=True)
+        if not any(_follows(*pair, name, values[name]) for pair in pairs):
+            listed = " and ".join(map(name_of, pieces))
+            raise InputError(
+                f"{name} is {values[name]}, which conflicts with the {option} {listed}: it does "
+                f"not take that option. Leave {name} out, or add it to the piece's arguments."
+            )
+    if kind is ALLOCATIONS:
+        check_shape(pieces[0])
+    return pieces
+
+
+def _specs(args: Any, option: str) -> list[PieceSpec]:
+    given = getattr(args, option)
+    if given is None:
+        given = _default(args, option)
+    if isinstance(given, list | tuple) and (option != "algorithm" or not given):
+        expected = "at least one piece" if option == "algorithm" else "one piece"
+        raise InputError(f"{option} takes {expected}, not {given!r}")
+    listed = given if isinstance(given, list) else [given]
+    return [PieceSpec.parse(item, option) for item in listed]
+
+
+def _default(args: Any, option: str) -> Any:
+    """The built-in piece that follows the other options."""
+    return {
+        "task_sampler": "shuffled",
+        "allocation": "fixed",
+        "retry_view": "dialogue",
+        "algorithm": "murphy",
+        "loss": args.loss_type,
+    }[option]
+
+
+def _follows(piece: Any, was_constructed: bool, name: str, value: Any) -> bool:
+    """Whether a piece was given this option's value, or has that value anyway."""
+    if was_constructed and name in inspect.signature(type(piece)).parameters:
+        return True
+    held = getattr(piece, name, None)
+    return hasattr(piece, name) and (list(held) if isinstance(held, tuple) else held) == value
+
+
+def _identity(spec: PieceSpec, piece: Any) -> str:
+    """A file's path is no part of it, so that a run can move."""
+    if spec.is_built_in:
+        return str(PieceSpec(spec.target.lower(), dict(sorted(spec.arguments.items()))))
+    if spec.is_named:
+        return str(PieceSpec(name_of(piece), dict(sorted(spec.arguments.items()))))
+    return describe(piece)

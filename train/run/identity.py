@@ -1,0 +1,98 @@
+"""All that must stay the same for a run to be one run, and how it is compared with a stored one."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...common.hashing import stable_hash
+from ...rollout.prompts import Templates
+from ...tasks.task import Task, digest_of, tests_digest_of
+from ..config.catalog import options_of
+from ..config.murphy_config import MurphyConfig
+from ..engine.ranks import main_rank_logger
+
+logger = main_rank_logger(__name__)
+
+_CODE = f"code in Python {sys.version_info.major}.{sys.version_info.minor}"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A run's options that may not change, its tasks by their content, and the user's code."""
+
+    values: dict[str, Any]  # as stored in run.json
+    defaults: dict[str, Any]  # what a run did before it knew of an option
+    task_sets: dict[str, Sequence[Task]]
+
+    @classmethod
+    def of(
+        cls,
+        args: MurphyConfig,
+        train: Sequence[Task],
+        evaluation: Sequence[Task],
+        templates: Templates,
+        given: Mapping[str, Any] | None = None,
+        code: Mapping[str, str] | None = None,
+    ) -> "Identity":
+        """`given` describes pieces and arguments from Python. `code` has digests, by option."""
+        options, values = options_of(type(args)), args.to_dict()
+        names = [name for name, option in options.items() if not option.declared.may_change]
+        names = [name for name in names if not options[name].declared.refused]
+        if not values["lr_scheduler_type"].startswith("constant") or 0 < args.warmup_steps < 1:
+            names += ["max_steps", "num_train_epochs"]  # the schedule is stretched over them
+        identity = {name: values[name] for name in names} | dict(given or {})
+        identity |= {"train_tasks": _content(train), "eval_tasks": _content(evaluation)}
+        identity |= {"templates": templates.digest, _CODE: dict(code or {})}
+        defaults = {name: options[name].default for name in names}
+        return cls(identity, defaults, {"train_tasks": train, "eval_tasks": evaluation})
+
+    def changes(self, manifest: Mapping[str, Any], allow_code_changes: bool) -> list[str]:
+        """How this differs from the run with that manifest, in words."""
+        before = self._stored(manifest)
+        changes = [
+            f"{name} was {before[name]}, is {value}"
+            for name, value in self.values.items()
+            if name != _CODE and before.get(name, value) != value
+        ]
+        for name, digest in self.values[_CODE].items():
+            if before.get(_CODE, {}).get(name, digest) != digest and not allow_code_changes:
+                changes.append(f"the code of {name} has changed, which allow_code_changes accepts")
+        return changes
+
+    def _stored(self, manifest: Mapping[str, Any]) -> dict[str, Any]:
+        """The stored identity in today's terms."""
+        config = manifest.get("config", {})
+        before = {name: config.get(name, default) for name, default in self.defaults.items()}
+        before |= manifest["identity"]
+        if is_released(manifest):
+            # It judged every task shared. Its stored checks keep that so under `auto` too.
+            before["judge"] = "auto" if self.values["judge"] == "auto" else "shared"
+            for name, tasks in self.task_sets.items():
+                if _is_released_content(before[name], tasks):
+                    before[name] = self.values[name]
+        return before
+
+
+def is_released(manifest: Mapping[str, Any]) -> bool:
+    """Whether release 0.1 was the last to write this run's manifest."""
+    return "identity" in manifest and "judge" not in manifest["identity"]
+
+
+def _content(tasks: Sequence[Task]) -> str:
+    """Pieces and rewards read a task's metadata, so that counts too."""
+    metadata = sorted(stable_hash(task.task_id, sorted(task.metadata.items())) for task in tasks)
+    return f"{len(tasks)} tasks, {stable_hash(digest_of(tasks), metadata):x}"
+
+
+def _is_released_content(stored: str, tasks: Sequence[Task]) -> bool:
+    """Whether release 0.1 would have written this for these tasks, as far as can be told."""
+    count = f"{len(tasks)} tasks, "
+    digest = stable_hash(tests_digest_of(tasks), sorted(task.prompt for task in tasks))
+    if stored == f"{count}{digest:x}":
+        return True
+    corrected = sum(task.corrected for task in tasks)
+    if corrected and stored.startswith(count):
+        logger.warning("%d tasks are read in a corrected way since this run began", corrected)
+        return True
+    return False
