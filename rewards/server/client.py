@@ -5,9 +5,10 @@ import json
 import logging
 import os
 import threading
-from collections import deque
+import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
+from functools import partial
 
 from ...common.errors import InputError, SandboxError
 from ...sandbox.cases import longest_run
@@ -17,6 +18,7 @@ from ..scorer import OFFICIAL_TIMEOUT, BaseScorer
 from ..verdict import Verdict
 from .limits import MAX_BYTES_IN_FLIGHT
 from .replicas import Replicas
+from .threads import DaemonPool
 from .wire import TOKEN_VARIABLE, ScoreResponse, encode_request
 
 logger = logging.getLogger(__name__)
@@ -48,13 +50,13 @@ class RemoteScorer(BaseScorer):
         urls = [urls] if isinstance(urls, str) else urls
         self._servers = Replicas(urls, token or os.environ.get(TOKEN_VARIABLE))
         self._patience = patience
-        self._state = threading.Condition()  # guards the next five
-        self._waiting: deque[tuple[Job, float, Future[Verdict]]] = deque()
+        # One thread builds every body, because malloc keeps freed memory for each thread apart.
+        self._encoder = DaemonPool(1, "murphy-encoder")
+        self._senders = DaemonPool(concurrency * len(urls), "murphy-client")
+        self._state = threading.Condition()  # guards the next three
         self._unfinished: set[Future[Verdict]] = set()
-        self._spare_threads = concurrency * len(urls)
         self._spare_bytes = MAX_BYTES_IN_FLIGHT * len(urls)
         self._closed = False
-        self._encoding = threading.Lock()
         self.fingerprint = ""
         try:
             self._greet()
@@ -68,19 +70,15 @@ class RemoteScorer(BaseScorer):
         with self._state:
             if self._closed:
                 raise SandboxError("the scorer was closed")
-            self._waiting.append((job, priority, future))
             self._unfinished.add(future)
-            if self._spare_threads:
-                self._spare_threads -= 1
-                # A daemon, unlike an executor's threads, which Python waits for after Ctrl-C.
-                threading.Thread(target=self._work, name="murphy-client", daemon=True).start()
+        future.add_done_callback(self._forget)
+        self._encoder.submit(partial(self._encode, job, priority, future))
         return future
 
     def close(self) -> None:
         """Fail every job that has no verdict yet, without waiting for the servers."""
         with self._state:
             self._closed = True
-            self._waiting.clear()
             unfinished, self._unfinished = self._unfinished, set()
             self._state.notify_all()
         self._servers.close()
@@ -111,46 +109,31 @@ class RemoteScorer(BaseScorer):
             + _UPGRADE
         )
 
-    def _work(self) -> None:
-        """Score waiting jobs until there are none."""
-        while True:
-            with self._state:
-                if not self._waiting:
-                    self._spare_threads += 1
-                    return
-                job, priority, future = self._waiting.popleft()
-                if not future.set_running_or_notify_cancel():
-                    self._unfinished.discard(future)
-                    continue
-            with contextlib.suppress(InvalidStateError):  # `close` has failed it already
-                try:
-                    future.set_result(self._score(job, priority))
-                except BaseException as error:
-                    future.set_exception(error)
-            with self._state:
-                self._unfinished.discard(future)
+    def _forget(self, future: Future[Verdict]) -> None:
+        with self._state:
+            self._unfinished.discard(future)
 
-    def _score(self, job: Job, priority: float) -> Verdict:
-        if self._protocol == 1 and (feature := _new_feature(job)):
-            raise self._too_old(feature)
-        seconds = 6 * longest_run(job) + _QUEUE_SECONDS
-        with self._body(job, priority) as body:
-            return self._ask(body, seconds, self._patience).verdicts[0]
-
-    @contextlib.contextmanager
-    def _body(self, job: Job, priority: float) -> Iterator[bytes]:
-        """The request, once there is room for it: each answer to a task repeats its tests."""
-        with self._encoding:
+    def _encode(self, job: Job, priority: float, future: Future[Verdict]) -> None:
+        """Queue a job's request once there is room: each answer to a task repeats its tests."""
+        if self._closed:
+            return
+        with _failing(future):
+            if self._protocol == 1 and (feature := _new_feature(job)):
+                raise self._too_old(feature)
             body = encode_request(job, priority, self._protocol)
             with self._state:
                 self._state.wait_for(lambda: self._closed or self._spare_bytes >= len(body))
                 self._spare_bytes -= len(body)
-        try:
-            yield body
-        finally:
-            with self._state:
-                self._spare_bytes += len(body)
-                self._state.notify_all()
+            seconds = 6 * longest_run(job) + _QUEUE_SECONDS
+            self._senders.submit(partial(self._send, body, seconds, future))
+
+    def _send(self, body: bytes, seconds: float, future: Future[Verdict]) -> None:
+        with _failing(future):
+            if not self._closed and future.set_running_or_notify_cancel():
+                future.set_result(self._ask(body, seconds, self._patience).verdicts[0])
+        with self._state:
+            self._spare_bytes += len(body)
+            self._state.notify_all()
 
     def _ask(self, body: bytes, seconds: float, patience: float) -> ScoreResponse:
         url, content = self._servers.post(body, seconds, patience)
@@ -165,6 +148,17 @@ class RemoteScorer(BaseScorer):
                 "different rewards"
             )
         return answer
+
+
+@contextlib.contextmanager
+def _failing(future: Future[Verdict]) -> Iterator[None]:
+    """Hand any error to the future, unless it has ended, as it has after `close`."""
+    try:
+        yield
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # or the error would keep a large body alive
+        with contextlib.suppress(InvalidStateError):
+            future.set_exception(error)
 
 
 def _new_feature(job: Job) -> str:

@@ -91,8 +91,9 @@ class Replicas:
         try:
             response = client.post(
                 f"{replica.url}/score",
-                content=body,
-                headers=replica.headers,
+                # As an iterator, or a cycle in the response keeps the body until a collection.
+                content=iter([body]),
+                headers=replica.headers | {"Content-Length": str(len(body))},
                 timeout=httpx.Timeout(seconds, connect=5),
             )
             return replica, response, f"{response.status_code} {response.text[:500]}"
