@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import httpx
@@ -13,6 +13,7 @@ from ...sandbox.job import JobError
 from .credentials import authorization, without_credentials
 
 _REST_SECONDS = 2.0  # before a replica that failed is preferred again
+_PIECE = 1 << 18
 _ABOUT_THE_JOB = (413, 422)
 
 
@@ -91,8 +92,7 @@ class Replicas:
         try:
             response = client.post(
                 f"{replica.url}/score",
-                # As an iterator, or a cycle in the response keeps the body until a collection.
-                content=iter([body]),
+                content=_in_pieces(body),
                 headers=replica.headers | {"Content-Length": str(len(body))},
                 timeout=httpx.Timeout(seconds, connect=5),
             )
@@ -114,3 +114,9 @@ class Replicas:
 def _is_final(response: httpx.Response) -> bool:
     """Whether a refusal would be the same on another try."""
     return response.is_client_error and response.status_code != httpx.codes.REQUEST_TIMEOUT
+
+
+def _in_pieces(body: bytes) -> Iterator[bytes]:
+    """Given the whole, httpx would copy it as it sends, and keep it until a garbage collection."""
+    for start in range(0, len(body), _PIECE):
+        yield body[start : start + _PIECE]
