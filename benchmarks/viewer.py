@@ -1,4 +1,7 @@
-"""Times `murphy view` over HTTP on a made-up run of 100,000 nodes. Run: python benchmarks/viewer.py"""
+"""Times `murphy view` over HTTP on a made-up run of 100,000 nodes.
+
+Run: python benchmarks/viewer.py
+"""
 
 import argparse
 import json
@@ -24,7 +27,7 @@ NODES_PER_TREE = WIDTH + WIDTH**2
 
 
 def write_run(run: RunFolder, steps: int) -> None:
-    """Full [8, 8] trees; each node has 600 prompt tokens, 250 completion tokens and 30 lines of code."""
+    """Full [8, 8] trees. A node has 600 prompt tokens, 250 of its own and 30 lines of code."""
     rng = random.Random(0)
 
     def node(name: str) -> Node:
@@ -34,20 +37,19 @@ def write_run(run: RunFolder, steps: int) -> None:
         ids = [rng.randrange(150_000) for _ in range(850)]
         logprobs = [-rng.random() for _ in range(250)]
         return Node(
-            name,
-            ids[:600],
-            ids[600:],
-            logprobs,
+            id=name,
+            prompt_ids=ids[:600],
+            completion_ids=ids[600:],
+            sampler_logprobs=logprobs,
             response=code,
             code=code,
             reason="error",
             feedback="x" * 300,
         )
 
-    names = [str(a) for a in range(WIDTH)] + [
-        f"{a}.{b}" for a in range(WIDTH) for b in range(WIDTH)
-    ]
-    nodes = [node(name) for name in names]
+    first = [str(number) for number in range(WIDTH)]
+    retries = [f"{parent}.{number}" for parent in first for number in range(WIDTH)]
+    nodes = [node(name) for name in first + retries]
     lines = "".join(
         json.dumps(Tree(f"task/{n}", 2, nodes).to_json()) + "\n" for n in range(TREES_PER_STEP)
     )
@@ -56,6 +58,7 @@ def write_run(run: RunFolder, steps: int) -> None:
 
 
 def measure(client: httpx.Client, steps: int) -> None:
+    """Print the time to the first page, to the whole index, and for requests after that."""
     start = time.perf_counter()
     found = client.get("/api/trees").json()
     print(f"first page of trees: {time.perf_counter() - start:.2f} s")
@@ -67,21 +70,20 @@ def measure(client: httpx.Client, steps: int) -> None:
         ("one tree", "/api/trees/{}/3"),
     ]:
         replies = (client.get(path.format(1 + n % steps)).raise_for_status() for n in range(21))
-        print(
-            f"{name}: median {1000 * median(reply.elapsed.total_seconds() for reply in replies):.0f} ms of 21"
-        )
+        seconds = median(reply.elapsed.total_seconds() for reply in replies)
+        print(f"{name}: median {1000 * seconds:.0f} ms of 21")
 
 
 def main() -> None:
+    """Write the run, serve it in another process, and measure that."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=100_000)
     steps = math.ceil(parser.parse_args().nodes / (TREES_PER_STEP * NODES_PER_TREE))
     with tempfile.TemporaryDirectory() as folder:
         run = RunFolder(Path(folder))
         write_run(run, steps)
-        print(
-            f"{steps} steps, {sum(run.trees(step).stat().st_size for step in run.tree_steps()) / 1e6:.0f} MB"
-        )
+        size = sum(run.trees(step).stat().st_size for step in run.tree_steps())
+        print(f"{steps} steps, {size / 1e6:.0f} MB")
         command = [sys.executable, "-m", "murphy.scripts", "view", folder, "--port", "0"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
@@ -90,9 +92,8 @@ def main() -> None:
                 with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
                     client.get("/")
                     measure(client, steps)
-                peak = re.findall(
-                    r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text()
-                )[0]
+                status = Path(f"/proc/{server.pid}/status").read_text()
+                peak = re.findall(r"VmHWM:\s+(\d+)", status)[0]
                 print(f"server's peak memory: {int(peak) * 1024 / 1e6:.0f} MB")
             finally:
                 server.terminate()

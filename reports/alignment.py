@@ -1,9 +1,10 @@
 """Decides whether results can be compared, and on which tasks."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from ..common.errors import InputError
+from ..evaluation.records import Manifest
 from .results import Results
 
 _MAY_DIFFER = ("iterations", "repeats")
@@ -17,7 +18,12 @@ def align(inputs: Sequence[Results], *, allow_differences: bool) -> tuple[list[s
         raise InputError(
             f"no task is in every input, so nothing can be compared. Their ids look like {examples}"
         )
-    differences = _task_differences(inputs, tasks) + _protocol_differences(inputs)
+    differences = [
+        *_id_differences(inputs, tasks),
+        *_content_differences(inputs),
+        *_benchmark_differences(inputs),
+        *_protocol_differences(inputs),
+    ]
     if differences and not allow_differences:
         raise InputError(
             f"these results are not comparable. {' '.join(differences)} "
@@ -27,58 +33,55 @@ def align(inputs: Sequence[Results], *, allow_differences: bool) -> tuple[list[s
 
 
 def some(names: Iterable[str], limit: int = 4) -> str:
+    """The first few names, and a count of the rest."""
     names = list(names)
-    return ", ".join(names[:limit]) + (
-        f" and {len(names) - limit} more" if len(names) > limit else ""
-    )
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
 
 
-def _task_differences(inputs: Sequence[Results], shared: list[str]) -> list[str]:
-    differences = []
+def _id_differences(inputs: Sequence[Results], shared: list[str]) -> Iterator[str]:
     if left_out := sorted({task for results in inputs for task in results.rates} - set(shared)):
         counts = _by_value({results.name: str(len(results.rates)) for results in inputs})
-        differences.append(
-            f"The tasks differ: {counts}; {len(shared)} are shared, and not {some(left_out)}."
-        )
-    digests: dict[
-        frozenset[str], dict[str, str]
-    ] = {}  # a digest covers all its tasks, so only equal sets compare
+        yield f"The tasks differ: {counts}; {len(shared)} are shared, and not {some(left_out)}."
+
+
+def _content_differences(inputs: Sequence[Results]) -> Iterator[str]:
+    """Where tasks with the same ids have other tests, or other prompts."""
+    # A digest covers all its tasks, so only equal sets of them compare.
+    groups: dict[frozenset[str], dict[str, Manifest]] = {}
     for results in inputs:
         if results.manifest:
-            digests.setdefault(frozenset(results.rates), {})[results.name] = (
-                results.manifest.task_digest
-            )
-    for group in digests.values():
-        if len(set(group.values())) > 1:
-            short = {name: digest[:12] for name, digest in group.items()}
-            differences.append(
-                f"The task ids agree, but their tests differ: digest {_by_value(short)}."
-            )
-    # Our own evaluations name their tasks freely, by path or by alias; only eval-arena's benchmark ids identify them.
-    benchmarks = {
-        results.name: results.benchmark
-        for results in inputs
-        if results.benchmark and not results.manifest
-    }
+            groups.setdefault(frozenset(results.rates), {})[results.name] = results.manifest
+    for group in groups.values():
+        # Release 0.1 stored one digest, of the tests alone, so its prompts cannot be compared.
+        tests = {name: one.tests_digest or one.task_digest for name, one in group.items()}
+        prompts = {name: one.task_digest for name, one in group.items() if one.tests_digest}
+        for what, digests in (("tests", tests), ("prompts or public tests", prompts)):
+            if len(set(digests.values())) > 1:
+                short = {name: digest[:12] for name, digest in digests.items()}
+                yield f"The task ids agree, but their {what} differ: digest {_by_value(short)}."
+                break
+
+
+def _benchmark_differences(inputs: Sequence[Results]) -> Iterator[str]:
+    """Only eval-arena's ids identify a benchmark; our evaluations name theirs by path or alias."""
+    benchmarks = {one.name: one.benchmark for one in inputs if one.benchmark and not one.manifest}
     if len(set(benchmarks.values())) > 1:
-        differences.append(f"The benchmark differs: {_by_value(benchmarks)}.")
-    return differences
+        yield f"The benchmark differs: {_by_value(benchmarks)}."
 
 
-def _protocol_differences(inputs: Sequence[Results]) -> list[str]:
-    protocols = {
-        results.name: asdict(results.manifest.protocol) for results in inputs if results.manifest
-    }
-    differences = []
+def _protocol_differences(inputs: Sequence[Results]) -> Iterator[str]:
+    protocols = {one.name: asdict(one.manifest.protocol) for one in inputs if one.manifest}
     for option in next(iter(protocols.values()), {}):
         values = {name: protocol[option] for name, protocol in protocols.items()}
-        if option not in _MAY_DIFFER and len(set(values.values())) > 1:
-            differences.append(f"The protocol differs in {option}: {_by_value(values)}.")
-    return differences
+        first = next(iter(values.values()))
+        if option not in _MAY_DIFFER and any(value != first for value in values.values()):
+            yield f"The protocol differs in {option}: {_by_value(values)}."
 
 
 def _by_value(values: Mapping[str, object]) -> str:
-    names: dict[object, list[str]] = {}
+    """Each value, with the inputs that have it: "3 (a, b), 4 (c)"."""
+    names: dict[str, list[str]] = {}
     for name, value in values.items():
-        names.setdefault(value, []).append(name)
+        names.setdefault(str(value), []).append(name)
     return some((f"{value} ({some(group, 3)})" for value, group in names.items()), 6)

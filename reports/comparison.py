@@ -1,4 +1,7 @@
-"""Gathers every figure of a comparison. The terminal, Markdown, JSON, HTML and W&B all show this one object."""
+"""Gathers every figure of a comparison.
+
+The terminal, Markdown, JSON, HTML and W&B all show this one object.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -38,6 +41,8 @@ class Entrant:
 
 @dataclass
 class Domain:
+    """The models' pass rates on the tasks of one domain."""
+
     name: str
     tasks: int
     pass1: dict[str, float]  # by model
@@ -46,9 +51,11 @@ class Domain:
 
 @dataclass
 class Comparison:
+    """Several models on the tasks that they share, at every iteration that they share."""
+
     task_ids: list[str]
-    baseline: str
-    anchor: str | None
+    baseline: str  # the model that gaps are measured from
+    anchor: str | None  # the model whose Elo is 1000
     half_ties: bool
     entrants: list[Entrant]
     iterations: list[Standings]
@@ -56,17 +63,22 @@ class Comparison:
     method_pairs: list[MethodPair]
     repeated_seeds: list[str]  # models left out of the methods' figures
     domains: list[Domain]
-    differences: list[str]
-    unusable: dict[str, str]
+    differences: list[str]  # in tasks or protocol, where those were allowed
+    unusable: dict[str, str]  # task id: why its verdicts mean little
     licenses: dict[str, str | None]
     published: Published | None
 
     @property
     def last(self) -> Standings:
+        """The standings at the iteration that is compared."""
         return self.iterations[-1]
 
     def to_json(self) -> dict[str, Any]:
-        """The last iteration's standings are at the top level, and each model there carries its entrant's fields."""
+        """The fields of report.json.
+
+        The last iteration's standings are at the top level, and each model there carries its
+        entrant's fields.
+        """
         fields = asdict(self)
         last, entrants = fields["iterations"][-1], fields.pop("entrants")
         models = [
@@ -87,11 +99,13 @@ def compare(
     published: PublishedFile | None = None,
     domains: Mapping[str, list[str]] | None = None,
 ) -> Comparison:
+    """Compare models. The arguments are the options of `murphy compare`."""
     tasks, differences = align(inputs, allow_differences=allow_differences)
     common = min(results.iterations for results in inputs)
     if iteration is not None and not 1 <= iteration <= common:
         raise InputError(
-            f"--iteration must be from 1 to {common}, the last that every input has; got {iteration}"
+            f"--iteration must be from 1 to {common}, the last that every input has; "
+            f"got {iteration}"
         )
     last = iteration or common
     base = _default_baseline(inputs) if baseline is None else _find(inputs, baseline, "--baseline")
@@ -100,12 +114,11 @@ def compare(
     methods, method_pairs, repeated = compare_methods(inputs, tasks, last)
     manifests = [results.manifest for results in inputs if results.manifest]
     backbones = {manifest.backbone or manifest.model for manifest in manifests}
-    trained_on = {
-        one.training.train_tasks for one in entrants if one.training and one.training.train_tasks
-    }
-    licenses: dict[str, str | None] = {
-        name: text for one in manifests for name, text in one.licenses.items()
-    }
+    runs = [entrant.training for entrant in entrants if entrant.training]
+    trained_on = {run.train_tasks for run in runs if run.train_tasks}
+    licenses: dict[str, str | None] = dict.fromkeys([*sorted(backbones), *sorted(trained_on)])
+    for manifest in manifests:
+        licenses |= manifest.licenses
     return Comparison(
         task_ids=tasks,
         baseline=inputs[base].name,
@@ -124,25 +137,25 @@ def compare(
         unusable={
             task: one.unusable[task] for task in tasks for one in manifests if task in one.unusable
         },
-        licenses=dict.fromkeys([*sorted(backbones), *sorted(trained_on)]) | licenses,
+        licenses=licenses,
         published=match_published(published, backbones, methods) if published else None,
     )
 
 
+def _method_of(results: Results) -> str | None:
+    return results.manifest.method if results.manifest else None
+
+
 def _default_baseline(inputs: Sequence[Results]) -> int:
-    labels = [
-        (one.manifest.method if one.manifest and one.manifest.method else one.name).casefold()
-        for one in inputs
-    ]
+    """The input whose method, or else whose name, is Base; failing that, the first."""
+    labels = [(_method_of(results) or results.name).casefold() for results in inputs]
     return labels.index("base") if "base" in labels else 0
 
 
 def _find(inputs: Sequence[Results], name: str, flag: str) -> int:
-    """By a model's name, or by a method that has only one."""
+    """The index of an input, by its name or by a method that only it has."""
     matches = [index for index, results in enumerate(inputs) if results.name == name]
-    matches = matches or [
-        index for index, one in enumerate(inputs) if one.manifest and one.manifest.method == name
-    ]
+    matches = matches or [index for index, one in enumerate(inputs) if _method_of(one) == name]
     if len(matches) != 1:
         choices = some((repr(results.name) for results in inputs), 12)
         raise InputError(f"{flag} {name!r} does not name one model; choose from {choices}")
@@ -153,42 +166,29 @@ def _entrant(results: Results, tasks: list[str], iteration: int) -> Entrant:
     samples = sum(results.samples[task] for task in tasks)
     entrant = Entrant(results.name, str(results.source), results.benchmark, samples)
     if manifest := results.manifest:
-        attempts = [
-            one
-            for task in tasks
-            for episode in results.episodes[task]
-            for one in episode.attempts[:iteration]
-        ]
-        entrant.attempts, entrant.completion_tokens = (
-            len(attempts),
-            sum(one.completion_tokens for one in attempts),
-        )
-        entrant.model, entrant.backbone, entrant.protocol = (
-            manifest.model,
-            manifest.backbone,
-            manifest.protocol,
-        )
+        episodes = (episode for task in tasks for episode in results.episodes[task])
+        attempts = [attempt for episode in episodes for attempt in episode.attempts[:iteration]]
+        entrant.attempts = len(attempts)
+        entrant.completion_tokens = sum(attempt.completion_tokens for attempt in attempts)
+        entrant.model, entrant.backbone = manifest.model, manifest.backbone
+        entrant.protocol = manifest.protocol
         entrant.method, entrant.train_seed = manifest.method, manifest.train_seed
         entrant.upper_bound = manifest.protocol.feedback == "all" and iteration > 1
-    if results.run:
-        entrant.training_missing = not results.run.manifest.exists()
-        entrant.training = (
-            None if entrant.training_missing else read_training(results.run, results.step)
-        )
+    if results.run and results.run.manifest.exists():
+        entrant.training = read_training(results.run, until=results.step)
+    elif results.run:
+        entrant.training_missing = True
     return entrant
 
 
 def _domains(
     inputs: Sequence[Results], tasks: list[str], k: int, given: Mapping[str, list[str]]
 ) -> list[Domain]:
+    """Pass rates at Iter-k by domain, the largest first. `given` wins over what is recorded."""
     members: dict[str, list[str]] = {}
     for task in tasks:
-        recorded = (
-            name
-            for results in inputs
-            for episode in results.episodes.get(task, [])
-            for name in episode.domains
-        )
+        episodes = (episode for results in inputs for episode in results.episodes.get(task, []))
+        recorded = (name for episode in episodes for name in episode.domains)
         for name in dict.fromkeys(given.get(task) or recorded):
             members.setdefault(name, []).append(task)
     if given and not any(task in given for task in tasks):
@@ -199,9 +199,6 @@ def _domains(
     for name, group in sorted(members.items(), key=lambda item: (-len(item[1]), item[0])):
         rates = {results.name: [results.rates[task][k - 1] for task in group] for results in inputs}
         means = {model: fmean(values) for model, values in rates.items()}
-        domains.append(
-            Domain(
-                name, len(group), means, {model: mean_interval(one) for model, one in rates.items()}
-            )
-        )
+        intervals = {model: mean_interval(values) for model, values in rates.items()}
+        domains.append(Domain(name, tasks=len(group), pass1=means, intervals=intervals))
     return domains

@@ -13,6 +13,8 @@ from .standings import rate_matrix
 
 @dataclass
 class Seed:
+    """One trained model of a method, and its pass rate."""
+
     train_seed: int | None
     model: str
     pass1: float
@@ -20,7 +22,9 @@ class Seed:
 
 @dataclass
 class Method:
-    name: str
+    """A way of training one backbone, as the mean over its training seeds."""
+
+    name: str  # the method, with its backbone where the inputs have several
     method: str
     backbone: str | None
     trained: bool
@@ -33,6 +37,8 @@ class Method:
 
 @dataclass
 class MethodPair:
+    """Whether method `a` differs from `b` by more than their seeds do."""
+
     a: str
     b: str
     gap: float
@@ -46,7 +52,10 @@ class MethodPair:
 def compare_methods(
     inputs: Sequence[Results], tasks: list[str], iteration: int
 ) -> tuple[list[Method], list[MethodPair], list[str]]:
-    """The methods, their pairs, and the models left out because a later input has the same method and seed."""
+    """The methods, their pairs, and the models that were left out.
+
+    A model is left out when a later input has the same method and seed.
+    """
     groups: dict[tuple[str, str | None], dict[int | None, Results]] = {}
     left_out = []
     for results in inputs:
@@ -57,15 +66,8 @@ def compare_methods(
             seeds[manifest.train_seed] = results
     several_backbones = len({backbone for _, backbone in groups}) > 1
     methods = [
-        _method(
-            f"{method} ({backbone})" if several_backbones and backbone else method,
-            method,
-            backbone,
-            seeds,
-            tasks,
-            iteration,
-        )
-        for (method, backbone), seeds in groups.items()
+        _method(key, seeds, tasks, iteration, name_backbone=several_backbones)
+        for key, seeds in groups.items()
     ]
     members = [list(seeds.values()) for seeds in groups.values()]
     pairs = [
@@ -73,21 +75,22 @@ def compare_methods(
         for a, b in combinations(range(len(methods)), 2)
     ]
     tested = [(pair, pair.p_value) for pair in pairs if pair.p_value is not None]
-    for (pair, _), adjusted in zip(
-        tested, stats.holm([p_value for _, p_value in tested]), strict=True
-    ):
+    corrected = stats.holm([p_value for _, p_value in tested])
+    for (pair, _), adjusted in zip(tested, corrected, strict=True):
         pair.p_holm, pair.significant = adjusted, adjusted < stats.ALPHA
     return methods, pairs, left_out
 
 
 def _method(
-    name: str,
-    method: str,
-    backbone: str | None,
+    key: tuple[str, str | None],
     members: dict[int | None, Results],
     tasks: list[str],
     iteration: int,
+    *,
+    name_backbone: bool,
 ) -> Method:
+    """The figures of one (method, backbone), from its results by training seed."""
+    method, backbone = key
     rates = [rate_matrix(list(members.values()), tasks, k) for k in range(1, iteration + 1)]
     seeds = [
         Seed(seed, one.name, fmean(row))
@@ -95,7 +98,7 @@ def _method(
     ]
     means = [float(matrix.mean()) for matrix in rates]
     return Method(
-        name=name,
+        name=f"{method} ({backbone})" if name_backbone and backbone else method,
         method=method,
         backbone=backbone,
         trained=any(seed is not None for seed in members),
@@ -110,14 +113,13 @@ def _method(
 def _pair(
     a: Method, b: Method, of_a: list[Results], of_b: list[Results], tasks: list[str], k: int
 ) -> MethodPair:
+    """Test two methods at Iter-k, given the results of their seeds."""
     difference = rate_matrix(of_a, tasks, k).mean(axis=0) - rate_matrix(of_b, tasks, k).mean(axis=0)
+    trained = [method for method in (a, b) if method.trained]
     p_value = None
-    if (a.trained or b.trained) and all(
-        len(method.seeds) > 1 for method in (a, b) if method.trained
-    ):
-        untrained = next(
-            (members[0].manifest for members in (of_a, of_b) if len(members) == 1), None
-        )
+    if trained and all(len(method.seeds) > 1 for method in trained):
+        lone = (members[0].manifest for members in (of_a, of_b) if len(members) == 1)
+        untrained = next(lone, None)
         samples = min(sum(results.samples[task] for task in tasks) for results in of_a + of_b)
         p_value = stats.seed_test(
             [seed.pass1 for seed in a.seeds],
@@ -125,12 +127,11 @@ def _pair(
             resolution=1 / samples,
             exact_single=untrained is not None and untrained.protocol.temperature == 0,
         )
-    gap = round(a.pass1 - b.pass1, 12) + 0.0
     return MethodPair(
-        a.name,
-        b.name,
-        gap,
-        p_value,
-        stats.paired_test(difference),
-        stats.paired_std_error(difference),
+        a=a.name,
+        b=b.name,
+        gap=stats.without_rounding_noise(a.pass1 - b.pass1),
+        p_value=p_value,
+        task_p_value=stats.paired_test(difference),
+        std_error=stats.paired_std_error(difference),
     )

@@ -1,4 +1,7 @@
-"""Writes a comparison for the terminal, Markdown, JSON, a spreadsheet and W&B. Names and ids stay text in each."""
+"""Writes a comparison for the terminal, Markdown, JSON, a spreadsheet and W&B.
+
+Names and ids come from files that anyone may have written, so they stay text in each.
+"""
 
 import csv
 import io
@@ -22,22 +25,25 @@ from .tables import Table, build_tables
 
 _TERMINAL_PAIRS = 21  # all the pairs of seven models
 _PIPED_WIDTH = 160
+_UNSAFE = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")  # Unicode categories that are not drawn
+# Markup, an underscore that is not inside a word, and what would become a link or a mention.
 _MARKDOWN_SYNTAX = re.compile(
     r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@(?!\d)"
 )
 
 
 def printable(text: str) -> str:
-    """Spell out escape codes, line breaks and direction overrides, so that they show instead of acting."""
-    unsafe = ("Cc", "Cf", "Cs", "Cn", "Zl", "Zp")
-    return (
-        text
-        if text.isprintable()
-        else "".join(ascii(c)[1:-1] if unicodedata.category(c) in unsafe else c for c in text)
+    """Spell out escape codes, line breaks and direction overrides, so that they cannot act."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(character)[1:-1] if unicodedata.category(character) in _UNSAFE else character
+        for character in text
     )
 
 
 def print_comparison(comparison: Comparison) -> None:
+    """Show the tables, the caveats and the conclusion on standard output, for a command."""
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = max(console.width, _PIPED_WIDTH)
@@ -48,9 +54,8 @@ def print_comparison(comparison: Comparison) -> None:
             console.line(min(part, 1))
             console.print(_rich(table, columns))
         more = f" {table.omitted:,} more rows are in --json and --out." if table.omitted else ""
-        console.print(
-            Text(printable(table.note + more), style="dim"), end="\n\n" if table.note else "\n"
-        )
+        footnote = Text(printable(table.note + more), style="dim")
+        console.print(footnote, end="\n\n" if table.note else "\n")
     for note in notes(comparison):
         console.print(Text(printable(f"Note: {note}"), style="yellow"), soft_wrap=True)
     console.print(Text(resolution(comparison)), end="\n\n", soft_wrap=True)
@@ -58,19 +63,20 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def to_json(comparison: Comparison) -> str:
+    """The text of report.json."""
     words = {"conclusion": conclusion(comparison), "notes": notes(comparison)}
-    return (
-        json.dumps({"format": 1, **words, **comparison.to_json()}, indent=2, allow_nan=False) + "\n"
-    )
+    report = {"format": 1, **words, **comparison.to_json()}
+    return json.dumps(report, indent=2, allow_nan=False) + "\n"
 
 
 def to_markdown(comparison: Comparison) -> str:
+    """The text of report.md: the conclusion and the caveats, then the tables."""
     blocks = [
         "# Comparison",
         f"**{_markdown(conclusion(comparison))}**",
         _markdown(resolution(comparison)),
+        "\n".join(f"- {_markdown(note)}" for note in notes(comparison)),
     ]
-    blocks.append("\n".join(f"- {_markdown(note)}" for note in notes(comparison)))
     for table in build_tables(comparison).values():
         rule = ["---" if column < table.labels else "--:" for column in range(len(table.header))]
         header, *rows = ([_markdown(cell) for cell in row] for row in (table.header, *table.rows))
@@ -80,39 +86,29 @@ def to_markdown(comparison: Comparison) -> str:
 
 
 def to_csv(comparison: Comparison, inputs: Sequence[Results]) -> str:
-    """One row for each model and task. `caveat` repeats what would make a row misleading on its own."""
+    """One row for each model and task. `caveat` repeats what would make a lone row mislead."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     last = comparison.last.iteration
-    writer.writerow(
-        [
-            "model",
-            "task_id",
-            "samples",
-            *(f"iter_{k}" for k in range(1, last + 1)),
-            "failures",
-            "caveat",
-        ]
-    )
+    iterations = [f"iter_{k}" for k in range(1, last + 1)]
+    writer.writerow(["model", "task_id", "samples", *iterations, "failures", "caveat"])
     for results, entrant in zip(inputs, comparison.entrants, strict=True):
-        caveats = [*comparison.differences, *(["An upper bound."] if entrant.upper_bound else [])]
         for task in comparison.task_ids:
             attempts = (episode.at(last) for episode in results.episodes.get(task, []))
-            failures = " ".join(
-                sorted({one.reason or one.status for one in attempts if not one.solved})
-            )
-            unusable = (
-                [f"Unusable: {comparison.unusable[task]}"] if task in comparison.unusable else []
-            )
-            row = [results.name, task, results.samples[task], *results.rates[task][:last], failures]
-            writer.writerow(
-                _no_formula(cell) if isinstance(cell, str) else cell
-                for cell in [*row, " ".join(caveats + unusable)]
-            )
+            failures = sorted({one.reason or one.status for one in attempts if not one.solved})
+            caveats = list(comparison.differences)
+            if entrant.upper_bound:
+                caveats.append("An upper bound.")
+            if task in comparison.unusable:
+                caveats.append(f"Unusable: {comparison.unusable[task]}")
+            row = [results.name, task, results.samples[task], *results.rates[task][:last]]
+            row += [" ".join(failures), " ".join(caveats)]
+            writer.writerow(_no_formula(cell) if isinstance(cell, str) else cell for cell in row)
     return text.getvalue()
 
 
 def log_to_wandb(comparison: Comparison, html: str, *, directory: Path, group: str | None) -> None:
+    """Log the tables, the report and the pass rates as a W&B run of their own."""
     config = {
         "baseline": comparison.baseline,
         "tasks": len(comparison.task_ids),
@@ -139,7 +135,10 @@ def log_to_wandb(comparison: Comparison, html: str, *, directory: Path, group: s
 
 
 def _column_groups(table: Table, width: int) -> list[list[int]]:
-    """A table that is too wide goes in several parts, each with the labels, so that no number is broken."""
+    """The columns of each part of a table.
+
+    One that is too wide goes in several parts, each with the labels, so that no number is broken.
+    """
     widths = [
         max(cell_len(cell) for cell in column) + 2
         for column in zip(table.header, *table.rows, strict=True)
@@ -155,13 +154,17 @@ def _column_groups(table: Table, width: int) -> list[list[int]]:
 
 
 def _rich(table: Table, columns: list[int]) -> rich_table.Table:
+    """These columns of a table, for the terminal."""
     shown = rich_table.Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
     )
     for column in columns:
-        number, title = column >= table.labels, Text(printable(table.header[column]))
+        is_number = column >= table.labels
         shown.add_column(
-            title, justify="right" if number else "left", overflow="fold", no_wrap=number
+            Text(printable(table.header[column])),
+            justify="right" if is_number else "left",
+            overflow="fold",
+            no_wrap=is_number,
         )
     for row in table.rows:
         shown.add_row(*(Text(printable(row[column])) for column in columns))
@@ -169,13 +172,14 @@ def _rich(table: Table, columns: list[int]) -> rich_table.Table:
 
 
 def _markdown(text: str) -> str:
-    return (
-        _MARKDOWN_SYNTAX.sub(lambda match: f"\\{match[0]}", printable(text))
-        .replace("\\<", "&lt;")
-        .replace("\\>", "&gt;")
-    )
+    """Text that Markdown shows as it is."""
+    escaped = _MARKDOWN_SYNTAX.sub(lambda match: f"\\{match[0]}", printable(text))
+    return escaped.replace("\\<", "&lt;").replace("\\>", "&gt;")
 
 
 def _no_formula(cell: str) -> str:
-    """Quote what a spreadsheet would run, also after a `;` or `,`, where another locale's import splits the cell."""
+    """Quote what a spreadsheet would run.
+
+    That includes what follows a `;` or `,`, where another locale's import splits the cell.
+    """
     return re.sub(r"(^|[;,])(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", printable(cell))

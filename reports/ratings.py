@@ -1,4 +1,4 @@
-"""Win rates and Bradley-Terry Elo, from a matrix whose entry [i, j] counts the tasks where i beat j."""
+"""Win rates and Bradley-Terry Elo, from a matrix whose [i, j] counts the tasks where i beat j."""
 
 import math
 
@@ -11,7 +11,7 @@ _ELO_PER_LOGIT = 400 / math.log(10)
 
 
 def count_wins(rates: np.ndarray, *, half_ties: bool = False) -> np.ndarray:
-    """`rates` is [model, task]. A tie is dropped, or counts as half a win for each side."""
+    """The matrix of wins. `rates` is [model, task]. A tie is dropped, or half a win for each."""
     wins = np.array([(row > rates).sum(axis=1) for row in rates], dtype=float)
     if half_ties:
         wins += (rates.shape[1] - wins - wins.T) / 2
@@ -20,7 +20,7 @@ def count_wins(rates: np.ndarray, *, half_ties: bool = False) -> np.ndarray:
 
 
 def win_rates(wins: np.ndarray) -> list[float]:
-    """A model that has neither won nor lost stands at one half."""
+    """Each model's share of its games. One that has neither won nor lost stands at one half."""
     played = (wins + wins.T).sum(axis=1)
     return [
         float(won / games) if games else 0.5
@@ -29,9 +29,10 @@ def win_rates(wins: np.ndarray) -> list[float]:
 
 
 def fit_elo(wins: np.ndarray, anchor: int | None = None) -> tuple[list[float], bool]:
-    """The maximum-likelihood ratings, with the mean or the anchor at 1000, and whether they had to be regularised.
+    """The maximum-likelihood ratings, and whether they had to be regularised.
 
-    No maximum exists when some models never beat the rest. Every pair then gets one more game, drawn.
+    The mean, or the anchor, is at 1000. No maximum exists when some models never beat the rest.
+    Every pair then gets one more game, drawn.
     """
     if len(wins) == 1:
         return [MEAN_ELO], False
@@ -44,7 +45,11 @@ def fit_elo(wins: np.ndarray, anchor: int | None = None) -> tuple[list[float], b
 
 
 def _maximise_likelihood(wins: np.ndarray) -> np.ndarray:
-    """The likelihood ignores a common shift, so a penalty on the strengths' sum fixes it without moving any gap."""
+    """The strengths, in logits.
+
+    The likelihood ignores a common shift, so a penalty on their sum fixes that without moving any
+    gap.
+    """
     games = wins + wins.T
 
     def loss(x: np.ndarray) -> float:
@@ -59,6 +64,7 @@ def _maximise_likelihood(wins: np.ndarray) -> np.ndarray:
         return np.diag(weights.sum(axis=1)) - weights + 1
 
     start = np.zeros(len(wins))
-    return optimize.minimize(
+    fit = optimize.minimize(
         loss, start, jac=gradient, hess=hessian, method="trust-exact", tol=1e-11
-    ).x
+    )
+    return fit.x

@@ -1,31 +1,35 @@
-"""Optional files that a comparison shows beside the results: published figures, and the tasks' domains."""
+"""Optional files that a comparison also shows: published figures, and the tasks' domains."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
 
 from ..common.errors import InputError
 from ..common.files import read_text
+from ..common.yaml_files import parse_yaml
 from .methods import Method
 
 T = TypeVar("T")
+_Percent = Annotated[float, Field(ge=0, le=100)]
 
 
 class PublishedFile(BaseModel):
+    """The file that `--published` names."""
+
     model_config = ConfigDict(extra="forbid")
     source: str
     note: str = ""
-    figures: dict[
-        str, dict[str, dict[PositiveInt, Annotated[float, Field(ge=0, le=100)]]]
-    ]  # in percent
+    figures: dict[str, dict[str, dict[PositiveInt, _Percent]]]  # by backbone, method and iteration
 
 
 @dataclass
 class PublishedFigure:
+    """One published rate, with ours beside it if we measured the same."""
+
     backbone: str
     method: str
     iteration: int
@@ -36,12 +40,15 @@ class PublishedFigure:
 
 @dataclass
 class Published:
+    """The published figures that bear on a comparison, and where they come from."""
+
     source: str
     note: str
     figures: list[PublishedFigure]
 
 
 def read_published(path: Path) -> PublishedFile:
+    """Read and check a file of published figures."""
     return _read(path, TypeAdapter(PublishedFile))
 
 
@@ -57,38 +64,38 @@ def match_published(
     file: PublishedFile, backbones: set[str], methods: Sequence[Method]
 ) -> Published:
     """The published figures of `backbones`, each beside the same method's mean over seeds."""
-    ours = {
-        ((method.backbone or "").casefold(), method.method.casefold()): method for method in methods
-    }
+    ours = {((one.backbone or "").casefold(), one.method.casefold()): one for one in methods}
+    wanted = {name.casefold() for name in backbones}
     figures = []
     for backbone, by_method in file.figures.items():
-        if backbone.casefold() not in {name.casefold() for name in backbones}:
+        if backbone.casefold() not in wanted:
             continue
         for name, by_iteration in by_method.items():
             method = ours.get((backbone.casefold(), name.casefold()))
             for k, percent in sorted(by_iteration.items()):
-                figure = PublishedFigure(backbone, name, k, round(percent / 100, 10), None, None)
-                if method and k <= len(method.by_iteration):
-                    figure.measured, figure.measured_interval = (
-                        method.by_iteration[k - 1],
-                        method.intervals[k - 1],
-                    )
+                measured = method if method and k <= len(method.by_iteration) else None
+                figure = PublishedFigure(
+                    backbone=backbone,
+                    method=name,
+                    iteration=k,
+                    published=round(percent / 100, 10),
+                    measured=measured.by_iteration[k - 1] if measured else None,
+                    measured_interval=measured.intervals[k - 1] if measured else None,
+                )
                 figures.append(figure)
     return Published(file.source, file.note, figures)
 
 
 def _read(path: Path, shape: TypeAdapter[T]) -> T:
+    """A JSON or YAML file of this shape."""
     text = read_text(path)
     try:
-        value: Any = yaml.safe_load(text.expandtabs() if text.lstrip().startswith("{") else text)
+        value: Any = json.loads(text)  # YAML would refuse its tabs, and a file of over a megabyte
+    except (ValueError, RecursionError):
+        value = parse_yaml(text.expandtabs() if text.lstrip().startswith("{") else text, path)
+    try:
         return shape.validate_python(value)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML or JSON ({error.problem})") from None
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML or JSON ({error})") from None
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(
-            f"{path}, at {' > '.join(map(str, first['loc'])) or 'the top'}: {first['msg']}"
-        ) from None
+        place = " > ".join(map(str, first["loc"])) or "the top"
+        raise InputError(f"{path}, at {place}: {first['msg']}") from None

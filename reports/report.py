@@ -17,6 +17,7 @@ from .tables import build_tables
 
 
 def to_html(comparison: Comparison) -> str:
+    """The whole report as one page. Every value in it is escaped."""
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -37,6 +38,7 @@ def to_html(comparison: Comparison) -> str:
 def write_reports(
     folder: Path, comparison: Comparison, inputs: Sequence[Results], html: str
 ) -> None:
+    """Write the report as HTML, Markdown and JSON, and each outcome as CSV."""
     write_text(folder / "report.html", html)
     write_text(folder / "report.md", to_markdown(comparison))
     write_text(folder / "report.json", to_json(comparison))

@@ -26,15 +26,14 @@ _FILE_ENDING = re.compile(
 
 @dataclass
 class Results:
+    """One model's outcomes on each task, from any of the formats that can be compared."""
+
     name: str
     source: Path
-    rates: dict[str, list[float]] = field(
-        default_factory=dict
-    )  # task id: the share that passed, by iteration
+    # Task id: the share of its samples that passed, by iteration.
+    rates: dict[str, list[float]] = field(default_factory=dict)
     samples: dict[str, int] = field(default_factory=dict)
-    episodes: dict[str, list[Episode]] = field(
-        default_factory=dict
-    )  # empty where a file gives only rates
+    episodes: dict[str, list[Episode]] = field(default_factory=dict)  # unless it has only rates
     manifest: Manifest | None = None
     run: RunFolder | None = None
     step: int | None = None  # of `run`, for an evaluation made while it trained
@@ -42,26 +41,27 @@ class Results:
 
     @property
     def iterations(self) -> int:
+        """How many iterations each task has a rate for."""
         return len(next(iter(self.rates.values())))
 
     @classmethod
     def from_episodes(
         cls, name: str, source: Path, episodes: list[Episode], iterations: int = 1
     ) -> "Results":
+        """Group episodes by task; those of one task are its samples."""
         results = cls(name, source)
         for episode in episodes:
             results.episodes.setdefault(episode.task_id, []).append(episode)
         for task, repeats in results.episodes.items():
-            solved = (
-                sum(episode.at(k).solved for episode in repeats) for k in range(1, iterations + 1)
-            )
+            ks = range(1, iterations + 1)
+            solved = (sum(episode.at(k).solved for episode in repeats) for k in ks)
             results.rates[task] = [count / len(repeats) for count in solved]
             results.samples[task] = len(repeats)
         return results
 
 
 def read_results_file(path: Path) -> list[Results]:
-    """Read an official `*_eval_results.json`, the `results.jsonl` of `murphy score`, or eval-arena's rows."""
+    """Read an official `*_eval_results.json`, our `results.jsonl`, or eval-arena's rows."""
     records = read_records(path)
     if not records:
         raise InputError(f"{path}: the file holds no results")
@@ -79,12 +79,13 @@ def read_results_file(path: Path) -> list[Results]:
     if "attempts" in first.fields or "protocol" in first.fields:
         raise first.error("this is one part of an evaluation; name its folder instead")
     raise first.error(
-        "expected the fields task_id and status, or model, example_id and pass1, or an official file's eval; "
-        f"found {list(first.fields)[:8]}"
+        "expected the fields task_id and status, or model, example_id and pass1, "
+        f"or an official file's eval; found {list(first.fields)[:8]}"
     )
 
 
 def _official_samples(record: Record, path: Path) -> list[Record]:
+    """The official evaluator's nested results, as one record a sample."""
     tasks = record.fields["eval"]
     if not isinstance(tasks, dict) or not tasks:
         raise record.error("eval must map each task id to a list of its samples' results")
@@ -101,6 +102,7 @@ def _official_samples(record: Record, path: Path) -> list[Record]:
 
 
 def _from_verdicts(path: Path, records: list[Record]) -> Results:
+    """One model, named after its file, or after the folder if the file's name says nothing."""
     episodes = []
     for record in records:
         status = _STATUSES.get(_text(record, "status").lower())
@@ -109,21 +111,20 @@ def _from_verdicts(path: Path, records: list[Record]) -> Results:
                 f"status is {record.fields['status']!r}; expected pass, fail or timeout"
             )
         reason = str(record.fields.get("reason") or status)
-        episodes.append(
-            Episode(_text(record, "task_id"), 0, [Attempt(status, reason, passed=0, total=0)])
-        )
+        attempt = Attempt(status, reason, passed=0, total=0)
+        episodes.append(Episode(_text(record, "task_id"), repeat=0, attempts=[attempt]))
     stem = _FILE_ENDING.sub("", path.name, count=1)
     generic = stem in ("", "results", "eval_results")
     return Results.from_episodes(path.absolute().parent.name if generic else stem, path, episodes)
 
 
 def _from_arena(path: Path, records: list[Record]) -> list[Results]:
+    """Rows of model, example_id and pass1; a file may hold many models."""
     models: dict[str, Results] = {}
     benchmark = str(records[0].fields.get("benchmark_id") or "").strip()
     for record in records:
-        name = " ".join(
-            unicodedata.normalize("NFC", _text(record, "model")).split()
-        )  # lookalikes are one model
+        # Names that look alike are one model.
+        name = " ".join(unicodedata.normalize("NFC", _text(record, "model")).split())
         task = _text(record, "example_id")
         if (other := str(record.fields.get("benchmark_id") or "").strip()) != benchmark:
             raise record.error(
@@ -134,20 +135,24 @@ def _from_arena(path: Path, records: list[Record]) -> list[Results]:
         results = models[name]
         if task in results.rates:
             raise record.error(
-                f"a second row for model {name!r} on {task!r}; give one row with their mean as pass1"
+                f"a second row for model {name!r} on {task!r}; "
+                "give one row with their mean as pass1"
             )
-        rate = _number(record, "pass1")
-        if not 0 <= rate <= 1:
-            raise record.error(
-                f"pass1 is {record.fields['pass1']!r}; expected a fraction from 0 to 1"
-            )
-        count = 1.0 if record.fields.get("count") in (None, "") else _number(record, "count")
-        if count < 1 or not count.is_integer():
-            raise record.error(
-                f"count is {record.fields['count']!r}; expected a whole number of samples"
-            )
-        results.rates[task], results.samples[task] = [rate], int(count)
+        rate, count = _rate_and_count(record)
+        results.rates[task], results.samples[task] = [rate], count
     return list(models.values())
+
+
+def _rate_and_count(record: Record) -> tuple[float, int]:
+    rate = _number(record, "pass1")
+    if not 0 <= rate <= 1:
+        raise record.error(f"pass1 is {record.fields['pass1']!r}; expected a fraction from 0 to 1")
+    count = 1.0 if record.fields.get("count") in (None, "") else _number(record, "count")
+    if count < 1 or not count.is_integer():
+        raise record.error(
+            f"count is {record.fields['count']!r}; expected a whole number of samples"
+        )
+    return rate, int(count)
 
 
 def _required(record: Record, name: str) -> Any:
@@ -158,6 +163,7 @@ def _required(record: Record, name: str) -> Any:
 
 
 def _text(record: Record, name: str) -> str:
+    """A field as text. A spreadsheet may have turned the id 7 into 7.0."""
     value = _required(record, name)
     if isinstance(value, bool | list | dict):
         raise record.error(f"{name} must be text, found {type(value).__name__}")
@@ -165,6 +171,7 @@ def _text(record: Record, name: str) -> str:
 
 
 def _number(record: Record, name: str) -> float:
+    """A field as a number. A spreadsheet may have written 1 and 0 as TRUE and FALSE."""
     value = _required(record, name)
     if isinstance(value, str):
         value = {"true": 1, "false": 0}.get(value.strip().lower(), value)

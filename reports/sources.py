@@ -10,13 +10,18 @@ from ..evaluation.records import EPISODES, MANIFEST, Manifest, read_episodes
 from ..evaluation.runs import RunFolder
 from .results import SCORE_RESULTS, Results, read_results_file
 
+_OFFICIAL = "eval_results.json"  # how the names of the official evaluator's files end
+
 
 class UnfinishedEvaluation(InputError):
     """Some episodes have yet to run."""
 
 
 def load_results(paths: Sequence[Path]) -> list[Results]:
-    """Every model under `paths`, in order, each with a name of its own. A lone run gives its first and last."""
+    """Every model under `paths`, in order, each with a name of its own.
+
+    A run gives its last evaluation, and also its first if nothing else is named.
+    """
     sources: dict[Path, Path] = {}
     for source in (source for path in paths for source in _sources(path)):
         sources.setdefault(source.resolve(), source)
@@ -33,10 +38,11 @@ def load_results(paths: Sequence[Path]) -> list[Results]:
 
 
 def _sources(path: Path) -> list[Path]:
+    """The files and folders that hold results, at or under this path."""
     if not path.is_dir():
         return [path]
     found = list(_walk(path))
-    # An experiment keeps its runs beside its evaluations, and the runs' own evaluations are on other tasks.
+    # An experiment keeps its runs beside its evaluations, and the runs' own are on other tasks.
     found = [source for source in found if not RunFolder(source).manifest.exists()] or found
     if not found:
         raise InputError(
@@ -46,6 +52,7 @@ def _sources(path: Path) -> list[Path]:
 
 
 def _walk(root: Path) -> Iterator[Path]:
+    """Folders with a manifest, and files of verdicts. A result's own folder is not searched."""
     seen: set[Path] = set()
     for name, children, files in os.walk(root, followlinks=True):
         folder, below = Path(name), sorted(child for child in children if not child.startswith("."))
@@ -58,15 +65,14 @@ def _walk(root: Path) -> Iterator[Path]:
         elif scored := [file for file in (SCORE_RESULTS, f"{SCORE_RESULTS}.gz") if file in files]:
             yield folder / scored[0]
         else:
-            yield from (
-                folder / file
-                for file in sorted(files)
-                if file.removesuffix(".gz").endswith("eval_results.json")
-            )
+            official = (file for file in files if file.removesuffix(".gz").endswith(_OFFICIAL))
+            yield from (folder / file for file in sorted(official))
             children.extend(below)
 
 
 def _read_run(run: RunFolder, *, with_first: bool) -> list[Results]:
+    """A run's last finished evaluation, after its first if that is wanted."""
+
     def first_finished(steps: Sequence[int]) -> Results | None:
         for step in steps:
             try:
@@ -87,10 +93,10 @@ def _read_run(run: RunFolder, *, with_first: bool) -> list[Results]:
 
 
 def _read_evaluation(folder: Path) -> Results:
+    """The results of an evaluation folder, which must be finished."""
     manifest = Manifest.load(folder)
-    wanted = [
-        (task, repeat) for task in manifest.task_ids for repeat in range(manifest.protocol.repeats)
-    ]
+    repeats = range(manifest.protocol.repeats)
+    wanted = [(task, repeat) for task in manifest.task_ids for repeat in repeats]
     if not wanted or manifest.protocol.iterations < 1:
         raise InputError(
             f"{folder / MANIFEST}: an evaluation needs at least one task, repeat and iteration"
@@ -106,17 +112,17 @@ def _read_evaluation(folder: Path) -> Results:
         raise InputError(f"{folder / EPISODES}: the episode of {empty.task_id!r} has no attempts")
     results = Results.from_episodes(manifest.name, folder, done, manifest.protocol.iterations)
     results.manifest, results.benchmark = manifest, manifest.tasks
-    folder = folder.resolve()
-    owner = RunFolder(folder.parent.parent)
-    if owner.manifest.exists():
-        results.step = next(
-            (step for step in owner.evaluation_steps() if owner.evaluation(step) == folder), None
-        )
-    if results.step is not None:
-        results.run = owner
-    elif manifest.run is not None:
-        results.run = RunFolder((folder / manifest.run).resolve())
+    results.run, results.step = _run_of(folder.resolve(), manifest)
     return results
+
+
+def _run_of(folder: Path, manifest: Manifest) -> tuple[RunFolder | None, int | None]:
+    """The run that trained an evaluation's model, and the step if the run itself made it."""
+    owner = RunFolder(folder.parent.parent)
+    for step in owner.evaluation_steps() if owner.manifest.exists() else ():
+        if owner.evaluation(step) == folder:
+            return owner, step
+    return None if manifest.run is None else RunFolder((folder / manifest.run).resolve()), None
 
 
 def _tell_names_apart(found: list[Results]) -> None:

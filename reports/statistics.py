@@ -1,4 +1,4 @@
-"""Estimates and tests for pass rates. Pure functions; the task, not the sample, is the unit throughout."""
+"""Tests of differences between pass rates. Pure functions; the task is the unit throughout."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,11 @@ from ..evaluation.pass_rates import ALPHA, Z
 
 POWER = 0.8
 _MAX_EXACT_TOTAL = 20_000  # the exact sign-flip distribution takes this many cells for each task
+
+
+def without_rounding_noise(gap: float) -> float:
+    """Thirds do not cancel exactly, and a tie must read neither as a lead nor as -0."""
+    return round(gap, 12) + 0.0
 
 
 def sign_test(a_wins: int, b_wins: int) -> float:
@@ -26,9 +31,10 @@ def paired_std_error(differences: Sequence[float] | np.ndarray) -> float:
 
 
 def paired_test(differences: Sequence[float] | np.ndarray) -> float:
-    """The two-sided sign-flip permutation test of per-task differences. For 0/1 outcomes it is the sign test.
+    """The two-sided sign-flip permutation test of per-task differences.
 
-    It is exact when the differences are multiples of a small fraction, as with repeats; else it is the normal limit.
+    For 0/1 outcomes it is the sign test. It is exact when the differences are multiples of a small
+    fraction, as with repeats; else it is the normal limit.
     """
     values = np.round(np.asarray(differences, dtype=float), 12)
     values = values[values != 0]
@@ -52,13 +58,15 @@ def seed_test(
 ) -> float:
     """Welch's two-sided t-test over training seeds' means.
 
-    One side may be the single score of an untrained model. It counts as a constant if `exact_single`, else as being
-    as noisy as the other side's seeds. No spread is taken as less than `resolution`, the worth of one sample, because
-    seeds that tie by chance would otherwise make any gap certain.
+    One side may be the single score of an untrained model. It counts as a constant if
+    `exact_single`, else as being as noisy as the other side's seeds. No spread is taken as less
+    than `resolution`, the worth of one sample, because seeds that tie by chance would otherwise
+    make any gap certain.
     """
     a, b = sorted((a, b), key=len, reverse=True)
     if len(a) < 2 or not b:
         raise ValueError("a test over seeds needs two seeds on at least one side")
+    # Each side's noise is the variance of its mean.
     variance = max(float(np.var(a, ddof=1)), resolution**2)
     noise_a, freedom = variance / len(a), len(a) - 1.0
     if len(b) == 1:
@@ -80,24 +88,24 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def smallest_significant_gap(disagreements: int) -> int | None:
-    """The least lead in tasks with p < 0.05 among so many disagreements; None if even a clean sweep falls short."""
-    leads = range(disagreements % 2, disagreements + 1, 2)
-    return next(
-        (n for n in leads if sign_test((disagreements + n) // 2, (disagreements - n) // 2) < ALPHA),
-        None,
-    )
+    """The least lead in tasks with p < 0.05; None if even a clean sweep falls short."""
+    for lead in range(disagreements % 2, disagreements + 1, 2):
+        wins, losses = (disagreements + lead) // 2, (disagreements - lead) // 2
+        if sign_test(wins, losses) < ALPHA:
+            return lead
+    return None
 
 
 def detectable_gap(tasks: int, mean_squared_difference: float) -> float | None:
-    """The true gap in pass@1 that a paired test finds about four times in five; None if there are too few tasks.
+    """The true gap in pass@1 that a paired test finds about four times in five.
 
-    For 0/1 outcomes the mean squared difference is the share of tasks on which the two models disagree.
+    None if there are too few tasks. For 0/1 outcomes the mean squared difference is the share of
+    tasks on which the two models disagree.
     """
     sweep = math.ceil(math.log2(2 / ALPHA))  # the fewest disagreements that can be significant
     if tasks < sweep:
         return None
     normal = (Z + float(special.ndtri(POWER))) * math.sqrt(mean_squared_difference / tasks)
-    never_loses = float(
-        special.bdtri(sweep - 1, tasks, 1 - POWER)
-    )  # even then it must win `sweep` tasks
+    # A model that never loses must still win `sweep` tasks.
+    never_loses = float(special.bdtri(sweep - 1, tasks, 1 - POWER))
     return min(1.0, max(normal, never_loses))

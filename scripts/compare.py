@@ -10,7 +10,9 @@ from ..common.errors import InputError
 
 
 def main(argv: Sequence[str]) -> None:
+    """Print the comparison, and write or log the report if that is asked for."""
     args = _parser().parse_args(argv)
+    # Imported late, so that `--help` does not wait for numpy and scipy.
     from ..reports import outputs
     from ..reports.comparison import compare
     from ..reports.references import read_domains, read_published
@@ -62,7 +64,8 @@ def _parser() -> argparse.ArgumentParser:
         nargs="+",
         type=Path,
         metavar="RESULTS",
-        help="evaluation, run or score folders, a folder of those, official *_eval_results.json or eval-arena JSONL",
+        help="evaluation, run or score folders, a folder of those, "
+        "official *_eval_results.json or eval-arena JSONL",
     )
     printed = parser.add_mutually_exclusive_group()
     printed.add_argument("--json", action="store_true", help="print JSON instead of tables")

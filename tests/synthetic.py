@@ -1,4 +1,4 @@
-"""Writes made-up evaluations and runs in the formats that the product writes, and opens them in Chromium."""
+"""Writes made-up evaluations and runs in the product's formats, and opens pages in Chromium."""
 
 import contextlib
 import os
@@ -11,18 +11,25 @@ from murphy.evaluation.records import EPISODES, Attempt, Episode, EvalSettings, 
 from murphy.evaluation.runs import RunFolder
 from murphy.rollout.tree import Node, Tree
 
-HOSTILE = '=1+1<script>window.hacked=1</script><img src=x onerror="window.hacked=1">[/bold]\x1b[31m|$\\x$ ../../up'
+# A name that would act in a spreadsheet, a browser, a terminal, Markdown or a path.
+HOSTILE = (
+    '=1+1<script>window.hacked=1</script><img src=x onerror="window.hacked=1">'
+    "[/bold]\x1b[31m|$\\x$ ../../up"
+)
 FAILURES = ("wrong_answer", "wrong_answer", "error", "timeout", "syntax_error")
 DOMAINS = ("Computation", "General", "Visualization", "System", "Network")
 
 
 def write_evaluation(folder, outcomes, *, name=None, protocol=None, **manifest):
-    """`outcomes` maps a task to its repeats, such as "001 1": a digit for each attempt, 1 where it passed."""
+    """Write an evaluation folder.
+
+    `outcomes` maps a task to its repeats, such as "001 1": a digit for each attempt, 1 where it
+    passed.
+    """
     repeats = {task: text.split() for task, text in outcomes.items()}
     longest = max(len(one) for group in repeats.values() for one in group)
-    protocol = EvalSettings(
-        **{"iterations": longest, "repeats": len(next(iter(repeats.values()))), **(protocol or {})}
-    )
+    settings = {"iterations": longest, "repeats": len(next(iter(repeats.values())))}
+    settings |= protocol or {}
     fields = {
         "model": "org/model",
         "tasks": "made-up",
@@ -30,15 +37,14 @@ def write_evaluation(folder, outcomes, *, name=None, protocol=None, **manifest):
         "backbone": "org/model",
         **manifest,
     }
-    Manifest(name=name or folder.name, task_ids=list(outcomes), protocol=protocol, **fields).save(
-        folder
-    )
+    fields |= {"name": name or folder.name, "task_ids": list(outcomes)}
+    Manifest(protocol=EvalSettings(**settings), **fields).save(folder)
     episodes = [
         Episode(
-            task,
-            repeat,
-            [_attempt(digit == "1", number + repeat) for digit in digits],
-            [DOMAINS[number % 5]],
+            task_id=task,
+            repeat=repeat,
+            attempts=[_attempt(digit == "1", number + repeat) for digit in digits],
+            domains=[DOMAINS[number % 5]],
         )
         for number, (task, group) in enumerate(repeats.items())
         for repeat, digits in enumerate(group)
@@ -49,17 +55,17 @@ def write_evaluation(folder, outcomes, *, name=None, protocol=None, **manifest):
 
 def _attempt(solved, number):
     status, reason = ("pass", "passed") if solved else ("fail", FAILURES[number // 3 % 5])
-    return Attempt(
-        status, reason, 4 if solved else 1, 4, hidden_solved=solved, completion_tokens=100
-    )
+    passed = 4 if solved else 1
+    return Attempt(status, reason, passed, total=4, hidden_solved=solved, completion_tokens=100)
 
 
 def first_solved(solved, tasks=40):
+    """Outcomes in which the first so many tasks pass."""
     return {f"t/{number}": str(int(number < solved)) for number in range(tasks)}
 
 
 def write_run(folder, *, steps=4, widths=(8, 8), seed=0):
-    """Each step has two prompts, and spends half of its budget unless that is a flat group."""
+    """Write a run's manifest and metrics. A step has two prompts; a tree spends half its budget."""
     run, rng = RunFolder(folder), random.Random(seed)
     config = {
         "num_generations": list(widths),
@@ -75,45 +81,34 @@ def write_run(folder, *, steps=4, widths=(8, 8), seed=0):
             "step": step,
             "reward/turn_1": 0.3 + 0.2 * step / steps + rng.gauss(0, 0.03),
             "kl": float("nan"),
+            "rollouts/total": step * rollouts,
+            "tokens/generated_total": step * rollouts * 300,
+            "tokens/trained": rollouts * 200,
         }
-        row |= {"rollouts/total": step * rollouts, "tokens/generated_total": step * rollouts * 300}
-        row |= {"tokens/trained": rollouts * 200}
-        rows.append(
-            row
-            | (
-                {"repair_rate": 0.1 + 0.2 * step / steps + rng.gauss(0, 0.03)}
-                if len(widths) > 1
-                else {}
-            )
-        )
+        if len(widths) > 1:
+            row["repair_rate"] = 0.1 + 0.2 * step / steps + rng.gauss(0, 0.03)
+        rows.append(row)
         if step % max(1, steps // 4) == 0:
-            rows.append(
-                {
-                    "step": step,
-                    "eval/iter_1": 0.1,
-                    "eval/iter_2": 0.2 + 0.1 * step / steps + rng.gauss(0, 0.01),
-                }
-            )
+            rate = 0.2 + 0.1 * step / steps + rng.gauss(0, 0.01)
+            rows.append({"step": step, "eval/iter_1": 0.1, "eval/iter_2": rate})
     write_jsonl(run.metrics, rows)
     return run
 
 
 def write_experiment(folder, *, seeds=3, tasks=60, steps=4):
-    """Base, GRPO and MURPHY-MaRS over three iterations and three repeats, with their training runs."""
+    """Base, GRPO and MURPHY-MaRS over three iterations and three repeats, with their runs."""
     rng = random.Random(0)
     ease = [rng.random() ** 4 for _ in range(tasks)]
     variants = [("Base", None, 0.5, ())]
-    variants += [(*method, widths) for seed in range(seeds) for *method, widths in _trained(seed)]
+    for seed in range(seeds):
+        variants += [("GRPO", seed, 0.9, (72,)), ("MURPHY-MaRS", seed, 0.95, (8, 8))]
     for method, seed, skill, widths in variants:
         name = method if seed is None else f"{method}-seed{seed}"
         target = folder / "evaluations" / name
-        run = (
-            write_run(
-                folder / "runs" / name, steps=steps, widths=widths, seed=seed + len(widths) * 9
-            )
-            if widths
-            else None
-        )
+        run = None
+        if widths:
+            run_seed = seed + len(widths) * 9
+            run = write_run(folder / "runs" / name, steps=steps, widths=widths, seed=run_seed)
         outcomes = {
             f"t/{n}": " ".join(_tries(rng, skill * p) for _ in range(3)) for n, p in enumerate(ease)
         }
@@ -129,20 +124,16 @@ def write_experiment(folder, *, seeds=3, tasks=60, steps=4):
     return folder
 
 
-def _trained(seed):
-    return [("GRPO", seed, 0.9, (72,)), ("MURPHY-MaRS", seed, 0.95, (8, 8))]
-
-
 def _tries(rng, chance):
+    """Up to three attempts, until one passes."""
     digits = "".join(str(int(rng.random() < chance)) for _ in range(3))
     return digits[: digits.index("1") + 1] if "1" in digits else digits
 
 
 def make_tree(task_id, step, *, repaired=True, text="expected 3, got -1"):
-    wrong, right = (
-        f"def add(a, b):\n    # {text}\n    return a - b\n",
-        f"def add(a, b):\n    # {text}\n    return a + b\n",
-    )
+    """Two first answers, one of them pruned, and two retries of the other."""
+    wrong = f"def add(a, b):\n    # {text}\n    return a - b\n"
+    right = f"def add(a, b):\n    # {text}\n    return a + b\n"
     failed = {
         "reason": "wrong_answer",
         "passed": 1,
@@ -183,6 +174,7 @@ def make_tree(task_id, step, *, repaired=True, text="expected 3, got -1"):
 
 
 def write_trees(run, step, trees):
+    """Write one step's trees as the trainer does."""
     write_jsonl(run.trees(step), (tree.to_json() for tree in trees))
 
 
@@ -191,17 +183,13 @@ def chromium_page(missing):
     """A page, the addresses that it asked for, and its errors."""
     from playwright.sync_api import sync_playwright
 
-    executable = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
+    names = ("chromium", "chromium-browser", "google-chrome")
+    executable = next(filter(None, map(shutil.which, names)), None)
     if executable is None:
         missing("chromium")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=executable).new_page(
-            viewport={"width": 1280, "height": 800}
-        )
+        browser = playwright.chromium.launch(executable_path=executable)
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
         requests, errors = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("pageerror", lambda error: errors.append(str(error)))

@@ -1,4 +1,7 @@
-"""An index of a run's trees that keeps up with a live trainer. It holds a short row for each tree and no text."""
+"""An index of a run's trees that keeps up with a live trainer.
+
+It holds a short row for each tree, and no text.
+"""
 
 import difflib
 import json
@@ -8,32 +11,41 @@ import re
 import threading
 import time
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from ...evaluation.runs import RunFolder
 from ...rollout.tree import Node, Tree
 
-# Most of a tree's bytes, and slow to parse. Inside a JSON string a quote is escaped, so model output cannot match.
+# Most of a tree's bytes, and slow to parse. Inside a JSON string a quote is escaped, so model
+# output cannot match.
 _TOKEN_ARRAYS = re.compile(rb'"(?:completion_ids|sampler_logprobs)": ?\[[^\]]*\]')
 _NODE_FIELDS = {one.name for one in fields(Node)}
+_MAX_PROBLEMS = 5  # that a page shows
 _UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass
 class Entry:
-    offset: int
-    summary: dict[str, Any]
-    outcomes: set[str]
+    """What the index knows of one tree."""
+
+    offset: int  # of its line in the step's file, in bytes
+    summary: dict[str, Any]  # its row in the list
+    outcomes: set[str]  # the filters that find it
 
 
 @dataclass
 class StepFile:
-    version: str
+    """The index of one step's file, with the lines that could not be read."""
+
+    version: str  # changes when the file is replaced
     entries: list[Entry] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
 class TreeIndex:
+    """Finds trees by step, task and outcome. It reads files only as they are new or changed."""
+
     def __init__(self, run: RunFolder) -> None:
         self.run = run
         self._steps: dict[int, StepFile] = {}
@@ -49,7 +61,10 @@ class TreeIndex:
         limit: int,
         seconds: float = 0.25,
     ) -> dict[str, Any]:
-        """A page of trees, newest step first, after indexing for about `seconds`. `pending` counts the steps left."""
+        """A page of trees, the newest step first, after indexing for about `seconds`.
+
+        `pending` in the result counts the steps that are still to be indexed.
+        """
         with self._lock:
             pending = self._refresh(seconds, first=step)
             files = sorted(self._steps.items(), reverse=True)
@@ -57,17 +72,11 @@ class TreeIndex:
         chosen = [
             entry for number, file in files if step in (None, number) for entry in file.entries
         ]
-        if task:  # an exact id wins, or task 1 would also bring 10 to 19
-            exact = any(entry.summary["task_id"] == task for entry in entries)
-            chosen = [
-                entry
-                for entry in chosen
-                if (
-                    entry.summary["task_id"] == task
-                    if exact
-                    else task.lower() in entry.summary["task_id"].lower()
-                )
-            ]
+        # An exact id wins, or task 1 would also bring 10 to 19.
+        if task and any(entry.summary["task_id"] == task for entry in entries):
+            chosen = [entry for entry in chosen if entry.summary["task_id"] == task]
+        elif task:
+            chosen = [entry for entry in chosen if task.lower() in entry.summary["task_id"].lower()]
         chosen = [entry for entry in chosen if not outcome or outcome in entry.outcomes]
         return {
             "trees": [entry.summary for entry in chosen[offset : offset + limit]],
@@ -77,7 +86,7 @@ class TreeIndex:
             "steps": len(files),
             "outcomes": sorted({name for entry in entries for name in entry.outcomes}),
             "pending": pending,
-            "problems": [problem for _, file in files for problem in file.problems][:5],
+            "problems": [problem for _, file in files for problem in file.problems][:_MAX_PROBLEMS],
         }
 
     def tree(self, step: int, number: int) -> dict[str, Any] | None:
@@ -101,12 +110,11 @@ class TreeIndex:
         return {**entry.summary, "prompt": tree.prompt, "nodes": nodes}
 
     def _refresh(self, seconds: float, first: int | None) -> int:
+        """Index for about `seconds`: step `first`, then the newest. Returns how many are left."""
         deadline = time.monotonic() + seconds
         steps = set(self.run.tree_steps())
         self._steps = {step: file for step, file in self._steps.items() if step in steps}
-        stale = sorted(
-            (step for step in steps if self._is_stale(step)), key=lambda step: (step == first, step)
-        )
+        stale = sorted(filter(self._is_stale, steps), key=lambda step: (step == first, step))
         while stale:
             self._update(stale.pop())
             if time.monotonic() >= deadline:
@@ -114,10 +122,10 @@ class TreeIndex:
         return len(stale)
 
     def _is_stale(self, step: int) -> bool:
+        if step not in self._steps:
+            return True
         try:
-            return step not in self._steps or self._steps[step].version != _version(
-                self.run.trees(step).stat()
-            )
+            return self._steps[step].version != _version(self.run.trees(step).stat())
         except OSError:
             return True
 
@@ -126,29 +134,27 @@ class TreeIndex:
             return
         path = self.run.trees(step)
         try:
-            with path.open("rb", buffering=1 << 20) as file:
-                indexed, offset = StepFile(_version(os.fstat(file.fileno()))), 0
-                for line_number, line in enumerate(file, 1):
-                    try:
-                        if not line.isspace():
-                            place = {
-                                "step": step,
-                                "number": len(indexed.entries),
-                                "version": indexed.version,
-                            }
-                            indexed.entries.append(
-                                _entry(_parse(line, tokens=False), offset, place)
-                            )
-                    except _UNREADABLE as error:
-                        indexed.problems.append(
-                            f"{path.name}, line {line_number}: not a tree ({error!r:.120})"
-                        )
-                    offset += len(line)
-            self._steps[step] = indexed
+            self._steps[step] = _index_file(path, step)
         except FileNotFoundError:  # a resumed run dropped the step
             self._steps.pop(step, None)
         except OSError as error:
             self._steps[step] = StepFile("", problems=[f"{path.name}: {error.strerror}"])
+
+
+def _index_file(path: Path, step: int) -> StepFile:
+    """Index one step's trees. A line that is not a tree becomes a problem, and the rest stand."""
+    with path.open("rb", buffering=1 << 20) as file:
+        indexed, offset = StepFile(_version(os.fstat(file.fileno()))), 0
+        for line_number, line in enumerate(file, 1):
+            place = {"step": step, "number": len(indexed.entries), "version": indexed.version}
+            try:
+                if not line.isspace():
+                    indexed.entries.append(_entry(_parse(line, tokens=False), offset, place))
+            except _UNREADABLE as error:
+                where = f"{path.name}, line {line_number}"
+                indexed.problems.append(f"{where}: not a tree ({error!r:.120})")
+            offset += len(line)
+    return indexed
 
 
 def _version(stat: os.stat_result) -> str:
@@ -156,33 +162,30 @@ def _version(stat: os.stat_result) -> str:
 
 
 def _parse(line: bytes, *, tokens: bool = True) -> Tree:
+    """One line as a tree; without `tokens`, its completions have no ids or log-probs."""
     row = json.loads(line if tokens else _TOKEN_ARRAYS.sub(b'"completion_ids": []', line))
-    return Tree.from_json(
-        {
-            **row,
-            "nodes": [{key: one[key] for key in one.keys() & _NODE_FIELDS} for one in row["nodes"]],
-        }
-    )
+    # A later release may have added fields to a node.
+    nodes = [{key: node[key] for key in node.keys() & _NODE_FIELDS} for node in row["nodes"]]
+    return Tree.from_json({**row, "nodes": nodes})
 
 
 def _node_outcomes(node: Node) -> list[str]:
-    verdict = (
-        ("solved at once" if node.turn == 1 else "repaired")
-        if node.solved
-        else node.reason or node.status
-    )
-    return [
-        verdict,
-        *(["pruned"] if node.pruned else []),
-        *(["did not fit"] if node.did_not_fit else []),
-    ]
+    """The words that the page can filter a node by."""
+    if node.solved:
+        outcomes = ["solved at once" if node.turn == 1 else "repaired"]
+    else:
+        outcomes = [node.reason or node.status]
+    if node.pruned:
+        outcomes.append("pruned")
+    if node.did_not_fit:
+        outcomes.append("did not fit")
+    return outcomes
 
 
 def _entry(tree: Tree, offset: int, place: dict[str, Any]) -> Entry:
     solved = sum(node.solved for node in tree.nodes)
-    outcomes = {str(name) for node in tree.nodes for name in _node_outcomes(node)} | {
-        "solved" if solved else "unsolved"
-    }
+    outcomes = {str(name) for node in tree.nodes for name in _node_outcomes(node)}
+    outcomes.add("solved" if solved else "unsolved")
     summary = {
         **place,
         "task_id": str(tree.task_id),
@@ -194,6 +197,7 @@ def _entry(tree: Tree, offset: int, place: dict[str, Any]) -> Entry:
 
 
 def _describe(node: Node, parent_code: str | None) -> dict[str, Any]:
+    """A node for the page: counts in place of its token lists, and null for a NaN."""
     shown = {
         key: None if isinstance(value, float) and not math.isfinite(value) else value
         for key, value in vars(node).items()
@@ -201,9 +205,8 @@ def _describe(node: Node, parent_code: str | None) -> dict[str, Any]:
     }
     diff = None
     if parent_code is not None:
-        diff = list(
-            difflib.unified_diff(parent_code.splitlines(), node.code.splitlines(), lineterm="", n=5)
-        )[2:]
+        before, after = parent_code.splitlines(), node.code.splitlines()
+        diff = list(difflib.unified_diff(before, after, lineterm="", n=5))[2:]  # less the header
     return shown | {
         "parent": node.parent,
         "turn": node.turn,

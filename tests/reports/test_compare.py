@@ -7,6 +7,7 @@ from synthetic import first_solved, write_evaluation, write_experiment, write_ru
 
 from murphy.common.errors import InputError
 from murphy.common.files import write_json, write_jsonl
+from murphy.reports.spending import read_training
 from murphy.scripts.compare import main
 
 STARCHAT, OPUS = "HuggingFaceH4--starchat2-15b-v0.1", "claude-3-opus-20240229"
@@ -81,11 +82,8 @@ def test_iterations_count_the_latest_attempt(compare, tmp_path):
     report = compare(tmp_path)
     tuned = [at["models"][0] for at in report["iterations"]]
     assert report["baseline"] == "zero"
-    assert (
-        [model["pass1"] for model in tuned]
-        == [model["hidden_pass1"] for model in tuned]
-        == [0.5, 0.5, 0.75]
-    )
+    assert [model["pass1"] for model in tuned] == [0.5, 0.5, 0.75]
+    assert [model["hidden_pass1"] for model in tuned] == [0.5, 0.5, 0.75]
     assert [(model["delta"], model["gain"]) for model in tuned] == [
         (0.5, 0),
         (0.25, 0),
@@ -116,6 +114,7 @@ def test_repeats_are_tested_over_tasks_not_samples(compare, tmp_path):
     [
         (30, {}, "tasks differ"),
         (40, {"task_digest": "d2"}, "tests differ"),
+        (40, {"task_digest": "p2", "tests_digest": "d2"}, "tests differ"),
         (40, {"protocol": {"feedback": "self"}}, "differs in feedback"),
         (40, {"protocol": {"thinking": True}}, "differs in thinking"),
         (40, {"protocol": {"max_completion_length": 99}}, "differs in max_completion_length"),
@@ -130,6 +129,19 @@ def test_differences_are_refused_unless_allowed(compare, tmp_path, tasks, change
     assert report["tasks"] == tasks
     assert named in report["differences"][0]
     assert "differ in tasks or protocol" in report["conclusion"]
+
+
+def test_prompts_are_compared_where_both_evaluations_record_them(compare, tmp_path):
+    released = write_evaluation(tmp_path / "released", first_solved(9), task_digest="tests")
+    first, second = (
+        write_evaluation(tmp_path / name, first_solved(9), task_digest=name, tests_digest="tests")
+        for name in ("first", "second")
+    )
+    assert compare(released, first)["differences"] == compare(released, second)["differences"] == []
+    with pytest.raises(
+        InputError, match=r"prompts or public tests differ.*first \(first\), second"
+    ):
+        compare(tmp_path)
 
 
 def test_methods_are_judged_over_seeds(compare, tmp_path):
@@ -175,6 +187,35 @@ def test_experiment_states_what_was_spent(compare, tmp_path):
     assert report["licenses"] == {"org/model": "apache-2.0", "org/tasks": "cc-by-nc-4.0"}
     shutil.rmtree(tmp_path / "runs")
     assert any("was not found" in note for note in compare(tmp_path)["notes"])
+
+
+@pytest.mark.parametrize(
+    ("config", "counted", "used"),
+    [
+        ({}, {}, 288 / 8),
+        ({"num_iterations": 2}, {}, 288 / 4),
+        ({"num_iterations": 3}, {}, 288 / 4),
+        ({"num_iterations": 2}, {1: 5, 3: 7}, 288 / 12),
+        ({}, {3: 5, 4: 7}, 288 / 16),  # a run that release 0.1 began
+    ],
+)
+def test_rollouts_a_prompt_count_the_trees_that_were_grown(tmp_path, config, counted, used):
+    run = write_run(tmp_path, steps=4)
+    manifest = json.loads(run.manifest.read_text())
+    write_json(run.manifest, manifest | {"config": manifest["config"] | config})
+    counts = [{"step": step, "prompts": count} for step, count in counted.items()]
+    write_jsonl(run.metrics, run.read_metrics() + counts)
+    assert read_training(run).rollouts_per_prompt == used
+
+
+def test_a_runs_own_allocation_gives_its_budget(tmp_path, capsys):
+    run = write_run(tmp_path)
+    manifest = json.loads(run.manifest.read_text()) | {"rollouts_per_prompt": [10, 20]}
+    manifest["config"]["allocation"] = "mine.py:BestFailure"
+    write_json(run.manifest, manifest)
+    write_evaluation(run.evaluation(4), first_solved(9))
+    main([str(tmp_path), "--markdown"])
+    assert "| mine.py:BestFailure: 10 to 20 |" in capsys.readouterr().out
 
 
 def test_a_run_gives_its_last_finished_evaluation_and_alone_also_its_first(compare, tmp_path):
@@ -258,4 +299,7 @@ def test_bad_options_name_the_choices(compare, tmp_path):
         compare(tmp_path, "--iteration", 2)
     (tmp_path / "paper.yaml").write_text("source: x\nfigures: {m: {Base: {1: 720}}}")
     with pytest.raises(InputError, match=r"paper\.yaml, at figures > m > Base > 1"):
+        compare(tmp_path, "--published", tmp_path / "paper.yaml")
+    (tmp_path / "paper.yaml").write_text("[" * 100_000)
+    with pytest.raises(InputError, match=r"paper\.yaml, line 1: it is nested"):
         compare(tmp_path, "--published", tmp_path / "paper.yaml")

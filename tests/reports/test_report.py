@@ -13,7 +13,9 @@ from murphy.common import tracking
 from murphy.reports.outputs import printable
 from murphy.scripts.compare import main
 
-PUBLISHED = "source: A paper\nfigures: {org/model: {GRPO: {1: 10.58, 3: 20.49}}, other/model: {GRPO: {1: 99.99}}}"
+PUBLISHED = """source: A paper
+figures: {org/model: {GRPO: {1: 10.58, 3: 20.49}}, other/model: {GRPO: {1: 99.99}}}
+"""
 
 
 @pytest.fixture(scope="module")
