@@ -138,7 +138,10 @@ def probed_value(failure: str) -> str:
 def is_constant_answer(code: str) -> bool:
     """Whether the code plainly does nothing but return or print constants."""
     tree = try_parse(code) if len(code) <= _MAX_CONSTANT_CODE else None
-    return tree is not None and bool(tree.body) and _is_idle(tree.body, set())
+    statements = tree.body if tree else []
+    # An answer of imports alone may be taking the function from a library.
+    only_imports = all(isinstance(node, ast.Import | ast.ImportFrom) for node in statements)
+    return not only_imports and _is_idle(statements, set())
 
 
 def _is_idle(body: Sequence[ast.stmt], constants: set[str]) -> bool:
@@ -158,7 +161,7 @@ def _is_idle(body: Sequence[ast.stmt], constants: set[str]) -> bool:
             case ast.Expr(value=value):
                 idle = _is_fixed(value, constants | {"print"})
             case _:
-                idle = isinstance(statement, ast.Pass | ast.Import)
+                idle = isinstance(statement, ast.Pass | ast.Import | ast.ImportFrom)
         if not idle:
             return False
     return True

@@ -7,13 +7,14 @@ from rescore import is_constant, read_answers, rescore
 
 from murphy.common.errors import InputError
 from murphy.evaluation.runs import RunFolder
-from murphy.rewards import Verdict, load_tasks, trl_reward
+from murphy.rewards import Task, Verdict, load_tasks, trl_reward
 from murphy.rewards.feedback import describe
 from murphy.rewards.informative import informative_reward
 from murphy.rewards.shortcuts import measure_shortcuts, shortcut_warning
 from murphy.rewards.shown import shown_tests
 from murphy.rewards.stub_code import is_constant_answer
 from murphy.rewards.stubs import stub_results
+from murphy.sandbox.suite import Case, Suite
 
 PAIRS = [(1, 2), (0, 5), (5, 0), (2, 3), (4, 4), (7, 2), (1, 9)]  # three add up to 5
 SUMS = "".join(f"assert add({a}, {b}) == {a + b}\n" for a, b in PAIRS)
@@ -117,6 +118,13 @@ def test_a_programs_stubs_pass_what_they_would_if_run(scorer, function):
         assert set(scorer.score(program, code).passing) == set(tests)
 
 
+def test_where_a_checker_decides_the_stubs_are_run(scorer):
+    checker = "def check(input, expected, output):\n    return int(input) % int(output) == 0"
+    cases = (Case("a", "4", "2"), Case("b", "6", "3"), Case("c", "9", "3"), Case("d", "10", "5"))
+    divisor = Task("divisor", "Print a divisor.", Suite("program", cases=cases, checker=checker))
+    assert stubs_of(scorer, divisor) == {"2": ["a", "b", "d"], "3": ["b", "c"], "5": ["d"]}
+
+
 def test_a_constant_that_no_stub_tried_earns_nothing(scorer):
     add = task("assert add(1, 1) % 2 == 0 < add(1, 1) % 3\nassert add(1, 2) % 7 < 4\n" + SUMS)
     code = "def add(a, b):\n    return 14"
@@ -131,6 +139,7 @@ def test_a_constant_that_no_stub_tried_earns_nothing(scorer):
         ("def f(x):\n    'Doc.'\n    y = [1, -2]\n    return y\nprint(1)", True),
         ("class A:\n    def f(self):\n        return float('inf')", True),
         ("print('YES')", True),
+        ("from typing import List\ndef f(x: List[int]) -> int:\n    return 0", True),
         ("def f(x):\n    return x", False),
         ("x = 1\ndef f(x):\n    return x", False),
         ("def f(x):\n    x.sort()", False),
