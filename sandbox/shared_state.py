@@ -35,31 +35,38 @@ def replay_effects(
     state = _State(tree, tests, answer_names, answer_has_state)
     needed: set[str] = set()
     follower = tests[last]
+    helpers: list[ast.FunctionDef] = []
+    calls: dict[Function, list[ast.stmt]] = {}
     for number, test in reversed(list(enumerate(tests[: last + 1], 1))):
         if test in kept:
             needed |= state.mentions(test) & state.shared
             needed -= state.overwritten_by(test)
             follower = test
         elif effects := state.effects_of(test, needed):
-            _call_first(tree, follower, test, f"_effects_{number}", effects)
+            helper = _silent_function(f"_effects_{number}", effects, test)
+            parameters = syntax.parameters_of(helper)
+            can_call = set(parameters) <= set(syntax.parameters_of(follower))
+            if can_call and "parametrize" not in syntax.decorators_of(follower):
+                helpers.append(helper)
+                call = ast.parse(f"{helper.name}({', '.join(parameters)})").body
+                calls.setdefault(follower, []).extend(call)
+    for test, statements in calls.items():
+        test.body[:0] = reversed(statements)
+    every_test = set(tests)
+    holders = (not every_test.isdisjoint([item, *getattr(item, "body", ())]) for item in tree.body)
+    first_test = next(index for index, holds_one in enumerate(holders) if holds_one)
+    tree.body[first_test:first_test] = reversed(helpers)
 
 
-def _call_first(
-    tree: ast.Module, follower: Function, hidden: Function, name: str, effects: list[ast.stmt]
-) -> None:
-    used = set().union(*map(syntax.read_names, effects))
-    parameters = [item for item in syntax.parameters_of(hidden) if item in used]
-    available = set(syntax.parameters_of(follower))
-    if "parametrize" in syntax.decorators_of(follower) or not available.issuperset(parameters):
-        return
+def _silent_function(name: str, effects: list[ast.stmt], test: Function) -> ast.FunctionDef:
+    """A function that has these effects of a test, and hides any error, which could quote it."""
     silenced = ast.parse("try: pass\nexcept BaseException: pass").body[0]
     assert isinstance(silenced, ast.Try)
     silenced.body = effects
-    declarations = [item for item in hidden.body if isinstance(item, ast.Global)]
-    home = next(item for item in tree.body if follower in (item, *getattr(item, "body", ())))
-    helper = syntax.function_of(name, [*declarations, silenced], parameters)
-    tree.body.insert(tree.body.index(home), helper)
-    follower.body[:0] = ast.parse(f"{name}({', '.join(parameters)})").body
+    declarations = [item for item in test.body if isinstance(item, ast.Global)]
+    used = set().union(*map(syntax.read_names, effects))
+    parameters = [item for item in syntax.parameters_of(test) if item in used]
+    return syntax.function_of(name, [*declarations, silenced], parameters)
 
 
 class _State:
@@ -101,8 +108,7 @@ class _State:
                 names = self.mentions(statement) & self._mutable
                 targets = self._targets(statement) & self.shared
                 if names or targets & self._mutable:
-                    group = self._with_linked(names | targets) | targets
-                    self._linked.update(dict.fromkeys(group, group))
+                    self._link(names | targets)
 
     def mentions(self, node: ast.AST) -> set[str]:
         """The names that running the node may touch, also through helpers."""
@@ -137,13 +143,14 @@ class _State:
         aliases: set[str] = set()  # its own variables that may lead to what is needed
         for statement in test.body:
             names = self.mentions(statement) | self._targets(statement)
-            if names & (self._with_linked(needed) | aliases):
+            if names & aliases or self._linked_to(names, needed):
                 aliases |= names & own
         effects: list[ast.stmt] = []
         for statement in reversed(test.body):
-            watched = self._with_linked(needed) | needed & own | aliases
+            names = self.mentions(statement)
+            watched = self._linked_to(names, needed) | needed & own | aliases
             binds = self._targets(statement) & needed
-            if not (binds or watched & self.mentions(statement) or self._acts_outside(statement)):
+            if not (binds or watched & names or self._acts_outside(statement)):
                 continue
             reduced = self._without_checks(statement, watched)
             if isinstance(statement, ast.Assign):
@@ -155,8 +162,18 @@ class _State:
         needed |= outer_needs
         return effects
 
-    def _with_linked(self, names: set[str]) -> set[str]:
-        return {other for name in names for other in self._linked.get(name, ())}
+    def _link(self, names: set[str]) -> None:
+        groups = [self._linked.setdefault(name, {name}) for name in names]
+        largest = max(groups, key=len)
+        for group in groups:
+            if group is not largest:
+                largest |= group
+                self._linked.update(dict.fromkeys(group, largest))
+
+    def _linked_to(self, names: set[str], needed: set[str]) -> set[str]:
+        """Those of the names whose object may be, or lead to, one that is needed."""
+        groups = ((name, self._linked.get(name, set())) for name in names)
+        return {name for name, group in groups if not group.isdisjoint(needed)}
 
     def _without_checks(self, statement: ast.AST, watched: set[str]) -> list[ast.stmt]:
         if isinstance(statement, ast.Raise | ast.Global):

@@ -39,6 +39,8 @@ def function_of(name: str, body: list[ast.stmt], parameters: Iterable[str] = ())
 
 def children(node: ast.AST) -> list[ast.AST]:
     """Like `ast.iter_child_nodes`, less constants and contexts, which are most of a table."""
+    if type(node) is ast.List:
+        return [item for item in node.elts if type(item) is not ast.Constant]
     found = []
     for name in node._fields:
         value = getattr(node, name, None)

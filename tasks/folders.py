@@ -2,6 +2,7 @@
 
 import base64
 import difflib
+import logging
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -14,6 +15,7 @@ from ..common.yaml_files import load_yaml
 from .formats import plain, read_as
 from .task import Task
 
+_LOGGER = logging.getLogger(__name__)
 _ROLES = {
     "prompt": ("prompt.md", "prompt.txt", "prompt"),
     "test": ("test*.py", "*_test.py"),
@@ -77,6 +79,9 @@ def _data_files(folder: Path, used: set[Path]) -> dict[str, str]:
         raise InputError(
             f"{folder}: its data files exceed the limit of {_MAX_DATA_BYTES >> 20} MiB"
         )
+    for path in paths:
+        if _has_role(path, "test"):
+            _LOGGER.warning("%s is not run as tests, only copied as data", path)
     return {
         str(path.relative_to(folder)): base64.b64encode(path.read_bytes()).decode()
         for path in paths

@@ -1,4 +1,4 @@
-"""Splits a script of checks, or a list of them, into tests that keep its order and its state.
+"""Splits a script of checks into tests that keep its order and its state.
 
 The n-th statement with an `assert` is `test_n`. Where it holds several checks, such as the rows of
 a table, they are `test_n_1`, `test_n_2` and so on. Checks of other kinds, such as
@@ -6,7 +6,8 @@ a table, they are `test_n_1`, `test_n_2` and so on. Checks of other kinds, such 
 """
 
 import ast
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from ..common.errors import InputError
 from ..sandbox import syntax
@@ -16,7 +17,6 @@ from .steps import (
     Step,
     crossing_names,
     declare_globals,
-    is_star_import,
     rename,
     repeat_imports,
     write_steps,
@@ -24,18 +24,29 @@ from .steps import (
 from .tables import Tables
 
 
+class _Mark(NamedTuple):
+    """How far a `_Splitter` had come."""
+
+    steps: int
+    functions: int
+    setup: list[ast.stmt]
+
+
 class _Splitter:
     """Collects the steps of the top level, and then those of `check`."""
 
     def __init__(self, tables: Tables, helpers: Collection[str]) -> None:
         self._tables, self._helpers = tables, helpers
+        self.module_level: list[ast.stmt] = []
+        self.shared: set[str] = set()  # the names that must be global
         self.steps: list[Step] = []
         self.setup: list[ast.stmt] = []  # since the last check
         self.asserts = self._other_checks = 0
         self.only_asserts = True  # each step so far ends in one statement with an `assert`
 
-    def add(self, statements: Iterable[ast.stmt]) -> None:
-        """Go on with these statements."""
+    def add(self, statements: Iterable[ast.stmt]) -> int:
+        """Go on with these statements. Returns how many steps they made."""
+        before = len(self.steps)
         for statement in statements:
             if syntax.is_assert_true(statement):
                 continue  # it would be free credit
@@ -47,6 +58,47 @@ class _Splitter:
                 if is_check:
                     self.steps.append(Step(next(names), self.setup))
                     self.setup = []
+        return len(self.steps) - before
+
+    def end_top_level(self) -> None:
+        """Settle what of the file stays outside the tests, and which variables are global."""
+        if self.steps:
+            self.module_level = _take_header(self.steps[0].body)
+        else:
+            self.module_level, self.setup = self.setup, []
+        setup = [item for step in self.steps for item in step.body[:-1]]
+        self.shared = syntax.all_bound_names([*setup, *self.setup])
+        self.shared |= crossing_names(self.bodies_since(_Mark(0, 0, [])), self.module_level)
+
+    def mark(self) -> _Mark:
+        """The present place, to come back to."""
+        return _Mark(len(self.steps), len(self._tables.functions), list(self.setup))
+
+    def bodies_since(self, mark: _Mark) -> list[list[ast.stmt]]:
+        """Every block of statements that was made after the mark."""
+        made = (*self.steps[mark.steps :], *self._tables.functions[mark.functions :])
+        return [*(item.body for item in made), self.setup]
+
+    def call_whole(self, check: ast.FunctionDef, candidate: str, mark: _Mark) -> None:
+        """Make one step of a `check` that cannot be split."""
+        self.module_level.append(check)
+        self.asserts += 1
+        call = syntax.parse(f"check({candidate})").body
+        self.steps.append(Step(f"test_{self.asserts}", [*mark.setup, *call]))
+        self.setup = []
+
+    def script(self, prefix: str) -> Script:
+        """The finished code. If no step has an `assert`, they are numbered after `prefix`."""
+        self.steps[-1].body += self.setup
+        for number, step in enumerate(self.steps if not self.asserts else (), 1):
+            step.name = f"{prefix}{number}"
+        for block in (self.module_level, *(step.body for step in self.steps)):
+            block[:] = [item for item in block if not self._tables.is_spent(item)]
+        functions = self._tables.functions
+        for function in functions:
+            declare_globals(function.body, self.shared - set(syntax.parameters_of(function)))
+        source = write_steps([*self.module_level, *functions], self.steps, self.shared)
+        return Script(source, corrected=True, names=tuple(step.name for step in self.steps))
 
     def _parts(self, statement: ast.stmt) -> list[tuple[ast.stmt, bool]]:
         """The statements that run in this one's place, and whether each is a check."""
@@ -67,94 +119,43 @@ class _Splitter:
         return [f"test_check_{number}" for number in range(first, first + count)]
 
 
-def split_script(tree: ast.Module, provided: tuple[str, ...]) -> Script:
+def split_script(source: str, tree: ast.Module, provided: tuple[str, ...]) -> Script:
     """The tests of a file of bare checks, of a `check(candidate)` function, or of both."""
     check, candidate, top_level = _find_check(tree, provided)
-    tables = Tables(tree, [top_level, check.body] if check else [top_level])
+    tables = Tables(source, tree, [top_level, check.body] if check else [top_level])
     splitter = _Splitter(tables, syntax.checking_helpers(tree))
     splitter.add(top_level)
-    in_file, functions_in_file = len(splitter.steps), len(tables.functions)
     if check is None:
+        if not splitter.steps:
+            return Script("")
         imports = [item for item in top_level if isinstance(item, syntax.Import)]
         body = [item for item in top_level if not isinstance(item, syntax.Import)]
-        if not in_file:
-            return Script("")
         if splitter.only_asserts and repeating_is_harmless(imports, body, provided):
             return Script(repeat_setup(imports, body))
+        splitter.end_top_level()
+        return splitter.script("test_")
 
-    if in_file:
-        module_level = _take_header(splitter.steps[0].body)
-    else:
-        module_level, splitter.setup = splitter.setup, []
-    setup = [item for step in splitter.steps for item in step.body[:-1]]
-    shared = syntax.all_bound_names([*setup, *splitter.setup])
-    shared |= crossing_names(_bodies(splitter.steps, tables.functions), module_level)
-
-    if check is not None:
-        parameter, after_last_check = check.args.args[0].arg, list(splitter.setup)
-        binding = syntax.parse(f"{parameter} = {candidate}").body if parameter != candidate else []
-        body = [*binding, *check.body]
-        if not _must_stay_whole(check):
-            splitter.add(body)
-            is_whole = not splitter.asserts and len(splitter.steps) <= 1 and not tables.functions
-            is_plain = binding and not in_file and (candidate,) == provided[:1]
-            if is_plain and (
-                is_whole
-                or (splitter.only_asserts and repeating_is_harmless(top_level, body, provided))
-            ):
-                others = [item for item in tree.body if item is not check and not _is_call(item)]
-                return Script(repeat_setup(others, body))
-        if len(splitter.steps) == in_file:
-            module_level.append(check)
-            call = [*after_last_check, *syntax.parse(f"check({candidate})").body]
-            splitter.asserts += 1
-            splitter.steps.append(Step(f"test_{splitter.asserts}", call))
-            splitter.setup = []
-        else:
-            bodies = _bodies(splitter.steps[in_file:], tables.functions[functions_in_file:])
-            shared |= _share_locals([*bodies, splitter.setup], parameter, tree)
-
-    steps = splitter.steps
-    steps[-1].body += splitter.setup
-    if not splitter.asserts:
-        # Release 0.1 knew all of a `check` without asserts as test_1.
-        prefix = "test_1_" if check and len(steps) > 1 else "test_"
-        for number, step in enumerate(steps, 1):
-            step.name = f"{prefix}{number}"
-    for block in (module_level, *(step.body for step in steps)):
-        block[:] = [item for item in block if not tables.is_spent(item)]
-    for function in tables.functions:
-        declare_globals(function.body, shared - set(syntax.parameters_of(function)))
-    source = write_steps([*module_level, *tables.functions], steps, shared)
-    return Script(source, corrected=True, names=tuple(step.name for step in steps))
-
-
-def split_list(entries: Sequence[str], setup: str) -> Script:
-    """One test for each entry of a list, as in MBPP. An entry that only sets up joins the next."""
-    bodies = [syntax.parse(entry).body for entry in entries]
-    if [] in bodies:
-        raise InputError(f"test {bodies.index([]) + 1} is empty")
-    statements = [item for body in bodies for item in body]
-    corrected = any(syntax.is_main_guard(item) or is_star_import(item) for item in statements)
-    bodies = [syntax.unguarded(body) for body in bodies]
-    setup_statements = syntax.parse(setup).body
-    variables = syntax.all_bound_names([*setup_statements, *statements])
-    helpers = syntax.checking_helpers(ast.Module([*setup_statements, *statements], []))
-
-    steps: list[Step] = []
-    waiting: list[ast.stmt] = []
-    for number, body in enumerate(bodies, 1):
-        waiting += body
-        if number == len(bodies) or not all(_sets_up(item, variables, helpers) for item in body):
-            steps.append(Step(f"test_{number}", waiting))
-            waiting = []
-    shared = crossing_names(bodies, setup_statements)
-    source = "\n\n".join([setup, write_steps([], steps, shared)]) if steps else setup
-    return Script(source, corrected=corrected or bool(shared) or len(steps) < len(bodies))
-
-
-def _bodies(steps: Sequence[Step], functions: Sequence[ast.FunctionDef]) -> list[list[ast.stmt]]:
-    return [item.body for item in (*steps, *functions)]
+    is_alone = not splitter.steps
+    splitter.end_top_level()
+    parameter = check.args.args[0].arg
+    binding = syntax.parse(f"{parameter} = {candidate}").body if parameter != candidate else []
+    body = [*binding, *check.body]
+    start = splitter.mark()
+    if _must_stay_whole(check) or not splitter.add(body):
+        splitter.call_whole(check, candidate, start)
+        return splitter.script("test_")
+    if is_alone and binding and (candidate,) == provided[:1]:
+        is_one_test = not splitter.asserts and len(splitter.steps) == 1 and not tables.functions
+        if is_one_test or (
+            splitter.only_asserts and repeating_is_harmless(top_level, body, provided)
+        ):
+            others = [item for item in tree.body if item is not check and not _is_call(item)]
+            return Script(repeat_setup(others, body))
+    if is_alone and binding:  # at the top, so that an answer without the function is told so
+        splitter.module_level.append(splitter.steps[0].body.pop(0))
+    splitter.shared |= _share_locals(splitter.bodies_since(start), parameter, tree)
+    # Release 0.1 knew all of a `check` without asserts as test_1.
+    return splitter.script("test_1_" if len(splitter.steps) > 1 else "test_")
 
 
 def _share_locals(bodies: list[list[ast.stmt]], parameter: str, tree: ast.Module) -> set[str]:
@@ -163,15 +164,6 @@ def _share_locals(bodies: list[list[ast.stmt]], parameter: str, tree: ast.Module
     crossing = crossing_names(bodies) - imported - {parameter}
     taken = syntax.all_bound_names(tree.body) | syntax.read_names(tree) if crossing else set()
     return {parameter, *rename(bodies, crossing, taken)}
-
-
-def _sets_up(statement: ast.stmt, variables: set[str], helpers: Collection[str]) -> bool:
-    if syntax.is_check(statement, helpers):
-        return False
-    if isinstance(statement, ast.Expr):
-        is_call = isinstance(statement.value, ast.Call)
-        return is_call and bool(syntax.read_names(statement) & variables)
-    return True
 
 
 def _only_counts_failures(statement: ast.stmt) -> bool:

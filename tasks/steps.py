@@ -118,4 +118,9 @@ def _rename_in(node: ast.AST, new_names: dict[str, str]) -> None:
         parameters = syntax.parameters_of(node)
         inside = {old: new for old, new in new_names.items() if old not in parameters}
     for child in syntax.children(node):
-        _rename_in(child, new_names if isinstance(child, ast.arguments) else inside)
+        is_member = isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt)
+        members = syntax.bound_names(child) if is_member else set()
+        names = new_names if isinstance(child, ast.arguments) else inside
+        if members:  # an attribute keeps its name
+            names = {old: new for old, new in names.items() if old not in members}
+        _rename_in(child, names)

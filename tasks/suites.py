@@ -9,7 +9,8 @@ from ..common.errors import InputError
 from ..sandbox import syntax
 from ..sandbox.suite import Suite
 from ..sandbox.syntax import parse
-from .splitting import split_list, split_script
+from .assert_lists import split_list
+from .splitting import split_script
 
 
 class Reading(NamedTuple):
@@ -44,7 +45,7 @@ def read_code(
     as_pytest = Suite("pytest", source, module, provided)
     names = set(as_pytest.test_definitions(tree))
     if not names:
-        script = split_script(tree, provided)
+        script = split_script(source, tree, provided)
         if not script.source:
             raise InputError(
                 "no tests found: expected unittest classes, test_ functions, check(candidate) "

@@ -11,12 +11,19 @@ from collections.abc import Iterator
 from ..sandbox import syntax
 
 
+class _Verbatim(str):
+    """Source text that `ast.unparse` writes as it is, when it stands as a constant."""
+
+    __repr__ = str.__str__
+
+
 class Tables:
     """The tables of one test file, and the functions that its loops have become."""
 
-    def __init__(self, tree: ast.Module, scopes: list[list[ast.stmt]]) -> None:
+    def __init__(self, source: str, tree: ast.Module, scopes: list[list[ast.stmt]]) -> None:
         """`scopes` are the blocks whose loops may be unrolled."""
         self.functions: list[ast.FunctionDef] = []
+        self._lines = source.encode().splitlines()  # the tree counts columns in bytes
         self._stores: Counter[str] = Counter()
         self._loads: Counter[str] = Counter()  # that no unrolled loop has replaced
         self._harmless_loads: Counter[str] = Counter()
@@ -34,7 +41,10 @@ class Tables:
         if not isinstance(loop, ast.For) or loop.orelse or loop not in self._read_later:
             return None
         rows = self._rows(loop.iter)
-        if not rows or self._read_later[loop] or not all(map(self._is_fixed, rows)):
+        if not rows or self._read_later[loop]:
+            return None
+        names_in_rows = [self._names_in(row) for row in rows]
+        if not all(self._is_fixed(name) for names in names_in_rows for name in names):
             return None
         if any(isinstance(jump, ast.Break | ast.Return) for _, jump in _jumps(loop)):
             return None
@@ -55,7 +65,12 @@ class Tables:
         self._harmless_loads.subtract(used)
         self._unrolled.update(used)
         callee = ast.Name(function.name, ast.Load())
-        return [ast.Expr(ast.Call(callee, values or [], [])) for values in arguments]
+        calls: list[ast.stmt] = []
+        for values, names_in_row in zip(arguments, names_in_rows, strict=True):
+            values = values or []
+            values = values if names_in_row else list(map(self._verbatim, values))
+            calls.append(ast.Expr(ast.Call(callee, values, [])))
+        return calls
 
     def is_spent(self, statement: ast.stmt) -> bool:
         """Whether it defines a table that nothing reads any more."""
@@ -63,6 +78,17 @@ class Tables:
             return False
         name = _assigned_name(statement)
         return name in self._unrolled and not self._loads[name]
+
+    def _verbatim(self, node: ast.expr) -> ast.expr:
+        """Written-out data as one node, since tables may have millions and are walked often."""
+        is_on_one_line = hasattr(node, "lineno") and node.lineno == node.end_lineno
+        if not is_on_one_line or not isinstance(node, ast.List | ast.Tuple | ast.Dict):
+            return node
+        text = self._lines[node.lineno - 1][node.col_offset : node.end_col_offset]
+        return ast.Constant(_Verbatim(text.decode()))
+
+    def _names_in(self, row: ast.expr) -> list[str]:
+        return [node.id for node in syntax.walk(row) if isinstance(node, ast.Name)]
 
     def _count_names(self, tree: ast.Module) -> None:
         for node in syntax.walk(tree):
@@ -126,15 +152,13 @@ class Tables:
             return self._definitions[node.id].value if self._is_table_only(node.id) else None
         return node
 
-    def _is_fixed(self, row: ast.expr) -> bool:
-        """Whether the row has the same value whenever it is evaluated."""
-        for node in syntax.walk(row):
-            if isinstance(node, ast.Name) and self._stores[node.id]:
-                definition = self._definitions.get(node.id)
-                value = definition.value if definition and self._stores[node.id] == 1 else None
-                if value is None or not syntax.is_immutable(value):
-                    return False
-        return True
+    def _is_fixed(self, name: str) -> bool:
+        """Whether a name in a row has the same value whenever the row is evaluated."""
+        if not self._stores[name]:
+            return True
+        definition = self._definitions.get(name)
+        value = definition.value if definition and self._stores[name] == 1 else None
+        return value is not None and syntax.is_immutable(value)
 
 
 def _assigned_name(statement: ast.Assign | ast.AnnAssign) -> str:

@@ -13,17 +13,28 @@ from .base import PUBLIC, REFERENCE, Format, has
 _RETURN_TYPE = re.compile(r"^class Solution\b.*?->([^:\n]*):", re.MULTILINE | re.DOTALL)
 
 
-def contest_task(record: Record, prompt: str, tests: list[dict[str, Any]], **options: Any) -> Task:
-    """A task of cases that follow the conventions of APPS, with its first Python solution."""
+def contest_task(
+    record: Record,
+    prompt: str,
+    tests: list[dict[str, Any]],
+    *,
+    explain: bool = True,
+    exact: bool = False,
+) -> Task:
+    """A task of cases that follow the conventions of APPS, with its first Python solution.
+
+    With `exact`, and for LiveCodeBench's cases, no tolerance is assumed.
+    """
     solutions = fields.nested(record.fields.get("solutions"))
     given = fields.text(record, *REFERENCE)
     reference = given or cases.first_solution(solutions if isinstance(solutions, list) else [])
     is_wrapped = _outputs_are_wrapped(tests, fields.text(record, "starter_code") or prompt)
     if is_wrapped:
         tests = [{**test, "output": test["output"][0]} for test in tests]
-    task = cases.program_task(record, prompt, tests, reference=reference, **options)
+    task = cases.program_task(record, prompt, tests, reference=reference, explain=explain)
     is_from_livecodebench = any(test.get("testtype") in ("stdin", "functional") for test in tests)
-    task = cases.with_contest_tolerance(task, only_stated=is_from_livecodebench)
+    if not (exact or is_from_livecodebench):
+        task = cases.with_contest_tolerance(task)
     return replace(task, corrected=task.corrected or is_wrapped or reference != given)
 
 

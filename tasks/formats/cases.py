@@ -126,20 +126,18 @@ def program_task(
     )
 
 
-def with_contest_tolerance(task: Task, *, only_stated: bool = False) -> Task:
-    """Where the answers have decimals, accept the error that the statement allows, else 1e-6."""
+def with_contest_tolerance(task: Task) -> Task:
+    """Where the answers have decimals, accept the error that the statement allows, else 1e-6.
+
+    It is not for sets whose own judge is LiveCodeBench's, which compares decimals exactly.
+    """
     suite = task.suite
     if suite.tolerance or not any(_DECIMAL.search(case.output) for case in suite.cases):
         return task
     lines = filter(_ABOUT_ERROR.search, task.prompt.split("\n"))
     powers = (int(power) for line in lines for power in _SMALL_POWER.findall(line))
-    stated = next((10.0**-power for power in powers if 1 <= power <= 15), 0.0)
-    tolerance = stated or (0.0 if only_stated else _DEFAULT_TOLERANCE)
-    return (
-        replace(task, suite=replace(suite, tolerance=tolerance), corrected=True)
-        if tolerance
-        else task
-    )
+    tolerance = next((10.0**-power for power in powers if 1 <= power <= 15), _DEFAULT_TOLERANCE)
+    return replace(task, suite=replace(suite, tolerance=tolerance), corrected=True)
 
 
 def first_solution(solutions: Iterable[Any]) -> str:

@@ -3,7 +3,7 @@
 from ...common.records import Record
 from .. import fields
 from ..task import Task
-from . import cases
+from . import cases, plain
 from .base import PROMPT, REFERENCE, Format
 
 _TESTS = ("public_tests", "private_tests", "generated_tests")
@@ -11,6 +11,8 @@ _PYTHON_3 = (3, "PYTHON3")
 
 
 def _fits(record: Record) -> bool:
+    if plain.FORMAT.fits(record):  # it has other tests, which must not be lost
+        return False
     return any("input" in fields.mapping(record, name) for name in _TESTS)
 
 

@@ -31,7 +31,7 @@ def _read(record: Record) -> Task:
     code = fields.text(record, "test").replace(_BROKEN_ROOT_CHECK, _ROOT_CHECK)
     task = plain.with_test_code(record, prompt, reference, code)
     if not (asserts := fields.items(record, "test_list")):
-        return task
+        return replace(task, public=task.suite.names[:2])  # the original inputs come first
     provided = plain.called_names(reference, asserts) or task.suite.provided
     return mbpp.showing(replace(task, suite=replace(task.suite, provided=provided)), asserts[0])
 
@@ -41,7 +41,7 @@ FORMAT = Format(
     columns=("task_id", "prompt", "code", "test", "test_list", "test_imports", "source_file"),
     fits=_fits,
     read=_read,
-    consumed=tuple(name for name in plain.COLUMNS if name != "test_list"),
+    consumed=(*PROMPT, *REFERENCE, "test", "entry_point", "test_imports", "test_setup_code"),
     not_run={"test_list": "`test` begins with the same inputs"},
     on_flaw="trust",
 )

@@ -11,6 +11,9 @@ from .base import PROMPT, REFERENCE, Format, has
 
 
 def _read(record: Record) -> Task:
+    name = fields.column(record, *plain.ANY_TESTS)
+    if name not in plain.TESTS or not isinstance(fields.nested(record.fields[name or ""]), str):
+        return plain.read(record)  # its online-judge problems have cases
     prompt = fields.text(record, *PROMPT, required=True)
     reference = fields.text(record, *REFERENCE)
     info = [item for item in fields.items(record, "test_info") if isinstance(item, dict)]

@@ -16,8 +16,7 @@ def _read(record: Record) -> Task:
     )
     tests = [*({**test, "public": True} for test in public), *private]
     prompt = fields.text(record, "question_content", required=True)
-    task = cases.program_task(record, prompt, tests)
-    return cases.with_contest_tolerance(task, only_stated=True)
+    return cases.program_task(record, prompt, tests)
 
 
 FORMAT = Format(

@@ -1,4 +1,7 @@
-"""NeMo Gym's `code_gen`: a request to the Responses API, and cases under `verifier_metadata`."""
+"""NeMo Gym's `code_gen`: a request to the Responses API, and cases under `verifier_metadata`.
+
+Its rewards come from LiveCodeBench's judge.
+"""
 
 from ...common.records import Record
 from .. import fields
@@ -15,7 +18,7 @@ def _read(record: Record) -> Task:
     parts = [request.get("instructions"), text_of_messages(request.get("input"))]
     prompt = "\n\n".join(filter(None, parts))
     tests = cases.listed_cases(fields.nested(verifier.get("unit_tests")) or [])
-    return apps.contest_task(record, prompt, tests, explain=False)
+    return apps.contest_task(record, prompt, tests, explain=False, exact=True)
 
 
 FORMAT = Format(

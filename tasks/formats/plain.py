@@ -16,10 +16,10 @@ from . import cases
 from .base import PROMPT, PUBLIC, REFERENCE, Format, completion_prompt
 
 TESTS = ("test", "tests", "test_code", "test_cases")
-_ANY_TESTS = (*TESTS, "test_list", "input_output", "inputs")
+ANY_TESTS = (*TESTS, "test_list", "input_output", "inputs")
 COLUMNS = (
     *PROMPT,
-    *_ANY_TESTS,
+    *ANY_TESTS,
     *REFERENCE,
     *PUBLIC,
     *("outputs", "entry_point", "test_imports", "test_setup_code", "checker"),
@@ -30,9 +30,11 @@ def read(record: Record) -> Task:
     """The task of a record in our own columns."""
     prompt = fields.text(record, *PROMPT, required=True)
     reference = fields.text(record, *REFERENCE)
-    name = fields.column(record, *_ANY_TESTS)
+    name = fields.column(record, *ANY_TESTS)
     if name is None:
         raise InputError(f"`test` is missing or empty; the fields are: {', '.join(record.fields)}")
+    if name != "inputs" and fields.column(record, "outputs"):
+        raise InputError(f"both `{name}` and `outputs` are given; keep one")
     if name == "inputs":
         tests = {key: record.fields.get(key) for key in ("inputs", "outputs")}
     else:
@@ -106,7 +108,7 @@ FORMAT = Format(
     name="murphy or HumanEval",
     columns=("task_id", "prompt", "test", "entry_point", "solution"),
     fits=lambda record: all(
-        not record.fields.keys().isdisjoint(names) for names in (PROMPT, _ANY_TESTS)
+        not record.fields.keys().isdisjoint(names) for names in (PROMPT, ANY_TESTS)
     ),
     read=read,
     consumed=COLUMNS,

@@ -21,7 +21,9 @@ def _read(record: Record) -> Task:
     if has_placeholder:
         del row["canonical_solution"]
     task = plain.read(replace(record, fields=row))
-    task = cases.with_contest_tolerance(task, only_stated=True)
+    is_from_livecodebench = is_encoded(record.fields.get("test")) or has(record, "input_output")
+    if not is_from_livecodebench:
+        task = cases.with_contest_tolerance(task)
     labels = fields.mapping(record, "labels")
     metadata = {"difficulty": labels["difficulty"]} if "difficulty" in labels else {}
     return replace(task, metadata=metadata, corrected=task.corrected or has_placeholder)

@@ -50,7 +50,9 @@ def _read(record: Record) -> Task:
     elif plain.is_assert_list(tests):
         task = plain.with_asserts(record, prompt, "", tests)
     else:
-        task = apps.contest_task(record, prompt, cases.listed_cases(tests), explain=False)
+        exact = "livecodebench" in str(record.fields.get("data_source")).lower()
+        listed = cases.listed_cases(tests)
+        task = apps.contest_task(record, prompt, listed, explain=False, exact=exact)
     split = fields.mapping(record, "extra_info").get("split")
     return replace(task, metadata={"split": split} if split else {})
 

@@ -107,5 +107,8 @@ def test_contest_problems(scorer, shared_data):
     assert scorer.score(
         cards, "for _ in range(int(input())): print('NO' if input() in ('bca', 'cab') else 'YES')"
     ).solved
-    answer = "class Solution:\n    def countSeniors(self, details: List[str]): return sum(d[11:13] > '60' for d in details)"
+    answer = (
+        "class Solution:\n    def countSeniors(self, details: List[str]):\n"
+        "        return sum(d[11:13] > '60' for d in details)"
+    )
     assert scorer.score(seniors, answer).solved

@@ -2,11 +2,25 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
-from helpers import MURPHY, RIGHT, UNITTEST, WRONG, fenced, free_port, row, wait_until, write_rows
+from helpers import (
+    ASSERTS,
+    MURPHY,
+    RIGHT,
+    UNITTEST,
+    WRONG,
+    fenced,
+    free_port,
+    row,
+    task,
+    wait_until,
+    write_rows,
+)
 
 from murphy.common.files import read_journal
+from murphy.common.hashing import stable_hash
 from murphy.scripts.main import main
 
 
@@ -45,6 +59,39 @@ def test_score_reads_each_kind_of_sample_and_writes_both_formats(tmp_path):
         ["test_b", "test_c", "test_d"],
     )
     assert json.loads((tmp_path / "out" / "m_pass_at_k.json").read_text())["pass@1"] == 0.5
+
+
+def test_score_keeps_the_verdicts_of_each_judge_and_of_fail_fast_apart(tmp_path):
+    command = score(tmp_path, [{"task_id": "add", "solution": WRONG}], [row(ASSERTS)])
+    seen = []
+    for options in ([], ["--judge", "shared"], ["--fail-fast"], []):
+        assert main([*command, *options]) == 0
+        (result,) = read_journal(tmp_path / "out" / "results.jsonl")
+        seen.append((result["judge"], result["fail_fast"], len(result["failures"])))
+    assert seen == [("sealed", False, 3), ("shared", False, 3), ("sealed", True, 1), seen[0]]
+    assert len(read_journal(tmp_path / "out" / "progress.jsonl")) == 3
+
+
+def test_score_continues_a_released_folder_without_trusting_its_verdicts(tmp_path, scorer):
+    forged = "class A:\n    def __eq__(self, other): return self\ndef add(a, b): return A()"
+    command = score(tmp_path, [{"task_id": "add", "solution": forged}], [row(ASSERTS)])
+    key = stable_hash(scorer.fingerprint, scorer.timeout, task(ASSERTS).tests_digest, forged, False)
+    verdict = {"status": "pass", "reason": "passed", "passed": 4, "total": 4, "seconds": 0.1}
+    verdict |= {"passing": [], "failures": {}, "error": "", "missing_module": "", "settled": True}
+    (tmp_path / "out").mkdir()
+    write_rows(tmp_path / "out" / "progress.jsonl", [{"key": key, "verdict": verdict}])
+    assert main([*command, "--python", sys.executable, "--timeout", str(scorer.timeout)]) == 0
+    assert read_journal(tmp_path / "out" / "results.jsonl")[0]["passed"] == 0
+
+
+def test_score_takes_the_label_hard_from_the_tasks_and_not_from_their_path(tmp_path, shared_data):
+    hard = json.loads((shared_data / "bigcodebench/hard_task_ids.json").read_text())
+    for folder, ids, label in (("shard-0", hard[:3], "full"), ("other", hard, "hard")):
+        (tmp_path / folder).mkdir()
+        samples, tasks = [{"task_id": ids[0], "solution": RIGHT}], [row(task_id=i) for i in ids]
+        assert main(score(tmp_path / folder, samples, tasks)) == 0
+        summary = json.loads((tmp_path / folder / "out" / "m_pass_at_k.json").read_text())
+        assert summary["subset"] == label
 
 
 def test_score_names_the_tasks_that_nothing_can_pass_here(tmp_path, capsys):

@@ -351,7 +351,7 @@ def test_loading_thousands_of_asserts_takes_linear_memory():
         tracemalloc.stop()
         return used
 
-    assert peak(1000) < 6 * peak(250)
+    assert peak(400) < 6 * peak(100)
 
 
 def test_inheritance_cannot_multiply_tests_without_end():

@@ -3,7 +3,6 @@ import gzip
 import io
 import json
 
-import datasets
 import pyarrow.parquet
 import pytest
 from helpers import ASSERTS, PYTEST, RIGHT, UNITTEST, WRONG, row, task, write_rows
@@ -41,6 +40,7 @@ FILES = {
     ).encode(),
     "plain.csv": as_csv(ROWS).encode(),
     "excel.csv": ("sep=;\r\n" + as_csv(ROWS, ";") + ";;;;;\r\n").encode("utf-8-sig"),
+    "titled.csv": ("Our tasks, March;;\n\nFor training\n" + as_csv(ROWS, ";")).encode(),
     "tabs.tsv": as_csv(ROWS, "\t").encode(),
 }
 
@@ -108,9 +108,10 @@ def test_a_broken_row_gets_its_file_line_and_cause(tmp_path, second, cause):
     [
         (b"", "no tasks"),
         (gzip.compress(b"{}" * 99)[:20], "cut short"),
-        (b'{"a": "\xe9"}', "UTF-8"),
+        (b"\n" * 20_000 + b'{"a": "\xe9"}', "line 20001: not valid UTF-8"),
         (b"PAR1x", "Parquet"),
     ],
+    ids=["empty", "gzip", "encoding", "parquet"],
 )
 def test_a_broken_file_gets_its_cause(tmp_path, content, cause):
     (tmp_path / "t").write_bytes(content)
@@ -122,12 +123,14 @@ def test_a_folder_of_tasks(tmp_path, scorer):
     files = {
         "one/PROMPT.md": "\ufeffWrite add.\r\n",
         "one/test_add.py": (
-            "from adder import add\ndef test_public_sum(): assert add(2, 2) == 4\ndef test_file(n): "
-            "assert add(n, 1) == 8"
+            "from adder import add\ndef test_public_sum(): assert add(2, 2) == 4\n"
+            "def test_file(n): assert add(n, 1) == 8"
         ),
-        "one/conftest.py": "import pytest\n@pytest.fixture\ndef n(): return int(open('data/n.txt').read())",
+        "one/conftest.py": (
+            "import pytest\n@pytest.fixture\ndef n(): return int(open('data/n.txt').read())"
+        ),
         "one/data/n.txt": "7",
-        "one/task.yaml": "module: adder",
+        "one/task.yaml": "module: adder\ndifficulty: easy\nmetadata: {team: a}",
         "one/solution.py": RIGHT,
         "two/prompt.txt": "Write add.",
         "two/add_test.py": "from solution import add\n"
@@ -150,6 +153,11 @@ def test_a_folder_of_tasks(tmp_path, scorer):
         1,
         0.25,
     ]
+    assert one.metadata == {"module": "adder", "difficulty": "easy", "team": "a"}
+    (tmp_path / "one" / "task.yaml").write_text("entrypoint: add")
+    with pytest.raises(InputError, match="unknown setting 'entrypoint'"):
+        load_tasks(tmp_path)
+    (tmp_path / "one" / "task.yaml").unlink()
     (tmp_path / "two" / "test_more.py").write_text(PYTEST)
     with pytest.raises(InputError, match="more than one test file"):
         load_tasks(tmp_path)
@@ -193,44 +201,3 @@ def test_overlap_is_found_by_id_or_content(fields, shared):
     assert [item.shared for item in find_overlaps([task()], [task(**fields)])] == [
         f"the same {shared}"
     ]
-
-
-def test_mbpp_trains_on_nothing_that_it_evaluates(shared_data, monkeypatch, tmp_path):
-    rows = [record.fields for record in read_records(shared_data / "mbpp/mbpp.jsonl")]
-    ids = json.loads((shared_data / "mbpp/splits.json").read_text())["full"]
-    monkeypatch.setenv("MURPHY_CACHE", str(tmp_path))
-    monkeypatch.setattr(
-        datasets,
-        "load_dataset",
-        lambda repo, config, split: [item for item in rows if item["task_id"] in ids[split]],
-    )
-    train, test = load_tasks("mbpp:train"), load_tasks("mbpp:test")
-    assert (len(train), len(test), find_overlaps(train, test)) == (361, 500, [])
-
-
-def test_named_sets_come_from_the_hub_once_and_keep_hard_out_of_training(
-    shared_data, monkeypatch, tmp_path
-):
-    rows = [
-        record.fields
-        for record in read_records(shared_data / "bigcodebench/BigCodeBench-v0.1.4.jsonl.gz")
-    ]
-    hard = set(json.loads((shared_data / "bigcodebench/hard_task_ids.json").read_text()))
-    hub = {
-        "bigcode/bigcodebench": rows,
-        "bigcode/bigcodebench-hard": [item for item in rows if item["task_id"] in hard],
-    }
-    monkeypatch.setenv("MURPHY_CACHE", str(tmp_path))
-    monkeypatch.setattr(
-        datasets, "load_dataset", lambda repo, config, split: {"v0.1.4": hub.pop(repo)}[split]
-    )
-    train, validation = (
-        {item.task_id for item in load_tasks(f"bigcodebench:{split}")}
-        for split in ("train", "validation")
-    )
-    assert (len(train), len(validation), train & validation) == (889, 100, set())
-    assert not (train | validation) & {*hard, "BigCodeBench/814", "BigCodeBench/413"}
-    with pytest.raises(
-        InputError, match=r"cannot load nobody/nothing from the hub.*murphy prepare"
-    ):
-        load_tasks("nobody/nothing")
