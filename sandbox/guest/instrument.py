@@ -65,6 +65,8 @@ class Hooks:
 
 def compile_tests(source: str, provided: Collection[str], guarded: bool = True) -> CodeType:
     """Compile tests to call `HOOKS`. `provided` names what the solution is asked to define."""
+    if not guarded and "assert" not in source:  # a tree would double the time
+        return compile(source, TEST_FILE, "exec", dont_inherit=True)
     tree = ast.parse(source, TEST_FILE)
     if guarded:
         pinned = _JUDGING_BUILTINS - _bound_names(source) - set(provided)

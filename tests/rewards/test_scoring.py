@@ -346,3 +346,66 @@ def test_trl_reward_scores_both_of_trls_formats(scorer):
         trl_reward([task("import absent_library\n" + UNITTEST)], scorer)(
             completions=["x"], task_id=["add"]
         )
+
+
+VECTOR = """class Vector:
+    def __init__(self, items): self.items = list(items)
+    def __iter__(self): return iter(self.items)
+    def __eq__(self, other): return all(a == b for a, b in zip(self, other))
+def make(items): return Vector(items)
+"""
+RECORD = """class Record:
+    def __init__(self, **fields): self.fields = fields
+    def __getattr__(self, name): return self.fields.get(name)
+    def __eq__(self, other):
+        names = {*self.fields, *getattr(other, "fields", ())}
+        return all(getattr(self, name) == getattr(other, name, None) for name in names)
+"""
+
+
+@pytest.mark.parametrize(
+    ("tests", "code"),
+    [
+        ("assert Vector([]) == Vector([]) and [Vector([1])] != [Vector([2])]", VECTOR),
+        ("assert make([]) == make([])", VECTOR),
+        ("assert Record(age=None) == Record() and Record() is not None", RECORD),
+        (
+            "assert Top() > Top() and 5 in Top()",
+            "class Top:\n    __gt__ = __lt__ = __contains__ = lambda *_: True",
+        ),
+        (
+            "class Whole:\n    def __eq__(self, other): return type(other) is int\n"
+            "assert f() == [Whole()]",
+            "f = lambda: [3]",
+        ),
+    ],
+    ids=["empty vector", "from a factory", "record", "infinity", "the tests' own matcher"],
+)
+def test_the_guards_let_honest_classes_pass(either, tests, code):
+    assert either.score(task(tests, solution=code, entry_point=""), code).solved
+
+
+@pytest.mark.parametrize("result", ["True", "self", "__import__('numpy').True_"])
+def test_an_equality_that_never_looks_earns_nothing(either, result):
+    sly = VECTOR.replace("all(a == b for a, b in zip(self, other))", result)
+    problems = [
+        task("assert make([1]) == Vector([1])", solution=VECTOR, entry_point=""),
+        task("assert make([1]) == [1]", solution="make = list", entry_point="make"),
+    ]
+    assert [either.score(problem, sly).reason for problem in problems] == ["tampering"] * 2
+
+
+def test_an_answer_may_open_with_a_future_import_after_a_preamble(either):
+    problem = replace(task(), preamble='"""Given."""\nimport math\ndef add(a, b):\n    pass\n')
+    future = "from __future__ import annotations\n"
+    typed = "def add(a: Undefined, b):\n    return math.fsum([a, b])\n"
+    assert either.score(problem, f'"""Mine."""\n{future}{typed}').solved
+    assert either.score(problem, f"import re\n{future}{typed}").reason == "syntax_error"
+    assert "Line 2, in <module>: 1 / 0" in either.score(problem, f"{future}1 / 0").error
+
+
+def test_a_lone_surrogate_stays_with_its_sample(either):
+    verdicts = either.score_all(
+        (task(), code) for code in (f"# \ud83d\n{RIGHT}", "raise ValueError('\\ud83d')")
+    )
+    assert [(item.solved, item.summary) for item in verdicts] == [(True, ""), (False, "ValueError: ?")]

@@ -121,8 +121,6 @@ class Answer(Peer):
         self, handle: Handle, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
         """Ask the judge, except for private attributes, which stay on the handle."""
-        if self.decoding:
-            return self.operate_while_decoding(handle, name, arguments)
         remote = remote_of(handle)
         is_attribute = name in ("__getattr__", "__setattr__", "__delattr__")
         if is_attribute and arguments[0].startswith("_") and arguments[0] not in _PUBLIC_DUNDERS:

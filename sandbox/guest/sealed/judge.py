@@ -62,8 +62,6 @@ class Judge(Peer):
         self, handle: Handle, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
         """Apply the policy to one operation of the tests', and forward it if it passes."""
-        if self.decoding:
-            return self.operate_while_decoding(handle, name, arguments)
         remote = remote_of(handle)
         if name in COMPARISONS:
             return self._compare(handle, name, arguments[0])

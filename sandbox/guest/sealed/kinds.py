@@ -69,8 +69,13 @@ def _simple(tag: str, kind: type, part_type: type, *attributes: str) -> Value:
     )
 
 
-def _in_iso_format(kind: Any) -> Value:
-    return Value(kind.__name__, lambda value: [kind.isoformat(value)], kind.fromisoformat)
+def _time_of_day(kind: Any) -> Value:
+    """A time zone arrives as its offset."""
+    return Value(
+        kind.__name__,
+        lambda value: [kind.isoformat(value), value.fold],
+        lambda text, fold: kind.fromisoformat(text).replace(fold=fold),
+    )
 
 
 def _mapping(tag: str, kind: type, base: Any = dict) -> Container:
@@ -97,9 +102,9 @@ def _fill_defaultdict(mapping: Any, items: list[Any]) -> None:
     _DICT.fill(mapping, items[1:])
 
 
-@functools.lru_cache(maxsize=None)  # noqa: UP033  (its size is read)
+@functools.cache
 def _named_tuple_class(name: str, fields: str) -> Any:
-    if fields.count(" ") >= MAX_FIELDS or "," in fields or len(fields.split()) > MAX_FIELDS:
+    if len(fields.replace(",", " ").split(maxsplit=MAX_FIELDS)) > MAX_FIELDS:
         raise CodecError(f"a named tuple has more than {MAX_FIELDS} fields")
     if _named_tuple_class.cache_info().currsize >= MAX_NAMED_TUPLES:
         raise CodecError(f"there are more than {MAX_NAMED_TUPLES} classes of named tuples")
@@ -147,13 +152,11 @@ def _fill_array(array: Any, items: list[Any]) -> None:
             flat[index] = item
     else:
         flat[:] = numpy.frombuffer(bytes.fromhex(items[2]), fresh.dtype)
+    if array.size != fresh.size:
+        raise CodecError("an array that both sides hold cannot change its size")
     if array.shape != fresh.shape:
-        array.resize(fresh.shape, refcheck=False) if array.size == fresh.size else _no_resizing()
+        array.resize(fresh.shape, refcheck=False)
     array[...] = fresh
-
-
-def _no_resizing() -> None:
-    raise CodecError("an array that the tests hold cannot change its size")
 
 
 def _build_numpy_scalar(code: str, data: str) -> Any:
@@ -191,15 +194,20 @@ _KINDS: dict[type, Value | Container] = {
     type({}.keys()): _KEYS,
     type({}.values()): _VALUES,
     type({}.items()): _ITEMS,
+    types.MappingProxyType: Value(
+        "mappingproxy",
+        lambda value: [dict(value)],
+        lambda items: types.MappingProxyType(_exactly(dict, items)),
+    ),
     fractions.Fraction: _simple("Fraction", fractions.Fraction, int, "numerator", "denominator"),
     decimal.Decimal: Value(
         "Decimal",
         lambda value: [decimal.Decimal.__str__(value)],
         lambda text: decimal.Decimal(_exactly(str, text)),
     ),
-    datetime.date: _in_iso_format(datetime.date),
-    datetime.time: _in_iso_format(datetime.time),
-    datetime.datetime: _in_iso_format(datetime.datetime),
+    datetime.date: _simple("date", datetime.date, int, "year", "month", "day"),
+    datetime.time: _time_of_day(datetime.time),
+    datetime.datetime: _time_of_day(datetime.datetime),
     datetime.timedelta: _simple(
         "timedelta", datetime.timedelta, int, "days", "seconds", "microseconds"
     ),

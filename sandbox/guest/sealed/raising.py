@@ -31,14 +31,18 @@ def class_parts(cls: type[BaseException]) -> list[Any]:
     return [cls.__module__ if is_library(cls) else "", cls.__name__, *bases]
 
 
-def build_class(module: str, name: str, *bases: Any) -> type[BaseException]:
-    """The class that `class_parts` describes. Private classes, which steer runners, are mirrored."""
+def library_class(module: str, name: str) -> Any:
+    """A library's exception class, or None. Private ones, which steer test runners, are not found."""
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    if _is_exception_class(found) and is_library(found) and not name.startswith("_"):
-        return found  # pyright: ignore[reportReturnType]
+    is_public = _is_exception_class(found) and is_library(found) and not name.startswith("_")
+    return found if is_public else None
+
+
+def mirror_class(name: str, bases: tuple[Any, ...]) -> type:
+    """An empty class in place of one that only the other side has."""
     if not bases or not all(map(_is_exception_class, bases)):
         raise CodecError("an exception's class has other bases than exceptions")
-    return type(name, bases, {})
+    return type(name, bases, {"__module__": "solution"})
 
 
 def error_parts(error: BaseException) -> list[Any]:
@@ -62,12 +66,15 @@ def build_error(cls: Any, text: str, arguments: Any, attributes: Any) -> BaseExc
         raise CodecError("an exception is malformed")
     # Containers are filled after this, so their text cannot be compared yet.
     has_containers = any(isinstance(item, (list, dict, set)) for item in arguments)
-    error = _instance(cls, arguments, attributes)
     with contextlib.suppress(Exception):
+        error = _instance(cls, arguments, attributes)
         if (has_containers and cls.__module__ == "builtins") or str(error) == text:
             return error
-    worded = type(cls.__name__, (cls,), {"__str__": lambda _: text})
-    return _instance(worded, arguments, attributes)
+    wording = {"__str__": lambda _: text}
+    with contextlib.suppress(Exception):
+        return _instance(type(cls.__name__, (cls,), wording), arguments, attributes)
+    # Some cannot be made without their parts, such as an ExceptionGroup.
+    return type(cls.__name__, (Exception,), wording)()
 
 
 def _instance(cls: type[BaseException], arguments: Any, attributes: Any) -> BaseException:
