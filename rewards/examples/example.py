@@ -3,9 +3,11 @@
 import ast
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
-MAX_NODES = 5000  # of one expression; a larger value fits in no prompt or feedback
+TOO_LARGE = "<too large>"  # stands for an input that is not kept
+_MAX_NODES = 5000  # of one expression; a larger value fits in no prompt or feedback
 _IMPLIED = {"assertTrue": True, "assertFalse": False, "assertIsNone": None, "assertIsNotNone": True}
 _KEEPS_VALUE = {"bool", "float", "frozenset", "int", "list", "round", "set", "sorted", "tuple"}
 
@@ -18,6 +20,7 @@ class Example:
     arguments: tuple[str, ...]
     expected: str  # empty where the test computes it, from a reference of its own
     constant: str = ""  # what to return in order to pass this check, where that can be told
+    exact: bool = True  # False where other results pass too, such as the same in another order
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class CheckReader:
             case ast.Compare(left=left, comparators=[right, *_]):
                 yield from self._compared(left, right, earlier_call)
             case ast.Call(args=[left, right, *_]) if not self.is_call(check):
-                yield from self._compared(left, right, earlier_call)  # assertEqual, isclose, ...
+                exact = callee(check) != "assertCountEqual"
+                yield from self._compared(left, right, earlier_call, exact)  # as by assertEqual
             case _:
                 yield from self._compared(check, ast.Constant(truth), None)
 
@@ -65,15 +69,19 @@ class CheckReader:
 
     def find_call(self, expression: ast.AST) -> ast.Call | None:
         """The outermost call of the solution in an expression."""
-        nodes = islice(ast.walk(expression), MAX_NODES)
+        nodes = islice(ast.walk(expression), _MAX_NODES)
         calls = (node for node in nodes if isinstance(node, ast.Call) and self.is_call(node))
         return next(calls, None)
 
     def example(
-        self, call: ast.Call, expected: ast.expr | None, constant: ast.expr | None = None
+        self,
+        call: ast.Call,
+        expected: ast.expr | None,
+        constant: ast.expr | None = None,
+        exact: bool = True,
     ) -> Iterator[Example]:
         """The example that these make up; nothing if the expected value is too large."""
-        if expected and is_large(expected):
+        if expected and _source(expected) == TOO_LARGE:
             return
         # In `f(x).get_title()` the input is x. In `Solution().f(x)` too.
         while not (call.args or call.keywords):
@@ -84,13 +92,14 @@ class CheckReader:
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
         yield Example(
             function=callee(call),
-            arguments=tuple("..." if is_large(item) else _plain_source(item) for item in given),
-            expected=_plain_source(expected) if expected else "",
-            constant=ast.unparse(constant) if constant else "",
+            arguments=tuple(_source(_unwrapped(item)) for item in given),
+            expected=_source(_unwrapped(expected)) if expected else "",
+            constant=_source(constant) if constant else "",
+            exact=exact,
         )
 
     def _compared(
-        self, left: ast.expr, right: ast.expr, earlier_call: ast.Call | None
+        self, left: ast.expr, right: ast.expr, earlier_call: ast.Call | None, exact: bool = True
     ) -> Iterator[Example]:
         left_call, right_call = self.find_call(left), self.find_call(right)
         if left_call and right_call:
@@ -101,19 +110,16 @@ class CheckReader:
         while isinstance(result, ast.Call) and callee(result) in _KEEPS_VALUE and result.args:
             if self.is_call(result):
                 break
-            result = result.args[0]
+            result, exact = result.args[0], False
         if call := left_call or right_call or earlier_call:
-            yield from self.example(call, expected, expected if result is call else None)
+            is_whole = result is call  # and not some part or property of the result
+            constant = expected if is_whole else None
+            yield from self.example(call, expected, constant, exact=exact or not is_whole)
 
 
 def callee(call: ast.Call) -> str:
     """The last name before a call's parentheses."""
     return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
-
-
-def is_large(expression: ast.AST) -> bool:
-    """Whether it has over `MAX_NODES` nodes. Only that many are visited."""
-    return next(islice(ast.walk(expression), MAX_NODES, None), None) is not None
 
 
 def _root(node: ast.expr) -> str:
@@ -123,8 +129,15 @@ def _root(node: ast.expr) -> str:
     return getattr(node, "id", "")
 
 
-def _plain_source(value: ast.expr) -> str:
-    """A value's source without such wrappers as `np.array(...)`, which a prompt may leave out."""
+def _unwrapped(value: ast.expr) -> ast.expr:
+    """A value without such wrappers as `np.array(...)`, which a prompt may leave out."""
     while isinstance(value, ast.Call) and len(value.args) == 1:
         value = value.args[0]
-    return ast.unparse(value)
+    return value
+
+
+@lru_cache(32)  # a variable's value is the same node in each check that uses it
+def _source(value: ast.expr) -> str:
+    """The source of a value, or `TOO_LARGE`. No more than `_MAX_NODES` nodes are visited."""
+    is_large = any(islice(ast.walk(value), _MAX_NODES, None))
+    return TOO_LARGE if is_large else ast.unparse(value)

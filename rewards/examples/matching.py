@@ -29,6 +29,7 @@ _NOT_VALUES = re.compile(
 )
 _STATEMENT = re.compile(r"(?:\bassert\b|\bself\.assert|(?<=>>> )).*")
 _STRING = re.compile(r"""(['"])((?:(?!\1)[^\\]|\\.)*+)\1""")
+_FRACTION = re.compile(r"\d\.\d*[1-9]|\de-\d")
 _IGNORED = re.compile(r"[\s,`\\]|^$")
 _MAX_EXACT = 60  # characters of a string; a prompt may break a longer one over lines
 _SAME = {"[": "(", "]": ")", '"': "'", "true": "True", "false": "False", "null": "None"}
@@ -56,13 +57,17 @@ class Pattern:
 
     function: str
     arguments: tuple[_Tokens, ...]
-    expected: _Tokens
+    expected: _Tokens  # empty if any result will do
     distinctive: bool
     exact_strings: tuple[str, ...]  # among the arguments, with characters that tokens leave out
 
     @classmethod
     def of(cls, example: Example) -> "Pattern":
-        """An expected string loses its quotes, since a text may show it as it is printed."""
+        """An expected string loses its quotes, since a text may show it as it is printed.
+
+        Where a result that is written otherwise may pass too, such as a real number with fewer
+        digits, the input with any result is enough.
+        """
         arguments = tuple(filter(None, map(_tokens, example.arguments)))
         words = [token for argument in arguments for token in argument if token[-1].isalnum()]
         distinctive = (
@@ -70,10 +75,13 @@ class Pattern:
         )
         strings = _STRING.findall(", ".join(example.arguments)) if example.function else []
         exact = (text for _, text in strings if len(text) <= _MAX_EXACT and _IGNORED.search(text))
+        any_result = bool(arguments) and (
+            not example.exact or bool(_FRACTION.search(example.expected))
+        )
         return cls(
             function=example.function,
             arguments=arguments,
-            expected=_unquoted(_tokens(example.expected)),
+            expected=() if any_result else _unquoted(_tokens(example.expected)),
             distinctive=distinctive,
             exact_strings=tuple(map(_plain_quotes, exact)),
         )

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from ...common.errors import InputError
 from ...sandbox.suite import Case, Suite, parse
-from .example import CheckReader, Example, callee
+from .example import TOO_LARGE, CheckReader, Example, callee
 from .values import Scope, bind, inline, rows_of
 
 MAX_CASE_CHARACTERS = 10_000  # a longer input or output fits in no prompt or feedback
@@ -60,13 +60,15 @@ def _of_case(suite: Suite, case: Case) -> tuple[Example, ...]:
     given, expected = case.input, case.output
     if len(expected) > MAX_CASE_CHARACTERS:
         return ()
-    arguments = (given if len(given) <= MAX_CASE_CHARACTERS else "...",)
+    arguments = (given if len(given) <= MAX_CASE_CHARACTERS else TOO_LARGE,)
     if suite.function:
         with contextlib.suppress(ValueError, RecursionError):  # too long, or too many digits
             expected = json.dumps(json.loads(expected), ensure_ascii=False)
             values = json.loads(arguments[0])
             arguments = tuple(json.dumps(value, ensure_ascii=False) for value in values)
-    return (Example(suite.function, arguments, expected, constant=expected),)
+    return (
+        Example(suite.function, arguments, expected, constant=expected, exact=not suite.checker),
+    )
 
 
 def _imports_solution(node: ast.Import | ast.ImportFrom, suite: Suite) -> bool:

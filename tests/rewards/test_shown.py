@@ -87,6 +87,8 @@ def test_an_example_is_found_however_the_test_writes_it(body):
         (">>> f(-1)\nTraceback:\nValueError", "with pytest.raises(ValueError):\n    f(-1)"),
         (">>> f([2, 1])\n>>> items\n[1, 2]", "items = [2, 1]\nf(items)\nassert items == [1, 2]"),
         ("assert f(tree) == 2", "global tree\ntree = Node(1)\nassert f(tree) == 2"),
+        ("Input: 3\nOutput: 0.33", "assert abs(f(3) - 0.3333) < 0.01"),
+        ("f(6) -> [3, 2]", "assert sorted(f(6)) == [2, 3]"),
         ("f(1) == 1", "assert f(2) == 4\nassert f(1) == 1"),
     ],
 )
@@ -127,6 +129,12 @@ def test_values_that_only_occur_somewhere_show_nothing(prompt, body):
 def test_a_programs_sample_is_shown_and_parts_of_it_are_not(prompt):
     cases = [("2\n3 4\n", "7\n"), ("3 4\n", "7\n"), ("2\n3\n", "7"), ("2\n3 4", "1"), ("1", "7")]
     assert shown_cases(prompt, cases) == ["0"]
+
+
+def test_with_a_checker_any_sample_output_shows_its_case():
+    cases = (Case("a", "6\n", "2\n"), Case("b", "8\n", "2\n"))
+    suite = Suite("program", cases=cases, checker="def check(input, expected, output): ...")
+    assert shown_tests(Task("t", "Input\n6\nOutput\n3", suite)) == {"a"}
 
 
 def test_a_call_is_shown_in_json_or_in_python():
