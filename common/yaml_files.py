@@ -15,7 +15,7 @@ from .files import read_text
 
 MAX_YAML_CHARACTERS = 1 << 20
 MAX_YAML_DEPTH = 32
-MAX_YAML_VALUES = 100_000  # an alias counts as all that it stands for
+MAX_YAML_VALUES = 25_000  # an alias counts as all that it stands for
 MAX_EXPANDED_CHARACTERS = 16 * MAX_YAML_CHARACTERS  # likewise
 
 

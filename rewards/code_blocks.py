@@ -32,6 +32,8 @@ class Block:
 
 
 class _Fence(NamedTuple):
+    """The line that opens a block."""
+
     indent: str
     marker: str
     language: str
