@@ -157,6 +157,7 @@ def _needs(tree: ast.Module, nodes: list[ast.AST], task: Task) -> Iterator[str]:
 def _doubts(nodes: list[ast.AST], task: Task) -> Iterator[str]:
     """What may well work when sealed, but only a run of a reference could show it."""
     plain = {*_PLAIN_MODULES.split(), task.suite.module}
+    asks_for_class = "class" in task.prompt.lower() or not task.prompt
     own = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
     instances = {
         target.id
@@ -181,7 +182,7 @@ def _doubts(nodes: list[ast.AST], task: Task) -> Iterator[str]:
         elif _called(node) in ("exec", "eval", "id", "setattr") and len(node.args) != 2:  # pyright: ignore
             yield f"call `{_called(node)}`"
         elif operands := _compared(node):
-            yield from _doubtful_comparison(node, operands, instances)
+            yield from _doubtful_comparison(node, operands, instances if asks_for_class else None)
 
 
 def _compared(node: ast.AST) -> list[ast.expr]:
@@ -193,8 +194,9 @@ def _compared(node: ast.AST) -> list[ast.expr]:
 
 
 def _doubtful_comparison(
-    node: ast.AST, operands: list[ast.expr], instances: set[str]
+    node: ast.AST, operands: list[ast.expr], instances: set[str] | None
 ) -> Iterator[str]:
+    """`instances` names the variables that hold the answer's objects; None if there are none."""
     operators = getattr(node, "ops", ())
     if any(isinstance(operator, ast.In | ast.NotIn) for operator in operators):
         return
@@ -207,7 +209,7 @@ def _doubtful_comparison(
         yield "compare identities"
     if any(_called(operand) == "type" for operand in operands) and not has_builtin:
         yield "compare classes"
-    has_instance = any(
+    has_instance = instances is not None and any(
         _called(operand)[:1].isupper() or getattr(operand, "id", "") in instances
         for operand in operands
     )

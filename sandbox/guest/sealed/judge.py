@@ -5,10 +5,9 @@ verdict honest are all on this side.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, NoReturn
 
-from ..failures import Tampering
 from . import handles, offers
 from .handles import COMPARISONS, OPERATORS, Handle, Remote, remote_of
 from .link import LOST_PEER, Link
@@ -16,8 +15,7 @@ from .peer import Peer
 from .policy import QUESTIONS, Policy
 
 __tracebackhide__ = True  # or pytest would read this file for each failure
-# What even an inert object may be asked. None of it shows the object anything, and what comes
-# back still has to be right.
+# None of these shows an object anything, and what comes back still has to be right.
 _ALWAYS = frozenset(
     {"__repr__", "__str__", "__format__", "__hash__", "__getattr__", "__iter__", "__next__"}
 )
@@ -52,7 +50,7 @@ class Judge(Peer):
         self._inherits_life = True
         values = self.request("names", 0, names) if names else ()
         if type(values) is not tuple or len(values) != len(names):
-            self.broken(ValueError())
+            self.broken(ValueError("its names are malformed"))
         for name, value in zip(names, values, strict=True):
             if isinstance(value, Handle) and not remote_of(value).origin:
                 remote_of(value).origin = name
@@ -67,8 +65,7 @@ class Judge(Peer):
             return self._compare(handle, name, arguments[0])
         if name == "__getattr__" and _is_withheld(arguments[0]):
             raise AttributeError(f"{type(handle).__name__!r} object has no {arguments[0]!r}")
-        is_truth = name == "__bool__" and remote.traits & handles.MATCH
-        if not remote.live and name not in _ALWAYS and name != "__contains__" and not is_truth:
+        if not remote.live and not _is_harmless(remote, name, arguments or keywords):
             raise self._object_to(handle)
         if not self._may_forward(handle, name, arguments):
             if name == "__contains__" and remote.offers("__iter__"):
@@ -185,7 +182,7 @@ class Judge(Peer):
         if printed is None:
             return
         if type(printed) is not tuple or not all(map(_is_printed_text, printed)):
-            self.broken(ValueError())
+            self.broken(ValueError("its output is malformed"))
         for stream, text in printed:
             try:
                 getattr(sys, stream).write(text)
@@ -193,11 +190,19 @@ class Judge(Peer):
                 continue
 
     def broken(self, error: BaseException) -> NoReturn:
-        """End the run. The answer's side of the harness never sends what cannot be read."""
+        """End the run as a failure."""
         if not isinstance(error, (MemoryError, RecursionError)):
-            cause = f" ({error})" if str(error) else ""
-            error = Tampering(f"the answer's process sent what the tests cannot read{cause}")
+            error = RuntimeError(f"the tests cannot read what the answer sent: {error}")
         self._abort(error)
+
+
+def _is_harmless(remote: Remote, name: str, arguments: Sized) -> bool:
+    """Whether even an inert object may be asked this. `in` is answered by draining it."""
+    if name == "__bool__":
+        return bool(remote.traits & handles.MATCH)
+    if name == "__call__":  # a `defaultdict` calls its factory
+        return not arguments and remote.origin.endswith("()")
+    return name in _ALWAYS or name == "__contains__"
 
 
 def _is_withheld(attribute: str) -> bool:

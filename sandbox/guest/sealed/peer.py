@@ -23,7 +23,7 @@ from .objects import ObjectCodec
 __tracebackhide__ = True  # or pytest would read this file for each failure
 RETURN, RAISE = "return", "raise"
 MAX_NESTING = 400  # callbacks inside callbacks
-_FRAMES_A_CALL = 8  # of ours, which must not count against a recursive callback
+_FRAMES_A_CALL = 14  # of ours, which must not count against a recursive callback
 
 
 class Peer(ObjectCodec):

@@ -136,7 +136,7 @@ class SealedSession(Session):
     def _solution_names(self) -> tuple[set[str], set[str]]:
         reply = self._judge.await_reply()
         if type(reply) is not tuple or tuple(map(type, reply)) != (str, str):
-            self._judge.broken(ValueError())
+            self._judge.broken(ValueError("its names are malformed"))
         return set(reply[0].split()), set(reply[1].split())
 
     def _stand_in(
