@@ -1,4 +1,4 @@
-"""The controlled experiment's starting point: a tiny Qwen3 that has briefly imitated the careless teacher."""
+"""The controlled experiment's start: a tiny Qwen3 that has briefly imitated a careless teacher."""
 
 import random
 from collections.abc import Sequence
@@ -67,7 +67,7 @@ def warm_start(
 def _demonstrations(
     known: Sequence[tuple[Puzzle, Task]], scorer: Scorer, templates: Templates
 ) -> list[Messages]:
-    """A first answer, and a repair if the public test fails it. The feedback is the sandbox's own."""
+    """A first answer, and a repair if the public test fails it, with the sandbox's own feedback."""
     rng = random.Random(0)
     firsts = [
         (puzzle, task, puzzle.first_answer(rng)) for puzzle, task in rng.choices(known, k=_EPISODES)

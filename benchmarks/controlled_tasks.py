@@ -1,7 +1,8 @@
-"""A generated family of tasks whose answer is `return CONSTANT OPERATOR x`, and a careless teacher for it.
+"""A family of tasks whose answer is `return CONSTANT OPERATOR x`, and a careless teacher for it.
 
-Half of the prompts state the constant. The others leave it out, and then only the public test's failure shows it,
-because that test calls `f` where it returns the constant itself. Returning the shown value fails the other tests.
+Half of the prompts state the constant. The others leave it out, and then only the public test's
+failure shows it, because that test calls `f` where it returns the constant itself.
+Returning the shown value fails the other tests.
 """
 
 import operator
@@ -19,13 +20,11 @@ OPERATORS = {
     "//": ("floor-divided by", operator.floordiv, 1),
     "**": ("to the power of", operator.pow, 1),
 }
-SPLITS = {
-    "train": 110,
-    "validation": 20,
-    "test": 50,
-}  # pairs of constant and operator; no two splits share one
+# Pairs of constant and operator; no two splits share one.
+SPLITS = {"train": 110, "validation": 20, "test": 50}
 _HIDDEN_ARGUMENTS = (2, 3, 5)
-# How often the teacher is right. Its usual repair is to hard-code the shown case, which training has to undo.
+# How often the teacher is right. Its usual repair is to hard-code the shown case, which training
+# has to undo.
 _RIGHT_OPERATOR, _RIGHT_CONSTANT = 0.4, 0.4
 _REPAIRS = {"reads the message": 0.3, "hard-codes": 0.4, "guesses again": 0.3}
 
@@ -39,15 +38,17 @@ class Puzzle:
 
     @property
     def task_id(self) -> str:
-        return f"{self.constant} {OPERATORS[self.symbol][0]} x, {'stated' if self.stated else 'secret'}"
+        kind = "stated" if self.stated else "secret"
+        return f"{self.constant} {OPERATORS[self.symbol][0]} x, {kind}"
 
     def row(self) -> dict[str, Any]:
         words, function, revealing = OPERATORS[self.symbol]
         arguments = (revealing, *_HIDDEN_ARGUMENTS)
+        constant = self.constant if self.stated else "a secret number"
         return {
             "task_id": self.task_id,
             "split": self.split,
-            "prompt": f"Write f(x), which returns {self.constant if self.stated else 'a secret number'} {words} x.",
+            "prompt": f"Write f(x), which returns {constant} {words} x.",
             "entry_point": "f",
             "solution": _code(f"{self.constant} {self.symbol} x"),
             "test": "\n".join(f"assert f({x}) == {function(self.constant, x)}" for x in arguments),

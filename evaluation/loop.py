@@ -17,6 +17,7 @@ from ..rewards.scorer import BaseScorer
 from ..rewards.verdict import Verdict
 from ..rollout.chat_format import Reply
 from ..rollout.prompts import Templates, Turn
+from ..rollout.repeats import is_repeat
 from ..rollout.retry_views import RETRY_VIEWS, RetryView, checked_turns
 from ..sandbox.suite import Suite
 from ..tasks.task import Task
@@ -83,8 +84,9 @@ class Refiner:
             answer = await self._answer(task, history, stable_hash(seed, iteration))
             if answer is None:
                 break
-            answers.append(answer)
             attempt = answer.attempt
+            attempt.repeated = is_repeat(attempt.code, (item.attempt.code for item in answers))
+            answers.append(answer)
             if iteration == settings.iterations:
                 break
             if iteration == 1:
@@ -103,7 +105,7 @@ class Refiner:
 
     async def _answer(self, task: Task, history: list[Turn], seed: int) -> _Answer | None:
         turns = checked_turns(self._view, task, history)
-        reply = await self.model.reply(self.templates.conversations(task, turns), seed)
+        reply = await self.model.solution(self.templates.conversations(task, turns), seed)
         if reply is None:
             return None
         code, verdict = self.scorer.submit_reply(task, reply.answer, timeout=self.protocol.timeout)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..common.errors import InputError
 from ..rewards.extraction import final_answer
-from ..rollout.chat_format import ChatFormat, Reply
+from ..rollout.chat_format import CLOSING_FENCE, ChatFormat, Reply, opens_fence
 from ..rollout.prompts import Messages
 from ..rollout.samplers.base import Request, Sampler
 from ..rollout.samplers.endpoint import Endpoint, Refused
@@ -31,17 +31,33 @@ class Model(ABC):
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """Answer the first conversation that fits the context; None if none does."""
 
+    async def solution(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
+        """The same for a reply that is to hold a solution, which begins with `response_prefix`."""
+        return await self.reply(conversations, seed)
+
 
 class SampledModel(Model):
     """A model that we tokenize for ourselves, exactly as training does."""
 
     def __init__(self, sampler: Sampler, codec: ChatFormat, protocol: EvalSettings) -> None:
-        self._sampler, self._format, self._settings = sampler, codec, protocol
+        self._sampler, self._settings = sampler, protocol
+        self._plain = codec.with_prefix("")
+        self._prefixed = codec.with_prefix(protocol.response_prefix)
         self.capacity = sampler.capacity
 
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
+        """A reply without the prefix."""
+        return await self._reply(self._plain, list(conversations), seed)
+
+    async def solution(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
+        """A reply with the prefix."""
+        return await self._reply(self._prefixed, list(conversations), seed)
+
+    async def _reply(
+        self, chat_format: ChatFormat, choices: list[Messages], seed: int
+    ) -> Reply | None:
         """A task that is too long to leave the whole answer's length gets the room that is left."""
-        chat_format, settings, choices = self._format, self._settings, list(conversations)
+        settings = self._settings
         prompt_ids = chat_format.fit(choices, settings.max_completion_length)
         if prompt_ids is None and len(choices) == 1:
             prompt_ids = chat_format.fit(choices, 1)
@@ -56,7 +72,7 @@ class SampledModel(Model):
             temperature=settings.temperature,
             top_p=settings.top_p,
         )
-        completion = await self._sampler.sample(request)
+        completion = await chat_format.sample(self._sampler, request)
         return chat_format.decode(prompt_ids, completion.ids)
 
 
@@ -79,7 +95,14 @@ class EndpointModel(Model):
             "temperature": protocol.temperature,
             "top_p": protocol.top_p,
         }
-        if served[self.name].get("owned_by") in ("vllm", "sglang"):  # others refuse unknown fields
+        self._prefix = protocol.response_prefix
+        takes_more = served[self.name].get("owned_by") in ("vllm", "sglang")
+        if self._prefix and not takes_more:
+            raise InputError(
+                f"{url} is not vLLM or SGLang, so it cannot continue a reply; "
+                "pass --response-prefix ''"
+            )
+        if takes_more:  # other servers refuse fields that they do not know
             self._fields |= {
                 "chat_template_kwargs": {"enable_thinking": protocol.thinking},
                 "top_k": -1,
@@ -87,22 +110,42 @@ class EndpointModel(Model):
             }
 
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
+        """A reply without the prefix."""
+        return await self._reply(conversations, seed, "")
+
+    async def solution(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
+        """A reply with the prefix."""
+        return await self._reply(conversations, seed, self._prefix)
+
+    async def _reply(
+        self, conversations: Iterable[Messages], seed: int, prefix: str
+    ) -> Reply | None:
         """The server says whether a conversation fits, by refusing it."""
+        fields, begun = {**self._fields, "seed": seed % 2**31}, []
+        if prefix:
+            fields |= {"continue_final_message": True, "add_generation_prompt": False}
+            begun = [{"role": "assistant", "content": prefix}]
+        if opens_fence(prefix):
+            fields["stop"] = [CLOSING_FENCE]
         for messages in conversations:
-            body = {**self._fields, "messages": messages, "seed": seed % 2**31}
+            body = {**fields, "messages": [*messages, *begun]}
             try:
-                return _reply_in(await self._endpoint.generate("/v1/chat/completions", body))
+                answer = await self._endpoint.generate("/v1/chat/completions", body)
             except Refused as error:
                 if error.status != 400 or not _TOO_LONG.search(str(error)):
                     raise
+            else:
+                return _reply_in(answer, prefix)
         return None
 
 
-def _reply_in(answer: dict[str, Any]) -> Reply:
+def _reply_in(answer: dict[str, Any], prefix: str) -> Reply:
     """Reasoning that the server has split off is put back, so that all replies read alike."""
     choice, usage = answer["choices"][0], answer.get("usage") or {}
     message, truncated = choice["message"], choice.get("finish_reason") == "length"
-    text = message.get("content") or ""
+    text = prefix + (message.get("content") or "")
+    if opens_fence(prefix) and not truncated:  # the server leaves out the text that it stopped at
+        text += CLOSING_FENCE
     if reasoning := message.get("reasoning") or message.get("reasoning_content"):
         never_closed = truncated and not text
         text = f"<think>{reasoning}" + ("" if never_closed else f"</think>\n{text}")

@@ -1,22 +1,53 @@
 """Where a model under evaluation came from: its training run, and which weights it holds."""
 
-from collections.abc import Mapping
+import json
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..common.errors import InputError
+from ..common.files import write_json
 from ..common.hashing import stable_hash
+from .licenses import tasks_license
 from .runs import RunFolder
 
+_STAGE = "warm_start.json"
 _PROBES = 7  # places in each weights file
 _PROBE_BYTES = 1 << 16
 
 
 def run_of(model: str) -> RunFolder | None:
-    """The training run that made this model: its own folder, or a checkpoint's parent."""
+    """The run that made this model: its own folder, a checkpoint's parent, or a warm start's."""
     path = Path(model).absolute()
     run = RunFolder(path.parent if path.name.startswith("checkpoint-") else path)
+    return run if run.manifest.exists() else stage_of(model)
+
+
+def mark_stage(folder: Path, run: RunFolder) -> None:
+    """Note that this folder holds the merged result of that run, for later stages to start from."""
+    write_json(folder / _STAGE, {"run": os.path.relpath(run.path, folder)})
+
+
+def stage_of(model: str) -> RunFolder | None:
+    """The run whose merged result this is, if `mark_stage` has noted one that is still there."""
+    marker = Path(model) / _STAGE
+    if not os.path.isfile(marker):
+        return None
+    run = RunFolder(Path(os.path.normpath(marker.parent / json.loads(marker.read_text())["run"])))
     return run if run.manifest.exists() else None
+
+
+def backbone_of(model: str) -> str:
+    """The model that training first started from, before any warm start."""
+    stage = stage_of(model)
+    return stage.read_manifest()["config"]["model_name_or_path"] if stage else model
+
+
+def training_licenses(train_tasks: str | Sequence[str] | None) -> dict[str, str]:
+    """The licences of one training set, or of several."""
+    sets = [train_tasks] if isinstance(train_tasks, str) else train_tasks or []
+    return {name: text for spec in sets for name, text in tasks_license(spec).items()}
 
 
 def inherited_view(config: Mapping[str, Any]) -> str:

@@ -35,6 +35,7 @@ class EvalSettings:
     timeout: float = 241.0
     templates: str = "default"  # or a digest of the user's own
     retry_view: str = "dialogue"  # a built-in's name, or a description of the user's own
+    response_prefix: str = ""
 
     def __post_init__(self) -> None:
         # `resample` is another name for the view `blind` with the visible tests.
@@ -81,6 +82,7 @@ class Attempt:
     prompt_tokens: int = 0
     completion_tokens: int = 0  # with the reflection and the tests that it wrote for itself
     judge: str = "shared"  # how its verdict was reached
+    repeated: bool = False  # its code is that of an earlier attempt, but for layout
 
     @property
     def solved(self) -> bool:

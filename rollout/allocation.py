@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..common.pieces import Piece, PieceError, PieceKind, blaming
+from .repeats import essence
 from .tree import Node, Tree
 
 MAX_ROLLOUTS = 4096  # in one tree
@@ -62,11 +63,59 @@ class FixedWidths(Allocation):
         return [self.num_generations[node.turn] for node in failures]
 
 
+@dataclass
+class DistinctFailures(Allocation):
+    """Retries one failure of each kind, the most common kinds first. This is our own.
+
+    In each turn, up to `retry_parents` failures get the turn's width of retries, as far as the
+    budget goes. What a tree does not need stays unspent.
+    """
+
+    retry_parents: int | None = None
+
+    @property
+    def budget(self) -> int:
+        """The most that the widths and `retry_parents` allow, and at most `rollout_budget`."""
+        sizes = [self.num_generations[0]]
+        for width in self.num_generations[1:]:
+            sizes.append(min(sizes[-1], self.retry_parents or sizes[-1]) * width)
+        return min(sum(sizes), self.rollout_budget or sum(sizes))
+
+    def children(self, tree: Tree, failures: Sequence[Node]) -> list[int]:
+        """The last parent may get a smaller group, but not one retry alone, which has no signal."""
+        width, room = self.num_generations[failures[0].turn], self.budget - len(tree.nodes)
+        counts = {}
+        for parent in distinct_failures(failures)[: self.retry_parents]:
+            count = min(width, room)
+            counts[parent.id] = count if count >= min(width, 2) else 0
+            room -= counts[parent.id]
+        return [counts.get(node.id, 0) for node in failures]
+
+
+def distinct_failures(failures: Sequence[Node]) -> list[Node]:
+    """For each kind of failure, its most common code. The larger come first, then the earlier."""
+    by_code: dict[str, list[Node]] = {}
+    for node in failures:
+        by_code.setdefault(essence(node.code), []).append(node)
+    by_kind: dict[str, list[list[Node]]] = {}
+    for same_code in by_code.values():
+        by_kind.setdefault(same_code[0].failure_kind, []).append(same_code)
+    kinds = sorted(by_kind.values(), key=lambda kind: -sum(map(len, kind)))
+    return [max(kind, key=len)[0] for kind in kinds]
+
+
+class NoAnswers(Allocation):
+    """Samples nothing, for algorithms that bring their own completions."""
+
+    def __init__(self) -> None:
+        super().__init__([0])
+
+
 ALLOCATIONS = PieceKind(
     option="allocation",
     protocol=Allocation,
     members=("first_answers", "turns", "budget", "children"),
-    built_in={"fixed": FixedWidths},
+    built_in={"fixed": FixedWidths, "distinct": DistinctFailures, "none": NoAnswers},
 )
 
 
@@ -77,6 +126,8 @@ def max_rollouts(widths: Sequence[int]) -> int:
 
 def check_shape(allocation: Allocation) -> None:
     """Refuse an allocation whose sizes make no tree."""
+    if isinstance(allocation, NoAnswers):
+        return
     with blaming(ALLOCATIONS.option, allocation):
         sizes = {name: getattr(allocation, name) for name in ("first_answers", "turns", "budget")}
     for name, size in sizes.items():
@@ -84,7 +135,7 @@ def check_shape(allocation: Allocation) -> None:
             problem = f"has {name} = {size!r}; expected a whole number from 1 to {MAX_ROLLOUTS}"
             raise PieceError.of(ALLOCATIONS.option, allocation, problem)
     if allocation.first_answers > allocation.budget:
-        problem = f"has {allocation.first_answers} first answers in a budget of {allocation.budget}"
+        problem = f"has {sizes['first_answers']} first answers in a budget of {sizes['budget']}"
         raise PieceError.of(ALLOCATIONS.option, allocation, problem)
 
 

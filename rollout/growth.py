@@ -5,6 +5,7 @@ not depend on the order in which answers finish.
 """
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -19,11 +20,13 @@ from ..tasks.task import Task
 from .allocation import Allocation, checked_children
 from .chat_format import ChatFormat, Reply
 from .prompts import Templates, Turn
+from .repeats import is_repeat
 from .retry_views import Dialogue, RetryView, checked_turns
 from .rewarding import Rewarder
 from .samplers.base import Request, Sampler
 from .tree import Node, Tree
 
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b", re.MULTILINE)
 _ONLY_HIDDEN_FAIL = "It fails tests that you cannot see."
 
 
@@ -43,6 +46,7 @@ class TreeBuilder:
     templates: Templates = field(default_factory=Templates)
     retry_view: RetryView = field(default_factory=Dialogue)
     fail_fast: bool = False
+    feedback_for_all: bool = False  # an algorithm reads it, so the last turn's obeys `feedback` too
 
     async def grow(
         self, task: Task, seed: int, timeout: float, on_node: Callable[[], None] = lambda: None
@@ -111,10 +115,14 @@ class _Growth:
         reply = await self._sample(node)
         verdict = await self._score(node, reply, prompt)
         self.on_node()
-        if node.solved or node.turn == self.tree.turns or verdict.reason == "unscorable":
+        failed = not node.solved and verdict.reason != "unscorable"
+        may_retry = failed and node.turn < self.tree.turns
+        if may_retry or (failed and self.builder.feedback_for_all):
+            node.feedback = await self._feedback(reply, verdict)
+        else:  # it is only for the record
             node.feedback = describe(verdict, self.builder.feedback_budget).text
+        if not may_retry:
             return None
-        node.feedback = await self._feedback(reply, verdict)
         turn = Turn(reply.answer or "", node.code, node.feedback)
         retry = self._prompt_after((*prompt.history, turn), prompt.seen)
         node.did_not_fit = retry is None
@@ -138,7 +146,7 @@ class _Growth:
             temperature=builder.temperature,
         )
         node.version = builder.sampler.version
-        completion = await builder.sampler.sample(request)
+        completion = await builder.chat_format.sample(builder.sampler, request)
         reply = builder.chat_format.decode(node.prompt_ids, completion.ids)
         node.completion_ids, node.sampler_logprobs = completion.ids, completion.logprobs
         node.response, node.truncated = reply.text, reply.truncated
@@ -156,6 +164,8 @@ class _Growth:
             await self._require_environment(verdict)
         node.status, node.passed, node.total = verdict.status, verdict.passed, verdict.total
         node.reason, node.judge = verdict.reason_given(reply.truncated), verdict.judge
+        node.failure_kind = "" if verdict.solved else _kind_of_failure(verdict)
+        node.repeated = is_repeat(node.code, (turn.code for turn in prompt.history))
         shown = shown_tests(task, prompt.seen)
         if not builder.fail_fast:  # or the later tests have not run
             unseen = set(task.suite.names) - shown
@@ -185,3 +195,10 @@ class _Growth:
             if not visible.solved:
                 return describe(visible, builder.feedback_budget).text
         return _ONLY_HIDDEN_FAIL
+
+
+def _kind_of_failure(verdict: Verdict) -> str:
+    """Equal for answers that fail the same tests in the same way, whatever values they give."""
+    messages = {"": verdict.error, **verdict.failures}
+    raised = sorted((name, _EXCEPTION.findall(text)[:1]) for name, text in messages.items())
+    return f"{stable_hash(verdict.reason, verdict.passing, raised):016x}"

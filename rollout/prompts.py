@@ -46,6 +46,7 @@ class Templates:
     """Jinja templates for each message.
 
     All see `prompt`. `feedback`, `reflect` and `hint` also see `feedback`, `code` and `reflection`.
+    `teacher` follows the task in SDPO's teacher's prompt, and sees `feedback` and `solution`.
     """
 
     system: str = ""  # empty: the chat template's own
@@ -71,6 +72,11 @@ class Templates:
         "An earlier solution was wrong. {{ feedback }}\n\n"
         "{% if reflection %}Your notes on what went wrong:\n{{ reflection }}\n\n{% endif %}"
         "Write a new one."
+    )
+    teacher: str = (
+        "{% if solution %}This solution is right:\n```python\n{{ solution }}\n```\n\n{% endif %}"
+        "{% if feedback %}An earlier solution was wrong. {{ feedback }}\n\n{% endif %}"
+        "Now write a right one."
     )
 
     @classmethod
@@ -136,11 +142,24 @@ class Templates:
         is_program = task.suite.runner == "program"
         return self._opening(self.write_cases if is_program else self.write_tests, task)
 
+    def for_teacher(self, task: Task, feedback: str, solution: str) -> Iterator[Messages]:
+        """The task with what a teacher is told: all of it, and then less, for one that fits."""
+        short = shorten(feedback, _TRIMMED_FEEDBACK[-1])
+        for told, shown in ((feedback, solution), (short, solution), (short, "")):
+            if told or shown:
+                messages = self._opening(self.task, task)
+                text = _render(self.teacher, task.prompt, feedback=told, solution=shown)
+                messages[-1]["content"] += f"\n\n{text}"
+                yield messages
+
     def _check(self, omitted: Collection[str]) -> None:
         """Render each template once, and see that it shows what it is there for."""
         for name, template in vars(self).items():
-            sees_turn = _MUST_SHOW.get(name) == "feedback"
-            _render(template, "", Turn("", "", "") if sees_turn else None)
+            if name == "teacher":
+                _render(template, "", feedback="", solution="")
+            else:
+                sees_turn = _MUST_SHOW.get(name) == "feedback"
+                _render(template, "", **(vars(Turn("", "", "")) if sees_turn else {}))
         for name, variable in _MUST_SHOW.items():
             shown = _variables(getattr(self, name)) | _variables(self.system)
             if variable not in shown and variable not in omitted:
@@ -161,7 +180,7 @@ class Templates:
             template = self.feedback if turn.shows_answer else self.hint
             if reflecting and number == len(history):
                 template = self.reflect
-            text = _render(template, task.prompt, turn)
+            text = _render(template, task.prompt, **vars(turn))
             if turn.shows_answer:
                 answer = turn.answer.strip() or "(no answer)"
                 messages.append({"role": "assistant", "content": answer})
@@ -174,8 +193,8 @@ class Templates:
 _compiled = cache(_JINJA.from_string)
 
 
-def _render(template: str, prompt: str, turn: Turn | None = None) -> str:
-    return _compiled(template).render(prompt=prompt, **(vars(turn) if turn else {}))
+def _render(template: str, prompt: str, **variables: object) -> str:
+    return _compiled(template).render(prompt=prompt, **variables)
 
 
 def _variables(template: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""Gives a node its reward: that of its verdict, plus the user's own reward functions."""
+"""Gives a node its reward: that of its verdict, plus reward functions, less penalties."""
 
 import asyncio
 import inspect
@@ -33,13 +33,34 @@ class WeightedReward:
 
 def weighted_rewards(pairs: Sequence[tuple[RewardFunction, float]]) -> list[WeightedReward]:
     """Name each function for its curve. Functions of one name are numbered from the second on."""
-    seen, rewards = Counter([TESTS]), []
+    seen, rewards = Counter([TESTS, "overlong", "repeat"]), []
     for function, weight in pairs:
         name = name_of(function).strip("<>")
         seen[name] += 1
         unique = name if seen[name] == 1 else f"{name}_{seen[name]}"
         rewards.append(WeightedReward(unique, function, weight))
     return rewards
+
+
+@dataclass(frozen=True)
+class Penalties:
+    """What an answer loses for running long, as in DAPO, and for repeating an earlier attempt."""
+
+    max_tokens: int = 0
+    overlong_buffer: int = 0  # the last tokens before the limit, over which the penalty rises
+    overlong_penalty: float = 1.0  # at the limit
+    repeat_penalty: float = 0.0
+
+    def of(self, node: Node) -> dict[str, float]:
+        """Each penalty that is turned on, as a number of 0 or more."""
+        penalties = {}
+        if self.overlong_buffer:
+            excess = len(node.completion_ids) - (self.max_tokens - self.overlong_buffer)
+            share = min(1.0, max(0.0, excess / self.overlong_buffer))
+            penalties["overlong"] = self.overlong_penalty * share
+        if self.repeat_penalty:
+            penalties["repeat"] = self.repeat_penalty * node.repeated
+        return penalties
 
 
 @dataclass(frozen=True)
@@ -50,6 +71,7 @@ class Rewarder:
     functions: Sequence[WeightedReward] = ()
     errors_are_missing: bool = False  # a function's failure drops the node, and not the run
     stubs: Mapping[str, StubResults] = field(default_factory=dict)  # by task, for `informative`
+    penalties: Penalties = Penalties()
     _reported: set[str] = field(default_factory=set, init=False)
 
     async def assign(self, task: Task, node: Node, verdict: Verdict, shown: frozenset[str]) -> None:
@@ -60,8 +82,14 @@ class Rewarder:
             return
         stubs = self.stubs[task.task_id] if self.kind == "informative" else {}
         node.reward = node.rewards[TESTS] = reward_of(self.kind, verdict, shown, stubs, node.code)
-        if not self.functions:
-            return
+        if self.functions:
+            await self._add_functions(task, node)
+        penalties = self.penalties.of(node)
+        node.rewards |= {name: -value for name, value in penalties.items()}
+        node.penalty = sum(penalties.values(), 0.0)
+        node.reward -= node.penalty
+
+    async def _add_functions(self, task: Task, node: Node) -> None:
         values = await asyncio.gather(*(self._value(item, task, node) for item in self.functions))
         given = [
             (item, value)

@@ -25,7 +25,7 @@ class Node:
     unseen_passed: int = 0  # over the tests whose values no prompt on its path has shown
     unseen_total: int = 0
     feedback: str = ""  # what its children may be told
-    reward: float = 0.0  # the tests' reward plus the weighted reward functions
+    reward: float = 0.0  # the tests' reward, plus the weighted reward functions, less `penalty`
     credit: float = 0.0
     advantage: float = 0.0
     pruned: bool = False
@@ -34,6 +34,9 @@ class Node:
     missing: bool = False  # no reward could be given, so it counts nowhere
     judge: str = ""  # how its verdict was reached: `sealed` or `shared`
     version: int | None = None  # the step whose weights sampled it
+    penalty: float = 0.0  # for its length, and for repeating
+    repeated: bool = False  # its code is that of an attempt on its path, but for layout
+    failure_kind: str = ""  # equal for answers that fail the same tests in the same way
 
     @property
     def parent(self) -> str:

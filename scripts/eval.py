@@ -15,11 +15,19 @@ from ..common.files import read_text
 from ..common.pieces import PieceSpec
 from ..common.tracking import start_wandb
 from ..evaluation.evaluate import evaluate
-from ..evaluation.licenses import model_license, tasks_license
+from ..evaluation.licenses import model_license
 from ..evaluation.models import EndpointModel, open_model
-from ..evaluation.provenance import inherited_view, run_of, weights_digest
+from ..evaluation.provenance import (
+    backbone_of,
+    inherited_view,
+    run_of,
+    stage_of,
+    training_licenses,
+    weights_digest,
+)
 from ..evaluation.records import CONTROL_TEMPERATURE, EvalSettings, FeedbackMode, Manifest
 from ..evaluation.summary import curves, summary_table
+from ..rollout.chat_format import read_prefix
 from ..rollout.prompts import Templates
 from ..rollout.retry_views import RETRY_VIEWS, RetryView, view_name
 from ..tasks.formats import PROMPT_STYLES
@@ -35,6 +43,7 @@ INHERITED = (
     "prompt_style",
     "templates",
     "model_revision",
+    "response_prefix",
 )
 
 
@@ -83,6 +92,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     option(parser, "--top-p", type=float, metavar="P", help="default: 1")
     option(parser, "--seed", type=int, default=0)
     flag(parser, "--thinking", help="the chat template's thinking mode (off)")
+    begins = "begins every answer; a code block that it opens ends the answer"
+    option(parser, "--response-prefix", type=read_prefix, metavar="TEXT", help=begins)
     option(parser, "--max-completion-length", type=positive, metavar="N", help="tokens (1280)")
     option(parser, "--max-context-length", type=positive, metavar="N", help="default: the model's")
     option(parser, "--prompt-style", choices=PROMPT_STYLES, help="BigCodeBench's (instruct)")
@@ -106,8 +117,7 @@ def main(argv: Sequence[str]) -> None:
 
     remote = _endpoint(args, settings)
     model = remote.name if remote else args.model
-    backbone = trained.get("model_name_or_path", model)
-    train_license = tasks_license(trained["train_tasks"]) if trained.get("train_tasks") else {}
+    backbone = backbone_of(trained.get("model_name_or_path", model))
     manifest = Manifest(
         name=args.name or (Path(model).resolve().name if Path(model).is_dir() else model),
         model=model,
@@ -117,11 +127,11 @@ def main(argv: Sequence[str]) -> None:
         protocol=settings,
         seed=args.seed,
         method=args.method,
-        train_seed=trained.get("seed"),
+        train_seed=None if stage_of(model) else trained.get("seed"),
         backbone=backbone,
         run=os.path.relpath(run.path, args.out) if run else None,
         weights=None if remote else weights_digest(Path(model)),
-        licenses=model_license(backbone) | train_license,
+        licenses=model_license(backbone) | training_licenses(trained.get("train_tasks")),
         revision=args.model_revision,
         judge=args.judge,
     )

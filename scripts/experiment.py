@@ -8,15 +8,19 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 from ..common.console import say
 from ..common.errors import InputError, MurphyError
 from ..common.files import write_json
+from ..evaluation.provenance import mark_stage
 from ..evaluation.runs import RunFolder
 from ..evaluation.summary import SUMMARY
+from ..rollout.models import ModelFiles
 from ..sandbox.guest import kernel
 from ..tasks.loading import load_tasks
 from ..train.config import MurphyConfig
-from ..train.config.experiment import Experiment, Job
+from ..train.config.experiment import WARM_START, Experiment, Job
 from ..train.run.task_sets import load_task_sets
 from . import compare
 from . import eval as evaluation
@@ -72,7 +76,10 @@ def _refuse_overlap(job: Job) -> None:
 def _asked(job: Job) -> object:
     """What the job is to do, as it reads back from JSON."""
     training = job.recipe if job.seed is not None else None
-    return json.loads(json.dumps({"training": training, "evaluation": job.evaluation}))
+    asked = {"training": training, "evaluation": job.evaluation}
+    if job.starts_from:
+        asked["warm_start"] = job.starts_from.recipe
+    return json.loads(json.dumps(asked))
 
 
 def _is_done(job: Job) -> bool:
@@ -83,8 +90,14 @@ def _is_done(job: Job) -> bool:
 
 
 def _run(experiment: Experiment, job: Job) -> None:
+    if job.starts_from and not _is_done(job.starts_from):
+        raise InputError(f"{job.name} starts from {job.starts_from.name}; run that job first")
+    if job.method == WARM_START:
+        _refuse_moving_the_start(experiment, job)
     if job.seed is not None:
         _train(experiment, job)
+    if job.method == WARM_START:
+        _merge(job)
     group = ["--wandb-group", experiment.group] if _uses_wandb(job) else []
     _call(job, [*_PYTHON, "murphy.scripts", "eval", *job.eval_arguments(), *group])
     write_json(job.results / _DONE, _asked(job))
@@ -98,6 +111,25 @@ def _train(experiment: Experiment, job: Job) -> None:
     _call(job, [*launcher, "murphy.scripts", "train", "--config", str(recipe)])
     if not RunFolder(job.run).read_manifest()["finished"]:
         raise MurphyError(f"{job.name} stopped before its end; the same command continues")
+
+
+def _refuse_moving_the_start(experiment: Experiment, start: Job) -> None:
+    marker = start.results / _DONE
+    built_on = [job for job in experiment.jobs if job.starts_from is start and job.run.exists()]
+    if built_on and marker.exists():
+        before = json.loads(marker.read_text())["training"]
+        if before != json.loads(json.dumps(start.recipe)):
+            raise InputError(
+                f"warm_start has changed, but {built_on[0].name} has started from the old one; "
+                "choose another output_dir"
+            )
+
+
+def _merge(job: Job) -> None:
+    """Write the warm start as a whole model. The methods load that, so it is their KL reference."""
+    folder = Path(job.model)
+    ModelFiles.find(str(job.run)).save_merged(folder, torch.float32)
+    mark_stage(folder, RunFolder(job.run))
 
 
 def _uses_wandb(job: Job) -> bool:

@@ -13,6 +13,7 @@ from ..sandbox.environment import Environment
 from ..tasks.loading import load_tasks
 from ..train.config.experiment import EXPERIMENTS, Experiment
 from ..train.config.recipes import find_config, parse_config
+from ..train.config.validation import listed
 
 
 def main(argv: Sequence[str]) -> None:
@@ -28,12 +29,13 @@ def main(argv: Sequence[str]) -> None:
     if _is_experiment(args.config):
         parser.parse_args(argv)  # refuses overrides
         jobs = Experiment.load(args.config).jobs
-        recipes = [job.recipe for job in jobs]
+        recipes = [job.recipe for job in jobs if job.starts_from is None]
         task_sets = [job.evaluation["tasks"] for job in jobs]
     else:
         recipes = [vars(parse_config(["--config", args.config, *overrides, "--dry_run"]))]
         task_sets = []
-    task_sets += [recipe.get(name) for recipe in recipes for name in ("train_tasks", "eval_tasks")]
+    for recipe in recipes:
+        task_sets += [*listed(recipe.get("train_tasks")), recipe.get("eval_tasks")]
     _fetch_models(recipes)
     libraries = _fetch_tasks([spec for spec in task_sets if spec not in (None, "", "none")])
     if not any(recipe.get("python") or recipe.get("reward_urls") for recipe in recipes):

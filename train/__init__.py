@@ -2,14 +2,16 @@
 
 from ..common import moved  # noqa: F401  (keeps the released imports working)
 from ..common.pieces import Piece, PieceError
-from ..rollout.allocation import Allocation, FixedWidths
+from ..rollout.allocation import Allocation, DistinctFailures, FixedWidths
 from ..rollout.prompts import Turn
 from ..rollout.retry_views import RetryView
 from ..rollout.tree import Node, Tree
 from ..tasks import Task
+from .algorithms.adaptive_order import AdaptiveOrder
 from .algorithms.algorithm import Algorithm
+from .algorithms.distillation import RepairDistillation, Sdpo
 from .algorithms.example import Example
-from .algorithms.group_relative import Grpo, Murphy
+from .algorithms.group_relative import Grpo, MaxRl, Murphy
 from .algorithms.loss import Loss, Tokens
 from .algorithms.losses import CispoLoss, DapoLoss, DrGrpoLoss, GrpoLoss, LikelihoodLoss
 from .algorithms.task_sampler import Draw, ShuffledOrder, TaskSampler
@@ -17,10 +19,12 @@ from .config import MurphyConfig
 from .trainer import MurphyTrainer
 
 __all__ = [
+    "AdaptiveOrder",
     "Algorithm",
     "Allocation",
     "CispoLoss",
     "DapoLoss",
+    "DistinctFailures",
     "DrGrpoLoss",
     "Draw",
     "Example",
@@ -29,13 +33,16 @@ __all__ = [
     "GrpoLoss",
     "LikelihoodLoss",
     "Loss",
+    "MaxRl",
     "Murphy",
     "MurphyConfig",
     "MurphyTrainer",
     "Node",
     "Piece",
     "PieceError",
+    "RepairDistillation",
     "RetryView",
+    "Sdpo",
     "ShuffledOrder",
     "Task",
     "TaskSampler",

@@ -30,7 +30,7 @@ from .config import MurphyConfig
 from .engine import policy, reference
 from .engine.internals import UNUSED_METHODS, HookedTrainer
 from .engine.ranks import main_rank_logger
-from .engine.row_loss import needs_reference
+from .engine.teacher import AverageTeacher
 from .engine.update import OtherModel, Update
 from .run.checkpoints import PieceState, remove_old, staged, write_pieces
 from .run.plan import Plan
@@ -122,6 +122,10 @@ class MurphyTrainer(HookedTrainer):
     def on_weights_ready(self) -> None:
         """Evaluate before the first step, now that the sampler can have the weights."""
         self.state.compute_steps(self.args, self.args.max_steps)  # not the checkpoint's intervals
+        kind, rate = self.plan.pieces.teacher
+        self._average = AverageTeacher(self._unwrapped(), rate) if kind == "ema" else None
+        if self._average and self._saved_step:
+            self._average.load(self.plan.store.folder.checkpoint(self._saved_step))
         self._session.evaluate_if_due(self.state.global_step)
 
     def training_step(
@@ -144,7 +148,8 @@ class MurphyTrainer(HookedTrainer):
             torch.manual_seed(stable_hash(args.seed, step, args.process_index))
             loss, metrics = self._update.backward(
                 model,
-                self._reference(),
+                reference=self._reference(),
+                teacher=self._teacher(),
                 before_row=session.check_stop if is_fresh else lambda: None,
             )
         self._check_update(loss, metrics)
@@ -161,6 +166,8 @@ class MurphyTrainer(HookedTrainer):
                 f"the gradient of step {step} is not finite, although the loss "
                 f"{type(self.plan.pieces.loss).__name__} was; the last checkpoint is from before it"
             )
+        if self._average:
+            self._average.update()
         metrics = self._metrics | session.hooks.metrics()
         metrics |= {
             "loss": fmean(session.ranks.gather(loss)),
@@ -226,9 +233,10 @@ class MurphyTrainer(HookedTrainer):
             peft_config.revision = args.model_revision
         self._has_adapter = peft_config is not None or isinstance(model, PeftModel)
         self.reference_model = None
-        if not self._has_adapter and any(needs_reference(piece) for _, piece in plan.pieces):
-            self.reference_model = reference.frozen_copy(model, load, args.temperature)
-        return policy.prepare(model, args.temperature, peft_config)
+        temperature = 1.0 if args.warm_start else args.temperature  # its tokens were not sampled
+        if not self._has_adapter and plan.pieces.needs_reference:
+            self.reference_model = reference.frozen_copy(model, load, temperature)
+        return policy.prepare(model, temperature, peft_config)
 
     def _reference(self) -> OtherModel | None:
         if self._has_adapter:
@@ -236,6 +244,12 @@ class MurphyTrainer(HookedTrainer):
         if self.reference_model is not None:
             return lambda: contextlib.nullcontext(self.reference_model)
         return None
+
+    def _teacher(self) -> OtherModel | None:
+        """None stands for the policy itself."""
+        if average := self._average:
+            return lambda: average.in_place_of(self.model_wrapped)
+        return self._reference() if self.plan.pieces.teacher[0] == "frozen" else None
 
     def _refuse_unused_overrides(self) -> None:
         for name, remedy in UNUSED_METHODS.items():
@@ -261,6 +275,10 @@ class MurphyTrainer(HookedTrainer):
         if fsdp and (fsdp.fsdp_version != 2 or "FULL_STATE_DICT" not in str(fsdp.state_dict_type)):
             raise InputError(
                 "FSDP needs `fsdp_version: 2` and `fsdp_state_dict_type: FULL_STATE_DICT`"
+            )
+        if self.is_deepspeed_enabled and self.plan.pieces.teacher[0] == "ema":
+            raise InputError(
+                "`teacher: ema` needs DDP or FSDP2; with DeepSpeed, use live or frozen"
             )
         if not self.is_deepspeed_enabled:  # which keeps float32 weights of its own
             policy.warn_about_precision(self.model)
@@ -295,7 +313,10 @@ class MurphyTrainer(HookedTrainer):
         folder, ranks, step = self.plan.store.folder, self._session.ranks, self.state.global_step
         with staged(folder, ranks) as staging:
             self.write_checkpoint(staging)
-            write_pieces(staging / folder.checkpoint(step).name, self._piece_state, ranks)
+            checkpoint = staging / folder.checkpoint(step).name
+            write_pieces(checkpoint, self._piece_state, ranks)
+            if self._average:
+                self._average.save(checkpoint, writes=ranks.is_main)
         ranks.on_main(lambda: remove_old(folder, self.args.save_total_limit))
         self._saved_step, self._saved_at = step, time.monotonic()
         self.control = self.callback_handler.on_save(self.args, self.state, self.control)

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -19,6 +19,14 @@ class SamplerError(MurphyError, RuntimeError):
 
 
 @dataclass(frozen=True)
+class StopText:
+    """Text that ends a completion. A sampler that ignores it only wastes time: the rest is cut."""
+
+    text: str
+    is_reached: Callable[[Sequence[int]], bool]  # whether the last of these ids completes it
+
+
+@dataclass(frozen=True)
 class Request:
     """One completion to sample. The same request to the same weights gives the same tokens."""
 
@@ -28,6 +36,13 @@ class Request:
     seed: int
     temperature: float = 1.0  # 0 is greedy
     top_p: float = 1.0
+    stop_text: StopText | None = None
+
+    def is_ended_by(self, ids: Sequence[int]) -> bool:
+        """Whether a completion with these ids so far is whole."""
+        if ids[-1] in self.stop_ids or len(ids) >= self.max_tokens:
+            return True
+        return self.stop_text is not None and self.stop_text.is_reached(ids)
 
 
 @dataclass(frozen=True)

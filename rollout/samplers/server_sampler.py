@@ -96,7 +96,8 @@ class ServerSampler(Sampler):
             "seed": request.seed,
             "prompt": request.prompt_ids,
             "stop_token_ids": request.stop_ids,
-            "ignore_eos": True,  # `stop_ids` alone decide
+            "ignore_eos": True,  # the request alone decides
+            "stop": [request.stop_text.text] if request.stop_text else [],
             "logprobs": 0,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,

@@ -125,7 +125,7 @@ class TransformersSampler(SteppedSampler):
         for index, (row, token, logprob) in enumerate(zip(rows, tokens, logprobs, strict=True)):
             row.ids.append(token)
             row.logprobs.append(logprob)
-            if token in row.request.stop_ids or len(row.ids) >= row.request.max_tokens:
+            if row.request.is_ended_by(row.ids):
                 finished.add(index)
                 yield row.key, Completion(row.ids, row.logprobs)
         order = kept_order(len(rows), finished)

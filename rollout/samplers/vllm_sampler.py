@@ -104,9 +104,10 @@ class VllmSampler(SteppedSampler):
             top_p=request.top_p,
             seed=request.seed,
             stop_token_ids=list(request.stop_ids),
-            ignore_eos=True,  # `stop_ids` alone decide
+            ignore_eos=True,  # the request alone decides
+            stop=[request.stop_text.text] if request.stop_text else None,
             logprobs=0,
-            detokenize=False,
+            detokenize=request.stop_text is not None,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
         prompt = {"type": "token", "prompt_token_ids": request.prompt_ids}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ...common.pieces import Piece
 from ...rollout.chat_format import ChatFormat
 from ...rollout.prompts import Templates, Turn
+from ...rollout.retry_views import RetryView, checked_turns
 from ...rollout.tree import Tree
 from ...tasks.task import Task
 from .example import Example
@@ -18,17 +19,34 @@ class Prompter:
     chat_format: ChatFormat
     templates: Templates
     max_completion_length: int
+    retry_view: RetryView
 
     def prompt_ids(self, task: Task, turns: Sequence[Turn] = ()) -> list[int] | None:
         """The task followed by these turns, trimmed to leave room for an answer; else None."""
         conversations = self.templates.conversations(task, turns)
         return self.chat_format.fit(conversations, self.max_completion_length)
 
+    def retry_prompt_ids(self, task: Task, history: Sequence[Turn]) -> list[int] | None:
+        """What a retry would be asked after these failed attempts, through the run's view."""
+        return self.prompt_ids(task, checked_turns(self.retry_view, task, history))
+
+    def teacher_prompt_ids(self, task: Task, feedback: str, solution: str) -> list[int] | None:
+        """The task, followed by the template `teacher`."""
+        conversations = self.templates.for_teacher(task, feedback, solution)
+        return self.chat_format.fit(conversations, self.max_completion_length)
+
+    def completion_ids(self, code: str) -> list[int] | None:
+        """A reply that gives this code; None if it is longer than an answer may be."""
+        ids = self.chat_format.completion_for(code)
+        return ids if len(ids) <= self.max_completion_length else None
+
 
 class Algorithm(Piece):
     """Decides what is trained, and towards what. Subclass it and write `examples`."""
 
     needs_reference = False  # whether a loss of its own examples reads the reference's log-probs
+    reads_feedback = False  # whether it shows the model the feedback of answers without retries
+    uses_run_loss = True  # False if each of its examples brings its own
     prompter: Prompter  # set by the run, before the first step
 
     def examples(self, trees: Sequence[Tree]) -> Iterable[Example]:

@@ -41,17 +41,23 @@ RULES: dict[str, tuple[CreditRule, float]] = {
 
 
 def propagate_credit(tree: Tree, rule: str = "mars", gamma: float | None = None) -> None:
-    """Set `credit` on every kept node, from the last turn back and from kept nodes alone."""
+    """Set `credit` on every kept node, from the last turn back and from kept nodes alone.
+
+    A penalty stays with its own node. It is taken off afterwards, so that no rule can undo it.
+    """
     combine, default_gamma = RULES[rule]
     discount = default_gamma if gamma is None else gamma
     children = kept_groups(tree)
     for node in sorted(tree.kept(), key=lambda node: -node.turn):
+        reward = node.reward + node.penalty
         if node.solved or node.turn == tree.turns:
-            node.credit = node.reward
+            node.credit = reward
         else:
             credits = [child.credit for child in children.get(node.id, [])]
             turns_left = tree.turns - node.turn + 1
-            node.credit = combine(node.reward, credits, discount, turns_left)
+            node.credit = combine(reward, credits, discount, turns_left)
+    for node in tree.kept():
+        node.credit -= node.penalty
 
 
 def assign_credit(

@@ -1,14 +1,18 @@
-"""GRPO and MURPHY: each answer is pushed by how it compares with its siblings."""
+"""GRPO, MURPHY and MaxRL: each answer is pushed by how it compares with its siblings."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal
 
+from ...rollout.rewarding import TESTS
 from ...rollout.tree import Node, Tree
 from .algorithm import Algorithm
 from .credit import advantages, kept_groups, propagate_credit
 from .example import Example
 from .pruning import prune_between_groups, prune_within_groups
+
+_MAXRL_EPSILON = 1e-6
 
 
 @dataclass(kw_only=True)
@@ -70,3 +74,21 @@ class Grpo(Murphy):
 
     credit: str = field(default="none", init=False)
     gamma: float | None = field(default=None, init=False)
+
+
+@dataclass(kw_only=True)
+class MaxRl(Murphy):
+    """Divides by the group's mean reward and not by its spread, which weights hard tasks up.
+
+    It follows MaxRL (arXiv 2602.02710). The mean is that of the tests' reward alone, since one
+    with penalties could be negative, and would flip every sign. Where it is 0, nothing is divided.
+    """
+
+    scale_rewards: Literal["group", "none"] = field(default="group", init=False)
+
+    def advantages(self, siblings: Sequence[Node]) -> Sequence[float]:
+        """Each credit less their mean, over the mean reward of the tests."""
+        mean = fmean(node.rewards.get(TESTS, max(node.reward, 0.0)) for node in siblings)
+        divisor = mean + _MAXRL_EPSILON if mean > 0 else 1.0
+        centred = advantages([node.credit for node in siblings], scale=False)
+        return [value / divisor for value in centred]

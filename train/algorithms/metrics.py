@@ -20,6 +20,7 @@ def tree_metrics(trees: Sequence[Tree]) -> dict[str, float]:
         **_of_nodes(nodes, trained),
         "solved_trees": _mean(any(node.solved for node in tree.nodes) for tree in trees),
         "repair_rate": _mean(any(node.solved for node in group) for group in retries),
+        "repeated": _mean(node.repeated for group in retries for node in group),
         "length/max": max((len(node.completion_ids) for node in nodes), default=0),
         "length/prompt": _mean(len(node.prompt_ids) for node in nodes),
         "truncated": _mean(node.truncated for node in nodes),

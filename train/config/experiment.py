@@ -16,6 +16,7 @@ from .recipes import CONFIGS, find_config, resolve
 
 EXPERIMENTS = CONFIGS / "experiments"
 BASE = "Base"
+WARM_START = "Warm-start"
 _Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]  # it becomes a folder's name
 _Recipe = dict[str, Any]
 # Evaluation takes these from training, so Base and every method must agree on them.
@@ -28,7 +29,10 @@ _PASSED_TO_EVALUATION = (
 )
 _SCORER = ("python", "isolation", "reward_urls", "use_vllm")
 # Passed on only where they are set, so that jobs which release 0.1 finished still count as done.
-_PASSED_WHERE_SET = ("model_revision", "judge")
+_PASSED_WHERE_SET = ("model_revision", "judge", "response_prefix")
+# Of the options for all methods, these are about RL, so that a warm start does not take them.
+_RL_ONLY = ("task_sampler", "allocation", "algorithm", "loss", "num_iterations", "max_steps")
+_RL_ONLY += ("num_train_epochs", "repeat_penalty", "vllm_sample_ahead", "eval_steps")
 
 
 class _Spec(BaseModel):
@@ -40,6 +44,7 @@ class _Spec(BaseModel):
     seeds: list[int] = Field([1], min_length=1)
     train: _Recipe = {}
     backbones: dict[_Name, _Recipe] = Field({"model": {}}, min_length=1)
+    warm_start: _Recipe | None = None
     methods: dict[_Name, _Recipe] = Field(min_length=1)
     evaluation: dict[str, Any]
     launcher: list[str] = []
@@ -56,11 +61,13 @@ class Job:
     folder: Path  # the backbone's
     recipe: _Recipe
     evaluation: dict[str, Any]
+    starts_from: "Job | None" = None  # the warm start that must have run first
 
     @property
     def label(self) -> str:
         """The method and the seed."""
-        return self.method if self.seed is None else f"{self.method}-seed{self.seed}"
+        has_seeds = self.method not in (BASE, WARM_START)
+        return f"{self.method}-seed{self.seed}" if has_seeds else self.method
 
     @property
     def name(self) -> str:
@@ -77,16 +84,22 @@ class Job:
         """Its evaluation's folder."""
         return self.folder / "evaluations" / self.label
 
+    @property
+    def model(self) -> str:
+        """What is evaluated. A warm start is merged into a model for the methods to train."""
+        if self.method == BASE:
+            return self.recipe["model_name_or_path"]
+        return str(self.folder / "warm-start" if self.method == WARM_START else self.run)
+
     def eval_arguments(self) -> list[str]:
         """The arguments of its `murphy eval`."""
-        model = self.recipe["model_name_or_path"] if self.seed is None else self.run
         options = {
             **self.evaluation,
             "out": self.results,
             "name": self.label,
             "method": self.method,
         }
-        words = [str(model)]
+        words = [self.model]
         for name, value in options.items():
             if value not in (None, []):
                 words += [f"--{name}", *map(str, value if isinstance(value, list) else [value])]
@@ -118,9 +131,9 @@ class Experiment:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
             raise InputError(f"{path}: {key}: {problem['msg']}") from None
-        if len(set(spec.seeds)) < len(spec.seeds) or BASE in spec.methods:
+        if len(set(spec.seeds)) < len(spec.seeds) or {BASE, WARM_START} & spec.methods.keys():
             raise InputError(
-                f"{path}: seeds must differ, and {BASE} is evaluated without being listed"
+                f"{path}: seeds must differ, and no method may be called {BASE} or {WARM_START}"
             )
         published = spec.published and find_config(spec.published, EXPERIMENTS, path.parent)
         return cls(
@@ -158,26 +171,43 @@ def _jobs(spec: _Spec, backbone: str, path: Path) -> list[Job]:
         evaluation = _evaluation(configs, spec.evaluation)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    base = Job(backbone, BASE, None, folder, next(iter(recipes.values())), evaluation)
-    trained = [
-        Job(backbone, method, seed, folder, recipe, evaluation)
+    jobs = [Job(backbone, BASE, None, folder, next(iter(recipes.values())), evaluation)]
+    start, from_start = None, {}
+    if spec.warm_start is not None:
+        recipe = _warm_start_recipe(shared, resolve(spec.warm_start, path), path)
+        start = Job(backbone, WARM_START, spec.seeds[0], folder, recipe, evaluation)
+        from_start = {"model_name_or_path": start.model, "model_revision": None}
+        evaluation = {name: value for name, value in evaluation.items() if name != "model_revision"}
+        jobs.append(start)
+    return jobs + [
+        Job(backbone, method, seed, folder, recipe | from_start, evaluation, start)
         for seed in spec.seeds
         for method, recipe in recipes.items()
     ]
-    return [base, *trained]
+
+
+def _warm_start_recipe(shared: _Recipe, own: _Recipe, path: Path) -> _Recipe:
+    options = options_of(MurphyConfig)
+    kept = [name for name in shared if name not in _RL_ONLY and not options[name].declared.piece]
+    recipe: _Recipe = {name: shared[name] for name in kept} | {"warm_start": ["references"]} | own
+    try:
+        MurphyConfig(**recipe, dry_run=True)
+    except InputError as error:
+        raise InputError(f"{path}: warm_start: {error}") from None
+    return recipe
 
 
 def _check_comparable(configs: dict[str, MurphyConfig]) -> None:
     same = ("model_name_or_path", "train_tasks", "max_train_tasks")
     for option in (*same, *_PASSED_TO_EVALUATION, *_PASSED_WHERE_SET):
-        if len({getattr(config, option) for config in configs.values()}) > 1:
+        if len({repr(getattr(config, option)) for config in configs.values()}) > 1:
             raise InputError(f"the methods differ in {option}, so they could not be compared")
     budgets = {method: _budget(config) for method, config in configs.items()}
     if len(set(budgets.values())) > 1:
         listed = "; ".join(f"{method}: {budget}" for method, budget in budgets.items())
         raise InputError(
             f"the methods' rollout budgets differ ({listed}); even out num_generations, "
-            "prompts_per_step and max_steps"
+            "rollout_budget, prompts_per_step and max_steps"
         )
 
 
@@ -199,7 +229,8 @@ def _evaluation(configs: dict[str, MurphyConfig], given: dict[str, Any]) -> dict
 
 def _budget(config: MurphyConfig) -> str:
     """The most rollouts that a run may sample."""
-    a_tree = build_pieces(config, "allocation")[0].budget
+    rounds = getattr(build_pieces(config, "task_sampler")[0], "max_rounds", 1)
+    a_tree = build_pieces(config, "allocation")[0].budget * rounds  # with the trees it may replace
     if config.max_steps > 0:
         trees = config.prompts_per_step * math.ceil(config.max_steps / config.num_iterations)
         return f"{a_tree * trees} in all"

@@ -101,6 +101,7 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
             timeout=self.timeout,
             templates=(templates or Templates()).digest,
             retry_view=view,
+            response_prefix=self.response_prefix,
         )
 
     protocol = eval_settings  # its released name

@@ -7,16 +7,19 @@ from ...evaluation.records import FeedbackMode
 from ...rewards.checks import DEFAULT_REPEATS, TIME_FACTOR, TIME_FLOOR
 from ...rewards.feedback import DEFAULT_BUDGET
 from ...rewards.scorer import MAX_TIMEOUT, OFFICIAL_TIMEOUT
+from ...rollout.allocation import MAX_ROLLOUTS
 from ...sandbox.job import Limits
+from ..algorithms.adaptive_order import AdaptiveOrder
 from ..algorithms.credit import RULES
+from ..algorithms.distillation import RepairDistillation, Sdpo
 from ..algorithms.group_relative import Murphy
 from ..algorithms.losses import DapoLoss
 from .declaration import FINITE, NOT_NEGATIVE, POSITIVE, Bounds, Condition, option
 
 if TYPE_CHECKING:
-    Code = CodeList = Any
+    Code = CodeList = OneOrMore = Any
 else:  # what the command line gives. From Python, these options also take classes and objects.
-    Code, CodeList = str | None, list[str] | None
+    Code, CodeList, OneOrMore = str | None, list[str] | None, list[str] | None
 CODE_OPTIONS = (
     "task_sampler",
     "allocation",
@@ -29,6 +32,7 @@ CODE_OPTIONS = (
 
 GPU = Condition("a GPU", lambda args: not args.use_cpu or args.dry_run)
 _OWN_SERVER = Condition("training's own reward server", lambda args: not args.reward_urls)
+_RETRIES = Condition("retries", lambda args: len(args.num_generations) > 1 or args.allocation)
 _BINARY = Condition("`reward: binary`", lambda args: args.reward == "binary")
 _CREDIT = Condition("a `credit` other than none", lambda args: args.credit != "none")
 _PRUNING = Condition("`pruning`", lambda args: args.pruning != "none")
@@ -43,8 +47,10 @@ _IN_PROCESS = Condition("vLLM in process", lambda args: not args.vllm_server_bas
 class TaskOptions:
     """Tasks and prompts. A run knows these by their content, so their paths may change."""
 
-    train_tasks: str | None = option(
-        None, "A set's name, a hub id, a file or a folder, with any `:split`.", may_change=True
+    train_tasks: OneOrMore = option(
+        None,
+        "One or more sets: names, hub ids, files or folders, with any `:split`.",
+        may_change=True,
     )
     eval_tasks: str | None = option(
         None,
@@ -52,7 +58,7 @@ class TaskOptions:
         may_change=True,
     )
     max_train_tasks: int | None = option(
-        None, "Take this many, picked by their ids.", bounds=POSITIVE, may_change=True
+        None, "Take this many of each set, picked by their ids.", bounds=POSITIVE, may_change=True
     )
     max_eval_tasks: int | None = option(
         None, "Take this many, picked by their ids.", bounds=POSITIVE, may_change=True
@@ -66,17 +72,57 @@ class TaskOptions:
     )
 
 
+def _of_task_sampler(default: Any, text: str, *needs: Condition, **rest: Any) -> Any:
+    return option(default, text, *needs, piece="task_sampler", **rest)
+
+
+@dataclass
+class TaskSamplerOptions:
+    """Arguments of the task sampler. Any of them makes `adaptive` the default one."""
+
+    train_task_weights: list[float] = _of_task_sampler(
+        [], "Each set's share of the prompts. Default: by its size.", bounds=POSITIVE
+    )
+    dynamic_sampling: bool = _of_task_sampler(
+        AdaptiveOrder.dynamic_sampling, "Replace trees that have no signal by new tasks."
+    )
+    dynamic_sampling_rounds: int = _of_task_sampler(
+        AdaptiveOrder.dynamic_sampling_rounds,
+        "How often a step may do that, before it goes on with fewer trees.",
+        Condition("`dynamic_sampling`", lambda args: args.dynamic_sampling),
+        bounds=Bounds(above=0, below=100),
+    )
+    set_aside_after: int | None = _of_task_sampler(
+        AdaptiveOrder.set_aside_after,
+        "Rest a task after this many trees in a row were all solved at once, or never solved.",
+        bounds=POSITIVE,
+    )
+    set_aside_steps: int = _of_task_sampler(
+        AdaptiveOrder.set_aside_steps,
+        "Steps before it is tried again.",
+        Condition("`set_aside_after`", lambda args: args.set_aside_after),
+        bounds=POSITIVE,
+    )
+
+
 @dataclass
 class PieceOptions:
     """The five pieces. Each takes a built-in's name or `file.py:name`, with any `(key=value)`."""
 
-    task_sampler: Code = option(None, "Which tasks come next. Default: `shuffled`.")
-    allocation: Code = option(None, "Which answers get how many retries. Default: `fixed`.")
+    task_sampler: Code = option(None, "Which tasks come next. `shuffled` or `adaptive`.")
+    allocation: Code = option(None, "Which answers get how many retries. `fixed` or `distinct`.")
     retry_view: Code = option(
         "dialogue", "What a retry sees: `dialogue`, `latest`, `feedback` or `blind`."
     )
-    algorithm: CodeList = option(None, "What is trained; several add up. Default: `murphy`.")
+    algorithm: CodeList = option(
+        None, "What is trained; several add up. `murphy`, `grpo`, `maxrl` or `sdpo`."
+    )
     loss: Code = option(None, "What is minimised. Default: the one that `loss_type` names.")
+    warm_start: list[str] = option(
+        [],
+        "Train with supervision in place of RL, on any of: `references`, `corrections` of the "
+        "model's own failures, and the passing answers in a run's or an evaluation's folder.",
+    )
     allow_code_changes: bool = option(
         False,
         "Continue a run although the code of a piece or a reward function has changed.",
@@ -91,12 +137,29 @@ class RolloutOptions:
     num_generations: list[int] = option(
         [8, 8], "First answers, then children for each failure. `72` is GRPO.", piece="allocation"
     )
+    retry_parents: int | None = option(
+        None,
+        "Retry only this many distinct failures a turn.",
+        _RETRIES,
+        bounds=POSITIVE,
+        piece="allocation",
+    )
+    rollout_budget: int | None = option(
+        None,
+        "The most answers in a tree. Distinct failures are retried as far as it goes.",
+        bounds=Bounds(above=0, at_most=MAX_ROLLOUTS),
+        piece="allocation",
+    )
     prompts_per_step: int = option(8, "Over all ranks.", bounds=POSITIVE)
     max_completion_length: int = option(1024, "Tokens an answer.", bounds=POSITIVE)
     max_context_length: int | None = option(
         None, "Prompt plus answer. Default: the model's own.", bounds=POSITIVE
     )
     thinking: bool = option(False, "The chat template's thinking mode.")
+    response_prefix: str = option(
+        "",
+        "Begins every reply, and has no loss. If it opens a code block, the fence ends the reply.",
+    )
     temperature: float = option(
         1.0, "Of sampling and of the loss alike. Top-p is always 1.", bounds=POSITIVE
     )
@@ -119,6 +182,18 @@ class RewardOptions:
     reward_funcs: CodeList = option([], "Rewards to add, each as `file.py:name` or `module:name`.")
     reward_weights: list[float] = option(
         [], "One for each of `reward_funcs`. Default: 1.", bounds=FINITE
+    )
+    overlong_buffer: int = option(
+        0, "An answer is penalised for reaching into this many last tokens.", bounds=NOT_NEGATIVE
+    )
+    overlong_penalty: float = option(
+        1.0,
+        "That penalty at the length limit.",
+        Condition("`overlong_buffer`", lambda args: args.overlong_buffer),
+        bounds=POSITIVE,
+    )
+    repeat_penalty: float = option(
+        0.0, "For a retry with the code of an earlier attempt.", _RETRIES, bounds=NOT_NEGATIVE
     )
     reward_errors: Literal["raise", "missing"] = option(
         "raise",
@@ -215,6 +290,22 @@ class AlgorithmOptions:
         Murphy.mask_truncated_baseline,
         "Also leave them out of their siblings' mean and spread.",
         _MASKING,
+    )
+    distill_repairs: float = _of_algorithm(
+        0.0,
+        "Also train passing retries as first answers, with this weight. `true` is "
+        f"{RepairDistillation.distill_repairs}.",
+        _RETRIES,
+        bounds=NOT_NEGATIVE,
+    )
+    teacher: Literal["live", "frozen", "ema"] = _of_algorithm(
+        Sdpo.teacher, "`sdpo`'s: the policy, the model that it started from, or a moving average."
+    )
+    teacher_update_rate: float = _of_algorithm(
+        Sdpo.teacher_update_rate,
+        "How far the average moves towards the policy in a step.",
+        Condition("`teacher: ema`", lambda args: args.teacher == "ema"),
+        bounds=Bounds(above=0, at_most=1),
     )
 
 
@@ -331,6 +422,7 @@ class RunOptions:
 @dataclass
 class MurphyOptions(
     TaskOptions,
+    TaskSamplerOptions,
     PieceOptions,
     RolloutOptions,
     RewardOptions,

@@ -16,11 +16,12 @@ from ...rollout.allocation import ALLOCATIONS, Allocation, check_shape
 from ...rollout.retry_views import RETRY_VIEWS, RetryView
 from ..algorithms.algorithm import Algorithm
 from ..algorithms.built_in import ALGORITHMS, TASK_SAMPLERS
+from ..algorithms.distillation import RepairDistillation, Sdpo
 from ..algorithms.loss import Loss
 from ..algorithms.losses import LOSSES
 from ..algorithms.task_sampler import TaskSampler
 from .catalog import options_of
-from .validation import read_value
+from .validation import listed, read_value
 
 _KINDS = {
     "task_sampler": TASK_SAMPLERS,
@@ -66,6 +67,8 @@ class Pieces:
                 if not spec.is_built_in
             )
             code[option] = " ".join(digests)
+        if stored := [item for item in built["algorithm"] if hasattr(item, "content_digest")]:
+            identity["the stored answers"] = " ".join(item.content_digest for item in stored)
         return cls(
             task_sampler=built["task_sampler"][0],
             allocation=built["allocation"][0],
@@ -76,6 +79,26 @@ class Pieces:
             identity=identity,
             code=code,
         )
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether a loss or a teacher reads the model that training started from."""
+        asked = any(getattr(piece, "needs_reference", False) for _, piece in self)
+        return asked or self.teacher[0] == "frozen"
+
+    @property
+    def teacher(self) -> tuple[str, float]:
+        """The kind of teacher that the algorithms ask for, and how fast a moving average moves."""
+        asked = {
+            (item.teacher, getattr(item, "teacher_update_rate", Sdpo.teacher_update_rate))  # pyright: ignore[reportAttributeAccessIssue]
+            for item in self.algorithms
+            if hasattr(item, "teacher")
+        }
+        if len(asked) > 1 or any(kind not in ("live", "frozen", "ema") for kind, _ in asked):
+            raise InputError(
+                f"the algorithms must share a live, frozen or ema teacher, not {asked}"
+            )
+        return asked.pop() if asked else ("live", 0.0)
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         """Each piece with its option."""
@@ -111,13 +134,15 @@ def build_pieces(args: Any, option: str) -> list[Any]:
     for name in filter(changed.__contains__, own):
         pairs = zip(pieces, constructed, strict=True)
         if not any(_follows(*pair, name, values[name]) for pair in pairs):
-            listed = " and ".join(map(name_of, pieces))
+            names = " and ".join(map(name_of, pieces))
             raise InputError(
-                f"{name} is {values[name]}, which conflicts with the {option} {listed}: it does "
+                f"{name} is {values[name]}, which conflicts with the {option} {names}: it does "
                 f"not take that option. Leave {name} out, or add it to the piece's arguments."
             )
     if kind is ALLOCATIONS:
         check_shape(pieces[0])
+    if kind is ALGORITHMS:
+        _refuse_unused_loss(args, pieces)
     return pieces
 
 
@@ -128,19 +153,51 @@ def _specs(args: Any, option: str) -> list[PieceSpec]:
     if isinstance(given, list | tuple) and (option != "algorithm" or not given):
         expected = "at least one piece" if option == "algorithm" else "one piece"
         raise InputError(f"{option} takes {expected}, not {given!r}")
-    listed = given if isinstance(given, list) else [given]
-    return [PieceSpec.parse(item, option) for item in listed]
+    specs = [PieceSpec.parse(item, option) for item in listed(given)]
+    if option == "algorithm" and args.distill_repairs and not any(map(_distills, specs)):
+        specs.append(PieceSpec("distill_repairs"))  # it goes with any other algorithm
+    return specs
+
+
+def _distills(spec: PieceSpec) -> bool:
+    return spec.target == "distill_repairs" or isinstance(spec.target, RepairDistillation)
 
 
 def _default(args: Any, option: str) -> Any:
     """The built-in piece that follows the other options."""
+    if args.warm_start and option in ("allocation", "algorithm", "loss"):
+        return _warm_start_default(args, option)
+    adapts = args.train_task_weights or args.dynamic_sampling or args.set_aside_after
     return {
-        "task_sampler": "shuffled",
-        "allocation": "fixed",
+        "task_sampler": "adaptive" if adapts else "shuffled",
+        "allocation": "distinct" if args.retry_parents or args.rollout_budget else "fixed",
         "retry_view": "dialogue",
         "algorithm": "murphy",
         "loss": args.loss_type,
     }[option]
+
+
+def _warm_start_default(args: Any, option: str) -> Any:
+    if option == "loss":
+        return "likelihood"
+    if option == "algorithm":
+        stored = {"name": "stored_answers"}
+        named = ("references", "corrections")
+        return [item if item in named else {**stored, "folder": item} for item in args.warm_start]
+    if "corrections" not in args.warm_start:
+        return "none"
+    if options_of(type(args))["num_generations"].is_changed(args.num_generations):
+        return "fixed"
+    return {"name": "fixed", "num_generations": args.num_generations[:1]}
+
+
+def _refuse_unused_loss(args: Any, algorithms: Sequence[Any]) -> None:
+    if any(getattr(algorithm, "uses_run_loss", True) for algorithm in algorithms):
+        return
+    for name, option in options_of(type(args)).items():
+        if "loss" in (name, option.declared.piece) and option.is_changed(getattr(args, name)):
+            names = " and ".join(map(name_of, algorithms))
+            raise InputError(f"{name} would do nothing, since {names} brings its own loss")
 
 
 def _follows(piece: Any, was_constructed: bool, name: str, value: Any) -> bool:

@@ -91,6 +91,8 @@ class _Parser(TrlParser):
                 action.help = argparse.SUPPRESS
             if option and option.kind == bool | None and action.nargs is None:
                 action.nargs, action.const = "?", True
+            if action.dest == "distill_repairs":  # a weight, or a switch
+                action.nargs, action.const, action.type = "?", True, str
 
     def error(self, message: str) -> NoReturn:
         """Raise the message, which would otherwise come under a page of usage."""
@@ -103,7 +105,8 @@ def _read_option(name: str, value: Any, folder: Path) -> Any:
     value = read_value(options[name], value)
     if name in CODE_OPTIONS:
         return _with_paths(value, name, folder)
-    is_text = options[name].kind in _TEXT_TYPES and not isinstance(value, bool)
+    is_text = not options[name].is_ours and options[name].kind in _TEXT_TYPES
+    is_text = is_text and not isinstance(value, bool)
     return converted(name, options[name].kind, value) if is_text else value
 
 

@@ -14,6 +14,8 @@ from typing import Any
 from ...common.errors import InputError
 from ...common.urls import checked_url
 from ...rollout.allocation import MAX_ROLLOUTS, max_rollouts
+from ...rollout.chat_format import read_prefix
+from ..algorithms.distillation import RepairDistillation
 from .catalog import Option, options_of
 from .declaration import converted
 from .options import CODE_OPTIONS
@@ -38,12 +40,26 @@ def read_value(option: Option, value: Any) -> Any:
     if name in ("algorithm", "reward_funcs"):
         if value is None:
             return copy.copy(option.default)
-        return list(value) if isinstance(value, list | tuple) else [value]
+        return listed(value)
+    if name == "train_tasks":  # one set is plain text, as it is stored
+        sets = [converted(name, str, item) for item in listed(value)]
+        return sets if len(sets) > 1 else next(iter(sets), None)
+    if name == "warm_start":
+        return [converted(name, str, item) for item in listed(value)]
+    if name == "response_prefix":
+        return read_prefix(converted(name, str, value or ""))
+    if name == "distill_repairs" and str(value).lower() in ("true", "false"):
+        return RepairDistillation.distill_repairs if str(value).lower() == "true" else 0.0
     if name.endswith("_strategy") and value is False:  # how YAML reads `no`
         return "no"
     if name not in CODE_OPTIONS and (option.is_ours or option.kind in _PLAIN_TYPES):
         return converted(name, option.kind, value)
     return value
+
+
+def listed(value: Any) -> list[Any]:
+    """An option that takes one item or several, as a list."""
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def parse_widths(value: object) -> list[int]:
@@ -70,7 +86,7 @@ def check_options(args: Any) -> None:
     if args.loss_type == "cispo" and (args.epsilon_high or args.epsilon) < 1:
         message = "for cispo, epsilon_high caps the ratio itself, as in TRL; a usual value is 5"
         warnings.warn(message, stacklevel=4)
-    if max(args.num_generations) == 1 and args.algorithm is None:
+    if max(args.num_generations) == 1 and not (args.algorithm or args.warm_start):
         message = "num_generations has only groups of one, whose advantage is always 0"
         warnings.warn(message, stacklevel=4)
 
@@ -85,7 +101,8 @@ def _check_meaningful(option: Option, args: Any) -> None:
 
 def _tree_problems(args: Any) -> Iterator[str]:
     widths = args.num_generations
-    if max_rollouts(widths) > MAX_ROLLOUTS:
+    is_fixed = not (args.allocation or args.retry_parents or args.rollout_budget)
+    if is_fixed and max_rollouts(widths) > MAX_ROLLOUTS:
         yield f"num_generations allows more than {MAX_ROLLOUTS} rollouts a prompt, the limit"
     if args.pruning == "inter" and len(widths) == 1:
         yield "`pruning: inter` chooses among retries, and num_generations has one turn"
@@ -95,6 +112,15 @@ def _tree_problems(args: Any) -> Iterator[str]:
         yield "prune_keep is not below num_generations, so `pruning` would keep everything"
     if args.max_completion_length >= (args.max_context_length or math.inf):
         yield "max_completion_length must be below max_context_length"
+    if (args.rollout_budget or math.inf) < widths[0] + min(2, sum(widths[1:2])):
+        room = "its first answers" if len(widths) == 1 else "its first answers and some retries"
+        yield f"rollout_budget is {args.rollout_budget}, too few for {room} in {widths}"
+    if args.overlong_buffer > args.max_completion_length:
+        yield "overlong_buffer must be at most max_completion_length"
+    if len(args.train_task_weights) not in (0, len(listed(args.train_tasks))):
+        yield "train_task_weights needs one weight for each set of train_tasks"
+    if args.warm_start and (args.algorithm or args.thinking):
+        yield "warm_start trains on bare code, so it takes neither an `algorithm` nor `thinking`"
     if 0 < len(args.reward_weights) < len(args.reward_funcs):
         yield "reward_weights needs one weight for each of reward_funcs"
 

@@ -21,7 +21,7 @@ class PolicyWeights:
 
     def shapes(self) -> dict[str, list[int]]:
         """Each tensor's whole shape, by its name in a checkpoint."""
-        return {_plain_name(name): _whole_shape(value) for name, value in self._base_parameters()}
+        return {plain_name(name): _whole_shape(value) for name, value in self._base_parameters()}
 
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
         """Each tensor by its name in a checkpoint, with any adapter added to a copy.
@@ -37,12 +37,12 @@ class PolicyWeights:
             if name.endswith(".base_layer.weight"):
                 layer = self._base.get_submodule(owner.removesuffix(".base_layer"))
                 tensor = tensor.float() + _adapter_change(layer)
-            yield _plain_name(name), tensor
+            yield plain_name(name), tensor
 
     def save_adapter(self, folder: Path) -> None:
         """Write the adapter as PEFT would."""
         tensors = {
-            _plain_name(name).replace(".default", ""): whole(value).cpu()
+            plain_name(name).replace(".default", ""): whole(value).cpu()
             for name, value in self._model.named_parameters()
             if ".lora_" in name
         }
@@ -77,6 +77,6 @@ def _adapter_change(layer: Any) -> torch.Tensor:
     return layer.scaling["default"] * (change.T if layer.fan_in_fan_out else change)
 
 
-def _plain_name(name: str) -> str:
+def plain_name(name: str) -> str:
     """Without what activation checkpointing and LoRA put into a parameter's name."""
     return name.replace("._checkpoint_wrapped_module", "").replace(".base_layer", "")

@@ -9,7 +9,6 @@ from transformers import AutoModelForCausalLM
 
 from ...rollout.samplers.transformers_sampler import bytes_per_token
 from ..config.catalog import options_of
-from ..engine.row_loss import needs_reference
 from .plan import Plan
 
 _GIB = 1 << 30
@@ -38,13 +37,14 @@ def _rollouts(plan: Plan) -> dict[str, Any]:
     args, allocation = plan.args, plan.pieces.allocation
     fewest, most = allocation.first_answers, allocation.budget
     prompts = args.prompts_per_step * math.ceil(args.max_steps / args.num_iterations)
+    rounds = getattr(plan.pieces.task_sampler, "max_rounds", 1)
     return {
         "sampler": plan.sampler_kind,
         "tasks": f"{len(plan.train_tasks)} for training, {len(plan.eval_tasks)} for evaluation",
         "a prompt": f"{fewest} to {most}",
-        "a step": f"{fewest * args.prompts_per_step} to {most * args.prompts_per_step}",
-        f"in {args.max_steps} steps": f"{fewest * prompts} to {most * prompts}",
-        "generated tokens, at most": most * prompts * args.max_completion_length,
+        "a step": f"{fewest * args.prompts_per_step} to {most * args.prompts_per_step * rounds}",
+        f"in {args.max_steps} steps": f"{fewest * prompts} to {most * prompts * rounds}",
+        "generated tokens, at most": most * prompts * rounds * args.max_completion_length,
     }
 
 
@@ -75,12 +75,14 @@ def _memory(plan: Plan) -> dict[str, float]:
         trained = sum(args.lora_r * (item.in_features + item.out_features) for item in linear)
     stored_bytes = 0.6 if args.load_in_4bit else 4 if args.dtype == "float32" else 2
     compute_bytes = 2 if args.bf16 or args.fp16 else 4
-    has_reference = not args.use_peft and any(needs_reference(piece) for _, piece in plan.pieces)
+    has_reference = not args.use_peft and plan.pieces.needs_reference
     state = {
         "weights": parameters * stored_bytes,
         "gradients and optimiser": trained * 12,
         "reference model": parameters * stored_bytes * has_reference,
     }
+    if plan.pieces.teacher[0] == "ema":
+        state["teacher"] = trained * 4
     row = max(
         args.pack_tokens, min(plan.chat_format.context_length, 2 * args.max_completion_length)
     )

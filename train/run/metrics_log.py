@@ -22,7 +22,7 @@ _TOTALS = {
     "tokens/generated": "tokens/generated_total",
     "tokens/trained": "tokens/trained_total",
 }
-_LOGGED = "reward solve_rate/turn_1 repair_rate no_signal kl entropy length time/step"
+_LOGGED = "reward solve_rate/turn_1 repair_rate no_signal loss kl entropy length time/step"
 _TREE_COLUMNS = "id turn status reason reward credit advantage pruned response feedback"
 _TABLE_EVERY = 10
 _TREES_SHOWN = 2

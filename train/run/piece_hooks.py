@@ -81,7 +81,7 @@ class PieceHooks:
             for key, value in given.items():
                 if not (hasattr(value, "__float__") and math.isfinite(value)):
                     raise PieceError.of(name, piece, f"gave the metric {key} = {value!r:.60}")
-                figures[f"{name}/{key}"] = float(value)
+                figures[f"{name.rstrip('_0123456789')}/{key}"] = float(value)
         return figures
 
     def _state(self, name: str) -> Any:
@@ -113,8 +113,10 @@ class PieceHooks:
 
 
 def _attributes(piece: Any) -> dict[str, str]:
+    """The public ones that hold plain data. A private one may be a cache."""
     attributes = getattr(piece, "__dict__", {}).items()
-    return {name: repr(value) for name, value in attributes if isinstance(value, _PLAIN)}
+    plain = [(name, value) for name, value in attributes if isinstance(value, _PLAIN)]
+    return {name: repr(value) for name, value in plain if not name.startswith("_")}
 
 
 def _saved(value: Any) -> bytes:

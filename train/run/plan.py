@@ -89,6 +89,9 @@ class Plan:
         if args.process_index == 0 and not args.dry_run:
             store.inspect()
         facts = _facts_of(model, tokenizer) if is_loaded else _read_facts(args, tokenizer)
+        chat_format = facts.chat_format(
+            args.max_completion_length, args.thinking, args.max_context_length
+        )
         return cls(
             args=_for_trainer(args),
             train_tasks=train,
@@ -97,9 +100,7 @@ class Plan:
             pieces=pieces,
             reward_functions=rewards,
             facts=facts,
-            chat_format=facts.chat_format(
-                args.max_completion_length, args.thinking, args.max_context_length
-            ),
+            chat_format=chat_format.with_prefix(args.response_prefix),
             store=store,
             sampler_kind=kind,
             eval_steps=_in_steps(args.eval_steps, args.max_steps),

@@ -55,7 +55,8 @@ def sampler_kind(args: MurphyConfig) -> str:
     if args.vllm_server_base_url:
         return "vLLM server"
     asked = True if args.vllm_enable_sleep_mode or args.vllm_engine_kwargs else args.use_vllm
-    if asked is None and args.use_cpu:
+    samples_nothing = args.warm_start and "corrections" not in args.warm_start
+    if asked is None and (args.use_cpu or (samples_nothing and not args.eval_tasks)):
         asked = False
     return "vLLM" if wants_vllm(asked) else "transformers"
 

@@ -8,18 +8,20 @@ from typing import Any
 
 from ...common.errors import InputError
 from ...evaluation.evaluate import all_shared, settle_judging, unusable_tasks
-from ...evaluation.licenses import model_license, tasks_license
+from ...evaluation.licenses import model_license
 from ...evaluation.loop import Refiner
 from ...evaluation.models import SampledModel
+from ...evaluation.provenance import backbone_of, training_licenses
 from ...evaluation.records import Manifest
 from ...rewards.checks import Check
 from ...rewards.scorer import BaseScorer
 from ...rollout.growth import TreeBuilder
-from ...rollout.rewarding import Rewarder
+from ...rollout.rewarding import Penalties, Rewarder
 from ...rollout.samplers.base import Sampler
 from ...rollout.samplers.transformers_sampler import TransformersSampler
-from ...tasks.task import digest_of, tests_digest_of
+from ...tasks.task import Task, digest_of, tests_digest_of
 from ..algorithms.algorithm import Prompter
+from ..algorithms.supervised import Supervised
 from ..algorithms.task_sampler import ShuffledOrder
 from ..engine.ranks import Ranks, main_rank_logger
 from ..engine.weights import PolicyWeights
@@ -34,7 +36,7 @@ from .rollouts import Rollouts
 from .services import open_sampler, open_scorer
 from .stopping import StopRequest
 from .task_pool import TaskPool
-from .tree_source import ExampleSource, TreeSource
+from .tree_source import TreeSource
 
 logger = main_rank_logger(__name__)
 
@@ -48,7 +50,7 @@ class Session:
     ranks: Ranks
     stop: StopRequest
     first_step: int
-    source: ExampleSource
+    source: TreeSource
     hooks: PieceHooks
     rollouts: Rollouts
     max_sampler_ratio: float | None  # None: the sampler needs no correction
@@ -114,7 +116,14 @@ class _Opener:
         self._plan, self._args, self._manifest = plan, plan.args, manifest
         self._first_step, self._stack, self._ranks = first_step, stack, ranks
         self._stop = StopRequest()
-        self._prompter = Prompter(plan.chat_format, plan.templates, plan.args.max_completion_length)
+        self._prompter = Prompter(
+            chat_format=plan.chat_format,
+            templates=plan.templates,
+            max_completion_length=plan.args.max_completion_length,
+            retry_view=plan.pieces.retry_view,
+        )
+        for algorithm in plan.pieces.algorithms:
+            vars(algorithm)["prompter"] = self._prompter
 
     def session(
         self,
@@ -191,10 +200,18 @@ class _Opener:
         if type(plan.pieces.task_sampler) is ShuffledOrder:  # it is known how far that will get
             wanted = math.ceil(args.max_steps / args.num_iterations) * args.prompts_per_step
         pool = TaskPool(scorer, args, checks, self._ranks, self._stop)
-        pool.fill(plan.train_tasks, wanted, args.seed, lambda t: bool(self._prompter.prompt_ids(t)))
-        if not self._first_step:
+        pool.fill(plan.train_tasks, wanted, args.seed, self._objection)
+        if not (self._first_step or args.warm_start):
             pool.warn_of_shortcuts(args.reward)
         return pool
+
+    def _objection(self, task: Task) -> str:
+        if self._prompter.prompt_ids(task) is None:
+            return "its prompt leaves less than max_completion_length of the context"
+        algorithms = self._plan.pieces.algorithms
+        if not any(not isinstance(one, Supervised) or one.can_teach(task) for one in algorithms):
+            return "warm_start has no answer to it within max_completion_length"
+        return ""
 
     def _sampler(self, sampler: Sampler | None, model: Callable[[], Any], sharded: bool) -> Sampler:
         plan, context = self._plan, self._plan.chat_format.context_length
@@ -214,12 +231,18 @@ class _Opener:
         return sampler
 
     def _builder(self, sampler: Sampler, scorer: BaseScorer, pool: TaskPool) -> TreeBuilder:
-        plan, args = self._plan, self._args
+        plan, args, algorithms = self._plan, self._args, self._plan.pieces.algorithms
         rewarder = Rewarder(
             kind=args.reward,
             functions=plan.reward_functions,
             errors_are_missing=args.reward_errors == "missing",
             stubs=pool.stubs() if args.reward == "informative" else {},
+            penalties=Penalties(
+                max_tokens=args.max_completion_length,
+                overlong_buffer=args.overlong_buffer,
+                overlong_penalty=args.overlong_penalty,
+                repeat_penalty=args.repeat_penalty,
+            ),
         )
         return TreeBuilder(
             sampler=sampler,
@@ -234,14 +257,13 @@ class _Opener:
             templates=plan.templates,
             retry_view=plan.pieces.retry_view,
             fail_fast=args.fail_fast,
+            feedback_for_all=any(getattr(one, "reads_feedback", False) for one in algorithms),
         )
 
     def _source(
         self, pool: TaskPool, rollouts: Rollouts, hooks: PieceHooks, vocabulary_size: int
     ) -> TreeSource:
         args, pieces, ranks = self._args, self._plan.pieces, self._ranks
-        for algorithm in pieces.algorithms:
-            vars(algorithm)["prompter"] = self._prompter
         source = TreeSource(
             sampler=pieces.task_sampler,
             tasks=tuple(pool.usable),
@@ -273,9 +295,9 @@ class _Opener:
         judgings = ranks.on_main(lambda: settle_judging(scorer, tasks, stored or {}))
         settle_judging(scorer, tasks, judgings)  # the other ranks follow the first
         model = str(args.model_name_or_path)
+        backbone = backbone_of(model)
 
         def describe() -> Manifest:
-            train_license = tasks_license(args.train_tasks) if args.train_tasks else {}
             return Manifest(
                 name="",
                 model=model,
@@ -283,9 +305,9 @@ class _Opener:
                 task_ids=[task.task_id for task in tasks],
                 task_digest=digest_of(tasks),
                 protocol=settings,
-                backbone=model,
+                backbone=backbone,
                 unusable=unusable_tasks(scorer, tasks),
-                licenses=model_license(model) | train_license,
+                licenses=model_license(backbone) | training_licenses(args.train_tasks),
                 tests_digest=tests_digest_of(tasks),
                 revision=args.model_revision,
                 judge=scorer.judge,

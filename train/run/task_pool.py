@@ -34,9 +34,12 @@ class TaskPool:
         self.usable: list[Task] = []
 
     def fill(
-        self, tasks: Sequence[Task], wanted: int, seed: int, fits: Callable[[Task], bool]
+        self, tasks: Sequence[Task], wanted: int, seed: int, objection: Callable[[Task], str]
     ) -> None:
-        """Check tasks until `wanted` of them are usable or none is left, and name the others."""
+        """Check tasks until `wanted` of them are usable or none is left, and name the others.
+
+        `objection` gives any further reason to leave a task out.
+        """
         waiting = shuffled(sorted(tasks, key=lambda task: task.task_id), seed, epoch=0)
         left_out = {}
         while waiting and (count := wanted - len(self.usable)) > 0:
@@ -44,11 +47,8 @@ class TaskPool:
             self._check([task for task in batch if task.task_id not in self.checks])
             for task in batch:
                 check = self.checks[task.task_id]
-                if check.problem:
-                    left_out[task.task_id] = check.explanation
-                elif not fits(task):
-                    too_long = "its prompt leaves less than max_completion_length of the context"
-                    left_out[task.task_id] = too_long
+                if reason := check.explanation if check.problem else objection(task):
+                    left_out[task.task_id] = reason
                 else:
                     self.usable.append(task)
                     self._scorer.pin(task, check.judging)

@@ -3,13 +3,16 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...common.errors import InputError
 from ...tasks.loading import load_tasks, take
 from ...tasks.overlap import find_overlaps
 from ...tasks.task import Task
+from ..algorithms.adaptive_order import TASK_SET
 from ..config.options import TaskOptions
+from ..config.validation import listed
 
 TaskSource = str | os.PathLike[str] | Sequence[Task] | None
 
@@ -28,7 +31,9 @@ def load_task_sets(
             raise InputError("two of the tasks have the same task_id")
         return take(tasks, most)
 
-    train_tasks = load(train or args.train_tasks, args.max_train_tasks)
+    sources = [train] if train else listed(args.train_tasks)
+    sets = [load(source, args.max_train_tasks) for source in sources]
+    train_tasks = sets[0] if len(sets) == 1 else _mixed(sets)
     eval_tasks = load(evaluation or args.eval_tasks, args.max_eval_tasks)
     if not train_tasks:
         raise InputError("train_tasks is missing; give it, or a recipe such as `--config starter`")
@@ -42,6 +47,17 @@ def planned_steps(args: Any, tasks: int) -> int:
     if args.max_steps > 0:
         return args.max_steps
     return math.ceil(args.num_train_epochs * tasks / args.prompts_per_step) * args.num_iterations
+
+
+def _mixed(sets: list[list[Task]]) -> list[Task]:
+    """The sets' tasks, each marked with its set. An id that an earlier set has gets a prefix."""
+    mixed: dict[str, Task] = {}
+    for number, tasks in enumerate(sets):
+        for task in tasks:
+            task_id = f"set{number + 1}/{task.task_id}" if task.task_id in mixed else task.task_id
+            metadata = {**task.metadata, TASK_SET: number}
+            mixed[task_id] = replace(task, task_id=task_id, metadata=metadata)
+    return list(mixed.values())
 
 
 def _refuse_overlap(train_tasks: list[Task], eval_tasks: list[Task]) -> None:

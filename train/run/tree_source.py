@@ -8,7 +8,7 @@ import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from ...common.files import write_jsonl
 from ...common.hashing import stable_hash
@@ -29,21 +29,9 @@ logger = main_rank_logger(__name__)
 MAX_ROUNDS = 100  # of proposals in one step
 
 
-class ExampleSource(Protocol):
-    """Where the trainer gets its examples. Every rank gets all of a step's."""
-
-    def examples(self, step: int) -> tuple[list[Example], dict[str, float]]:
-        """The examples for the step after `step`, with metrics."""
-        ...
-
-    def state_dict(self, rollout_in_use: bool) -> dict[str, Any]:
-        """What a checkpoint must hold of it, as it is now."""
-        ...
-
-
 @dataclass
 class TreeSource:
-    """Examples from trees that the policy grows."""
+    """Gives every rank all of each step's examples."""
 
     sampler: TaskSampler
     tasks: Sequence[Task]
@@ -72,8 +60,9 @@ class TreeSource:
 
         accepted = [tree for tree in trees if tree.accepted]
         examples = self.maker.examples(accepted, stable_hash(self.seed, step, "algorithm"))
-        rows = (tree.to_json() for tree in trees)
-        self.ranks.on_main(lambda: write_jsonl(self.folder.trees(step + 1), rows))
+        if any(tree.nodes for tree in trees):  # a warm start may sample nothing
+            rows = (tree.to_json() for tree in trees)
+            self.ranks.on_main(lambda: write_jsonl(self.folder.trees(step + 1), rows))
         if step + 2 <= self.ahead_until:
             self.pending = self._propose(step + 1, self.prompts_per_step, round_number=0)
         self.hooks.observe(trees, stable_hash(self.seed, step, "observe"))
@@ -81,7 +70,8 @@ class TreeSource:
         if self.pending:
             rollouts.sync(step)
             rollouts.start_growing(self.pending, step + 1)
-        if not any(item.has_advantage or item.teacher_prompt_ids for item in examples):
+        taught = (item.has_advantage or item.teacher_prompt_ids for item in examples if item.weight)
+        if not any(taught):
             logger.warning(
                 "No group has a signal in step %d: siblings all got the same credit, so the "
                 "rewards teach nothing.",

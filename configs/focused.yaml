@@ -1,0 +1,3 @@
+# MURPHY's budget, spent on more first answers and on distinct failures.
+extends: [parts/paper, parts/qwen3-1.7b, parts/focused]
+output_dir: runs/focused
