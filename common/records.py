@@ -174,7 +174,14 @@ def _csv_records(text: IO[str], path: Path, known_columns: Collection[str]) -> I
     skipped, delimiter = _find_header(opening, known_columns)
     text.seek(0)
     lines = iter(lambda: text.readline(MAX_RECORD_CHARACTERS), "")
-    reader = csv.reader(itertools.islice(lines, skipped, None), delimiter=delimiter, strict=True)
+    # Spaces after the delimiter are part of a cell, unless the header has them throughout.
+    is_spaced = 0 < opening[skipped].count(delimiter) == opening[skipped].count(f"{delimiter} ")
+    reader = csv.reader(
+        itertools.islice(lines, skipped, None),
+        delimiter=delimiter,
+        skipinitialspace=is_spaced,
+        strict=True,
+    )
     header: list[str] = []
     line = skipped + 1
     try:

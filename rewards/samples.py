@@ -60,8 +60,10 @@ class _TaskIndex:
     def find(self, record: Record) -> Task | None:
         """None if the sample is for some other task."""
         if task_id := fields.identifier(record, ("task_id",)):
-            # EvalPlus writes Mbpp/2 for the task that is 2 on the hub.
-            spellings = (task_id, task_id.removeprefix("Mbpp/"), f"Mbpp/{task_id}")
+            # For the task that is 2 on the hub, EvalPlus writes Mbpp/2, and a spreadsheet 2.0.
+            number = task_id.removeprefix("Mbpp/").removesuffix(".0")
+            others = (number, f"Mbpp/{number}", f"{number}.0") if number.isdecimal() else ()
+            spellings = (task_id, *others)
             return next(filter(None, map(self._by_id.get, spellings)), None)
         for name in _ID_COLUMNS:
             if len(found := self._by_column.get((name, str(record.fields.get(name))), ())) == 1:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
@@ -98,6 +99,11 @@ def _check_split(name: str, split: str, splits: tuple[str, ...] | None) -> None:
         raise InputError(f"{name} has no split {split!r}; it has {', '.join(splits) or 'none'}")
 
 
+def _keyword(value: object) -> str:
+    """A word as it was meant, however it was typed."""
+    return unicodedata.normalize("NFKC", str(value or "")).strip().rstrip(".").lower()
+
+
 def _is_hub_id(name: str) -> bool:
     has_its_form = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not _FILE_SUFFIX.search(name)
     return bool(has_its_form) and not Path(name).parent.exists()
@@ -112,8 +118,7 @@ def _local(path: Path, split: str, prompt_style: str) -> list[Task]:
         columns = {name for layout in formats() for name in (*layout.columns, *layout.consumed)}
         tasks = read_all(iter_records(path, columns), prompt_style)
     if split:
-        marks = (str(task.metadata.get("split") or "").strip().lower() for task in tasks)
-        tasks = [task for task, mark in zip(tasks, marks, strict=True) if mark == split.lower()]
+        tasks = [task for task in tasks if _keyword(task.metadata.get("split")) == _keyword(split)]
         if not tasks:
             raise InputError(f"{path}: no task has `split` set to {split!r}")
     origin = str(path.absolute())

@@ -40,6 +40,9 @@ def read_code(
 ) -> Reading:
     """`suite_from_code`, for the formats."""
     tree = parse(source)
+    if any(map(_starts_unittest, tree.body)):  # it would end the process before any test counts
+        tree.body = [node for node in tree.body if not _starts_unittest(node)]
+        return Reading(read_code(ast.unparse(tree), provided, module, star=star).suite, True)
     imported = {name for node in syntax.statements_in(tree) for name in _imported(node)}
     home = module if star or module in imported else ""
     as_pytest = Suite("pytest", source, module, provided)
@@ -123,6 +126,13 @@ def _importing_answer(source: str, tree: ast.Module, module: str, provided: Coll
     return ast.unparse(
         ast.Module([*tree.body[:after], *parse(imports).body, *tree.body[after:]], [])
     )
+
+
+def _starts_unittest(statement: ast.stmt) -> bool:
+    if not isinstance(statement, ast.Expr) or syntax.last_name(statement.value) != "main":
+        return False
+    code = ast.unparse(statement)
+    return code.startswith("unittest.main(") and "exit=False" not in code
 
 
 def _imported(node: ast.AST) -> list[str]:

@@ -51,7 +51,8 @@ class Task:
     @cached_property
     def imports(self) -> tuple[str, ...]:
         """Modules that the prompt's code, the tests or the reference import."""
-        names = imports_of("\n".join((self.preamble, self.suite.source, self.reference)))
+        code = (self.preamble, self.suite.source, self.suite.checker, self.reference)
+        names = imports_of("\n".join(code))
         files = (name.partition("/")[0].removesuffix(".py") for name in self.suite.files)
         local = {"", self.suite.module, *files}
         return tuple(name for name in names if name.partition(".")[0] not in local)

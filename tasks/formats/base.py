@@ -14,7 +14,7 @@ PUBLIC = ("public_tests", "public")
 
 
 class UnusableTests(InputError):
-    """A row has no tests, or one that could never fail or would not run."""
+    """A row has no tests, or one that is malformed, could never fail or would not run."""
 
 
 @dataclass(frozen=True)

@@ -62,9 +62,9 @@ def listed_cases(tests: Any) -> list[dict[str, Any]]:
             fields.nested(next((tests[name] for name in names if name in tests), None))
             for names in _COLUMNS_OF_CASES
         )
-        if not (isinstance(inputs, list) and isinstance(outputs, list)):
-            raise InputError("`inputs` and `outputs` must be lists of the same length")
-        if len(inputs) != len(outputs):
+        if not (
+            isinstance(inputs, list) and isinstance(outputs, list) and len(inputs) == len(outputs)
+        ):
             raise UnusableTests("`inputs` and `outputs` must be lists of the same length")
         return [
             {"input": given, "output": expected, "fn_name": tests.get("fn_name")}
@@ -195,7 +195,7 @@ def _stdio(given: Any, expected: Any) -> tuple[str, str]:
     def as_text(value: Any, key: str) -> str:
         value = value.get(key) if isinstance(value, dict) else value
         if isinstance(value, bool) or not isinstance(value, str | int | float | list):
-            raise InputError(
+            raise UnusableTests(
                 f"a test's {key} must be text; for a function's arguments, also give `fn_name`"
             )
         if isinstance(value, list):
@@ -214,7 +214,7 @@ def _call(given: Any, expected: Any) -> tuple[str, str]:
         if isinstance(given, list):
             return json.dumps(given), json.dumps(expected)
     except (ValueError, TypeError) as error:
-        raise InputError(
+        raise UnusableTests(
             f"a call's input must be a list, or JSON with one argument a line ({error})"
         ) from None
-    raise InputError("a call's input must be the list of its arguments")
+    raise UnusableTests("a call's input must be the list of its arguments")

@@ -6,6 +6,7 @@ only if they spell one text, or one dict of texts.
 
 import base64
 import binascii
+import io
 import pickletools
 import re
 import zlib
@@ -61,13 +62,29 @@ def _inflated_size(packed: bytes) -> int:
     return size
 
 
+class _Uncopied(io.BytesIO):
+    """Hands out a large piece as a view, which saves one copy of the tests in three."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._view = memoryview(data)
+
+    def read(self, size: int | None = -1) -> Any:
+        if size is None or size < _PIECE:
+            return super().read(size)
+        start = self.tell()
+        piece = self._view[start : start + size]
+        self.seek(start + len(piece))
+        return piece
+
+
 def _read_pickle(data: bytes) -> str | dict[str, str]:
     texts: list[str] = []
     is_dict = False
     try:
         if data[:1] in (b"[", b"{"):  # some copies leave the pickle out
             return data.decode()
-        for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(_Uncopied(data))):
             if opcode.name in _TEXT:
                 texts.append(str(argument))
             elif opcode.name not in _DICT | _BOOKKEEPING or count > _MAX_OPCODES:
@@ -76,7 +93,7 @@ def _read_pickle(data: bytes) -> str | dict[str, str]:
         if is_dict:
             return dict(zip(texts[::2], texts[1::2], strict=True))
         (text,) = texts
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise InputError(
             f"the encoded tests are not a pickle of plain text, and are never unpickled ({error})"
         ) from None

@@ -5,7 +5,7 @@ HumanEval has the same. Other formats come here once they have found their promp
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from ...common.errors import InputError
 from ...common.records import Record
@@ -46,7 +46,7 @@ def read(record: Record) -> Task:
     return cases.program_task(record, prompt, cases.listed_cases(tests), reference=reference)
 
 
-def is_assert_list(tests: Any) -> bool:
+def is_assert_list(tests: Any) -> TypeGuard[list[str]]:
     """Whether the tests are a list of pieces of code."""
     return isinstance(tests, list) and all(isinstance(test, str) for test in tests)
 

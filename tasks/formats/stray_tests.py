@@ -14,6 +14,8 @@ _TEST_WORD = re.compile(r"test|assert|case|check|input|output|verif|ground_truth
 _TEST_CODE = re.compile(
     r"^[ \t]*(?:assert\b.*[(=]|def test\w*\(|def check\(candidate)", re.MULTILINE
 )
+_LIST_OF_TESTS = re.compile(r".*(tests|test_cases|test_list)|(plus|test|hidden|private)_inputs?")
+_EXAMPLES = re.compile(r"example|sample")  # they repeat the prompt, as HumanEval-X's `example_test`
 # What a row says about its answers, which may quote asserts without being tests.
 _ABOUT_ANSWERS = re.compile(r"contract|response|solution|generation|trial|doc_struct|description")
 
@@ -30,7 +32,7 @@ def check_other_columns(
         is_about_answers = _ABOUT_ANSWERS.search(name) and not is_named_so
         if is_about_answers or not _holds_tests(name, value):
             continue
-        if is_named_so:
+        if is_named_so and not _EXAMPLES.search(name):
             raise InputError(
                 f"`{name}` holds tests, which the format {layout.name} would not run; "
                 "move them to the other tests, or remove or rename the column"
@@ -41,7 +43,8 @@ def check_other_columns(
 def _holds_tests(name: str, value: Any) -> bool:
     value = fields.nested(value)
     if isinstance(value, list) and value:
-        if name.endswith(("input", "inputs", "outputs", "tests", "test_cases", "test_list")):
+        lists_names = isinstance(value[0], str) and re.fullmatch(r"[\w.:]+", value[0])
+        if _LIST_OF_TESTS.fullmatch(name) and not (lists_names and "input" not in name):
             return True
         value = value[0]
     if isinstance(value, dict):

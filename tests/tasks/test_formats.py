@@ -234,7 +234,8 @@ def test_encoded_tests_are_never_unpickled(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_encoded_tests_have_a_limit(monkeypatch):
+def test_encoded_tests_may_be_large_up_to_a_limit(monkeypatch):
+    assert encoded.decoded(encode("é" * (2 << 20))) == "é" * (2 << 20)
     monkeypatch.setattr(encoded, "MAX_RECORD_CHARACTERS", 1 << 20)
     with pytest.raises(InputError, match="limit of 1 MiB"):
         read(**lite(encode(" " * (2 << 20))))
@@ -283,6 +284,11 @@ def test_a_column_of_tests_that_would_not_run_is_refused(extra):
         task(**extra)
 
 
+def test_columns_that_only_sound_like_tests_are_metadata():
+    extra = {"model_outputs": ["3"], "slow_tests": ["test_a"], "example_test": ASSERTS}
+    assert task(**extra).metadata == extra
+
+
 def test_the_user_is_told_of_tests_that_a_set_itself_leaves_out(tmp_path, caplog):
     asserts = ["assert add(1, 2) == 3"]
     rows = [
@@ -324,7 +330,7 @@ def test_samples_find_their_task_by_any_id_of_the_set(tmp_path):
     ]
     tasks = load_tasks(write_rows(tmp_path / "t.jsonl", rows))
     ids = [{"problem_id": 7}, {"row": 1}, {"row": 2, "question_id": "x"}, {"task_id": "Mbpp/2"}]
-    ids.append({"task_id": tasks[0].former_id})
+    ids += [{"task_id": tasks[0].former_id}, {"task_id": "2.0"}]
     path = tmp_path / "s.jsonl.gz"
     path.write_bytes(gzip.compress(json.dumps([{**i, "solution": ""} for i in ids]).encode()))
-    assert [sample.task for sample in read_samples(path, tasks)] == [*tasks, tasks[0]]
+    assert [sample.task for sample in read_samples(path, tasks)] == [*tasks, tasks[0], tasks[3]]

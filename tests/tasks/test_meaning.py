@@ -323,6 +323,7 @@ def test_a_test_that_cannot_fail_or_would_not_run_is_refused_by_name(tests, mess
         "        add(1, 1) < ''",
         CASE + "    def setUp(self): self.assertTrue(add)\nif __name__ == '__main__':\n"
         "    unittest.main()",
+        CASE + "unittest.main()",
         "import unittest\nclass Mixin:\n    def test_a(self): assert add(1, 2) == 3\n"
         "class T(Mixin, unittest.TestCase): pass",
     ],

@@ -119,6 +119,14 @@ def test_a_broken_file_gets_its_cause(tmp_path, content, cause):
         load_tasks(tmp_path / "t")
 
 
+def test_a_typed_csv_with_spaces_and_splits(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        'prompt, test, split\nA, "assert add(1, 2)", Train.\nB, assert f(1), test\n'
+    )
+    (item,) = load_tasks(f"{tmp_path}/t.csv:train")
+    assert (item.prompt, item.suite.source.strip()) == ("A", "def test_1():\n    assert add(1, 2)")
+
+
 def test_a_folder_of_tasks(tmp_path, scorer):
     files = {
         "one/PROMPT.md": "\ufeffWrite add.\r\n",
