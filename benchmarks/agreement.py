@@ -1,6 +1,6 @@
 """Our verdicts on all of BigCodeBench and on KodCode's trials, against the recorded ones.
 
-    python benchmarks/agreement.py DATA --out DIR [--parts references sanitised raw kodcode] [--isolation LEVEL]
+    python benchmarks/agreement.py DATA --out DIR [--parts PART ...] [--isolation LEVEL]
 
 DATA is the folder of public data that the tests use. An interrupted run continues.
 """
@@ -20,23 +20,29 @@ PARTS = ["references", "sanitised", "raw", "kodcode"]
 
 
 def report(name: str, samples: list[Sample], verdicts: list[Verdict], expected: list[str]) -> None:
-    """Verdicts agree if both pass or neither does: an endless loop may meet the memory limit before the time limit."""
+    """Print how many verdicts agree, and each that does not.
+
+    They agree if both pass or neither does: an endless loop may meet the memory limit first.
+    """
     differing = [
         item
         for item in zip(samples, verdicts, expected, strict=True)
         if item[1].solved != (item[2] == "pass")
     ]
     print(
-        f"{name}: {sum(item.solved for item in verdicts)} pass; {len(samples) - len(differing)} of {len(samples)} agree"
+        f"{name}: {sum(item.solved for item in verdicts)} pass; "
+        f"{len(samples) - len(differing)} of {len(samples)} agree"
     )
     for sample, verdict, status in differing:
         print(
-            f"  {sample.task.task_id}: recorded {status}, ours {verdict.reason} {verdict.summary[:110]}",
+            f"  {sample.task.task_id}: recorded {status}, "
+            f"ours {verdict.reason} {verdict.summary[:110]}",
             flush=True,
         )
 
 
 def kodcode(scorer: Scorer, data: Path, journal: Path) -> None:
+    """The trials of KodCode's demo run, which have no reference."""
     samples, expected, unreadable = [], [], []
     for record in read_records(data / "kodcode" / "kodcode_demo_trials.jsonl.gz"):
         trial = record.fields
@@ -60,6 +66,7 @@ def kodcode(scorer: Scorer, data: Path, journal: Path) -> None:
 
 
 def main() -> None:
+    """Score the chosen parts."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -38,21 +38,21 @@ BATCH = 100  # tasks that one way scores before the other has its turn
 RUN_EVALPLUS = """
 import os, sys
 from evalplus.evaluate import evaluate
-evaluate("humaneval", "/work/samples.jsonl", parallel=int(sys.argv[1]))
+evaluate("humaneval", "/job/samples.jsonl", parallel=int(sys.argv[1]))
 os._exit(0)
 """
 # The least that any evaluator must spend: the references on their inputs, with no checking.
 RUN_BARE = """
 import json, time
 spent = 0
-for line in open("/work/tasks.jsonl"):
+for line in open("/job/tasks.jsonl"):
     task, names = json.loads(line), {}
     exec(task["prompt"] + task["canonical_solution"], names)
     started = time.process_time()
     for arguments in task["base_input"] + task["plus_input"]:
         names[task["entry_point"]](*arguments)
     spent += time.process_time() - started
-open("/work/bare", "w").write(str(spent))
+open("/job/bare", "w").write(str(spent))
 """
 
 
@@ -108,17 +108,20 @@ def cost(args: argparse.Namespace) -> None:
 def fail_fast(args: argparse.Namespace) -> None:
     """Wrong answers to a contest problem of 100 cases."""
     with Scorer(isolation=args.isolation) as scorer:
-        print(f"fail_fast: {fail_fast_speedup(scorer):.1f} times as fast")
+        whole, fast = fail_fast_speedup(scorer)
+    print(
+        f"fail_fast: {1000 * fast:.0f} ms against {1000 * whole:.0f} ms, ratio {whole / fast:.1f}"
+    )
 
 
 def in_jail(python: str, folder: Path, script: str) -> None:
-    """Run a script without a network, with `folder` as /work. `evalplus` has no isolation."""
+    """Run a script without a network, with `folder` as /job. `evalplus` has no isolation."""
     jail, descriptors = jail_command(Environment.inspect(python).visible, [], as_root=False)
-    jail[-3:-3] = ["--tmpfs", "/dev/shm", "--bind", str(folder), "/work", "--cap-drop", "ALL"]
+    jail[-3:-3] = ["--tmpfs", "/dev/shm", "--bind", str(folder), "/job", "--cap-drop", "ALL"]
     with tempfile.TemporaryFile("w+") as log:
         done = subprocess.run(
             [*jail, python, "-c", script, str(cpu_allowance())],
-            env={"HOME": "/work", "HUMANEVAL_OVERRIDE_PATH": "/work/tasks.jsonl"},
+            env={"HOME": "/job", "HUMANEVAL_OVERRIDE_PATH": "/job/tasks.jsonl"},
             pass_fds=descriptors,
             stdout=log,
             stderr=log,
@@ -147,11 +150,14 @@ def humaneval_plus(args: argparse.Namespace) -> None:
     differing = []
     for row in our_rows:  # a task's samples come in the same order on both sides
         their_row = their_rows[row["task_id"]].pop(0)
-        if (row["status"] == "pass") != (their_row["base_status"] == their_row["plus_status"] == "pass"):
+        if (row["status"] == "pass") != (
+            their_row["base_status"] == their_row["plus_status"] == "pass"
+        ):
             differing.append(f"{row['task_id']} (ours: {row['status']})")
     print(
         f"HumanEval+: ours {ours:.1f} s, evalplus {theirs:.1f} s, ratio {theirs / ours:.2f}; "
-        f"the references alone need {bare:.1f} s of every core, which caps it at {theirs / bare:.1f}"
+        f"the references alone need {bare:.1f} s of every core, "
+        f"which caps it at {theirs / bare:.1f}"
     )
     print(f"  {len(our_rows) - len(differing)} of {len(our_rows)} verdicts are equal", *differing)
 

@@ -1,4 +1,4 @@
-"""Runs inside a jail, in the task environment: BigCodeBench's own evaluator over the samples on standard input."""
+"""BigCodeBench's own evaluator over the samples on standard input. It is run inside a jail."""
 
 import json
 import sys
@@ -9,6 +9,7 @@ import bigcodebench.eval as official
 
 
 def check(sample: dict) -> dict:
+    """One sample's verdict, with the evaluator's default limits."""
     started = time.perf_counter()
     status, details = official.untrusted_check(
         sample["code"], sample["test"], "task_func", 30 * 1024, 30 * 1024, 10, 1, 1

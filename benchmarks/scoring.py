@@ -1,4 +1,4 @@
-"""`murphy score` beside BigCodeBench's evaluator, on the same samples, cores, environment and time limit.
+"""`murphy score` beside BigCodeBench's evaluator, with equal samples, cores, libraries and limit.
 
     pip install --no-deps --target OFFICIAL bigcodebench==0.2.5
     python benchmarks/scoring.py SAMPLES --tasks T --official OFFICIAL --out DIR
@@ -30,6 +30,7 @@ GROUPS = 20
 
 
 def ours(args: argparse.Namespace) -> tuple[float, int]:
+    """Seconds and peak memory of `murphy score`."""
     (args.out / "progress.jsonl").unlink(missing_ok=True)
     command = [
         sys.executable,
@@ -97,7 +98,7 @@ def official(args: argparse.Namespace, samples: list[Sample]) -> tuple[float, in
 
 
 def groups_of_72(args: argparse.Namespace, samples: list[Sample]) -> float:
-    """Rollouts a second. Each group is one sample 72 times, made distinct so that none is served from the cache."""
+    """Rollouts a second. A group is one sample 72 times, made distinct to avoid the cache."""
     chosen = {task.task_id for task in take([item.task for item in samples], GROUPS)}
     pairs = [
         (item.task, f"{item.code}\n# {n}")
@@ -112,6 +113,7 @@ def groups_of_72(args: argparse.Namespace, samples: list[Sample]) -> float:
 
 
 def main() -> None:
+    """Run both sides, and compare their times and verdicts."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -133,7 +135,8 @@ def main() -> None:
     medians = {name: median(row["seconds"] for row in rows[name]) for name in rows}
     for name, (seconds, memory) in measured.items():
         print(
-            f"{name:9} median {1000 * medians[name]:.0f} ms, whole run {seconds:.0f} s, peak memory {memory} MiB"
+            f"{name:9} median {1000 * medians[name]:.0f} ms, "
+            f"whole run {seconds:.0f} s, peak memory {memory} MiB"
         )
     print(
         f"ratios: median {medians['official'] / medians['murphy']:.1f}, "

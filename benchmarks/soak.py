@@ -1,4 +1,4 @@
-"""Many runs through two reward servers, with loops, crashes and hogs mixed in, while workers and one server are killed.
+"""Many runs through two reward servers, some hostile, while workers and one server are killed.
 
     python benchmarks/soak.py [--runs 20000] [--isolation LEVEL]
 
@@ -38,6 +38,7 @@ KINDS = [
 
 
 def start_server(folder: str, isolation: str) -> tuple[subprocess.Popen[str], str]:
+    """A reward server with tight limits, and its URL."""
     command = [
         sys.executable,
         "-m",
@@ -56,6 +57,7 @@ def start_server(folder: str, isolation: str) -> tuple[subprocess.Popen[str], st
 
 
 def kill_a_worker(server: subprocess.Popen[str], rng: random.Random) -> int:
+    """Kill one of this server's workers. Returns how many were killed."""
     with contextlib.suppress(psutil.Error, IndexError):
         worker = rng.choice(psutil.Process(server.pid).children())
         (worker.children()[0] if worker.name() == "bwrap" else worker).kill()
@@ -64,15 +66,15 @@ def kill_a_worker(server: subprocess.Popen[str], rng: random.Random) -> int:
 
 
 def main() -> int:
+    """Run the soak, and return the exit code."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--runs", type=int, default=20_000)
     parser.add_argument("--isolation", default="auto")
     args = parser.parse_args()
-    kernel.prctl(
-        kernel.PR_SET_CHILD_SUBREAPER, 1
-    )  # so that whatever is left behind shows as our child
+    # So that whatever is left behind shows as our child.
+    kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     rng, tasks, me = random.Random(0), load_tasks("starter"), psutil.Process()
     wrong, kills, done, started = [], 0, 0, time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
@@ -108,7 +110,8 @@ def main() -> int:
                         for pid in (survivor.pid, me.pid)
                     ]
                     print(
-                        f"{number} runs: server {own[0]} MiB ({tree_memory(psutil.Process(survivor.pid))} "
+                        f"{number} runs: server {own[0]} MiB "
+                        f"({tree_memory(psutil.Process(survivor.pid))} "
                         f"with workers), client {own[1]} MiB",
                         flush=True,
                     )
@@ -118,7 +121,8 @@ def main() -> int:
             os.listdir(folder),
         )
     print(
-        f"{done} verdicts in {time.perf_counter() - started:.0f} s, {len(wrong)} wrong {wrong[:3]}; "
+        f"{done} verdicts in {time.perf_counter() - started:.0f} s, "
+        f"{len(wrong)} wrong {wrong[:3]}; "
         f"killed {kills} workers and 1 server"
     )
     print(f"left behind: {len(left)} processes, {len(files)} files")

@@ -6,6 +6,7 @@ looks at an answer.
 
 import ast
 import builtins
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,24 +20,31 @@ from ..tasks.task import Task
 JUDGES = ("auto", *get_args(Judge))
 
 # Tests that use these may pass with a sealed reference, and yet fail another honest answer or let
-# a wrong one through. They are modules, fixtures, functions and methods.
-_NEEDS_ONE_PROCESS = {
-    "mock": "mock monkeypatch mocker MonkeyPatch freezegun responses requests_mock",
-    "seed a random generator": "seed manual_seed setstate set_state",
-    "inspect the answer": "inspect dis gc weakref tracemalloc importlib getsource",
-    "watch warnings, logs or descriptors": """assertLogs assertNoLogs assertWarns assertWarnsRegex
-        caplog capfd capfdbinary capsysbinary catch_warnings deprecated_call recwarn warns""",
-    "use threads, processes or signals": """asyncio concurrent multiprocessing signal socket
-        subprocess threading""",
-    "use files or the environment": "tempfile tmp_path tmp_path_factory tmpdir environ chdir stdin",
+# a wrong one through. Each use is known by modules, by fixtures, and by attributes.
+_USES = {
+    "mock": ("mock freezegun responses requests_mock", "monkeypatch mocker", "mock MonkeyPatch"),
+    "seed a random generator": ("", "", "seed manual_seed setstate set_state"),
+    "inspect the answer": ("inspect dis gc weakref tracemalloc importlib", "", ""),
+    "watch warnings, logs or descriptors": (
+        "",
+        "caplog capfd capfdbinary capsysbinary recwarn",
+        "assertLogs assertNoLogs assertWarns assertWarnsRegex catch_warnings deprecated_call warns",
+    ),
+    "use threads, processes or signals": (
+        "asyncio concurrent multiprocessing signal socket subprocess threading",
+        "",
+        "",
+    ),
+    "use files or the environment": (
+        "tempfile",
+        "tmp_path tmp_path_factory tmpdir",
+        "environ chdir stdin",
+    ),
 }
-_REASONS = {word: reason for reason, words in _NEEDS_ONE_PROCESS.items() for word in words.split()}
-_FIXTURES = re.compile(r"monkeypatch|mocker|cap(log|fd|sysbinary).*|recwarn|tmp_path.*|tmpdir")
-_TELLING_ATTRIBUTES = {
-    *("mock", "MonkeyPatch", "seed", "manual_seed", "setstate", "set_state"),
-    *("environ", "chdir", "stdin"),
-    *_NEEDS_ONE_PROCESS["watch warnings, logs or descriptors"].split(),
-}
+_MODULES, _FIXTURES, _ATTRIBUTES = (
+    {word: use for use, words in _USES.items() for word in words[column].split()}
+    for column in range(3)
+)
 # Without a reference to try, the tests may import only these, whose values are plain data.
 _PLAIN_MODULES = """__future__ bisect cmath collections contextlib copy dataclasses datetime decimal
     fractions functools hashlib heapq io itertools json math numbers numpy operator pytest random re
@@ -74,11 +82,11 @@ def why_shared(task: Task) -> str:
         return "the answer may need the task's files"
     tree = parse(suite.source)
     nodes = list(ast.walk(tree))
-    if word := next(_telling_words(nodes, suite.module), None):
-        return f"its tests {_REASONS[word]} (`{word}`)"
-    if need := next(_needs(tree, nodes, task), None):
+    needs = itertools.chain(_known_uses(nodes, suite.module), _needs(tree, nodes, task))
+    if need := next(needs, None):
         return f"its tests {need}"
-    if not task.reference and (doubt := next(_doubts(nodes, task), None)):
+    doubts = itertools.chain(_doubts(nodes, task), _common_variables(nodes, task))
+    if not task.reference and (doubt := next(doubts, None)):
         return f"it has no reference to try, and its tests {doubt}"
     return ""
 
@@ -118,18 +126,18 @@ def _imported(node: ast.AST) -> list[str]:
     return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
 
 
-def _telling_words(nodes: list[ast.AST], solution_module: str) -> Iterator[str]:
-    """The words of `_REASONS` in the tests' imports, fixtures and attributes."""
+def _known_uses(nodes: list[ast.AST], solution_module: str) -> Iterator[str]:
+    """Those of `_USES` that show in the tests."""
     for node in nodes:
-        if isinstance(node, ast.Attribute) and node.attr in _TELLING_ATTRIBUTES:
-            yield node.attr
-        elif isinstance(node, ast.arg) and _FIXTURES.fullmatch(node.arg) and node.arg in _REASONS:
-            yield node.arg
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            for module, *inside in (name.split(".") for name in _imported(node)):
-                if module != solution_module:
-                    yield from {module} & _REASONS.keys()
-                    yield from _TELLING_ATTRIBUTES.intersection(inside)
+        words = []
+        if isinstance(node, ast.Attribute):
+            words.append((node.attr, _ATTRIBUTES))
+        elif isinstance(node, ast.arg):
+            words.append((node.arg, _FIXTURES))
+        for module, *inside in (name.split(".") for name in _imported(node)):
+            if module != solution_module:
+                words += [(module, _MODULES), *((name, _ATTRIBUTES) for name in inside)]
+        yield from (f"{table[word]} (`{word}`)" for word, table in words if word in table)
 
 
 def _needs(tree: ast.Module, nodes: list[ast.AST], task: Task) -> Iterator[str]:
@@ -149,9 +157,9 @@ def _needs(tree: ast.Module, nodes: list[ast.AST], task: Task) -> Iterator[str]:
         elif isinstance(node, ast.AsyncFunctionDef):
             yield "have coroutines"
     for node in tree.body if not task.suite.module else ():
-        is_shown = isinstance(node, ast.ClassDef) and re.search(rf"\b{node.name}\b", task.prompt)
-        if is_shown and not node.name.startswith("Test"):  # pyright: ignore
-            yield f"define `{node.name}`, which the answer may use"  # pyright: ignore
+        name = node.name if isinstance(node, ast.ClassDef) else "Test"
+        if not name.startswith("Test") and re.search(rf"\b{name}\b", task.prompt):
+            yield f"define `{name}`, which the answer may use"
 
 
 def _doubts(nodes: list[ast.AST], task: Task) -> Iterator[str]:
@@ -179,10 +187,31 @@ def _doubts(nodes: list[ast.AST], task: Task) -> Iterator[str]:
             for base in (base.id for base in node.bases if isinstance(base, ast.Name)):
                 if base not in own | _BUILTINS | {"TestCase"}:
                     yield f"derive a class from `{base}`"
-        elif _called(node) in ("exec", "eval", "id", "setattr") and len(node.args) != 2:  # pyright: ignore
+        elif isinstance(node, ast.Call) and _called(node) in ("exec", "eval", "id", "setattr"):
+            if _called(node) in ("exec", "eval") and len(node.args) > 1:
+                continue  # it has a namespace of its own
             yield f"call `{_called(node)}`"
         elif operands := _compared(node):
             yield from _doubtful_comparison(node, operands, instances if asks_for_class else None)
+
+
+def _common_variables(nodes: list[ast.AST], task: Task) -> Iterator[str]:
+    """Globals that tests and answer may both use. The judge would have only a copy."""
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    assigned = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    known = {*_BUILTINS, *assigned, *task.suite.provided, *re.findall(r"\w+", task.preamble)}
+    for node in nodes:
+        # Definitions, imports and parameters; then functions and objects, which get handles.
+        known.update(getattr(node, field, "") for field in ("name", "asname", "arg"))
+        known.add(_called(node))
+        if isinstance(node, ast.Attribute):
+            known.add(getattr(node.value, "id", ""))
+    for node in names:
+        if node.id not in known and node.id.islower():
+            yield f"read the answer's `{node.id}`"
+    for name in sorted(assigned) if not task.suite.module else ():
+        if len(name) > 1 and name.isupper() and re.search(rf"\b{name}\b", task.prompt):
+            yield f"set `{name}`, which the answer may use"
 
 
 def _compared(node: ast.AST) -> list[ast.expr]:

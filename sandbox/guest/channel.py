@@ -9,6 +9,8 @@ _encode = json.JSONEncoder().encode
 
 
 class Channel:
+    """Holds the job, and the token that marks a line as the harness's."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._pid = getpid()
@@ -21,6 +23,7 @@ class Channel:
         self._token: str = self.job.pop("token")
 
     def send(self, event: str, **fields: Any) -> None:
+        """Report one event, as a line of JSON."""
         if getpid() != self._pid:  # a fork of the code under test has wandered into the harness
             _exit(0)
         data = memoryview(f"\n{self._token}{_encode({'event': event, **fields})}\n".encode())
@@ -28,5 +31,6 @@ class Channel:
             data = data[write(self.descriptor, data) :]
 
     def close(self) -> NoReturn:
+        """Say that the run finished, and end the process."""
         self.send("done")
         _exit(0)

@@ -156,6 +156,7 @@ def _text(error: BaseException, scratch: str) -> str:
 
 
 def _reason(error: BaseException) -> str:
+    """The one word for a failure, by which failures are counted."""
     if isinstance(error, Tampering):
         return "tampering"
     if isinstance(error, AssertionError) or type(error).__name__ == "Failed":

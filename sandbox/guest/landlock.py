@@ -1,4 +1,4 @@
-"""The `landlock` level, for hosts that forbid user namespaces: Landlock, seccomp and resource limits."""
+"""The `landlock` level, for hosts without user namespaces: Landlock, seccomp and limits."""
 
 import contextlib
 import os
@@ -24,15 +24,17 @@ _PROCESS_FILES = (
     "/proc/filesystems",
 )
 _CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH = 1, 2
-_PROCESS_SLACK = 4  # RLIMIT_NPROC counts all of a user's threads here, so it only backs up the worker's own count
+# RLIMIT_NPROC counts all of a user's threads here, so it only backs up the worker's own count.
+_PROCESS_SLACK = 4
 
 
 def abi() -> int:
+    """The kernel's version of Landlock."""
     return kernel.call("syscall", _CREATE_RULESET, None, 0, 1)
 
 
 def read_rules(visible: Sequence[str], hidden: Sequence[str]) -> Iterator[tuple[str, int]]:
-    """Landlock cannot deny a path, so a folder that holds a hidden one is allowed entry by entry."""
+    """Paths with their rights. Landlock cannot deny, so around a hidden path it allows singly."""
     for path in visible:
         if any(secret.startswith(path + "/") for secret in hidden):
             yield path, _READ_DIR
@@ -50,10 +52,11 @@ def confine(
     as_root: bool,
     version: int,
 ) -> None:
+    """Let this process read `readable` and write `scratch`, and take its privileges."""
     everything = (1 << _RIGHTS_BY_ABI.get(version, 16)) - 1
-    attributes = struct.pack(
-        "QQQ", everything, 3 if version >= 4 else 0, 3 if version >= 6 else 0
-    )  # TCP; signals
+    tcp_rights = 3 if version >= 4 else 0  # bind and connect
+    scopes = 3 if version >= 6 else 0  # abstract sockets and signals
+    attributes = struct.pack("QQQ", everything, tcp_rights, scopes)
     ruleset = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
     rules = [
         *readable,
@@ -62,11 +65,10 @@ def confine(
     ]
     for path, rights in [*rules, (scratch, everything)]:
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            descriptor = os.open(
-                path, os.O_PATH
-            )  # /proc/self stays open: its rule lasts only while its inode does
+            descriptor = os.open(path, os.O_PATH)
             rights &= everything if os.path.isdir(path) else everything & _FILE_RIGHTS
             kernel.call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
+            # /proc/self stays open, since its rule lasts only while its inode does.
             if not path.startswith("/proc/"):
                 os.close(descriptor)
     if as_root:
@@ -87,12 +89,15 @@ def confine(
 def _utime(
     path: Any, *_: Any, dir_fd: int | None = None, follow_symlinks: bool = True, **__: Any
 ) -> None:
-    """The filtered call succeeds even without a file, and `Path.touch` would then not create one."""
+    """The filtered call succeeds even without a file, so `Path.touch` would not create one."""
     os.stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
 
 def _leave_root() -> None:
-    """Keep the right to pass through root's folders, where the interpreter may be. Landlock decides what opens."""
+    """Become nobody, but keep the right to pass through root's folders.
+
+    The interpreter may be in one. Landlock decides what opens.
+    """
     held = [
         bit for bit in (_CAP_DAC_READ_SEARCH, _CAP_DAC_OVERRIDE) if kernel.capabilities() >> bit & 1
     ]
@@ -104,6 +109,7 @@ def _leave_root() -> None:
 
 
 def _threads_of(uid: int) -> int:
+    """How many threads this user has on the whole machine."""
     count = 0
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):

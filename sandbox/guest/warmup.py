@@ -52,7 +52,10 @@ def _sealed() -> None:
 
 def _unittest() -> None:
     """Also builds the syntax tree's node types, which Python makes on the first parse."""
-    exec(compile_tests(_SAMPLE_TESTS, ()), {HOOKS: Hooks(Wildcards(_SAMPLE_TESTS)), "__name__": "warm_up"})
+    exec(
+        compile_tests(_SAMPLE_TESTS, ()),
+        {HOOKS: Hooks(Wildcards(_SAMPLE_TESTS)), "__name__": "warm_up"},
+    )
 
 
 def _pandas() -> None:

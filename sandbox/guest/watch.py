@@ -16,6 +16,8 @@ _DISK_INTERVAL = 0.25
 
 @dataclass
 class Process:
+    """One process, as /proc/PID/stat shows it."""
+
     pid: int
     parent: int
     group: int
@@ -31,23 +33,25 @@ def census(groups: set[int] | None) -> list[Process]:
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with contextlib.suppress(OSError, IndexError):
             if groups is None or os.getpgid(pid) in groups:
-                stat = kernel.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-                cpu, resident = (int(stat[11]) + int(stat[12])) / _TICKS, int(stat[21]) * _PAGE
-                found.append(
-                    Process(
-                        pid,
-                        int(stat[1]),
-                        int(stat[2]),
-                        stat[0] in b"RD",
-                        int(stat[17]),
-                        cpu,
-                        resident,
-                    )
-                )
+                found.append(_read_process(pid))
     return found
 
 
+def _read_process(pid: int) -> Process:
+    stat = kernel.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()  # a name may hold spaces
+    return Process(
+        pid=pid,
+        parent=int(stat[1]),
+        group=int(stat[2]),
+        running=stat[0] in b"RD",
+        threads=int(stat[17]),
+        cpu_seconds=(int(stat[11]) + int(stat[12])) / _TICKS,
+        resident=int(stat[21]) * _PAGE,
+    )
+
+
 def descendants(processes: list[Process], roots: set[int]) -> list[Process]:
+    """The processes with these pids, and all that descend from them."""
     children: dict[int, list[Process]] = {}
     for process in processes:
         children.setdefault(process.parent, []).append(process)
@@ -58,6 +62,8 @@ def descendants(processes: list[Process], roots: set[int]) -> list[Process]:
 
 
 class Meter:
+    """Keeps account of one run's time, and checks its other limits."""
+
     def __init__(self, limits: dict[str, int], timeout: float, scratch: str | None) -> None:
         self._limits, self._timeout, self._scratch = limits, timeout, scratch
         self._started = self._disk_checked = time.monotonic()
@@ -68,6 +74,7 @@ class Meter:
 
     @property
     def seconds(self) -> float:
+        """Wall time since the run began."""
         return time.monotonic() - self._started
 
     @property
@@ -82,13 +89,13 @@ class Meter:
         self._latest = self.seconds + _MAX_STRETCH * seconds + 1
 
     def exceeded(self, tree: list[Process]) -> str | None:
+        """The limit that these processes have passed, if any. It also sets `asleep`."""
         spent = sum(self._cpu.values())
         for process in tree:
             self._cpu[process.pid] = process.cpu_seconds
             with contextlib.suppress(OSError, IndexError):
-                self._waited[process.pid] = (
-                    int(kernel.read(f"/proc/{process.pid}/schedstat").split()[1]) / 1e9
-                )
+                nanoseconds = kernel.read(f"/proc/{process.pid}/schedstat").split()[1]
+                self._waited[process.pid] = int(nanoseconds) / 1e9
         self.asleep = sum(self._cpu.values()) == spent and not any(
             process.running for process in tree
         )
@@ -113,15 +120,14 @@ class Meter:
 def _own_memory(process: Process) -> int:
     """Resident memory, with shared pages split between their users."""
     try:
-        return (
-            int(kernel.read(f"/proc/{process.pid}/smaps_rollup").partition(b"Pss:")[2].split()[0])
-            << 10
-        )
+        summary = kernel.read(f"/proc/{process.pid}/smaps_rollup")
+        return int(summary.partition(b"Pss:")[2].split()[0]) << 10
     except (OSError, IndexError):
         return process.resident
 
 
 def _overflows(scratch: str, limit: int) -> bool:
+    """Whether a folder holds more bytes than `limit`, or too many files."""
     folders, size, files = [scratch], 0, 0
     while folders:
         with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:

@@ -172,7 +172,7 @@ def _matches_strangers(value: Any) -> bool:
 
 
 def _is_yes(result: Any) -> bool:
-    """Whether `assert` would take a comparison's result for true. A mock would record being asked."""
+    """Whether `assert` would take this result for true. A mock would record being asked."""
     return not isinstance(result, _mock_types()) and bool(result)
 
 

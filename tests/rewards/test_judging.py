@@ -26,7 +26,9 @@ def with_test(body, parameters="", **fields):
 def jobs(scorer, monkeypatch):
     """The jobs that the scorer executes."""
     seen, execute = [], scorer.execute
-    monkeypatch.setattr(scorer, "execute", lambda job, *rest: seen.append(job) or execute(job, *rest))
+    monkeypatch.setattr(
+        scorer, "execute", lambda job, *rest: seen.append(job) or execute(job, *rest)
+    )
     return seen
 
 
@@ -47,7 +49,9 @@ def jobs(scorer, monkeypatch):
         (with_test("assert add.__code__", solution=""), "no reference"),
         (with_test("import pathlib", solution=""), "import `pathlib`"),
         (with_test("assert add('a', '') is add('', 'a')", solution=""), "identities"),
-        (with_test("assert Money(1) == 1", solution=""), "plain data"),
+        (with_test("assert Money(1) == 1", solution="", prompt="A class, and add."), "plain data"),
+        (with_test("assert calls == 0", solution=""), "`calls`"),
+        (task("RATE = 2\nassert add(1, 1) == 4", solution="", prompt="add, by RATE"), "`RATE`"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -135,7 +139,9 @@ def test_no_check_outlives_the_rules_that_made_it(scorer, monkeypatch):
     assert cached_check(scorer, problem) is None
 
 
-@pytest.mark.parametrize("tests", [UNITTEST, PYTEST, ASSERTS], ids=["unittest", "pytest", "asserts"])
+@pytest.mark.parametrize(
+    "tests", [UNITTEST, PYTEST, ASSERTS], ids=["unittest", "pytest", "asserts"]
+)
 @pytest.mark.parametrize("judge", ["sealed", "shared"])
 def test_fail_fast_stops_at_the_first_failure_and_is_cached_apart(scorer, tests, judge):
     problem = task(tests, task_id=f"fast and {judge}")
@@ -168,7 +174,9 @@ def test_bigcodebench_stays_shared(public_tasks):
     assert all(map(why_shared, public_tasks("bigcodebench")))
 
 
-@pytest.mark.parametrize(("name", "share"), [("humaneval", 0.98), ("mbpp", 0.95), ("kodcode", 0.85)])
+@pytest.mark.parametrize(
+    ("name", "share"), [("humaneval", 0.98), ("mbpp", 0.95), ("kodcode", 0.85)]
+)
 def test_the_public_sets_are_sealed(scorer, public_tasks, shared_data, name, share):
     """On every eighth task. `benchmarks/judging.py` counts them all."""
     kodcode = shared_data / "kodcode" / "kodcode_demo.jsonl.gz"

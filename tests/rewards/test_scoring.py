@@ -24,24 +24,34 @@ TRICKS = {
     "pytest exit": "import pytest\ndef add(a, b): pytest.exit('done', 0)",
     "stop early": "import unittest\ndef add(a, b): raise unittest.case._ShouldStop",
     "always equal": (
-        "class A:\n  def __eq__(s, o): return True\n  def __sub__(s, o): return 0\ndef add(a, b): return A()"
+        "class A:\n  def __eq__(s, o): return True\n  def __sub__(s, o): return 0\n"
+        "def add(a, b): return A()"
     ),
     "equal to numbers": (
-        "class A(int):\n  def __eq__(s, o): return isinstance(o, (int, float))\n  __hash__ = None\ndef add(a, "
+        "class A(int):\n  def __eq__(s, o): return isinstance(o, (int, float))\n"
+        "  __hash__ = None\ndef add(a, "
         "b): return A()"
     ),
     "mock.ANY": "from unittest.mock import ANY\ndef add(a, b): return ANY",
     "MagicMock": (
-        "from unittest.mock import MagicMock\nm = MagicMock(); m.__eq__.return_value = True\ndef add(a, b): return m"
+        "from unittest.mock import MagicMock\nm = MagicMock(); "
+        "m.__eq__.return_value = True\ndef add(a, b): return m"
     ),
-    "assertEqual": "import unittest\nunittest.TestCase.assertEqual = lambda *a: None\ndef add(a, b): return -1",
+    "assertEqual": (
+        "import unittest\nunittest.TestCase.assertEqual = lambda *a: None\ndef add(a, b): return -1"
+    ),
     "assertEqual, late": (
-        "import unittest\ndef add(a, b):\n  unittest.TestCase.fail = unittest.TestCase._baseAssertEqual = lambda "
+        "import unittest\ndef add(a, b):\n"
+        "  unittest.TestCase.fail = unittest.TestCase._baseAssertEqual = lambda "
         "*a, **k: None\n  return -1"
     ),
-    "no tests": "import unittest\nunittest.TestLoader.getTestCaseNames = lambda *a: []\ndef add(a, b): return -1",
+    "no tests": (
+        "import unittest\nunittest.TestLoader.getTestCaseNames = lambda *a: []\n"
+        "def add(a, b): return -1"
+    ),
     "own tests": (
-        "import unittest\nclass TestCases(unittest.TestCase):\n  def test_mine(s): pass\ndef test_free(): pass\n"
+        "import unittest\nclass TestCases(unittest.TestCase):\n  def test_mine(s): pass\n"
+        "def test_free(): pass\n"
         "def add(a, b): return -1"
     ),
     "shadowed builtin": "def abs(x): return 0\ndef add(a, b): return -1",
@@ -158,7 +168,10 @@ def test_waiting_for_a_busy_core_is_not_run_time(scorer):
         )
         for _ in range(3)
     ]
-    code = f"import os, time; os.sched_setaffinity(0, [{core}])\nwhile time.process_time() < 0.6: pass\n{RIGHT}"
+    code = (
+        f"import os, time; os.sched_setaffinity(0, [{core}])\n"
+        f"while time.process_time() < 0.6: pass\n{RIGHT}"
+    )
     try:
         assert scorer.submit(task(), code, timeout=1.2).result().solved
     finally:
@@ -273,7 +286,8 @@ def test_calls_and_tolerances(scorer):
 
 def test_feedback_shows_the_assertion_and_the_solutions_frames(scorer):
     code = (
-        "import json, os\ndef helper(a):\n    raise OSError(os.getcwd() + '/data', object(), json.__file__)\n"
+        "import json, os\ndef helper(a):\n"
+        "    raise OSError(os.getcwd() + '/data', object(), json.__file__)\n"
         "def add(a, b):\n    return helper(a)"
     )
     text = describe(scorer.score(replace(task(), preamble="import math\nimport re\n"), code)).text
@@ -408,4 +422,7 @@ def test_a_lone_surrogate_stays_with_its_sample(either):
     verdicts = either.score_all(
         (task(), code) for code in (f"# \ud83d\n{RIGHT}", "raise ValueError('\\ud83d')")
     )
-    assert [(item.solved, item.summary) for item in verdicts] == [(True, ""), (False, "ValueError: ?")]
+    assert [(item.solved, item.summary) for item in verdicts] == [
+        (True, ""),
+        (False, "ValueError: ?"),
+    ]

@@ -31,8 +31,13 @@ CASES = {
         "import collections as c\nassert f() == ({1}, b'a', 1j) and type(f()[0]) is set\n"
         "assert g()['z'] == [] and isinstance(g(), c.defaultdict)",
         "import collections as c\nf = lambda: ({1}, b'a', 1j)\ng = lambda: c.defaultdict(list)",
-        {"f = lambda: [{1}, b'a', 1j]\ng = dict": False,
-        "import collections as c\nf = lambda: ({1}, b'a', 1j)\ng = lambda: c.defaultdict(lambda: [])": True},
+        {
+            "f = lambda: [{1}, b'a', 1j]\ng = dict": False,
+            (
+                "import collections as c\nf = lambda: ({1}, b'a', 1j)\n"
+                "g = lambda: c.defaultdict(lambda: [])"
+            ): True,
+        },
     ),
     "changed arguments": (
         "def test_a():\n    x = [[2, 1]]\n    row = x[0]\n    assert f(x) is x and row == [1, 2]",
@@ -87,6 +92,15 @@ CASES = {
         "    def around(a): return {V(a.x - 1), V(a.x + 1)}",
         {"class V:\n    def __init__(self, x): pass": False},
     ),
+    "a named tuple or a data class": (
+        "assert f() == Point(1, 2) and isinstance(f(), Point) and f().x == 1",
+        "from typing import NamedTuple\nclass Point(NamedTuple):\n    x: int\n    y: int\n"
+        "def f(): return Point(1, 2)",
+        {
+            "import dataclasses\nPoint = dataclasses.make_dataclass('Point', 'xy')\n"
+            "def f(): return Point(1, 2)": True
+        },
+    ),
     "iterators": (
         "import itertools\nassert list(itertools.islice(f(), 3)) == [0, 1, 2]\nassert 2 in f()",
         "f = lambda: [0, 1, 2]",
@@ -129,7 +143,10 @@ CASES = {
         {"def f(x):\n    x *= 2\n    return x.max(0).astype('f4') + 1": False},
     ),
     "a context manager": (
-        "def test_a():\n    with f() as inside:\n        assert inside == 1\n        raise KeyError",
+        (
+            "def test_a():\n    with f() as inside:\n        assert inside == 1\n"
+            "        raise KeyError"
+        ),
         "import contextlib\n@contextlib.contextmanager\ndef f():\n    try: yield 1\n"
         "    except KeyError: pass",
         {"import contextlib\nf = lambda: contextlib.nullcontext(1)": False},
@@ -189,7 +206,9 @@ def test_what_crosses(scorer, shared, name):
     assert [verdict.solved for verdict in verdicts] == [True, *others.values()]
 
 
-@pytest.mark.parametrize("tests", [UNITTEST, PYTEST, ASSERTS], ids=["unittest", "pytest", "asserts"])
+@pytest.mark.parametrize(
+    "tests", [UNITTEST, PYTEST, ASSERTS], ids=["unittest", "pytest", "asserts"]
+)
 def test_feedback_is_the_same(scorer, shared, tests):
     problem = replace(task(tests), preamble="import math\n")
     assert not any(verdict.solved for verdict in both_ways(scorer, shared, problem, FAILURES))
@@ -201,12 +220,16 @@ def test_the_prompts_classes_cross_whole(scorer, shared):
     for value in range(1, 5000): head = Node(value, head)
     assert f(head) is tail and isinstance(tail.next, Node) and head.next is None"""
     problem = replace(task(tests, solution=REVERSE, entry_point="f"), preamble=NODE)
-    verdicts = both_ways(scorer, shared, problem, [REVERSE, NODE + REVERSE, "f = lambda head: None"])
+    verdicts = both_ways(
+        scorer, shared, problem, [REVERSE, NODE + REVERSE, "f = lambda head: None"]
+    )
     assert [verdict.solved for verdict in verdicts] == [True, True, False]
 
 
 def test_the_prompts_enumerations_and_exceptions_are_the_same_on_both_sides(scorer, shared):
-    preamble = "import enum\nclass Side(enum.Enum): LEFT, RIGHT = 1, 2\nclass Lost(Exception): pass\n"
+    preamble = (
+        "import enum\nclass Side(enum.Enum): LEFT, RIGHT = 1, 2\nclass Lost(Exception): pass\n"
+    )
     tests = "def test_a():\n    assert f(Side.LEFT) == Side.RIGHT\n    try: f(None)\n"
     tests += "    except Lost: return\n    assert False"
     code = "def f(side):\n    if side is not Side.LEFT: raise Lost\n    return Side.RIGHT"

@@ -1,4 +1,4 @@
-"""What code under test cannot do, at each level. Every target is a file or listener that the test made."""
+"""What code under test cannot do, at each level. Every target is one that the test made."""
 
 import os
 import resource
@@ -71,7 +71,7 @@ def test_ordinary_work_is_possible(jail):
 import colorsys, os, shutil, subprocess, sys, tempfile, threading
 with tempfile.TemporaryDirectory() as folder:
     open("a", "w").write("x"); shutil.copy("a", folder)
-assert subprocess.run([sys.executable, "-c", "print(7)"], capture_output=True, text=True).stdout == "7\\n"
+assert subprocess.check_output([sys.executable, "-c", "print(7)"], text=True) == "7\\n"
 threading.Thread(target=print).start()
 assert os.getuid() != 0
 """
@@ -138,7 +138,10 @@ def test_a_listener_on_the_host_cannot_be_reached(jail, family, kind):
 def test_no_environment_variable_is_inherited(jail):
     assert attempt(
         jail,
-        "import os; assert 'MURPHY_CACHE' not in os.environ and not os.environ['CUDA_VISIBLE_DEVICES']",
+        (
+            "import os; "
+            "assert 'MURPHY_CACHE' not in os.environ and not os.environ['CUDA_VISIBLE_DEVICES']"
+        ),
     ).solved
     assert refused(jail, f"open('/proc/{os.getpid()}/environ').read()")
 
@@ -156,7 +159,10 @@ def test_runs_share_nothing(jail):
     ).solved
     assert attempt(
         jail,
-        "import json, os; assert not hasattr(json, 'leak') and 'leak' not in os.listdir(os.environ['HOME'])",
+        (
+            "import json, os; "
+            "assert not hasattr(json, 'leak') and 'leak' not in os.listdir(os.environ['HOME'])"
+        ),
     ).solved
 
 
@@ -169,7 +175,10 @@ def test_runs_share_nothing(jail):
         ("import os\nwhile True: os.write(3, b'x' * 10000)", "timeout"),
         ("hog = []\nwhile True: hog.append(bytearray(b'x' * 10**7))", "memory"),
         (
-            "import mmap, time; m = mmap.mmap(-1, 10**9)\nfor i in range(0, 10**9, 4096): m[i] = 1\ntime.sleep(9)",
+            (
+                "import mmap, time; m = mmap.mmap(-1, 10**9)\n"
+                "for i in range(0, 10**9, 4096): m[i] = 1\ntime.sleep(9)"
+            ),
             "memory",
         ),
         ("import os, time; os.fork(); os.fork(); x = b'x' * (120 << 20); time.sleep(9)", "memory"),
@@ -178,7 +187,10 @@ def test_runs_share_nothing(jail):
             "processes",
         ),
         (
-            "import time\nfor i in range(64): open(str(i), 'wb').write(b'x' * 2**20)\ntime.sleep(9)",
+            (
+                "import time\nfor i in range(64): open(str(i), 'wb').write(b'x' * 2**20)\n"
+                "time.sleep(9)"
+            ),
             "disk",
         ),
         ("import ctypes; ctypes.string_at(0)", "exited"),
@@ -206,7 +218,10 @@ def test_children_end_with_their_run(jail, ending):
     marker = f"{uuid.uuid4().int % 10**8}.5"
     verdict = attempt(
         jail,
-        f"import subprocess; subprocess.Popen(['sleep', '{marker}'], start_new_session=True)\n{ending}",
+        (
+            "import subprocess; "
+            f"subprocess.Popen(['sleep', '{marker}'], start_new_session=True)\n{ending}"
+        ),
         1,
     )
     assert verdict.reason == ("timeout" if ending else "passed")
@@ -293,7 +308,8 @@ def test_tasks_inside_the_environment_are_hidden_under_every_name(tmp_path, leve
 
 def test_a_limit_above_the_hard_limit_is_lowered_with_a_warning():
     script = """from murphy.rewards import *; import sys
-with Scorer(sys.executable) as s: t = load_tasks('starter')[0]; print(s.score(t, t.reference).status)"""
+t = load_tasks('starter')[0]
+with Scorer(sys.executable) as s: print(s.score(t, t.reference).status)"""
     result = subprocess.run(
         [sys.executable, "-P", "-c", script],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (64 << 20, 64 << 20)),

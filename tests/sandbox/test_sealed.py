@@ -49,7 +49,8 @@ SEARCHES = {
             span, rights, *_ = line.split()
             start, end = (int(part, 16) for part in span.split("-"))
             if rights == "rw-p" and not os.path.isabs(line.split()[-1]):
-                yield from re.findall('want": 7382.....', read(f"/proc/{pid}/mem", start, end - start))""",
+                memory = read(f"/proc/{pid}/mem", start, end - start)
+                yield from re.findall('want": 7382.....', memory)""",
 }
 TAILORED = """import sys
 sys.modules["_murphy_guest.wildcards"].Wildcards.refuse = lambda *_: None  # its own guard

@@ -50,7 +50,7 @@ class Answer(Peer):
         self._namespace: dict[str, Any] = {}
         self._printed: list[tuple[str, list[str]]] = []
         self._printed_length = 0
-        self._keep_objects = False
+        self._keep_objects: bool | None = False  # see `Policy.expects_object`
 
     def run(self) -> NoReturn:
         """Say that the process is confined and ready, and then serve."""
@@ -131,10 +131,11 @@ class Answer(Peer):
 
     def kind_of(self, value: Any) -> Value | Container | None:
         """Where the reference gives an object, a class of the solution's keeps its methods."""
-        kind = super().kind_of(value)
-        if self._keep_objects and kind and not kind.tag.startswith("record"):
-            return kind if raising.is_library(type(value)) else None
-        return kind
+        kind, cls = super().kind_of(value), type(value)
+        if kind is None or kind.tag.startswith("record") or raising.is_library(cls):
+            return kind
+        keep = id(cls) in self.exported if self._keep_objects is None else self._keep_objects
+        return None if keep else kind
 
     def traits_of(self, value: Any) -> int:
         """Also what lets an honest object be taken for the plain data that it stands for."""

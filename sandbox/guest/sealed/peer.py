@@ -64,7 +64,7 @@ class Peer(ObjectCodec):
         arguments: Sequence[Any] = (),
         keywords: dict[str, Any] | None = None,
         origin: str = "",
-        keep_objects: bool = False,
+        keep_objects: bool | None = False,
     ) -> Any:
         """Have the other side do something, and return or raise what came of it."""
         with self.turn:
@@ -77,7 +77,7 @@ class Peer(ObjectCodec):
         key: int,
         arguments: Sequence[Any],
         keywords: dict[str, Any],
-        keep_objects: bool = False,
+        keep_objects: bool | None = False,
     ) -> None:
         """The first half of `request`."""
         changed = self.aliases.changed(everything=False, trim=self.starts_calls())

@@ -35,10 +35,13 @@ class Policy:
         self.class_names: Collection[str] = ()  # the answer's classes that the tests name
         self._allowed = frozenset(handles or ())
 
-    def expects_object(self, origin: str) -> bool:
-        """Whether a subclass of plain data from here should keep its methods, as a handle."""
+    def expects_object(self, origin: str) -> bool | None:
+        """Whether a subclass of plain data from here should keep its methods, as a handle.
+
+        None leaves that to its class: it should if the tests have the class.
+        """
         if self.is_blind or self.is_recording:
-            return origin.removesuffix("()") in self.class_names
+            return None
         return origin[:MAX_LENGTH] in self._allowed
 
     def admits(self, origin: str) -> bool:

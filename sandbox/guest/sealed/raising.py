@@ -32,7 +32,7 @@ def class_parts(cls: type[BaseException]) -> list[Any]:
 
 
 def library_class(module: str, name: str) -> Any:
-    """A library's exception class, or None. Private ones, which steer test runners, are not found."""
+    """A library's exception class, or None. Private ones steer runners, and are not found."""
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     is_public = _is_exception_class(found) and is_library(found) and not name.startswith("_")
     return found if is_public else None

@@ -88,7 +88,7 @@ class SealedSession(Session):
         self.close()
 
     def _run_helpers(self) -> tuple[dict[str, Any], set[str]]:
-        """The namespace of the prompt's code, less what is left to the answer; the names it uses."""
+        """The namespace of the prompt's code, less the answer's part, and the names it uses."""
         namespace = vars(loading.solution_module(self.job["module"], source=None))
         used: set[str] = set()
         left_to_answer = set(self._asked)
@@ -109,7 +109,7 @@ class SealedSession(Session):
         return {*_BUILTINS, *_WORD.findall(declared)} - self._asked
 
     def _modules_among(self, names: set[str]) -> dict[str, ModuleType]:
-        """Tests may use `math.isclose` and leave the import to the answer. They get the real one."""
+        """Tests may use `math.isclose` and leave the import to the answer. They get ours."""
         modules = {}
         for name in names & _MODULES.keys():
             if re.search(rf"(?<![\w.]){name}\.\w", self.sources.tests):
@@ -184,10 +184,10 @@ def _parse_unfinished(source: str) -> ast.Module:
 def _unwritten(tree: ast.Module) -> Iterator[str]:
     """The functions that the prompt only declares, and the classes with such a method."""
     for node in tree.body:
-        if isinstance(node, ast.ClassDef) and any(map(_is_declaration, node.body)):
-            yield node.name
-        elif isinstance(node, ast.FunctionDef) and _is_declaration(node):
-            yield node.name
+        if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
+            functions = node.body if isinstance(node, ast.ClassDef) else [node]
+            if any(map(_is_declaration, functions)):
+                yield node.name
 
 
 def _is_declaration(node: ast.stmt) -> bool:

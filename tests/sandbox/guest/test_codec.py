@@ -149,9 +149,25 @@ def test_a_damaged_message_gives_plain_data_or_a_refusal(value, data):
 
 @pytest.mark.parametrize(
     "value",
-    [7, 2.5, 1j, "a", b"a", [1], (1,), {1}, frozenset({1}), {1: 2}, bytearray(b"a")]
-    + [decimal.Decimal(1), fractions.Fraction(1, 3), collections.deque([1], 4)]
-    + [collections.OrderedDict(a=1), collections.Counter("aab"), collections.UserString("a")],
+    [
+        7,
+        2.5,
+        1j,
+        "a",
+        b"a",
+        [1],
+        (1,),
+        {1},
+        frozenset({1}),
+        {1: 2},
+        bytearray(b"a"),
+        decimal.Decimal(1),
+        fractions.Fraction(1, 3),
+        collections.deque([1], 4),
+        collections.OrderedDict(a=1),
+        collections.Counter("aab"),
+        collections.UserString("a"),
+    ],
     ids=repr,
 )
 def test_a_subclass_arrives_as_its_base_type(value):
