@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from pathlib import Path
 from statistics import median
 
@@ -34,6 +35,10 @@ PUBLIC_SETS = {
     "KodCode": "kodcode/kodcode_demo.jsonl.gz",
 }
 BATCH = 100  # tasks that one way scores before the other has its turn
+PREPARE_EVALPLUS = """
+from evalplus.evaluate import get_groundtruth, get_human_eval_plus, get_human_eval_plus_hash
+get_groundtruth(get_human_eval_plus(), get_human_eval_plus_hash(), [])
+"""
 # Its command waits up to 20 s more for a watchdog thread, which is not counted against it.
 RUN_EVALPLUS = """
 import os, sys
@@ -61,6 +66,11 @@ def timed(action: Callable[[], object]) -> float:
     started = time.perf_counter()
     action()
     return time.perf_counter() - started
+
+
+def decide(scorer: Scorer, tasks: list[Task]) -> None:
+    """Have the scorer decide each task's judge, which it then keeps on disk."""
+    wait([scorer.judging(task) for task in tasks])
 
 
 def coverage(args: argparse.Namespace) -> None:
@@ -92,7 +102,7 @@ def cost(args: argparse.Namespace) -> None:
         Scorer(isolation=args.isolation) as auto,
         Scorer(isolation=args.isolation, judge="shared") as shared,
     ):
-        deciding = timed(lambda: [item.result() for item in list(map(auto.judging, tasks))])
+        deciding = timed(lambda: decide(auto, tasks))
         shared.score_all((task, "") for task in tasks[:BATCH])  # starts its worker
         batches = [tasks[start : start + BATCH] for start in range(0, len(tasks), BATCH)]
         turns = [(score(auto, batch), score(shared, batch)) for batch in batches]
@@ -132,7 +142,10 @@ def in_jail(python: str, folder: Path, script: str) -> None:
 
 
 def humaneval_plus(args: argparse.Namespace) -> None:
-    """Both whole commands, each stopping at an answer's first failure, as `evalplus` does."""
+    """Both whole commands, each stopping at an answer's first failure, as `evalplus` does.
+
+    Each side first does what it caches: we decide the judges, and it computes the expected values.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for target, source in (("tasks", "HumanEvalPlus"), ("samples", "HumanEvalPlus.samples")):
@@ -141,7 +154,10 @@ def humaneval_plus(args: argparse.Namespace) -> None:
         command = [sys.executable, "-m", "murphy.scripts", "score", folder / "samples.jsonl"]
         command += ["--tasks", folder / "tasks.jsonl", "--out", folder / "out", "--fail-fast"]
         command += ["--no-check", "--isolation", args.isolation]
+        with Scorer(isolation=args.isolation) as scorer:
+            our_setup = timed(lambda: decide(scorer, load_tasks(folder / "tasks.jsonl")))
         ours = timed(lambda: subprocess.run(command, check=True, capture_output=True))
+        their_setup = timed(lambda: in_jail(args.evalplus, folder, PREPARE_EVALPLUS))
         theirs = timed(lambda: in_jail(args.evalplus, folder, RUN_EVALPLUS))
         in_jail(args.evalplus, folder, RUN_BARE)
         bare = float((folder / "bare").read_text()) / cpu_allowance()
@@ -159,6 +175,7 @@ def humaneval_plus(args: argparse.Namespace) -> None:
         f"the references alone need {bare:.1f} s of every core, "
         f"which caps it at {theirs / bare:.1f}"
     )
+    print(f"  once before that: ours {our_setup:.1f} s, evalplus {their_setup:.1f} s")
     print(f"  {len(our_rows) - len(differing)} of {len(our_rows)} verdicts are equal", *differing)
 
 

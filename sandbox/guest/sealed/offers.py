@@ -17,7 +17,7 @@ from . import handles, raising
 
 _BASE_MODULES = ("builtins", "abc", "collections.abc", "enum", "typing")
 _WITH_PUBLIC_METHODS = (io.IOBase, random.Random, types.SimpleNamespace)
-_ONLY_CALLED = (
+_ONLY_CALLED: tuple[type, ...] = (
     types.FunctionType,
     types.MethodType,
     types.BuiltinMethodType,
@@ -27,7 +27,7 @@ _ONLY_CALLED = (
     operator.attrgetter,
     operator.itemgetter,
     operator.methodcaller,
-    type(functools.cmp_to_key(max)),
+    type(functools.cmp_to_key(operator.sub)),
 )
 _NAMES = ("__name__", "__qualname__", "__doc__")  # which `functools.wraps` copies
 _OF_GENERATORS = ("send", "throw", "close")
