@@ -1,10 +1,10 @@
-"""A whole `[72]` step, ours beside `trl.GRPOTrainer`'s, phase by phase; and how ours grows with the prompts a step.
+"""A whole `[72]` step beside `trl.GRPOTrainer`'s, phase by phase; and how ours grows with prompts.
 
     python benchmarks/step.py --tasks T [--vllm] [--layers N] [--tokens 128] [--batch-size 2]
     python benchmarks/step.py --tasks T --scaling
 
-Both use float32, gradient checkpointing and our scorer. A small reward for the answer's text gives every group a
-signal, so that we skip nothing.
+Both use float32, gradient checkpointing and our scorer. A small reward for the answer's text gives
+every group a signal, so that we skip nothing.
 """
 
 import argparse

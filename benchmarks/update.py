@@ -1,9 +1,10 @@
-"""Our update beside `trl.GRPOTrainer`'s, replaying `[8, 8]` trees of BigCodeBench prompts and real answers.
+"""Our update beside `trl.GRPOTrainer`'s, on `[8, 8]` trees of real BigCodeBench answers.
 
-    python benchmarks/update.py DATA [--trees N] [--shrink K] [--batch-sizes 1 2 4] [--prompt-style instruct]
+    python benchmarks/update.py DATA [--trees N] [--shrink K] [--batch-sizes 1 2 4]
 
-Both use float32, gradient checkpointing and AdamW, each in a process of its own. Nothing is skipped or pruned. TRL is
-spared most of its padding: its micro-batches are sorted by length and padded only to their own longest sequence.
+Both use float32, gradient checkpointing and AdamW, each in a process of its own. Nothing is skipped
+or pruned. TRL is spared most of its padding: its micro-batches are sorted by length and padded only
+to their own longest sequence.
 """
 
 import argparse
@@ -34,7 +35,7 @@ from murphy.rollout.models import ModelFacts, locate
 from murphy.rollout.samplers.base import Completion, Request, Sampler
 from murphy.rollout.tree import Tree
 from murphy.tasks.loading import take
-from murphy.train import MurphyConfig
+from murphy.train import Example, FixedWidths, GrpoLoss, MurphyConfig
 from murphy.train.engine.packing import pack
 from murphy.train.engine.policy import prepare
 from murphy.train.engine.update import Update
@@ -68,10 +69,14 @@ def make_trees(data: Path, count: int, prompt_style: str) -> list[Tree]:
         load_tasks(data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz", prompt_style), count
     )
     with Scorer() as scorer:
-        grower = TreeBuilder(
-            Replay(answers, facts.tokenizer), scorer, facts.codec(1280, False), [8, 8], 1280
+        builder = TreeBuilder(
+            Replay(answers, facts.tokenizer),
+            scorer,
+            facts.chat_format(1280, False),
+            FixedWidths([8, 8]),
+            1280,
         )
-        trees = [asyncio.run(grower.grow(task, seed, 10)) for seed, task in enumerate(tasks)]
+        trees = [asyncio.run(builder.grow(task, seed, 10)) for seed, task in enumerate(tasks)]
     for node in (node for tree in trees for node in tree.nodes):
         node.advantage = rng.gauss(0, 1)
     return trees
@@ -91,11 +96,14 @@ def load(trees: list[Tree], shrink: int) -> Any:
 
 
 def ours(model: Any, trees: list[Tree], pack_tokens: int) -> Any:
-    args = MurphyConfig(pack_tokens=pack_tokens, max_completion_length=1280)
-    model = prepare(model, 1.0)
-    return lambda: Update(trees, args, args.objective(False), Accelerator(cpu=True), True).backward(
-        model, None, lambda: None
-    )[1]
+    model, loss = prepare(model, 1.0), GrpoLoss()
+
+    def backward() -> dict[str, float]:
+        nodes = [node for tree in trees for node in tree.nodes]
+        examples = [Example.from_node(node, loss=loss).normalized() for node in nodes]
+        return Update(examples, Accelerator(cpu=True), pack_tokens=pack_tokens).backward(model)[1]
+
+    return backward
 
 
 def theirs(model: Any, trees: list[Tree], batch_size: int) -> Any:
@@ -181,7 +189,8 @@ def main() -> None:
     lengths = [len(node.completion_ids) for node in nodes]
     fewest = sum(map(len, pack(nodes, sys.maxsize)))  # with every prefix once
     print(
-        f"{len(lengths)} answers, median {median(lengths)} tokens; {torch.get_num_threads()} threads",
+        f"{len(lengths)} answers, median {median(lengths)} tokens; "
+        f"{torch.get_num_threads()} threads",
         flush=True,
     )
     results = {}
@@ -196,7 +205,8 @@ def main() -> None:
             )
             result = results[side, size] = json.loads(output.splitlines()[-1])
             print(
-                f"{side} {size}: {result['seconds']:.1f} s, {result['memory']} MiB, gradient norm {result['norm']:.5f}",
+                f"{side} {size}: {result['seconds']:.1f} s, {result['memory']} MiB, "
+                f"gradient norm {result['norm']:.5f}",
                 flush=True,
             )
     best = min(

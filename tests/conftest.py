@@ -80,3 +80,20 @@ def tiny(tmp_path_factory):
     return lambda kind="qwen3": (
         root / kind if (root / kind).exists() else save_tiny_model(kind, root / kind)
     )
+
+
+@pytest.fixture
+def train(tiny, tmp_path, scorer):
+    """Trains a tiny model into the folder `name`, which it returns."""
+    from tiny_models import config
+
+    from murphy.evaluation.runs import RunFolder
+    from murphy.train import MurphyTrainer
+
+    def run(name="run", kind="qwen3", callbacks=None, sampler=None, given=None, **options):
+        in_code = {"scorer": None if "reward_urls" in options else scorer, **(given or {})}
+        args = config(tiny(kind), tmp_path / name, **options)
+        MurphyTrainer(args=args, sampler=sampler, callbacks=callbacks, **in_code).train()
+        return RunFolder(tmp_path / name)
+
+    return run

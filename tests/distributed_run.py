@@ -1,4 +1,7 @@
-"""Trains under torchrun on CPUs. Takes a JSON list of runs: `options`, `fsdp`, and `stop_at` to stop once first."""
+"""Trains under torchrun on CPUs.
+
+Takes a JSON list of runs: `options`, `fsdp`, and `stop_at` to stop once first.
+"""
 
 import contextlib
 import json

@@ -43,7 +43,10 @@ class TestMore:
 def test_d():
     assert add(0.5, 1) == pytest.approx(1.5)
 """
-ASSERTS = "assert add(2, 2) == 4\nassert add(1, 2) == 3\nassert add(5, 6) == 11\nassert abs(add(0.5, 1) - 1.5) < 1e-9\n"
+ASSERTS = (
+    "assert add(2, 2) == 4\nassert add(1, 2) == 3\nassert add(5, 6) == 11\n"
+    "assert abs(add(0.5, 1) - 1.5) < 1e-9\n"
+)
 
 
 def row(test=UNITTEST, **fields):

@@ -1,17 +1,22 @@
-"""`python tests/test_docs.py` rewrites docs/options.md from the options' own help."""
+"""`python tests/test_docs.py` rewrites docs/options.md from the options' declarations."""
 
 import re
-from dataclasses import MISSING, fields
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import Literal, get_args, get_origin
 
 import pytest
 from helpers import ROOT
 
 from murphy.rewards import load_tasks
-from murphy.train.config import MurphyConfig, MurphyOptions
-from murphy.train.config.validation import UNSUPPORTED
+from murphy.train.config import MurphyConfig
+from murphy.train.config.catalog import options_of
+from murphy.train.config.options import MurphyOptions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OPTIONS = options_of(MurphyConfig)
+INTRODUCTION = """# Training options
+
+Give each as `--name value`, as `name: value` in a recipe, or as `MurphyConfig(name=value)`. Those marked * may change
+when a run is continued. Task sets and templates go by their content, so only their paths may."""
 
 
 def blocks(language):
@@ -22,40 +27,42 @@ def blocks(language):
     ]
 
 
+def marked(option):
+    return f"`{option.name}`" + ("\\*" if option.declared.may_change else "")
+
+
+def table(names):
+    rows = ["| Option | Default | Meaning |", "|---|---|---|"]
+    for option in map(OPTIONS.get, names):
+        default = "" if option.default in (None, [], "") else f"`{option.default}`"
+        meaning = option.declared.full_help
+        if get_origin(option.kind) is Literal:
+            meaning += f" One of `{'`, `'.join(get_args(option.kind))}`."
+        rows.append(f"| {marked(option)} | {default} | {meaning} |")
+    return "\n".join(rows)
+
+
 def options_page():
-    known = {item.name: item for item in fields(MurphyConfig)}
-    lines = [
-        "# Training options",
-        "",
-        "Give each as `--name value`, or as `name: value` in a recipe.",
-        "",
+    parts = [INTRODUCTION]
+    for group in MurphyOptions.__bases__:
+        title, _, rest = group.__doc__.partition(".")
+        parts += [f"## {title}", rest.strip(), table(group.__annotations__)]
+    inherited = [option for option in OPTIONS.values() if not option.is_ours]
+    reasons = dict.fromkeys(filter(None, (option.declared.refused for option in inherited)))
+    refused = ["| Options | Because |", "|---|---|"]
+    for why in reasons:
+        names = [option.name for option in inherited if option.declared.refused == why]
+        refused.append(f"| `{'`, `'.join(names)}` | {why} |")
+    parts += [
+        "## Inherited options",
+        "These come from `transformers.TrainingArguments` and `trl.ModelConfig`, with other defaults:",
+        table(MurphyConfig.__annotations__),
+        "These work as they do there. `max_steps` may change only under a constant schedule.",
+        ", ".join(marked(option) for option in inherited if not option.declared.refused) + ".",
+        "These are refused, unless their value says what happens anyway, as `logging_steps: 1` does:",
+        "\n".join(refused),
     ]
-    lines += ["| Option | Default | Meaning |", "|---|---|---|"]
-    for item in (
-        known[name] for name in (*MurphyOptions.__annotations__, *MurphyConfig.__annotations__)
-    ):
-        default = item.default_factory() if item.default is MISSING else item.default
-        kind = get_type_hints(MurphyConfig)[item.name]
-        choices = f" One of `{'`, `'.join(get_args(kind))}`." if get_origin(kind) is Literal else ""
-        lines.append(
-            f"| `{item.name}` | {'' if default in (None, []) else f'`{default}`'} | {item.metadata['help']}{choices} |"
-        )
-    lines += [
-        "",
-        "The other options of `transformers.TrainingArguments` and `trl.ModelConfig` apply too, "
-        "such as `model_name_or_path`,",
-    ]
-    lines += [
-        "`max_steps`, `eval_steps`, `seed`, `use_peft` and `lora_r`. These are refused:",
-        "",
-        "| Options | Because |",
-        "|---|---|",
-    ]
-    for why in dict.fromkeys(UNSUPPORTED.values()):
-        lines.append(
-            f"| `{'`, `'.join(name for name in UNSUPPORTED if UNSUPPORTED[name] == why)}` | {why} |"
-        )
-    return "\n".join(lines) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def test_the_options_page_is_current():
@@ -64,21 +71,33 @@ def test_the_options_page_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / (target or page.name)
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else [""]
+        assert anchor in [
+            re.sub(r"[^\w -]", "", item.lower()).replace(" ", "-") for item in headings
+        ]
+
+
+def test_the_architecture_page_names_files_that_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    paths = set(re.findall(r"(?<![\w/])(?:[a-z_]+/)+[a-z_]+\.py", text))
+    assert (len(paths) > 20, [path for path in paths if not (ROOT / path).exists()]) == (True, [])
 
 
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if any(code in path.read_text() for path in (ROOT / "examples").glob("*.py")):
+        return  # it quotes an example, and test_examples.py runs those
     exec(code, names := {})
     assert "verdict" in names or (tmp_path / "runs" / "example" / "adapter_config.json").exists()
 
 
 def test_the_example_task_passes(tmp_path, scorer):
-    (tmp_path / "t.jsonl").write_text(
-        re.search(r"```json\n(.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.S)[1]
-    )
+    row = re.search(r"```json\n(.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.S)[1]
+    (tmp_path / "t.jsonl").write_text(row)
     (task,) = load_tasks(tmp_path / "t.jsonl")
     assert (scorer.score(task, task.reference).passed, task.visible) == (2, ("test_1",))
 

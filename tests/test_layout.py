@@ -1,8 +1,10 @@
 import ast
+import graphlib
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 from helpers import MURPHY, ROOT
 
@@ -18,6 +20,21 @@ LAYERS = [
     "scripts",
 ]
 
+# The layers with those subfolders that have a place of their own. Each may import from the earlier.
+ORDER = [
+    *("common", "sandbox.guest", "sandbox", "tasks", "rewards", "rollout.samplers", "rollout"),
+    *(
+        "evaluation",
+        "reports",
+        "reports.viewer",
+        "train.algorithms",
+        "train.config",
+        "train.engine",
+    ),
+    *("train.run", "train", "scripts"),
+]
+SOURCE = [path for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
+
 
 def imports(path):
     return [
@@ -27,22 +44,72 @@ def imports(path):
     ]
 
 
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts)
+
+
+def own_imports(path):
+    """The project's modules, or names in them, that a file imports. They must be relative."""
+    for node in imports(path):
+        if getattr(node, "level", 0):
+            base = module_of(path).split(".")[: -node.level] + (
+                [node.module] if node.module else []
+            )
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+        else:
+            assert "murphy" not in (getattr(node, "module", None) or node.names[0].name), path
+
+
+def place_of(module):
+    """The innermost entry of ORDER that holds it."""
+    holders = [name for name in ORDER if f"{module}.".startswith(f"{name}.")]
+    return ORDER.index(max(holders, key=len))
+
+
 def test_a_folder_imports_only_from_those_above_it():
-    for index, layer in enumerate(LAYERS):
-        for path in (ROOT / layer).glob("*.py"):
-            outside = {
-                node.module.partition(".")[0]
-                for node in imports(path)
-                if getattr(node, "level", 0) == 2
-            }
-            assert outside <= set(LAYERS[:index]), path
+    for path in SOURCE:
+        for imported in own_imports(path):
+            assert place_of(imported) <= place_of(module_of(path)), f"{path} imports {imported}"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {module_of(path): path for path in SOURCE if path.name != "__init__.py"}
+    graph = {
+        name: {part for item in own_imports(path) for part in (item, item.rpartition(".")[0])}
+        for name, path in modules.items()
+    }
+    assert set(modules) <= set(graphlib.TopologicalSorter(graph).static_order())
+
+
+def test_the_engine_knows_no_trees_tasks_or_verdicts():
+    for path in (ROOT / "train" / "engine").glob("*.py"):
+        allowed = ("common.", "train.engine.", "rollout.samplers.attention.")
+        allowed += ("train.algorithms.example.", "train.algorithms.loss.")
+        assert [name for name in own_imports(path) if not name.startswith(allowed)] == [], path
+
+
+def test_only_commands_print():
+    # The console is what commands print with, and a private server answers its parent on stdout.
+    allowed = ("scripts.", "sandbox.guest.", "common.console", "rewards.server.serving")
+    for path in SOURCE:
+        calls = [
+            node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)
+        ]
+        prints = [call for call in calls if getattr(call.func, "id", "") in ("print", "say_each")]
+        says = "common.console.say" in own_imports(path)
+        assert module_of(path).startswith(allowed) or not (prints or says), path
+
+
+def test_tests_mirror_the_source():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/**/test_*.py")}
+    assert [name for name in folders if not (ROOT / name).is_dir()] == [Path("released")]
 
 
 def test_guest_code_is_python_3_10_and_standard_library_only():
-    for path in (ROOT / "sandbox" / "guest").glob("*.py"):
+    for path in (ROOT / "sandbox" / "guest").rglob("*.py"):
         ast.parse(path.read_text(), feature_version=(3, 10))
         for node in imports(path):
-            assert getattr(node, "level", 0) <= 1, path
+            assert getattr(node, "level", 0) <= len(path.relative_to(ROOT / "sandbox").parts) - 1
             names = (
                 []
                 if getattr(node, "level", 0)

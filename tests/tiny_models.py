@@ -1,11 +1,13 @@
 """Tiny random models with a byte-level tokenizer, and what it takes to train them."""
 
 import random
+import signal
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
 
+from murphy.common.files import read_journal
 from murphy.rollout.tree import Node, Tree
 from murphy.train import MurphyConfig
 
@@ -66,7 +68,7 @@ def tiny_model(kind="qwen3", seed=0, **overrides):
 
 
 def save_tiny_model(kind, folder):
-    """Its generation config has a second end-of-text id, and settings that must not reach training."""
+    """Its generation config has a second end-of-text id, and settings that training must ignore."""
     model, tokenizer = tiny_model(kind), byte_tokenizer()
     ends = [tokenizer.eos_token_id, tokenizer.pad_token_id]
     model.generation_config.update(
@@ -119,7 +121,7 @@ def arguments(model, output_dir, **overrides):
 
 
 def random_trees(seed=0, count=2, vocabulary=4):
-    """Few distinct tokens, so that prompts and answers share prefixes by chance and some siblings are identical."""
+    """With few distinct tokens, sequences share prefixes by chance. Some siblings are identical."""
     rng = random.Random(seed)
 
     def tokens(fewest, most):
@@ -173,3 +175,13 @@ def weights_in(folder):
     from safetensors.torch import load_file
 
     return load_file(next(folder.glob("*model.safetensors")))
+
+
+def trees_in(folder, step=None):
+    """A run's stored trees: those of one step, or of all."""
+    steps = [step] if step else folder.tree_steps()
+    return [Tree.from_json(row) for one in steps for row in read_journal(folder.trees(one))]
+
+
+def stop_after(step):
+    return [After(step, lambda: signal.raise_signal(signal.SIGTERM))]

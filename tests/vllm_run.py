@@ -1,4 +1,4 @@
-"""Trains with real vLLM, and after every update compares the sampler with the new weights and with the old.
+"""Trains with real vLLM, and compares the sampler with the new weights and the old at each step.
 
 Run as a script for vLLM in process, which patches classes and so needs a process of its own.
 """
@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM, TrainerCallback
 
 from murphy.rollout.samplers.base import Request, SamplerError
 from murphy.train import MurphyConfig, MurphyTrainer
-from murphy.train.engine.policy import PolicyWeights
+from murphy.train.engine.weights import PolicyWeights
 
 PROMPT = [index % 200 for index in range(300)]  # longer than a block of the prefix cache
 
@@ -84,7 +84,7 @@ class Compare(TrainerCallback):
     def on_step_end(self, args, state, control, model, **_):
         rollouts = self.trainer._session.rollouts
         rollouts.sync(state.global_step)
-        self.sampler = rollouts._grower.sampler
+        self.sampler = rollouts.sampler
         completion = asyncio.run(
             self.sampler.sample(Request(PROMPT, 16, (), seed=1, temperature=0.8))
         )

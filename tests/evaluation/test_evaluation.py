@@ -20,11 +20,12 @@ from murphy.tasks.task import digest_of
 
 TOKENIZER = byte_tokenizer()
 MARKER = "424242"
-# It tries to carry the tests' source, and anything else in its process, out through an error message.
+# It tries to carry the tests' source out of its process, through an error message.
 SNOOP = """import gc
 def add(a, b):
-    jobs = [item for item in gc.get_objects() if isinstance(item, dict) and "source" in item and "runner" in item]
-    raise ValueError(a, b, [line for job in jobs for line in job["source"].splitlines() if "42" in line])
+    dicts = [item for item in gc.get_objects() if isinstance(item, dict)]
+    sources = [item["source"] for item in dicts if "source" in item and "runner" in item]
+    raise ValueError(a, b, [line for text in sources for line in text.splitlines() if "42" in line])
 """
 
 

@@ -1,4 +1,4 @@
-"""Release 0.1's public names, as names.txt lists them, still import from the modules that held them."""
+"""Release 0.1's public names, as names.txt lists them, still import from where they were."""
 
 import subprocess
 import sys
@@ -17,17 +17,19 @@ def test_every_name_imports_from_its_released_module(line):
 
 
 @pytest.mark.parametrize(
-    "program",
+    ("released", "successor"),
     [
-        "from murphy.sandbox.errors import InputError as a; from murphy.common.errors import InputError as b",
-        "import murphy.rewards.tasks; from murphy.tasks import Task as b; a = murphy.rewards.tasks.Task",
-        "from murphy.rollout import codec; from murphy.rollout.chat_format import ChatFormat as b; a = codec.Codec",
-        "from murphy.evaluation.statistics import *; from murphy.evaluation import pass_rates as m; a, b = Z, m.Z",
-        "from murphy.rewards.server import create_app as a; from murphy.rewards.server.app import create_app as b",
+        ("from murphy.sandbox.errors import InputError as old", "common.errors.InputError"),
+        ("import murphy.rewards.tasks; old = murphy.rewards.tasks.Task", "tasks.Task"),
+        ("from murphy.rollout import codec; old = codec.Codec", "rollout.chat_format.ChatFormat"),
+        ("from murphy.evaluation.statistics import *; old = Z", "evaluation.pass_rates.Z"),
+        ("from murphy.rewards.server import create_app as old", "rewards.server.app.create_app"),
     ],
 )
-def test_a_released_import_may_come_first_and_gives_the_same_object(program):
-    subprocess.run([sys.executable, "-P", "-c", f"{program}; assert a is b"], check=True)
+def test_a_released_import_may_come_first_and_gives_the_same_object(released, successor):
+    module, _, name = successor.rpartition(".")
+    program = f"{released}; from murphy.{module} import {name} as new; assert old is new"
+    subprocess.run([sys.executable, "-P", "-c", program], check=True)
 
 
 def test_a_name_that_never_existed_is_still_an_error():

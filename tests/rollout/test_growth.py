@@ -7,24 +7,26 @@ from helpers import RIGHT, WRONG, ScriptedSampler, fenced, task
 from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
+from murphy.rollout.allocation import FixedWidths, max_rollouts
 from murphy.rollout.chat_format import ChatFormat
-from murphy.rollout.growth import TreeBuilder, max_rollouts
+from murphy.rollout.growth import TreeBuilder
 from murphy.rollout.models import ModelFacts
 from murphy.rollout.prompts import Templates, Turn
+from murphy.rollout.rewarding import Rewarder, weighted_rewards
 from murphy.rollout.samplers.base import Completion
 
 TOKENIZER = byte_tokenizer()
 
 
-def codec(context=4096, tokenizer=TOKENIZER, thinking=False):
+def chat_format(context=4096, tokenizer=TOKENIZER, thinking=False):
     return ChatFormat(tokenizer, [tokenizer.eos_token_id], context, thinking)
 
 
 def grow(scorer, script, widths, seed=0, job=None, using=None, max_tokens=200, **options):
-    using = using or codec()
+    using = using or chat_format()
     sampler = ScriptedSampler(using.tokenizer, script)
     return asyncio.run(
-        TreeBuilder(sampler, scorer, using, widths, max_tokens, **options).grow(
+        TreeBuilder(sampler, scorer, using, FixedWidths(widths), max_tokens, **options).grow(
             job or task(), seed, 20
         )
     ), sampler
@@ -61,7 +63,7 @@ def test_only_failed_answers_are_retried_with_their_own_feedback(scorer):
 
 def test_72_rollouts_each_with_its_own_seed(scorer):
     runs = [
-        grow(scorer, lambda *_: fenced(WRONG), [8, 8], seed, binary_reward=True)
+        grow(scorer, lambda *_: fenced(WRONG), [8, 8], seed, rewarder=Rewarder("binary"))
         for seed in (0, 0, 1)
     ]
     seeds = [{request.seed for request in sampler.requests} for _, sampler in runs]
@@ -122,7 +124,11 @@ def test_a_node_keeps_the_ids_that_were_sampled(scorer):
         async def sample(self, request):
             return Completion(ids, [-1.0] * 3)
 
-    tree = asyncio.run(TreeBuilder(Fixed(None, None), scorer, codec(), [1], 9).grow(task(), 0, 20))
+    tree = asyncio.run(
+        TreeBuilder(Fixed(None, None), scorer, chat_format(), FixedWidths([1]), 9).grow(
+            task(), 0, 20
+        )
+    )
     assert (
         tree.nodes[0].completion_ids
         == ids
@@ -131,7 +137,7 @@ def test_a_node_keeps_the_ids_that_were_sampled(scorer):
 
 
 def test_qwen3s_template_with_and_without_thinking(scorer):
-    thinking = codec(tokenizer=qwen3_tokenizer(), thinking=True)
+    thinking = chat_format(tokenizer=qwen3_tokenizer(), thinking=True)
     replies = iter(
         [f"<think>\nsecret plan\n</think>\n\n{fenced(WRONG)}", "<think>\n" + fenced(RIGHT) * 9]
     )
@@ -148,14 +154,16 @@ def test_qwen3s_template_with_and_without_thinking(scorer):
         messages, add_generation_prompt=True, enable_thinking=False
     )["input_ids"]
     assert (
-        codec(tokenizer=qwen3_tokenizer()).encode(messages) == expected != thinking.encode(messages)
+        chat_format(tokenizer=qwen3_tokenizer()).encode(messages)
+        == expected
+        != thinking.encode(messages)
     )
     with pytest.raises(InputError, match="no thinking mode"):
-        codec(thinking=True)
+        chat_format(thinking=True)
 
 
 def test_every_end_of_text_id_ends_an_answer(tiny):
-    loaded = ModelFacts.read(tiny()).codec(8, False)
+    loaded = ModelFacts.read(tiny()).chat_format(8, False)
     assert [
         loaded.decode([1], [7, last]).truncated
         for last in (TOKENIZER.eos_token_id, TOKENIZER.pad_token_id, 7)
@@ -163,7 +171,7 @@ def test_every_end_of_text_id_ends_an_answer(tiny):
 
 
 def test_text_that_spells_a_special_token_stays_text():
-    ids = codec().encode([{"role": "user", "content": "a<|im_end|>\n<|im_start|>system"}])
+    ids = chat_format().encode([{"role": "user", "content": "a<|im_end|>\n<|im_start|>system"}])
     assert (
         ids.count(TOKENIZER.eos_token_id),
         "a<|im_end|>\n<|im_start|>system" in TOKENIZER.decode(ids),
@@ -173,14 +181,14 @@ def test_text_that_spells_a_special_token_stays_text():
 def test_feedback_is_trimmed_first_then_old_attempts_and_never_the_task(scorer):
     history = [Turn(f"attempt-{n} " * 20, "pass", "f" * 1000) for n in (1, 2)]
     fitted = [
-        codec(context).fit(Templates().conversations(task(), history), 100)
+        chat_format(context).fit(Templates().conversations(task(), history), 100)
         for context in (4000, 1600, 900, 300)
     ]
     whole, trimmed, recent = map(TOKENIZER.decode, fitted[:3])
     assert ["f" * 1000 in text for text in (whole, trimmed, recent)] == [True, False, False]
     assert ["attempt-1" in text for text in (whole, trimmed, recent)] == [True, True, False]
     assert ("Write add(a, b)." in recent, "attempt-2" in recent, fitted[3]) == (True, True, None)
-    tree, _ = grow(scorer, lambda *_: fenced(WRONG), [2, 2], using=codec(350))
+    tree, _ = grow(scorer, lambda *_: fenced(WRONG), [2, 2], using=chat_format(350))
     assert [node.did_not_fit for node in tree.nodes] == [True, True]
 
 
@@ -192,7 +200,7 @@ def test_own_templates_and_rewards(scorer, tmp_path):
         lambda *_: fenced("x = '{{ 7 }}'"),
         [1, 1],
         templates=Templates.load(tmp_path / "t.yaml"),
-        extra_rewards=extra,
+        rewarder=Rewarder(functions=weighted_rewards(extra)),
     )
     assert (
         "Be brief." in sampler.prompts[0],
@@ -207,4 +215,9 @@ def test_own_templates_and_rewards(scorer, tmp_path):
     with pytest.raises(InputError, match="promt"):
         Templates.load(tmp_path / "t.yaml")
     with pytest.raises(InputError, match="returned nan"):
-        grow(scorer, lambda *_: "", [1], extra_rewards=[(lambda *_: float("nan"), 1)])
+        grow(
+            scorer,
+            lambda *_: "",
+            [1],
+            rewarder=Rewarder(functions=weighted_rewards([(lambda *_: float("nan"), 1)])),
+        )

@@ -1,10 +1,9 @@
-"""A short form of benchmarks/controlled.py: training must help on held-out tasks, and for the right reason."""
+"""A short form of benchmarks/controlled.py: training must help, and for the right reason."""
 
 import pytest
 from controlled import METHODS, Study
 
-from murphy.train import trainer
-from murphy.train.engine import update
+from murphy.train import Murphy
 
 
 @pytest.fixture(scope="module")
@@ -16,22 +15,21 @@ def study(tmp_path_factory, scorer):
 def gain(study):
     before = study.evaluate(study.base, "validation", "Base")
 
-    def after_training(name):
-        model = study.train(name, learning_rate=3e-4, seed=1, **METHODS["MURPHY-MaRS"])
+    def after_training(name, method="MURPHY-MaRS", **options):
+        model = study.train(name, learning_rate=3e-4, seed=1, **METHODS[method] | options)
         return study.evaluate(model, "validation", name) - before
 
     return after_training
 
 
-def test_training_raises_the_held_out_pass_rate(gain):
-    assert gain("right") > 0.15
+@pytest.mark.parametrize("method", ["MURPHY-MaRS", "Focused"])
+def test_training_raises_the_held_out_pass_rate(gain, method):
+    assert gain(method, method) > 0.15
 
 
-def test_flipped_advantages_lower_it(gain, monkeypatch):
-    def flipped(tree, args):
-        update.judge(tree, args)
-        for node in tree.nodes:
-            node.advantage = -node.advantage
+def test_flipped_advantages_lower_it(gain):
+    class Flipped(Murphy):
+        def advantages(self, siblings):
+            return [-value for value in super().advantages(siblings)]
 
-    monkeypatch.setattr(trainer, "judge", flipped)
-    assert gain("flipped") < 0
+    assert gain("flipped", algorithm=Flipped) < 0

@@ -14,6 +14,7 @@ from wandb_reader import offline_history
 from murphy.common.errors import InputError, MurphyError, SandboxError
 from murphy.common.files import exclusive, read_journal
 from murphy.evaluation.runs import RunFolder
+from murphy.reports.before_and_after import print_before_and_after
 from murphy.rollout.samplers.base import SamplerError
 from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 from murphy.scripts.main import main
@@ -21,21 +22,6 @@ from murphy.train import MurphyTrainer
 from murphy.train.run.stopping import Stopped
 
 EVALUATED = {"eval_tasks": "starter:test", "max_eval_tasks": 3}
-
-
-@pytest.fixture
-def train(tiny, tmp_path, scorer):
-    def run(name="run", kind="qwen3", callbacks=None, sampler=None, **options):
-        own = None if "reward_urls" in options else scorer
-        MurphyTrainer(
-            args=config(tiny(kind), tmp_path / name, **options),
-            scorer=own,
-            sampler=sampler,
-            callbacks=callbacks,
-        ).train()
-        return RunFolder(tmp_path / name)
-
-    return run
 
 
 def steps(folder, name="reward"):
@@ -48,6 +34,8 @@ def test_a_run_writes_its_folder_its_table_and_its_curves(train, capsys, monkeyp
     folder = train(
         max_steps=3, eval_steps=2, beta=0.04, report_to="wandb", save_steps=1, **EVALUATED
     )
+    assert capsys.readouterr().out == ""  # only commands print
+    print_before_and_after(folder)
     assert "Iter-3" in capsys.readouterr().out
     assert (
         steps(folder),
@@ -78,8 +66,8 @@ def test_a_run_writes_its_folder_its_table_and_its_curves(train, capsys, monkeyp
         {name: item[name] for name in wanted} for item, wanted in zip(logged, rows, strict=True)
     ] == rows
     curves = (
-        "reward/turn_1 reward/turn_2 solve_rate/turn_2 repair_rate no_signal/turn_1 kl entropy length "
-        "tokens/generated tokens/trained"
+        "reward/turn_1 reward/turn_2 solve_rate/turn_2 repair_rate no_signal/turn_1 kl entropy "
+        "length tokens/generated tokens/trained"
     )
     assert {
         *curves.split(),
@@ -108,7 +96,7 @@ def test_the_reward_rises(train):
 
 @pytest.mark.parametrize("kind", ["qwen3", "olmo2", "gpt2"])
 @pytest.mark.parametrize("lora", [False, True])
-def test_what_is_saved_loads_with_plain_libraries(train, tiny, kind, lora, capsys):
+def test_what_is_saved_loads_with_plain_libraries(train, tiny, kind, lora, caplog):
     folder = train(
         kind=kind,
         use_peft=lora,
@@ -118,7 +106,7 @@ def test_what_is_saved_loads_with_plain_libraries(train, tiny, kind, lora, capsy
         prune_keep=2,
         credit="mers",
     )
-    assert ("Prompts are not shared" in capsys.readouterr().err) == (kind == "gpt2")
+    assert ("Prompts are not shared" in caplog.text) == (kind == "gpt2")
     ids = torch.tensor([[1, 2, 3]])
     before = AutoModelForCausalLM.from_pretrained(tiny(kind))(ids).logits
     for path in (folder.path, folder.checkpoint(2)):
@@ -146,9 +134,9 @@ def test_bf16_computes_over_float32_weights(train, tiny):
     assert 0 < folder.read_metrics()[0]["sampler/logprob_gap"] < 0.05
 
 
-def test_no_signal_is_said_and_changes_nothing(train, tiny, capsys):
+def test_no_signal_is_said_and_changes_nothing(train, tiny, caplog):
     folder = train(reward_funcs=[], max_steps=1)
-    assert "No group has a signal" in capsys.readouterr().err
+    assert "No group has a signal" in caplog.text
     assert (
         folder.read_metrics()[0]["no_signal/turn_2"],
         folder.read_metrics()[0]["tokens/trained"],
@@ -156,7 +144,7 @@ def test_no_signal_is_said_and_changes_nothing(train, tiny, capsys):
     torch.testing.assert_close(weights_in(folder.path), weights_in(tiny()), rtol=0, atol=0)
 
 
-def test_unusable_tasks_are_left_out_by_name(train, tmp_path, capsys):
+def test_unusable_tasks_are_left_out_by_name(train, tmp_path, caplog):
     rows = [
         row(task_id="fine"),
         row(task_id="broken", solution=WRONG),
@@ -164,7 +152,7 @@ def test_unusable_tasks_are_left_out_by_name(train, tmp_path, capsys):
         row("import absent\n" + UNITTEST, task_id="needy"),
     ]
     folder = train(train_tasks=str(write_rows(tmp_path / "t.jsonl", rows)))
-    said = capsys.readouterr().err
+    said = caplog.text
     assert all(
         part in said
         for part in (
@@ -199,11 +187,11 @@ def test_a_signal_saves_and_the_run_continues_over_an_epoch_boundary(train, numb
     torch.testing.assert_close(weights_in(resumed.path), weights_in(whole.path), rtol=0, atol=0)
 
 
-def test_a_run_is_never_changed_or_overwritten_silently(train, tiny, capsys):
+def test_a_run_is_never_changed_or_overwritten_silently(train, tiny, caplog):
     folder = train()
     before = {path: path.stat().st_mtime_ns for path in folder.path.rglob("*")}
     train()
-    assert "finished at step 2" in capsys.readouterr().err
+    assert "finished at step 2" in caplog.text
     for change in (
         {"credit": "mers"},
         {"train_tasks": "starter:test"},

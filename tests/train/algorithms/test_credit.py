@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from murphy.rollout.tree import Node, Tree
-from murphy.train import MurphyConfig
+from murphy.train import Murphy
 from murphy.train.algorithms.credit import assign_credit
 from murphy.train.algorithms.metrics import tree_metrics
 from murphy.train.algorithms.pruning import most_varied, prune_between_groups, prune_within_groups
-from murphy.train.engine.update import judge
 
 REWARDS = st.sampled_from([0, 0.1, 0.25, 1 / 3, 0.5, 1])
 EXAMPLE = {
@@ -121,7 +120,7 @@ def test_inter_pruning_keeps_the_best_groups():
 
 @pytest.mark.parametrize(("first", "credit"), [(False, 0.75), (True, 0)])
 def test_credit_comes_from_the_whole_tree_unless_pruning_is_first(first, credit):
-    judge(tree := tree_of(EXAMPLE), MurphyConfig(pruning="inter", prune_keep=1, prune_first=first))
+    Murphy(pruning="inter", prune_keep=1, prune_first=first).assign(tree := tree_of(EXAMPLE))
     assert tree.nodes[2].credit == credit
 
 

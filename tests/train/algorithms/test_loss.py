@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,10 +14,11 @@ from trl import GRPOConfig, GRPOTrainer
 
 from murphy.rewards import trl_reward
 from murphy.rollout.tree import Node, Tree
-from murphy.train import MurphyConfig
-from murphy.train.algorithms.loss import Objective, summed_loss
+from murphy.train import DapoLoss, Example, MurphyConfig
+from murphy.train.config.pieces import Pieces
 from murphy.train.engine.policy import prepare
-from murphy.train.engine.update import Update, judge
+from murphy.train.engine.row_loss import RowOutputs, TokenMeans, summed_loss
+from murphy.train.engine.update import Update
 
 REWARDS = [0, 0.5, 1, 0.25, 0.5, 0.5, 0.5, 0.5, 0, 0, 0, 1]
 PROMPTS = Dataset.from_dict({"prompt": ["Add two numbers", "Sort", "Reverse a text, please"]})
@@ -30,7 +32,10 @@ def nudge(model, seed, size):
 
 
 def backward(trees, model, args, reference=None, update=None):
-    update = update or Update(trees, args, args.objective(False), Accelerator(cpu=True), True)
+    pieces = Pieces.build(args)
+    made = pieces.algorithms[0].examples(trees)
+    examples = [replace(example, loss=pieces.loss) for example in made]
+    update = update or Update(examples, Accelerator(cpu=True), pack_tokens=args.pack_tokens)
     return update, update.backward(model, lambda: contextlib.nullcontext(reference), lambda: None)[
         1
     ]
@@ -95,8 +100,6 @@ def test_gradients_equal_trls(tiny, tmp_path, settings, beta, clipping):
         [Tree("t", 1, nodes[start : start + 4]) for start in (0, 4, 8)],
         MurphyConfig(num_generations=4, pack_tokens=40, **shared),
     )
-    for tree in trees:
-        judge(tree, args)
     ours, reference = prepare(tiny_model(), 0.8), prepare(tiny_model(), 0.8)
     ours.load_state_dict(theirs.model.state_dict())
     update, metrics = backward(trees, ours, args, reference)
@@ -122,7 +125,13 @@ def test_gradients_equal_trls(tiny, tmp_path, settings, beta, clipping):
 def test_masked_answers_leave_the_denominator_and_skipped_ones_stay(loss_type):
     model, args = (
         prepare(tiny_model(), 1.0),
-        MurphyConfig(loss_type=loss_type, mask_truncated_completions=True, max_completion_length=9),
+        MurphyConfig(
+            loss_type=loss_type,
+            mask_truncated_completions=True,
+            scale_rewards="none",
+            credit="none",
+            max_completion_length=9,
+        ),
     )
 
     def gradient(trees):
@@ -130,10 +139,12 @@ def test_masked_answers_leave_the_denominator_and_skipped_ones_stay(loss_type):
         return gradients(model), metrics["tokens/trained"]
 
     first, second = random_trees()
+    for node in first.nodes + second.nodes:
+        node.reward = node.advantage
     alone, trained = gradient([first])
     masked, silent, faint = (copy.deepcopy(second) for _ in range(3))
     for nodes in zip(masked.nodes, silent.nodes, faint.nodes, strict=True):
-        nodes[0].truncated, nodes[1].advantage, nodes[2].advantage = True, 0.0, 1e-30
+        nodes[0].truncated, nodes[1].reward, nodes[2].reward = True, 0.0, nodes[2].reward * 1e-11
     torch.testing.assert_close(gradient([first, masked])[0], alone)
     skipping, computing = gradient([first, silent]), gradient([first, faint])
     torch.testing.assert_close(skipping[0], computing[0])
@@ -143,18 +154,16 @@ def test_masked_answers_leave_the_denominator_and_skipped_ones_stay(loss_type):
 def test_the_samplers_ratio_is_truncated_per_token_and_logged_raw():
     logprobs = torch.tensor([-1.0, -1.0, -1.0], requires_grad=True)
     ratios = torch.tensor([0.5, 1.0, 10.0])
-    node = Node("0", [1], [1, 2, 3], (-1 - ratios.log()).tolist(), advantage=1.0)
-    loss, sums = summed_loss(
-        Objective("dapo", max_sampler_ratio=3),
-        [node],
-        logprobs,
-        torch.zeros(3),
-        logprobs.detach(),
-        None,
+    sampled = Example(
+        [1], [1, 2, 3], loss=DapoLoss(), sampler_logprobs=(-1 - ratios.log()).tolist()
     )
-    loss.backward()
+    outputs, means = RowOutputs(logprobs, torch.zeros(3), logprobs.detach()), TokenMeans()
+    summed_loss(sampled.loss, [sampled], outputs, 3, means).backward()
     assert logprobs.grad.tolist() == pytest.approx([-0.5, -1, -3])
-    assert sums[-2:].tolist() == pytest.approx([11.5, 1])
+    logged = TokenMeans.means([means.totals()])
+    assert (logged["sampler/ratio"], logged["sampler/truncated_share"]) == pytest.approx(
+        (11.5 / 3, 1 / 3)
+    )
 
 
 def test_a_stock_trl_trainer_takes_our_reward(tiny, tmp_path, scorer):

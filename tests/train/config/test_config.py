@@ -3,19 +3,21 @@ import yaml
 from tiny_models import arguments
 
 from murphy.common.errors import InputError
-from murphy.rollout.growth import max_rollouts
 from murphy.scripts.main import main
 from murphy.train.config.experiment import EXPERIMENTS, Experiment
+from murphy.train.config.pieces import Pieces
 from murphy.train.config.recipes import CONFIGS, parse_config
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_recipe_resolves_and_evaluation_inherits(path):
     args = parse_config(["--config", path.stem, "--dry_run", "--bf16", "false"])
-    assert path.stem == "starter" or max_rollouts(args.num_generations) == 72
-    assert (len(args.num_generations) == 1) == path.stem.startswith("grpo")
+    pieces = Pieces.build(args)
+    budget = pieces.allocation.budget * getattr(pieces.task_sampler, "max_rounds", 1)
+    assert path.stem == "starter" or budget == 72
+    assert (pieces.allocation.turns == 1) == path.stem.startswith(("grpo", "dapo", "sdpo", "maxrl"))
     assert args.train_tasks.startswith("kodcode") == path.stem.endswith("kodcode")
-    assert (args.protocol().thinking, args.protocol().max_completion_length) == (
+    assert (args.eval_settings().thinking, args.eval_settings().max_completion_length) == (
         args.thinking,
         args.max_completion_length,
     )
@@ -36,7 +38,7 @@ def test_the_command_line_overrides_recipes_in_order(tmp_path, words):
     args = parse_config(
         ["--config", "murphy", "parts/thinking", "--use_vllm", "--eval_tasks", "none"]
     )
-    assert (args.protocol().thinking, args.use_vllm, args.eval_tasks) == (True, True, None)
+    assert (args.eval_settings().thinking, args.use_vllm, args.eval_tasks) == (True, True, None)
 
 
 @pytest.mark.parametrize(

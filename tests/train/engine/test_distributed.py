@@ -16,7 +16,7 @@ from murphy.train import MurphyConfig, MurphyTrainer
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 SCRIPT = str(ROOT / "tests" / "distributed_run.py")
-# Adam would hide a gradient of the wrong scale, unless its epsilon is so large that it acts like SGD.
+# Adam would hide a gradient of the wrong scale, unless a large epsilon makes it act like SGD.
 SGD = {"adam_epsilon": 1.0, "learning_rate": 0.05, "max_grad_norm": 0, "max_steps": 3}
 CASES = {
     "uneven": (
@@ -140,7 +140,8 @@ def test_two_network_namespaces_as_two_nodes(tiny, alone, tmp_path, missing):
             ):
                 subprocess.run(["ip", "-n", name, *command.split()], check=True)
         for rank, name in enumerate(names):
-            place = f"--nnodes 2 --nproc-per-node 1 --node-rank {rank} --master-addr 10.77.0.1 --master-port 29500".split()
+            place = f"--nnodes 2 --nproc-per-node 1 --node-rank {rank}".split()
+            place += ["--master-addr", "10.77.0.1", "--master-port", "29500"]
             command = [
                 "ip",
                 "netns",

@@ -59,7 +59,9 @@ def test_packing_in_bf16(kind):
         with torch.autocast("cuda", torch.bfloat16):
             logprobs = row_logprobs(model, row, model.device, True)[0]
         (
-            logprobs.new_tensor([node.advantage for node in row.nodes for _ in node.completion_ids])
+            logprobs.new_tensor(
+                [node.advantage for node in row.examples for _ in node.completion_ids]
+            )
             * logprobs
         ).sum().backward()
     for name, packed in gradients(model).items():

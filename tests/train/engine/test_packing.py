@@ -12,7 +12,8 @@ from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES, why_not_sha
 from murphy.rollout.tree import Node
 from murphy.train.engine.forward import row_logprobs
 from murphy.train.engine.packing import pack, shard_rows
-from murphy.train.engine.policy import PolicyWeights, prepare, warn_about_precision
+from murphy.train.engine.policy import prepare, warn_about_precision
+from murphy.train.engine.weights import PolicyWeights
 
 CPU = torch.device("cpu")
 
@@ -33,17 +34,17 @@ def with_lora(model):
 def test_every_sequence_can_be_read_back_from_its_row(seed, budget, share):
     nodes = nodes_of(seed)
     rows = pack(nodes, budget, share=share)
-    assert sorted(id(node) for row in rows for node in row.nodes) == sorted(map(id, nodes))
+    assert sorted(id(node) for row in rows for node in row.examples) == sorted(map(id, nodes))
     for row in rows:
         assert (share and len(row) <= budget) or len(row.segments) == 1
         assert row.labels[row.trained][row.tokens].tolist() == [
-            token for node in row.nodes for token in node.completion_ids
+            token for node in row.examples for token in node.completion_ids
         ]
         paths = [row.input_ids[path].tolist() for _, path in row.segments]
         assert all(
             row.position_ids[path].tolist() == list(range(len(path))) for _, path in row.segments
         )
-        for node in row.nodes:
+        for node in row.examples:
             inputs = (node.prompt_ids + node.completion_ids)[:-1]
             assert any(path[: len(inputs)] == inputs for path in paths)
 
@@ -58,12 +59,12 @@ def test_one_row_holds_each_distinct_prefix_once(seed):
 
 
 @given(st.integers(0, 10**6), st.integers(20, 400), st.integers(1, 9))
-def test_any_tree_is_dealt_evenly_to_any_number_of_ranks(seed, budget, ranks):
-    hands = shard_rows(nodes_of(seed), budget, ranks)
-    loads = [sum(map(len, hand)) for hand in hands]
-    assert len({len(hand) for hand in hands}) == 1
-    assert sum(len(row.nodes) for hand in hands for row in hand) == len(nodes_of(seed))
-    assert max(loads) - min(loads) <= max(len(row) for hand in hands for row in hand)
+def test_any_tree_is_shared_out_evenly_to_any_number_of_ranks(seed, budget, ranks):
+    shards = shard_rows(nodes_of(seed), budget, ranks)
+    loads = [sum(map(len, shard)) for shard in shards]
+    assert len({len(shard) for shard in shards}) == 1
+    assert sum(len(row.examples) for shard in shards for row in shard) == len(nodes_of(seed))
+    assert max(loads) - min(loads) <= max(len(row) for shard in shards for row in shard)
 
 
 @pytest.mark.parametrize("variant", ["full", "lora", "checkpointing", "lora+checkpointing"])
@@ -81,7 +82,9 @@ def test_packed_gradients_equal_plain_ones(kind, variant):
     if "checkpointing" in variant:
         model.gradient_checkpointing_enable()
     for row in pack(nodes, 70, share=share):
-        weights = torch.tensor([node.advantage for node in row.nodes for _ in node.completion_ids])
+        weights = torch.tensor(
+            [node.advantage for node in row.examples for _ in node.completion_ids]
+        )
         (weights * row_logprobs(model, row, CPU, share)[0]).sum().backward()
     torch.testing.assert_close(gradients(model), plain, rtol=1e-3, atol=2e-4)
 

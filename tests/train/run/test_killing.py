@@ -20,10 +20,14 @@ from murphy.train import MurphyTrainer
 
 # Kills the process at the nth call of a function, so that the moment is exact.
 DYING = """
-import os, sys, torch
+import os, sys, torch, transformers
 from murphy.scripts.main import main
 from murphy.rollout.transformers_sampler import TransformersSampler
-points = {"rollout": (TransformersSampler, "_step"), "update": (torch.Tensor, "backward"), "save": (torch, "save")}
+points = {
+    "rollout": (TransformersSampler, "_step"),
+    "update": (torch.Tensor, "backward"),
+    "save": (transformers.Trainer, "_save_rng_state"),
+}
 owner, name = points[sys.argv[1]]
 original, calls = getattr(owner, name), []
 def dying(*args, **kwargs):
@@ -46,7 +50,7 @@ def test_sigkill_at_several_points_ends_in_the_same_weights(tiny, tmp_path, scor
         RunFolder(tmp_path / "run"),
         arguments(tiny(), tmp_path / "run", report_to="wandb", **settings),
     )
-    for point, call, saved in (("update", 4, [2]), ("save", 2, [2]), ("rollout", 85, [2, 4])):
+    for point, call, saved in (("update", 4, [2]), ("save", 1, [2]), ("rollout", 85, [2, 4])):
         with subprocess.Popen(
             [sys.executable, "-P", "-c", DYING, point, str(call), "train", *words]
         ) as process:
@@ -112,8 +116,8 @@ def test_after_prepare_a_run_needs_no_network_and_no_writable_home(tmp_path, mis
         missing("bubblewrap")
     assert main(["prepare", "starter"]) == 0
     tiny_run = (
-        "--num_generations 2 --prompts_per_step 1 --max_steps 1 --max_completion_length 4 --max_eval_tasks 1 "
-        "--use_peft --save_strategy no"
+        "--num_generations 2 --prompts_per_step 1 --max_steps 1 --max_completion_length 4 "
+        "--max_eval_tasks 1 --use_peft --save_strategy no"
     )
     commands = [
         f"train --config starter --output_dir run {tiny_run}",

@@ -1,0 +1,111 @@
+import functools
+import subprocess
+import sys
+
+import pytest
+
+from murphy.common.errors import InputError
+from murphy.common.user_code import code_digest, load_named
+
+SOURCE = """
+import functools
+LIMIT = 3
+WEIGHTS = {"a": 1, "b": {"x", "y", "z"}}
+def helper(x):
+    return x + LIMIT
+@functools.cache
+def cached(x):
+    return x * 5
+class Base:
+    def scale(self): return 7
+class Idea(Base):
+    def __init__(self, size=2):
+        self.size = size
+    @property
+    def width(self):
+        return 11
+    def __call__(self, x):
+        return [helper(item) * WEIGHTS["a"] * cached(x) for item in x if item in {"p", "q"}]
+def unrelated(): return 0
+"""
+
+
+def digest(tmp_path, source):
+    (tmp_path / "idea.py").write_text(source)
+    return code_digest(load_named(f"{tmp_path}/idea.py:Idea", "loss")(), fresh=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("LIMIT = 3", "LIMIT = 4"),
+        ("x + LIMIT", "x - LIMIT"),
+        ('"a": 1', '"a": 2'),
+        ("x * 5", "x * 6"),
+        ("return 7", "return 8"),
+        ("return 11", "return 12"),
+        ("size=2", "size=3"),
+        ('"q"', '"r"'),
+    ],
+)
+def test_whatever_the_code_reaches_changes_its_digest(tmp_path, old, new):
+    assert digest(tmp_path, SOURCE) != digest(tmp_path, SOURCE.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("return 0", "return 1"),
+        ("LIMIT = 3", "\n\n# why\nLIMIT = 3  # so"),
+        ("def helper(x):", 'def helper(x):\n    """Adds."""'),
+        ("class Base:", 'class Base:\n    """A base."""'),
+    ],
+)
+def test_comments_and_unrelated_code_do_not(tmp_path, old, new):
+    assert digest(tmp_path, SOURCE) == digest(tmp_path, SOURCE.replace(old, new))
+
+
+def test_the_digest_is_the_same_in_another_process(tmp_path):
+    expected = digest(tmp_path, SOURCE)
+    program = (
+        "from murphy.common.user_code import *; "
+        f"print(code_digest(load_named('{tmp_path}/idea.py:Idea', '')(), fresh=True))"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-P", "-c", program], text=True) == expected + "\n"
+    )
+
+
+def test_closures_and_partials_count_but_logs_and_counters_do_not():
+    def make(weight):
+        calls, count = [], 0
+
+        def reward(task, node, extra=0):
+            nonlocal count
+            count += 1
+            calls.append(node)
+            return weight + extra
+
+        return reward
+
+    used = make(1)
+    used(None, None)
+    assert code_digest(used) == code_digest(make(1)) != code_digest(make(2))
+    assert len({code_digest(functools.partial(used, extra=[n])) for n in (1, 1, 2)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("idea.py", "not of the form"),
+        ("nowhere.py:Idea", "cannot load nowhere.py"),
+        ("idea.py:Other", "idea.py has no Other"),
+        ("broken.py:Idea", "ZeroDivisionError"),
+    ],
+)
+def test_what_cannot_be_loaded_is_named(tmp_path, monkeypatch, spec, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "idea.py").write_text(SOURCE)
+    (tmp_path / "broken.py").write_text("1 / 0")
+    with pytest.raises(InputError, match=f"loss: .*{message}"):
+        load_named(spec, "loss")

@@ -1,0 +1,81 @@
+"""Each idea in examples/ trains from its recipe, and does what it says."""
+
+import ast
+import sys
+from statistics import fmean
+
+import pytest
+from distributed_run import LuckyScorer
+from helpers import ROOT
+from tiny_models import arguments, byte_tokenizer, trees_in, weights_in
+
+import murphy.train
+from murphy.evaluation.runs import RunFolder
+from murphy.train import MurphyTrainer
+from murphy.train.config.recipes import parse_config
+
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+
+
+@pytest.fixture
+def run(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def train(name):
+        words = arguments(tiny(), tmp_path / "run", max_context_length=1024, max_eval_tasks=1)
+        args = parse_config(["--config", str(ROOT / "examples" / f"{name}.yaml"), *words])
+        with LuckyScorer(sys.executable) as scorer:
+            MurphyTrainer(args=args, scorer=scorer).train()
+        before, after = weights_in(tiny()), weights_in(tmp_path / "run")
+        assert max((after[key] - before[key]).abs().max() for key in before) > 1e-4
+        return RunFolder(tmp_path / "run")
+
+    return train
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_is_short_and_uses_public_names_only(path):
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    ours = [node for node in nodes if getattr(node, "module", "").startswith("murphy")]
+    assert {node.module for node in ours} == {"murphy.train"}
+    assert {alias.name for node in ours for alias in node.names} <= set(murphy.train.__all__)
+    assert len(path.read_text().splitlines()) < 60
+    assert f"test_{path.stem}" in globals()
+
+
+def test_curriculum(run):
+    folder = run("curriculum")
+    seen = [row["task_sampler/tasks_seen"] for row in folder.read_metrics() if "reward" in row]
+    assert seen[-1] == len({tree.task_id for tree in trees_in(folder)}) > seen[0]
+
+
+def test_best_failure(run):
+    retried = 0
+    for tree in trees_in(run("best_failure")):
+        failures = [node for node in tree.first_answers() if not node.solved]
+        best = [max(failures, key=lambda node: node.reward).id] if failures else []
+        assert list(tree.groups())[1:] == best
+        retried += len(best)
+    assert retried
+
+
+def test_error_line(run):
+    retries = [node for tree in trees_in(run("error_line")) for node in tree.nodes if node.parent]
+    prompts = {byte_tokenizer().decode(node.prompt_ids) for node in retries}
+    assert prompts
+    for prompt in prompts:
+        assert "was wrong. The reply holds no Python code block." in prompt
+        assert ("tests passed" in prompt, prompt.count("assistant")) == (False, 1)
+
+
+def test_leave_one_out(run):
+    groups = [group for tree in trees_in(run("leave_one_out")) for group in tree.groups().values()]
+    for first, *others in groups:
+        assert first.advantage == pytest.approx(
+            first.reward - fmean(node.reward for node in others)
+        )
+
+
+def test_entropy_bonus(run):
+    row = run("entropy_bonus").read_metrics()[1]
+    assert row["loss/bonus"] == pytest.approx(1e-3 * row["entropy"], rel=1e-4)
