@@ -18,7 +18,7 @@ from .errors import InputError
 from .user_code import arguments_of, load_named, name_of
 
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
-_CALL = re.compile(r"(.*?\w)\s*(\(.*\))", re.DOTALL)
+_CALL = re.compile(r"(.*?\.py:\w+|[\w.]+:\w+|\w+)\s*(\(.*\))", re.DOTALL)
 
 
 class Piece:

@@ -15,8 +15,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OPTIONS = options_of(MurphyConfig)
 INTRODUCTION = """# Training options
 
-Give each as `--name value`, as `name: value` in a recipe, or as `MurphyConfig(name=value)`. Those marked * may change
-when a run is continued. Task sets and templates go by their content, so only their paths may."""
+Give each as `--name value`, as `name: value` in a recipe, or as `MurphyConfig(name=value)`.
+Those marked * may change when a run is continued. Task sets and templates go by their content, so
+only their paths may."""
 
 
 def blocks(language):
@@ -55,11 +56,11 @@ def options_page():
         refused.append(f"| `{'`, `'.join(names)}` | {why} |")
     parts += [
         "## Inherited options",
-        "These come from `transformers.TrainingArguments` and `trl.ModelConfig`, with other defaults:",
+        "These of `transformers.TrainingArguments` and `trl.ModelConfig` have other defaults:",
         table(MurphyConfig.__annotations__),
         "These work as they do there. `max_steps` may change only under a constant schedule.",
         ", ".join(marked(option) for option in inherited if not option.declared.refused) + ".",
-        "These are refused, unless their value says what happens anyway, as `logging_steps: 1` does:",
+        "These are refused, unless they ask for what happens anyway, as `logging_steps: 1` does:",
         "\n".join(refused),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -18,7 +18,7 @@ from helpers import free_port, wait_until
 from tiny_models import plain_logprobs
 from transformers import AutoModelForCausalLM, TrainerCallback
 
-from murphy.rollout.samplers.base import Request, SamplerError
+from murphy.rollout.samplers.base import Request, SamplerError, StopText
 from murphy.train import MurphyConfig, MurphyTrainer
 from murphy.train.engine.weights import PolicyWeights
 
@@ -99,9 +99,20 @@ class Compare(TrainerCallback):
         self.old.load_state_dict(
             copy.deepcopy(dict(PolicyWeights(model, False).tensors())), strict=False
         )
+        self.check_a_text_stops_it(completion.ids)
         if state.global_step == args.max_steps and args.vllm_mode == "colocate":
             asyncio.run(self.check_more_prompts_than_one_pass_holds())
             self.check_a_lost_update_is_noticed(model)
+
+    def check_a_text_stops_it(self, ids):
+        letters = [self.trainer.processing_class.decode([token]) for token in ids]
+        letter = next(
+            text
+            for text in letters[:-2]
+            if text.isascii() and text.isprintable() and len(text) == 1
+        )
+        request = Request(PROMPT, 16, (), 1, 0.8, stop_text=StopText(letter, lambda _: False))
+        assert asyncio.run(self.sampler.sample(request)).ids == ids[: letters.index(letter) + 1]
 
     async def check_more_prompts_than_one_pass_holds(self):
         requests = (Request(PROMPT[:126], 2, (), seed=seed) for seed in range(72))

@@ -51,6 +51,8 @@ def signatures_of(spec):
     members = {"": found}
     if inspect.isclass(found):
         members |= {key: value for key, value in inspect.getmembers(found) if key[0] != "_"}
+        fields = getattr(found, "__dataclass_fields__", {})  # the constructor has these
+        members = {key: value for key, value in members.items() if key not in fields}
     signatures = {}
     for key, member in members.items():
         signatures[key] = []

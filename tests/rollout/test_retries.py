@@ -4,7 +4,7 @@ import asyncio
 import random
 
 import pytest
-from helpers import RIGHT, WRONG, ScriptedSampler, fenced, task
+from helpers import ASSERTS, RIGHT, WRONG, ScriptedSampler, fenced, task
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import byte_tokenizer, tiny_model
@@ -107,7 +107,7 @@ def test_what_each_view_shows_the_third_attempt(scorer, view, shown):
 
 
 def test_a_test_that_the_prompt_shows_is_not_unseen(scorer):
-    shown = task(prompt="Write add(a, b), so that add(5, 6) == 11.")
+    shown = task(ASSERTS, prompt="Write add(a, b), so that add(5, 6) == 11.")
     tree, _ = grow(scorer, lambda *_: fenced("def add(a, b): return 11"), FixedWidths([1]), shown)
     assert (tree.nodes[0].passed, tree.nodes[0].unseen_passed, tree.nodes[0].unseen_total) == (
         1,

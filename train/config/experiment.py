@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...common.errors import InputError
 from ...common.yaml_files import read_yaml
+from ...rewards.server.credentials import without_credentials
 from .catalog import options_of
 from .murphy_config import MurphyConfig
 from .pieces import build_pieces
@@ -202,6 +203,9 @@ def _check_comparable(configs: dict[str, MurphyConfig]) -> None:
     for option in (*same, *_PASSED_TO_EVALUATION, *_PASSED_WHERE_SET):
         if len({repr(getattr(config, option)) for config in configs.values()}) > 1:
             raise InputError(f"the methods differ in {option}, so they could not be compared")
+    urls = [url for config in configs.values() for url in config.reward_urls]
+    if any(url != without_credentials(url) for url in urls):
+        raise InputError("a token in reward_urls would be stored with each job; set MURPHY_TOKEN")
     budgets = {method: _budget(config) for method, config in configs.items()}
     if len(set(budgets.values())) > 1:
         listed = "; ".join(f"{method}: {budget}" for method, budget in budgets.items())

@@ -12,6 +12,7 @@ from trl import ModelConfig
 from ...common.errors import InputError
 from ...common.pieces import PieceSpec
 from ...evaluation.records import CONTROL_TEMPERATURE, EvalSettings
+from ...rewards.server.credentials import without_credentials
 from ...rollout.prompts import Templates
 from ...rollout.retry_views import view_name
 from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, option
@@ -121,8 +122,9 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The options as JSON data. A piece or a function that was given in code is described."""
+        """The options as JSON data. Code that was given is described, and no token is kept."""
         values = super().to_dict()
+        values["reward_urls"] = list(map(without_credentials, self.reward_urls))
         return values | {name: _as_text(getattr(self, name), name) for name in CODE_OPTIONS}
 
     def _eval_view_name(self) -> str:

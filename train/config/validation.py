@@ -13,6 +13,7 @@ from typing import Any
 
 from ...common.errors import InputError
 from ...common.urls import checked_url
+from ...rewards.server.credentials import without_credentials
 from ...rollout.allocation import MAX_ROLLOUTS, max_rollouts
 from ...rollout.chat_format import read_prefix
 from ..algorithms.distillation import RepairDistillation
@@ -139,7 +140,7 @@ def _sampler_problems(args: Any) -> Iterator[str]:
         yield "vllm_sample_ahead needs vllm_importance_sampling_correction"
     if args.vllm_sample_ahead and args.num_iterations > 1:
         yield "vllm_sample_ahead needs `num_iterations: 1`, to stay at most one step stale"
-    addresses = [("reward_urls", url) for url in args.reward_urls]
+    addresses = [("reward_urls", without_credentials(url)) for url in args.reward_urls]
     for name, url in addresses + ([("vllm_server_base_url", server)] if server else []):
         try:
             checked_url(url)

@@ -18,7 +18,7 @@ from ...rollout.prompts import Templates
 from ...rollout.rewarding import RewardFunction, WeightedReward, weighted_rewards
 from ...tasks.task import Task
 from ..config.murphy_config import MurphyConfig
-from ..config.options import CODE_OPTIONS
+from ..config.options import CODE_OPTIONS, ScorerOptions
 from ..config.pieces import Pieces
 from .identity import Identity
 from .services import load_reward_function, sampler_kind
@@ -34,6 +34,7 @@ class Plan:
     """A run's options, resolved into the things that they name."""
 
     args: MurphyConfig  # the copy that `Trainer` gets; `store.config` has the user's own
+    scorer_options: ScorerOptions  # with any token in `reward_urls`, which is stored nowhere
     train_tasks: list[Task]
     eval_tasks: list[Task]
     templates: Templates
@@ -94,6 +95,7 @@ class Plan:
         )
         return cls(
             args=_for_trainer(args),
+            scorer_options=args,
             train_tasks=train,
             eval_tasks=evaluation,
             templates=templates,
@@ -156,10 +158,10 @@ def _stored_config(args: MurphyConfig) -> dict[str, Any]:
 
 
 def _for_trainer(args: MurphyConfig) -> MurphyConfig:
-    """Take logging and evaluation out of `Trainer`'s hands, and what it could not pickle."""
+    """Take logging and evaluation out of `Trainer`'s hands, and all that it must not pickle."""
     values = args.to_dict()
     args = copy.copy(args)
-    for name in CODE_OPTIONS:
+    for name in (*CODE_OPTIONS, "reward_urls"):
         setattr(args, name, values[name])
     args.report_to = [name for name in args.report_to or [] if name != "wandb"]
     args.eval_strategy, args.eval_on_start = "no", False

@@ -179,7 +179,7 @@ class _Opener:
         if given and args.judge not in ("auto", given.judge):
             raise InputError(f"judge is {args.judge}, but the given scorer's is {given.judge}")
         tasks = plan.train_tasks + plan.eval_tasks
-        scorer = given or self._stack.enter_context(open_scorer(args, tasks))
+        scorer = given or self._stack.enter_context(open_scorer(plan.scorer_options, tasks))
         logger.info("Scoring with %s", scorer.description)
         if len(set(self._ranks.gather(scorer.fingerprint))) > 1:
             raise InputError(

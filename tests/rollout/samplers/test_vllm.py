@@ -108,6 +108,10 @@ def test_a_server_takes_adapters_and_serves_an_evaluation(tiny, tmp_path, scorer
             == 0
         )
         assert answers(tmp_path / "remote") == answers(tmp_path / "local")
+        for model, out in ((url, "begun-remote"), (tiny(), "begun-local")):
+            assert main(evaluation(model, tmp_path / out, "--response-prefix", "```python\n")) == 0
+        assert answers(tmp_path / "begun-remote") == answers(tmp_path / "begun-local")
+        assert answers(tmp_path / "begun-local")[0][0].startswith("```python")
         train_and_compare(
             options(
                 tiny(),

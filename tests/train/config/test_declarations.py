@@ -8,7 +8,7 @@ import huggingface_hub
 import pytest
 import torch
 import yaml
-from helpers import RIGHT, WRONG, fenced, row, write_rows
+from helpers import RIGHT, WRONG, fenced, reward_server, row, write_rows
 from tiny_models import stop_after, trees_in, weights_in
 from transformers import HfArgumentParser
 from wandb_reader import offline_records
@@ -226,3 +226,10 @@ def test_the_time_limit_follows_the_reference(answered):
         for factor in (0.001, 10, 20)
     ]
     assert (limits[0], limits[1] >= 2, limits[2]) == (1, True, pytest.approx(2 * limits[1]))
+
+
+def test_a_token_in_a_url_is_used_and_stored_nowhere(train):
+    with reward_server(MURPHY_TOKEN="sesame-42") as (url, _):
+        folder = train(reward_urls=[url.replace("//", "//:sesame-42@")], report_to="wandb")
+    files = [path for path in folder.path.rglob("*") if path.is_file()]
+    assert [path for path in files if b"sesame-42" in path.read_bytes()] == []

@@ -8,7 +8,7 @@ import pytest
 import torch
 from distributed_run import LuckyScorer
 from helpers import ROOT, free_port
-from tiny_models import options, weights_in
+from tiny_models import After, options, weights_in
 
 from murphy.common.files import read_journal
 from murphy.evaluation.runs import RunFolder
@@ -18,7 +18,30 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 SCRIPT = str(ROOT / "tests" / "distributed_run.py")
 # Adam would hide a gradient of the wrong scale, unless a large epsilon makes it act like SGD.
 SGD = {"adam_epsilon": 1.0, "learning_rate": 0.05, "max_grad_norm": 0, "max_steps": 3}
+FOCUSED = {"num_generations": [4, 3], "retry_parents": 2, "rollout_budget": 9, "credit": "none"}
+FOCUSED |= {"distill_repairs": 0.5, "retry_view": "feedback", "response_prefix": "```python\n"}
+ADAPTIVE = {"train_tasks": ["starter:train", "starter:test"], "train_task_weights": [1, 2]}
+ADAPTIVE |= {"max_train_tasks": 3, "dynamic_sampling": True, "set_aside_after": 1}
+SDPO = {"algorithm": "sdpo", "num_generations": [3], "pack_tokens": 700}
+NEW_METHODS = {
+    "focused": ("qwen3", {**SGD, **FOCUSED, "repeat_penalty": 0.2, "reward": "informative"}),
+    "dapo": ("qwen3", {**SGD, **ADAPTIVE, "num_generations": [2], "reward_funcs": []}),
+    "maxrl": ("olmo2", {**SGD, "algorithm": "maxrl", "overlong_buffer": 4, "learning_rate": 0.01}),
+    "sdpo-ema": ("qwen3", {**SGD, **SDPO, "teacher_update_rate": 0.5}),
+    "sdpo-frozen": ("olmo2", {**SGD, **SDPO, "teacher": "frozen", "algorithm": ["grpo", "sdpo"]}),
+    "sdpo-lora": ("qwen3", {**SGD, **SDPO, "use_peft": True, "teacher_update_rate": 0.5}),
+    "warm-start": (
+        "qwen3",
+        {
+            **SGD,
+            "warm_start": ["references", "corrections"],
+            "max_completion_length": 80,
+            "num_generations": [2],
+        },
+    ),
+}
 CASES = {
+    **NEW_METHODS,
     "uneven": (
         "qwen3",
         {
@@ -71,7 +94,7 @@ def runs(tiny, root, fsdp, names=CASES):
             {
                 "options": options(tiny(CASES[name][0]), root / name, **CASES[name][1]),
                 "fsdp": fsdp,
-                "stop_at": 1 if name in ("uneven", "lora") else None,
+                "stop_at": 1 if name in ("uneven", "lora", *NEW_METHODS) else None,
             }
             for name in names
         ]
@@ -112,13 +135,36 @@ def test_two_processes_reach_the_weights_of_one(tiny, alone, tmp_path, fsdp):
     subprocess.run(
         [*TORCHRUN, "--nproc-per-node", "2", *address, SCRIPT, runs(tiny, tmp_path, fsdp)],
         check=True,
-        timeout=600,
+        timeout=1200,
     )
     assert (
         len({len(tree["nodes"]) for tree in read_journal(RunFolder(alone / "uneven").trees(1))}) > 1
     )
     for name, (kind, _) in CASES.items():
         assert_same_run(tmp_path / name, alone / name, tiny(kind))
+    dapo, focused = (RunFolder(tmp_path / name).read_metrics() for name in ("dapo", "focused"))
+    assert sum(row["prompts/rejected"] for row in dapo) > 0
+    assert sum(row["algorithm/repairs_distilled"] for row in focused) > 0
+
+
+@pytest.mark.parametrize("name", NEW_METHODS)
+def test_a_run_that_dies_without_saving_reaches_the_same_weights(tiny, alone, tmp_path, name):
+    """It dies in the third step, and goes on from the checkpoint after the first."""
+
+    class Killed(BaseException):
+        pass
+
+    def die():
+        shutil.rmtree(tmp_path / "checkpoint-2")
+        raise Killed
+
+    kind, settings = CASES[name]
+    args = MurphyConfig(**options(tiny(kind), tmp_path, save_steps=1, **settings))
+    with LuckyScorer(sys.executable) as scorer:
+        with pytest.raises(Killed):
+            MurphyTrainer(args=args, scorer=scorer, callbacks=[After(3, die)]).train()
+        MurphyTrainer(args=args, scorer=scorer).train()
+    torch.testing.assert_close(weights_in(tmp_path), weights_in(alone / name), rtol=0, atol=0)
 
 
 def test_two_network_namespaces_as_two_nodes(tiny, alone, tmp_path, missing):
