@@ -12,6 +12,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # tests/released runs the release from the history
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

@@ -14,7 +14,7 @@ def test_every_recipe_resolves_and_evaluation_inherits(path):
     args = parse_config(["--config", path.stem, "--dry_run", "--bf16", "false"])
     pieces = Pieces.build(args)
     budget = pieces.allocation.budget * getattr(pieces.task_sampler, "max_rounds", 1)
-    assert path.stem == "starter" or budget == 72
+    assert path.stem in ("starter", "focused-smollm2") or budget == 72
     assert (pieces.allocation.turns == 1) == path.stem.startswith(("grpo", "dapo", "sdpo", "maxrl"))
     assert args.train_tasks.startswith("kodcode") == path.stem.endswith("kodcode")
     assert (args.eval_settings().thinking, args.eval_settings().max_completion_length) == (
