@@ -13,6 +13,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -27,8 +28,9 @@ from murphy.evaluation.models import open_model
 from murphy.evaluation.provenance import run_of
 from murphy.evaluation.records import EvalSettings, Manifest
 from murphy.evaluation.summary import curves
-from murphy.rewards import Scorer, load_tasks
+from murphy.rewards import Scorer, Verdict, load_tasks
 from murphy.rollout.prompts import Templates
+from murphy.sandbox.job import Job
 from murphy.scripts import compare
 from murphy.tasks.task import digest_of
 from murphy.train import MurphyConfig, MurphyTrainer
@@ -61,6 +63,21 @@ FIRST_RATE = 1e-3
 TUNING_SEEDS, SEEDS = (100, 101), (1, 2, 3, 4, 5)
 STEPS, ANSWER_TOKENS = 10, 24
 TEMPLATES = {"task": "{{ prompt }}", "feedback": "{{ feedback }}", "teacher": "{{ feedback }}"}
+
+
+class RememberingScorer(Scorer):
+    """Runs each answer once against each suite. These tests use no luck, and answers recur."""
+
+    def __init__(self, workers: int | None = None) -> None:
+        super().__init__(sys.executable, workers)
+        self._runs: dict[tuple[str, str, str], Future[Verdict]] = {}
+
+    def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
+        """The verdict that this code has had, or a new one."""
+        key = job.code, job.suite.digest, job.judge
+        if key not in self._runs:
+            self._runs[key] = super().execute(job, priority)
+        return self._runs[key]
 
 
 class Study:
@@ -186,7 +203,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     args = parser.parse_args()
     torch.set_num_threads(1)  # the model is too small to gain from more
-    with Scorer(sys.executable) as scorer, contextlib.redirect_stdout(sys.stderr):
+    with RememberingScorer() as scorer, contextlib.redirect_stdout(sys.stderr):
         tuning = run(Study(args.out, scorer), args.methods, args.seeds)
     print(f"The mean of Iter-1 and Iter-3 on validation, by learning rate:\n{json.dumps(tuning)}\n")
     names = [f"{method}-seed{seed}" for method in args.methods for seed in args.seeds]
