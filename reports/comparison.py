@@ -115,7 +115,7 @@ def compare(
     manifests = [results.manifest for results in inputs if results.manifest]
     backbones = {manifest.backbone or manifest.model for manifest in manifests}
     runs = [entrant.training for entrant in entrants if entrant.training]
-    trained_on = {run.train_tasks for run in runs if run.train_tasks}
+    trained_on = {name for run in runs if run.train_tasks for name in run.train_tasks.split(", ")}
     licenses: dict[str, str | None] = dict.fromkeys([*sorted(backbones), *sorted(trained_on)])
     for manifest in manifests:
         licenses |= manifest.licenses

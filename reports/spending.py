@@ -52,7 +52,7 @@ def read_training(run: RunFolder, until: int | None = None) -> Training:
     fewest, most = manifest.get("rollouts_per_prompt") or fixed_budget
     rollouts, prompts = _total(rows, "rollouts", "rollouts/total"), _prompts(rows, config)
     return Training(
-        train_tasks=str(config["train_tasks"]) if config.get("train_tasks") else None,
+        train_tasks=_as_text(config.get("train_tasks")),
         num_generations=widths,
         min_rollouts_per_prompt=fewest,
         max_rollouts_per_prompt=most,
@@ -120,3 +120,10 @@ def _curves(rows: _Rows) -> dict[str, list[Point]]:
             if key.startswith(_CURVES):
                 curves.setdefault(key, []).append(Point(step, tokens[step], value))
     return curves
+
+
+def _as_text(task_sets: Any) -> str | None:
+    """One set, or several between commas."""
+    if isinstance(task_sets, list):
+        return ", ".join(map(str, task_sets))
+    return str(task_sets) if task_sets else None
