@@ -107,8 +107,10 @@ def distinct_failures(failures: Sequence[Node]) -> list[Node]:
 class NoAnswers(Allocation):
     """Samples nothing, for algorithms that bring their own completions."""
 
+    num_generations = (0,)
+
     def __init__(self) -> None:
-        super().__init__([0])
+        """It takes no options."""
 
 
 ALLOCATIONS = PieceKind(

@@ -106,6 +106,7 @@ def test_tests_mirror_the_source():
 
 
 def test_guest_code_is_python_3_10_and_standard_library_only():
+    """pytest and numpy are imported only for suites that use them."""
     for path in (ROOT / "sandbox" / "guest").rglob("*.py"):
         ast.parse(path.read_text(), feature_version=(3, 10))
         for node in imports(path):
@@ -116,7 +117,8 @@ def test_guest_code_is_python_3_10_and_standard_library_only():
                 else [getattr(node, "module", None) or node.names[0].name]
             )
             assert all(
-                name.partition(".")[0] in {*sys.stdlib_module_names, "pytest"} for name in names
+                name.partition(".")[0] in {*sys.stdlib_module_names, "pytest", "numpy"}
+                for name in names
             ), path
 
 

@@ -265,8 +265,7 @@ class MurphyTrainer(HookedTrainer):
                 "several GPUs need one process each: use `accelerate launch`, "
                 "or set CUDA_VISIBLE_DEVICES"
             )
-        accumulation = (self.args, self.accelerator)
-        if any(source.gradient_accumulation_steps != 1 for source in accumulation):
+        if self.accelerator.gradient_accumulation_steps != 1:  # as a DeepSpeed config can
             raise InputError(
                 "the launcher sets gradient_accumulation_steps, which would scale the gradient; "
                 "a step is `prompts_per_step` prompts"

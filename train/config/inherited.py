@@ -14,6 +14,10 @@ from .options import GPU
 PEFT = Condition("`use_peft`", lambda args: args.use_peft)
 _FOUR_BIT = Condition("`load_in_4bit`", lambda args: args.load_in_4bit)
 _TRACKIO = Condition("`report_to: trackio`", lambda args: "trackio" in str(args.report_to))
+_ACCELERATOR_DEFAULTS = AcceleratorConfig().to_dict()
+_ACCELERATOR_STORED = {  # as `to_dict` gives them once a device is set up
+    name: value for name, value in _ACCELERATOR_DEFAULTS.items() if name != "use_configured_state"
+}
 _MOMENTUM = Bounds(at_least=0, below=1)
 
 
@@ -66,7 +70,12 @@ INHERITED = {
     **_refused("per_device_eval_batch_size auto_find_batch_size", _BATCHING),
     **_refused("torch_empty_cache_steps", _BATCHING),
     **_refused(
-        "accelerator_config", _BATCHING, {}, AcceleratorConfig(), AcceleratorConfig().to_dict()
+        "accelerator_config",
+        _BATCHING,
+        {},
+        AcceleratorConfig(),
+        _ACCELERATOR_DEFAULTS,
+        _ACCELERATOR_STORED,
     ),
     **_refused(
         "load_best_model_at_end metric_for_best_model greater_is_better",

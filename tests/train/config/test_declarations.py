@@ -119,10 +119,10 @@ def test_an_object_must_agree_with_the_options(train):
         train(algorithm=Murphy(pruning="some"))
 
 
-def test_a_launchers_gradient_accumulation_is_refused(train, monkeypatch):
+def test_a_launchers_gradient_accumulation_does_not_scale_the_gradient(train, monkeypatch):
+    expected = train("plain", max_steps=1).read_metrics()[0]["grad_norm"]
     monkeypatch.setenv("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "2")
-    with pytest.raises(InputError, match="would scale the gradient"):
-        train()
+    assert train(max_steps=1).read_metrics()[0]["grad_norm"] == expected
 
 
 def test_a_changed_save_steps_holds_on_resume(train):

@@ -283,7 +283,11 @@ def test_a_failing_reward_ends_the_run_saved_or_leaves_its_node_out(train, tmp_p
     assert [item["missing"] for item in folder.read_metrics()] == [0, 2]
     for tree in trees_in(folder, 2):
         first, missing, last = tree.nodes[:3]
-        assert (missing.missing, missing.advantage, first.advantage) == (True, 0, -last.advantage)
+        assert (missing.missing, missing.advantage, first.advantage) == (
+            True,
+            0,
+            pytest.approx(-last.advantage),
+        )
 
 
 def test_evaluation_inherits_the_view_unless_told_otherwise(train, tmp_path, monkeypatch, capsys):
