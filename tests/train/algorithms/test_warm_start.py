@@ -102,7 +102,7 @@ def test_a_stronger_models_evaluation(taught, tmp_path):
 def test_an_experiment_chains_a_merged_warm_start_before_rl(tiny, tmp_path, capsys):
     spec = {
         "output_dir": str(tmp_path / "out"),
-        "train": options(tiny(), "", max_steps=1, beta=0.1, max_completion_length=60),
+        "train": options(tiny(), "", max_steps=1, beta=0.1, max_completion_length=200),
         "warm_start": {"use_peft": True, "max_steps": 2, "learning_rate": 0.02},
         "methods": {
             "Focused": {"retry_parents": 1, "distill_repairs": True, "learning_rate": 1e-5}
