@@ -35,7 +35,7 @@ NEW_METHODS = {
         {
             **SGD,
             "warm_start": ["references", "corrections"],
-            "max_completion_length": 80,
+            "max_completion_length": 200,
             "num_generations": [2],
         },
     ),
