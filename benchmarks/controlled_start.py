@@ -32,6 +32,7 @@ _IGNORED = -100
 def warm_start(
     folder: Path, known: Sequence[tuple[Puzzle, Task]], scorer: Scorer, templates: Templates
 ) -> None:
+    """Train a tiny model to imitate the careless teacher, and save it in `folder`."""
     conversations = _demonstrations(known, scorer, templates)
     tokenizer = _tokenizer(conversations)
     examples = [_example(tokenizer, messages) for messages in conversations]

@@ -31,6 +31,8 @@ _REPAIRS = {"reads the message": 0.3, "hard-codes": 0.4, "guesses again": 0.3}
 
 @dataclass(frozen=True)
 class Puzzle:
+    """A request for `CONSTANT OPERATOR x`, whose prompt may keep the constant secret."""
+
     constant: int
     symbol: str
     stated: bool
@@ -38,10 +40,12 @@ class Puzzle:
 
     @property
     def task_id(self) -> str:
+        """Such as `3 plus x, secret`."""
         kind = "stated" if self.stated else "secret"
         return f"{self.constant} {OPERATORS[self.symbol][0]} x, {kind}"
 
     def row(self) -> dict[str, Any]:
+        """The puzzle as a row of a task file."""
         words, function, revealing = OPERATORS[self.symbol]
         arguments = (revealing, *_HIDDEN_ARGUMENTS)
         constant = self.constant if self.stated else "a secret number"
@@ -57,10 +61,12 @@ class Puzzle:
         }
 
     def first_answer(self, rng: random.Random) -> str:
+        """The careless teacher's first try."""
         knows = self.stated and rng.random() < _RIGHT_CONSTANT
         return self._answer(self.constant if knows else rng.choice(CONSTANTS), rng)
 
     def repair(self, rng: random.Random) -> str:
+        """The careless teacher's second try."""
         match rng.choices(list(_REPAIRS), list(_REPAIRS.values()))[0]:
             case "reads the message":
                 return self._answer(self.constant, rng)
@@ -74,6 +80,7 @@ class Puzzle:
 
 
 def puzzles() -> list[Puzzle]:
+    """Every puzzle. A pair of constant and operator is in one split only."""
     pairs = [(constant, symbol) for constant in CONSTANTS for symbol in OPERATORS]
     random.Random(0).shuffle(pairs)
     splits = [split for split, count in SPLITS.items() for _ in range(count)]

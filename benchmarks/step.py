@@ -36,10 +36,12 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def tie_breaker(text: str) -> float:
+    """A small reward that differs between answers, so that no group is skipped."""
     return zlib.crc32(text.encode()) / 2**32 / 100
 
 
 def common(args: argparse.Namespace, folder: str) -> dict[str, Any]:
+    """The options that both trainers get."""
     settings = {
         "max_steps": 1,
         "max_completion_length": args.tokens,
@@ -60,6 +62,7 @@ def common(args: argparse.Namespace, folder: str) -> dict[str, Any]:
 def ours(
     args: argparse.Namespace, tasks: list[Any], scorer: Scorer, folder: str
 ) -> dict[str, float]:
+    """The seconds of one step of `MurphyTrainer`, by part."""
     widths = [8, 8] if args.scaling else [72]
     config = MurphyConfig(
         model_name_or_path=args.model,
@@ -90,6 +93,7 @@ def ours(
 def theirs(
     args: argparse.Namespace, tasks: list[Any], scorer: Scorer, folder: str
 ) -> dict[str, float]:
+    """The seconds of one step of `trl.GRPOTrainer`, by part."""
     import trl.generation.vllm_generation as generation
 
     rows = Dataset.from_list(
@@ -141,6 +145,7 @@ def theirs(
 
 
 def main() -> None:
+    """Run each side in a process of its own, and print the ratio."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -50,15 +50,18 @@ class Replay(Sampler):
         self._answers, self._tokenizer = answers, tokenizer
 
     async def sample(self, request: Request) -> Completion:
+        """One of the recorded answers, chosen by the request's seed."""
         text = f"```python\n{random.Random(request.seed).choice(self._answers)}\n```"
         ids = [*self._tokenizer.encode(text), request.stop_ids[0]][: request.max_tokens]
         return Completion(ids, [0.0] * len(ids))
 
     def load(self, weights: Any, version: int) -> None:
+        """There are no weights to take."""
         self.version = version
 
 
 def make_trees(data: Path, count: int, prompt_style: str) -> list[Tree]:
+    """Full trees of recorded answers to BigCodeBench prompts."""
     facts, rng = ModelFacts.read(locate(MODEL)), random.Random(0)
     answers = [
         record.fields["solution"]
@@ -96,6 +99,7 @@ def load(trees: list[Tree], shrink: int) -> Any:
 
 
 def ours(model: Any, trees: list[Tree], pack_tokens: int) -> Any:
+    """A function that computes the trees' gradient with our engine."""
     model, loss = prepare(model, 1.0), GrpoLoss()
 
     def backward() -> dict[str, float]:
@@ -107,6 +111,7 @@ def ours(model: Any, trees: list[Tree], pack_tokens: int) -> Any:
 
 
 def theirs(model: Any, trees: list[Tree], batch_size: int) -> Any:
+    """A function that computes the same gradient with TRL."""
     config = GRPOConfig(
         tempfile.mkdtemp(),
         num_generations=2,
@@ -146,6 +151,7 @@ def theirs(model: Any, trees: list[Tree], batch_size: int) -> Any:
 
 
 def measure(side: str, size: str, path: str, shrink: str) -> None:
+    """Time one side's update, and print the result as JSON."""
     trees = list(map(Tree.from_json, read_journal(Path(path))))
     model = load(trees, int(shrink))
     model.gradient_checkpointing_enable()
@@ -172,6 +178,7 @@ def measure(side: str, size: str, path: str, shrink: str) -> None:
 
 
 def main() -> None:
+    """Run each side in a process of its own, and print the ratio."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

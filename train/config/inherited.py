@@ -9,7 +9,7 @@ from typing import Any
 from transformers.trainer_pt_utils import AcceleratorConfig
 
 from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, Condition, Declaration
-from .options import GPU
+from .service_options import GPU
 
 PEFT = Condition("`use_peft`", lambda args: args.use_peft)
 _FOUR_BIT = Condition("`load_in_4bit`", lambda args: args.load_in_4bit)

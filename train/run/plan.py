@@ -18,8 +18,9 @@ from ...rollout.prompts import Templates
 from ...rollout.rewarding import RewardFunction, WeightedReward, weighted_rewards
 from ...tasks.task import Task
 from ..config.murphy_config import MurphyConfig
-from ..config.options import CODE_OPTIONS, ScorerOptions
+from ..config.options import CODE_OPTIONS
 from ..config.pieces import Pieces
+from ..config.service_options import ScorerOptions
 from .identity import Identity
 from .services import load_reward_function, sampler_kind
 from .store import RunStore

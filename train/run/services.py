@@ -24,7 +24,7 @@ from ...rollout.samplers.vllm_sampler import VllmSampler
 from ...sandbox.cpus import cpu_allowance
 from ...tasks.task import Task
 from ..config.murphy_config import MurphyConfig
-from ..config.options import ScorerOptions
+from ..config.service_options import ScorerOptions
 
 PATIENCE = 60.0  # seconds for a reward server elsewhere to come back
 _OWN_PATIENCE = 5.0  # nothing restarts training's own

@@ -10,7 +10,7 @@ from ...rewards.shortcuts import shortcut_warning
 from ...rewards.stubs import StubResults, stub_results
 from ...tasks.task import Task
 from ..algorithms.task_sampler import shuffled
-from ..config.options import ScorerOptions
+from ..config.service_options import ScorerOptions
 from ..engine.ranks import Ranks, main_rank_logger
 from .stopping import StopRequest
 
