@@ -20,6 +20,7 @@ SCRIPT = str(ROOT / "tests" / "distributed_run.py")
 SGD = {"adam_epsilon": 1.0, "learning_rate": 0.05, "max_grad_norm": 0, "max_steps": 3}
 FOCUSED = {"num_generations": [4, 3], "retry_parents": 2, "rollout_budget": 9, "credit": "none"}
 FOCUSED |= {"distill_repairs": 0.5, "retry_view": "feedback", "response_prefix": "```python\n"}
+FOCUSED |= {"max_completion_length": 60}  # a repair that is cut off is not distilled
 ADAPTIVE = {"train_tasks": ["starter:train", "starter:test"], "train_task_weights": [1, 2]}
 ADAPTIVE |= {"max_train_tasks": 3, "dynamic_sampling": True, "set_aside_after": 1}
 SDPO = {"algorithm": "sdpo", "num_generations": [3], "pack_tokens": 700}
