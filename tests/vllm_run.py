@@ -99,20 +99,24 @@ class Compare(TrainerCallback):
         self.old.load_state_dict(
             copy.deepcopy(dict(PolicyWeights(model, False).tensors())), strict=False
         )
-        self.check_a_text_stops_it(completion.ids)
+        self.check_a_text_stops_it()
         if state.global_step == args.max_steps and args.vllm_mode == "colocate":
             asyncio.run(self.check_more_prompts_than_one_pass_holds())
             self.check_a_lost_update_is_noticed(model)
 
-    def check_a_text_stops_it(self, ids):
-        letters = [self.trainer.processing_class.decode([token]) for token in ids]
+    def check_a_text_stops_it(self):
+        tokenizer = self.trainer.processing_class
+        prompt = tokenizer.encode("```python\n")
+        ids = asyncio.run(self.sampler.sample(Request(prompt, 16, (), 1, 0.8))).ids
+        letters = [tokenizer.decode([token]) for token in ids]
         letter = next(
             text
             for text in letters[:-2]
             if text.isascii() and text.isprintable() and len(text) == 1
         )
-        request = Request(PROMPT, 16, (), 1, 0.8, stop_text=StopText(letter, lambda _: False))
-        assert asyncio.run(self.sampler.sample(request)).ids == ids[: letters.index(letter) + 1]
+        request = Request(prompt, 16, (), 1, 0.8, stop_text=StopText(letter, lambda _: False))
+        end = next(place for place, text in enumerate(letters, 1) if letter in text)
+        assert asyncio.run(self.sampler.sample(request)).ids == ids[:end]
 
     async def check_more_prompts_than_one_pass_holds(self):
         requests = (Request(PROMPT[:126], 2, (), seed=seed) for seed in range(72))

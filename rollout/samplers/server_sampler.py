@@ -98,6 +98,7 @@ class ServerSampler(Sampler):
             "stop_token_ids": request.stop_ids,
             "ignore_eos": True,  # the request alone decides
             "stop": [request.stop_text.text] if request.stop_text else [],
+            "skip_special_tokens": False,
             "logprobs": 0,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,

@@ -106,6 +106,7 @@ class VllmSampler(SteppedSampler):
             stop_token_ids=list(request.stop_ids),
             ignore_eos=True,  # the request alone decides
             stop=[request.stop_text.text] if request.stop_text else None,
+            skip_special_tokens=False,  # so that it looks for the stop in the text that we read
             logprobs=0,
             detokenize=request.stop_text is not None,
             output_kind=RequestOutputKind.FINAL_ONLY,
