@@ -141,7 +141,7 @@ def test_an_evaluation_continues_and_compares_with_a_new_one(
     assert "2 episodes are done, 4 remain" in capsys.readouterr().err
     continued = read_journal(folder / "episodes.jsonl")
     for attempt in (attempt for episode in continued for attempt in episode["attempts"]):
-        assert attempt.pop("judge") == "shared"
+        assert (attempt.pop("judge"), attempt.pop("repeated")) == ("shared", False)
     assert continued == whole
     assert main(scenarios.eval_command(tiny(), tmp_path / "new")) == 0
     assert main(["compare", str(stored / "evaluation"), str(tmp_path / "new")]) == 0
