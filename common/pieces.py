@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
+from .python_source import parse_expression
 from .user_code import arguments_of, load_named, name_of
 
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
@@ -230,7 +231,7 @@ def _keywords(text: str, option: str) -> dict[str, Any]:
         return words.get(node.id, node.id) if isinstance(node, ast.Name) else ast.literal_eval(node)
 
     with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        call = ast.parse(f"piece{text}", mode="eval").body
+        call = parse_expression(f"piece{text}")
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
             names = [str(keyword.arg) for keyword in call.keywords if keyword.arg]
             if len(set(names)) == len(call.keywords):

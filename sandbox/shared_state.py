@@ -9,6 +9,7 @@ import ast
 import builtins
 from collections.abc import Collection, Iterator, Sequence
 
+from ..common.python_source import parse_module
 from . import syntax
 from .syntax import Function
 
@@ -48,7 +49,7 @@ def replay_effects(
             can_call = set(parameters) <= set(syntax.parameters_of(follower))
             if can_call and "parametrize" not in syntax.decorators_of(follower):
                 helpers.append(helper)
-                call = ast.parse(f"{helper.name}({', '.join(parameters)})").body
+                call = parse_module(f"{helper.name}({', '.join(parameters)})").body
                 calls.setdefault(follower, []).extend(call)
     for test, statements in calls.items():
         test.body[:0] = reversed(statements)
@@ -60,7 +61,7 @@ def replay_effects(
 
 def _silent_function(name: str, effects: list[ast.stmt], test: Function) -> ast.FunctionDef:
     """A function that has these effects of a test, and hides any error, which could quote it."""
-    silenced = ast.parse("try: pass\nexcept BaseException: pass").body[0]
+    silenced = parse_module("try: pass\nexcept BaseException: pass").body[0]
     assert isinstance(silenced, ast.Try)
     silenced.body = effects
     declarations = [item for item in test.body if isinstance(item, ast.Global)]

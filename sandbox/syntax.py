@@ -1,10 +1,10 @@
 """Questions about test code that can be answered without running it: names, calls and checks."""
 
 import ast
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 
 from ..common.errors import InputError
+from ..common.python_source import parse_module
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
@@ -19,8 +19,7 @@ _CATCH_ALL = {"AssertionError", "Exception", "BaseException"}
 def parse(source: str) -> ast.Module:
     """The syntax tree of test code, or an `InputError` that says why there is none."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+        return parse_module(source)
     except SyntaxError as error:
         raise InputError(
             f"the tests are not valid Python: {error.msg}, in their line {error.lineno or 1}"
@@ -31,7 +30,7 @@ def parse(source: str) -> ast.Module:
 
 def function_of(name: str, body: list[ast.stmt], parameters: Iterable[str] = ()) -> ast.FunctionDef:
     """A new function definition."""
-    function = ast.parse(f"def {name}({', '.join(parameters)}): pass").body[0]
+    function = parse_module(f"def {name}({', '.join(parameters)}): pass").body[0]
     assert isinstance(function, ast.FunctionDef)
     function.body = body or function.body
     return function

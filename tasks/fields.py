@@ -3,10 +3,10 @@
 import ast
 import json
 import unicodedata
-import warnings
 from typing import Any
 
 from ..common.errors import InputError
+from ..common.python_source import parse_expression
 from ..common.records import Record
 
 ID_COLUMNS = ("task_id", "question_id", "id")
@@ -97,5 +97,4 @@ def number(record: Record, name: str, default: float) -> float:
 
 
 def _python_literal(text: str) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return ast.literal_eval(text.strip())
+    return ast.literal_eval(parse_expression(text.strip()))

@@ -8,12 +8,12 @@ import contextlib
 import json
 import re
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from ...common.errors import InputError
+from ...common.python_source import parse_module
 from ...common.records import Record
 from ...sandbox import syntax
 from ...sandbox.suite import Case, Suite
@@ -179,8 +179,7 @@ def _checker(record: Record) -> str:
     if not (source := fields.text(record, "checker")).strip():
         return ""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(source).body
+        body = parse_module(source).body
     except (SyntaxError, ValueError) as error:
         raise InputError(f"the `checker` is not valid Python: {error}") from None
     for node in body:
