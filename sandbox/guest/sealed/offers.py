@@ -27,7 +27,7 @@ _ONLY_CALLED: tuple[type, ...] = (
     operator.attrgetter,
     operator.itemgetter,
     operator.methodcaller,
-    type(functools.cmp_to_key(operator.sub)),
+    type(functools.cmp_to_key(operator.sub)),  # pyright: ignore[reportArgumentType]
 )
 _NAMES = ("__name__", "__qualname__", "__doc__")  # which `functools.wraps` copies
 _OF_GENERATORS = ("send", "throw", "close")
