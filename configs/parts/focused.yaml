@@ -1,5 +1,5 @@
 # Our best combination, in at most 72 answers: 36 first ones, and 9 retries for each of 4 distinct failures.
-# docs/methods.md has the evidence for each line. The sizes are those of the trials there, scaled up.
+# The sizes are those of the synthetic check in docs/learning.md, scaled up.
 num_generations: [36, 9]
 retry_parents: 4
 rollout_budget: 72
