@@ -214,9 +214,9 @@ def test_the_options_of_reward_and_feedback_have_their_effect(answered):
 def test_a_constant_earns_nothing_under_informative_and_fraction_gets_a_warning(answered, caplog):
     constant = "def add(a, b):\n    return 4"
     assert answered("informative", constant, reward="informative")[0].reward == 0
-    assert "informative" not in caplog.text
+    assert "Use `reward: informative`" not in caplog.text
     assert answered("fraction", constant)[0].reward == 0.25
-    assert "informative" in caplog.text
+    assert "Use `reward: informative`" in caplog.text
 
 
 def test_the_time_limit_follows_the_reference(answered):
