@@ -13,6 +13,10 @@ from .files import write_pieces
 from .records import Record, iter_records, make_record
 
 
+class HubError(InputError):
+    """The hub did not do what was asked of it."""
+
+
 def copy_path(repo: str, split: str, config: str | None = None) -> Path:
     """Where the copy of one split is kept."""
     name = "--".join(filter(None, (repo, config, split))).replace("/", "--")
@@ -78,9 +82,9 @@ def _only_split(repo: str, splits: dict[Any, Any]) -> Iterable[Any]:
     return next(iter(splits.values()))
 
 
-def _unreachable(repo: str, error: Exception) -> InputError:
+def _unreachable(repo: str, error: Exception) -> HubError:
     cause = str(error).strip().partition("\n")[0][:300]
-    return InputError(
+    return HubError(
         f"cannot load {repo} from the hub, and no such file exists ({cause}). "
         "Check the name, pass a local file, or run `murphy prepare` where there is a network."
     )

@@ -1,0 +1,67 @@
+"""What an exported model's folder holds besides the model. Evaluation reads it; export writes it."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..common.errors import InputError
+from ..common.files import write_json
+from .records import FORMAT, read_versioned
+
+RECORD = "murphy.json"
+TEMPLATES = "templates.yaml"
+# The training options that say how the model is to be prompted, besides the templates and the view.
+PROMPT_OPTIONS = (
+    "thinking",
+    "max_completion_length",
+    "max_context_length",
+    "prompt_style",
+    "response_prefix",
+)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One of the runs that made a model. It names no local path."""
+
+    method: str
+    steps: int
+    data: list[str]
+    recipe: dict[str, Any]  # the options that decide what is learned, where they are not defaults
+
+
+@dataclass(frozen=True)
+class ExportRecord:
+    """The content of murphy.json."""
+
+    run_id: str
+    step: int
+    dtype: str
+    source_weights: str | None  # the digest of the run's weights or adapter at that step
+    options: dict[str, Any]  # `PROMPT_OPTIONS`, `retry_view` and `seed`
+    backbone: str  # the model that the first stage started from
+    backbone_on_hub: bool
+    license: str | None
+    licenses: dict[str, str]  # of the backbone and of each training set, where a card gives one
+    stages: list[Stage]  # the earliest first
+    results: list[dict[str, Any]]  # each evaluation's `model`, `tasks`, `protocol` and `summary`
+    versions: dict[str, str]
+    files: list[str]  # all that belong to the export
+
+    def save(self, folder: Path) -> None:
+        """Write murphy.json."""
+        write_json(folder / RECORD, {"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def find(cls, folder: Path) -> "ExportRecord | None":
+        """The record in this folder; None if the folder is no export."""
+        if not (folder / RECORD).is_file():
+            return None
+        fields = read_versioned(folder / RECORD)
+        try:
+            record = cls(**{**fields, "stages": [Stage(**stage) for stage in fields["stages"]]})
+            if any(Path(name).name != name for name in record.files):
+                raise TypeError("`files` names one outside its folder")
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{folder / RECORD}: not an export's record ({error})") from None
+        return record
