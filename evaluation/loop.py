@@ -21,6 +21,7 @@ from ..rollout.repeats import is_repeat
 from ..rollout.retry_views import RETRY_VIEWS, RetryView, checked_turns
 from ..sandbox.suite import Suite
 from ..tasks.task import Task
+from .difficulty import difficulty_of
 from .models import Model
 from .records import Attempt, Episode, EvalSettings
 from .self_tests import suite_from_reply
@@ -69,7 +70,9 @@ class Refiner:
         if not attempts:  # the task overruns the context
             hidden_solved = None if self.protocol.feedback == "all" else False
             attempts = [Attempt("fail", "context", 0, len(task.suite.names), hidden_solved)]
-        return Episode(task.task_id, repeat, attempts, list(task.domains))
+        return Episode(
+            task.task_id, repeat, attempts, list(task.domains), task.prompt, difficulty_of(task)
+        )
 
     @cached_property
     def _view(self) -> RetryView:
@@ -97,7 +100,7 @@ class Refiner:
             if seen.solved:
                 break
             if settings.retry_view != "blind":
-                attempt.feedback = describe(seen).text
+                attempt.feedback = describe(seen, settings.feedback_budget).text
                 history.append(Turn(answer.reply.answer or "", attempt.code, attempt.feedback))
             if settings.reflect:
                 await self._reflect(task, history, attempt, stable_hash(seed, iteration, "reflect"))

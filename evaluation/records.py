@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ..common.errors import InputError
 from ..common.files import read_journal, read_text, write_json
+from ..rewards.feedback import DEFAULT_BUDGET
 
 FORMAT = 1
 MANIFEST = "eval.json"
@@ -36,6 +37,7 @@ class EvalSettings:
     templates: str = "default"  # or a digest of the user's own
     retry_view: str = "dialogue"  # a built-in's name, or a description of the user's own
     response_prefix: str = ""
+    feedback_budget: int = DEFAULT_BUDGET  # characters
 
     def __post_init__(self) -> None:
         # `resample` is another name for the view `blind` with the visible tests.
@@ -98,6 +100,8 @@ class Episode:
     repeat: int
     attempts: list[Attempt]
     domains: list[str] = field(default_factory=list)
+    prompt: str = ""  # the task's text; release 0.1 did not keep it
+    difficulty: str = ""  # where the set has one
 
     def at(self, iteration: int) -> Attempt:
         """The attempt that counts at Iter-k: the latest of the first k."""
@@ -159,16 +163,16 @@ def read_episodes(folder: Path) -> list[Episode]:
         raise InputError(f"{folder / EPISODES}: a row is not an episode ({error})") from None
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
+def read_versioned(path: Path, newest: int = FORMAT) -> dict[str, Any]:
     """Read a manifest of ours, less its `format`."""
     try:
         fields = json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
     version = fields.pop("format", None) if isinstance(fields, dict) else None
-    if version != FORMAT:
+    if version not in range(1, newest + 1):
         raise InputError(
-            f"{path}: format {version!r}, but this murphy-rl reads format {FORMAT}; "
+            f"{path}: format {version!r}, but this murphy-rl reads up to format {newest}; "
             "upgrade murphy-rl"
         )
     return fields

@@ -85,6 +85,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     option(parser, "--feedback", choices=modes, help="which tests guide a retry (visible)")
     views = f"what a retry sees: {', '.join(RETRY_VIEWS.built_in)} or file.py:name (dialogue)"
     option(parser, "--retry-view", metavar="VIEW", help=views)
+    budget = f"characters of feedback at most ({EvalSettings.feedback_budget})"
+    option(parser, "--feedback-budget", type=positive, metavar="N", help=budget)
     flag(parser, "--reflect", help="reflect in words before each retry")
     option(parser, "--repeats", type=positive, metavar="N", help="episodes a task (1)")
     default = f"default: greedy, or {CONTROL_TEMPERATURE} with repeats or blind retries"
@@ -148,6 +150,12 @@ def main(argv: Sequence[str]) -> None:
     if args.wandb_group:
         _log_to_wandb(manifest, summary, args.out, args.wandb_group)
     say(f"Results are in {args.out}")
+
+
+def check_options(argv: Sequence[str]) -> None:
+    """Refuse options that are wrong whatever the model, which need not exist yet."""
+    args = parser().parse_args(argv)
+    _settings(args, Templates.load(args.templates), _retry_view(args, {}))
 
 
 def _retry_view(args: argparse.Namespace, trained: dict[str, Any]) -> RetryView:

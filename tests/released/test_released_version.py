@@ -142,6 +142,8 @@ def test_an_evaluation_continues_and_compares_with_a_new_one(
     continued = read_journal(folder / "episodes.jsonl")
     for attempt in (attempt for episode in continued for attempt in episode["attempts"]):
         assert (attempt.pop("judge"), attempt.pop("repeated")) == ("shared", False)
+    for episode in continued:
+        del episode["prompt"], episode["difficulty"]
     assert continued == whole
     assert main(scenarios.eval_command(tiny(), tmp_path / "new")) == 0
     assert main(["compare", str(stored / "evaluation"), str(tmp_path / "new")]) == 0
