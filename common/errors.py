@@ -13,3 +13,10 @@ class InputError(MurphyError, ValueError):
 
 class SandboxError(MurphyError, RuntimeError):
     """No verdict could be reached. It is not the answer's fault, so it is never a reward."""
+
+
+class WriteError(MurphyError, OSError):
+    """A file could not be written, as on a full disk. It has the `errno` and the `filename`."""
+
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}"

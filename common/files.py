@@ -2,10 +2,12 @@
 
 import codecs
 import contextlib
+import errno
 import fcntl
 import gzip
 import io
 import json
+import lzma
 import os
 import shutil
 import tempfile
@@ -15,14 +17,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
-from .errors import InputError
+from .errors import InputError, MurphyError, WriteError
 
 MAX_FILE_BYTES = 2 << 30  # of a file that is read whole
-# A gzip file may unpack to the larger of these: so many bytes, or so many times its size.
+# A gzip or xz file may unpack to the larger of these: so many bytes, or so many times its size.
 MAX_GZIP_BYTES = 32 << 20
 MAX_GZIP_RATIO = 200
 LOCK_FILE = ".lock"
 _PIECE = 1 << 20
+_GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\0"  # how such files begin
+DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError)  # what unpacking may raise
+_NO_ROOM = {
+    errno.ENOSPC: "Free some space there",
+    errno.EDQUOT: "Free some of your quota there",
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f)",
+}
+_TORCH_WRITE_FAILURES = ("file write failed", "unexpected pos", "iostream error")
 _BOMS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -38,11 +48,16 @@ def read_text(path: Path) -> str:
 
 
 def read_journal(path: Path) -> list[dict[str, Any]]:
-    """Read a JSONL file that we append to, less a last line that a writer has not finished."""
+    """Read a JSONL file that we append to, less a last line that a writer has not finished.
+
+    It may have been packed since, as NAME.gz or NAME.xz.
+    """
+    names = (Path(f"{path}{suffix}") for suffix in ("", ".gz", ".xz"))
+    path = next((name for name in names if name.exists()), path)
     if not path.exists():
         return []
     rows = []
-    for number, line in enumerate(path.read_bytes().split(b"\n")[:-1], 1):
+    for number, line in enumerate(read_bytes(path).split(b"\n")[:-1], 1):
         try:
             if line.strip():
                 rows.append(json.loads(line))
@@ -51,9 +66,35 @@ def read_journal(path: Path) -> list[dict[str, Any]]:
     return rows
 
 
+def read_lines(path: Path) -> Iterator[bytes]:
+    """The lines of a file of ours, gzipped or not, one at a time. It may raise one of `DAMAGED`."""
+    with path.open("rb", buffering=_PIECE) as file:
+        is_gzip = _start_of(file).startswith(_GZIP)
+        yield from io.BufferedReader(gzip.GzipFile(fileobj=file), _PIECE) if is_gzip else file
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Within this, a write that finds no room raises a `WriteError` with the path and the cause.
+
+    Python names no file for such a write, and safetensors and torch raise errors of their own.
+    """
+    try:
+        yield
+    except MurphyError:
+        raise
+    except Exception as error:
+        code = _lack_of_room(error)
+        if code is None:
+            raise
+        cause = os.strerror(code) if code else "the write was cut short, as when the disk is full"
+        remedy = _NO_ROOM[code or errno.ENOSPC]
+        raise WriteError(code, f"{cause}. {remedy}, and run it again.", str(path)) from error
+
+
 def append_journal(path: Path, row: Mapping[str, Any]) -> None:
     """Add one row to a JSONL file."""
-    with path.open("a", encoding="utf-8") as file:
+    with writing(path), path.open("a", encoding="utf-8") as file:
         file.write(json.dumps(row) + "\n")
 
 
@@ -63,17 +104,19 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_pieces(path: Path, pieces: Iterable[str]) -> None:
-    """Like `write_text`, without holding all the text at once."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Like `write_text`, without holding all the text at once. A NAME.gz is gzipped."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    encoded = (piece.encode(errors="backslashreplace") for piece in pieces)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.writelines(_gzipped(encoded) if path.suffix == ".gz" else encoded)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -89,8 +132,10 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Create the folder, and refuse it while another live process is writing there."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / LOCK_FILE).open("a") as lock:
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / LOCK_FILE).open("a")
+    with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -126,9 +171,13 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
             file: IO[bytes] = stack.enter_context(path.open("rb"))
             if not file.seekable():  # a pipe
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(pipe, file)
-            if _start_of(file).startswith(b"\x1f\x8b"):
+                with writing(Path(tempfile.gettempdir())):
+                    shutil.copyfileobj(pipe, file)
+                    file.flush()
+            if _start_of(file).startswith((_GZIP, _XZ)):
                 file = _unpacked(file, path)
+        except WriteError:
+            raise
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
         if _start_of(file).startswith(b"PK\x03\x04"):
@@ -162,6 +211,23 @@ def as_text(file: IO[bytes], path: Path) -> Iterator[IO[str]]:
         ) from None
 
 
+def _lack_of_room(error: Exception) -> int | None:
+    """The errno that says why there was no room; 0 if torch hides it; None for any other error."""
+    if isinstance(error, OSError) and error.errno:
+        return error.errno if error.errno in _NO_ROOM else None
+    message = str(error)
+    for code in _NO_ROOM:
+        if os.strerror(code) in message:
+            return code
+    return 0 if any(words in message for words in _TORCH_WRITE_FAILURES) else None
+
+
+def _gzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    compressor = zlib.compressobj(wbits=31)  # 31 asks for gzip's header
+    yield from map(compressor.compress, pieces)
+    yield compressor.flush()
+
+
 def _start_of(file: IO[bytes]) -> bytes:
     file.seek(0)
     start = file.read(200)
@@ -170,9 +236,10 @@ def _start_of(file: IO[bytes]) -> bytes:
 
 
 def _unpacked(file: IO[bytes], path: Path) -> IO[bytes]:
-    """Gzip data is measured first, without keeping any, so that a bomb costs no memory."""
+    """Packed data is measured first, without keeping any, so that a bomb costs no memory."""
     limit = max(MAX_GZIP_BYTES, MAX_GZIP_RATIO * os.fstat(file.fileno()).st_size)
-    unpacked = gzip.GzipFile(fileobj=file, mode="rb")
+    kind = "gzip" if _start_of(file).startswith(_GZIP) else "xz"
+    unpacked = {"gzip": gzip, "xz": lzma}[kind].open(file)
     try:
         while unpacked.read(_PIECE):
             if unpacked.tell() > limit:
@@ -180,6 +247,6 @@ def _unpacked(file: IO[bytes], path: Path) -> IO[bytes]:
                     f"{path}: it unpacks to more than {MAX_GZIP_BYTES >> 20} MiB and "
                     f"{MAX_GZIP_RATIO} times its size, the limit; unpack it first if you trust it"
                 )
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path}: the gzip data is damaged or cut short ({error})") from None
+    except DAMAGED as error:
+        raise InputError(f"{path}: the {kind} data is damaged or cut short ({error})") from None
     return cast(IO[bytes], unpacked)

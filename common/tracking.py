@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from .files import writing
+
 DEFAULT_PROJECT = "murphy-rl"
 
 
@@ -25,7 +27,8 @@ def start_wandb(
     It never prompts: without a login it logs offline, for a later `wandb sync`.
     """
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # read when wandb is imported
-    directory.mkdir(parents=True, exist_ok=True)
+    with writing(directory):
+        directory.mkdir(parents=True, exist_ok=True)
     if not os.access(Path.home(), os.W_OK):  # as on many compute nodes
         for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
             os.environ.setdefault(name, str(directory.absolute() / "wandb" / "home"))

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
+from itertools import islice
 from typing import Any
 
 from ..tasks.task import Task
+from .repeats import repeats_among
+from .token_packing import pack, unpack
 
 
 @dataclass
@@ -37,6 +40,18 @@ class Node:
     penalty: float = 0.0  # for its length, and for repeating
     repeated: bool = False  # its code is that of an attempt on its path, but for layout
     failure_kind: str = ""  # equal for answers that fail the same tests in the same way
+    # Of its prompt and its completion, if it was read without their tokens.
+    _lengths: tuple[int, int] = field(default=(0, 0), compare=False, repr=False, kw_only=True)
+
+    @property
+    def prompt_tokens(self) -> int:
+        """Its prompt's length, also if it was read without tokens."""
+        return len(self.prompt_ids) or self._lengths[0]
+
+    @property
+    def completion_tokens(self) -> int:
+        """Its own length, also if it was read without tokens."""
+        return len(self.completion_ids) or self._lengths[1]
 
     @property
     def parent(self) -> str:
@@ -81,21 +96,77 @@ class Tree:
         """The nodes that may be trained: they have a reward, and are not pruned."""
         return (node for node in self.nodes if not (node.pruned or node.missing))
 
-    def to_json(self) -> dict[str, Any]:
-        """Siblings share a prompt, so it is stored once, under their parent's id."""
-        nodes = [_fields_of(node, but="prompt_ids") for node in self.nodes]
+    def to_json(self, packed: bool = False) -> dict[str, Any]:
+        """Siblings share a prompt, so it is stored once, under their parent's id.
+
+        With `packed`, each list is replaced by its length, and `tokens` holds them all.
+        """
+        nodes = [{name: getattr(node, name) for name in _STORED} for node in self.nodes]
         prompts = {parent: group[0].prompt_ids for parent, group in self.groups().items()}
-        return {**_fields_of(self, but="task"), "nodes": nodes, "prompt_ids": prompts}
+        row = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "task"}
+        row |= {"nodes": nodes, "prompt_ids": prompts}
+        if not packed:
+            return row
+        id_places, logprob_places = _places_of_lists(row)
+        tokens = pack(_take_out(id_places), _take_out(logprob_places))
+        return {"packed": True, **row, "tokens": tokens}
 
     @classmethod
-    def from_json(cls, row: dict[str, Any]) -> "Tree":
-        """Read what `to_json` wrote."""
-        nodes = [Node(**node) for node in row["nodes"]]
-        for node in nodes:
-            node.prompt_ids = row["prompt_ids"][node.parent]
+    def from_json(cls, row: dict[str, Any], tokens: bool = True) -> "Tree":
+        """Read what `to_json` wrote, in any release. Without `tokens`, their lists stay empty."""
+        if tokens and row.get("packed"):
+            row = _unpacked(row)
+        nodes = [_read_node(values, row["prompt_ids"], tokens) for values in row["nodes"]]
+        if any("repeated" not in values for values in row["nodes"]):  # as in release 0.1
+            repeats = repeats_among({node.id: node.code for node in nodes})
+            for node in nodes:
+                node.repeated = node.id in repeats
         accepted = row.get("accepted", True)
         return cls(row["task_id"], row["turns"], nodes, row["step"], row["prompt"], accepted)
 
 
-def _fields_of(record: Node | Tree, but: str) -> dict[str, Any]:
-    return {item.name: getattr(record, item.name) for item in fields(record) if item.name != but}
+_STORED = [item.name for item in fields(Node) if item.name not in ("prompt_ids", "_lengths")]
+_Place = tuple[dict[str, Any], str]  # a part of a row, and a key in it
+
+
+def _read_node(values: dict[str, Any], prompts: dict[str, Any], tokens: bool) -> Node:
+    node = Node(**{name: values[name] for name in _STORED if name in values})
+    prompt = prompts[node.parent]
+    if tokens:
+        node.prompt_ids = prompt
+    else:
+        node._lengths = _length(prompt), _length(node.completion_ids)
+        node.completion_ids, node.sampler_logprobs = [], []
+    return node
+
+
+def _length(stored: list[int] | int) -> int:
+    return stored if isinstance(stored, int) else len(stored)
+
+
+def _places_of_lists(row: dict[str, Any]) -> tuple[list[_Place], list[_Place]]:
+    """Where a row has its ids, and where its log-probs, in the order in which they are packed."""
+    prompts = [(row["prompt_ids"], parent) for parent in sorted(row["prompt_ids"])]
+    completions = [(node, "completion_ids") for node in row["nodes"]]
+    return prompts + completions, [(node, "sampler_logprobs") for node in row["nodes"]]
+
+
+def _take_out(places: list[_Place]) -> list[Any]:
+    """Join the lists in these places, and leave their lengths there."""
+    joined = []
+    for part, key in places:
+        joined += part[key]
+        part[key] = len(part[key])
+    return joined
+
+
+def _unpacked(row: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a packed row, with the lists back in their places."""
+    row = row | {"prompt_ids": dict(row["prompt_ids"]), "nodes": list(map(dict, row["nodes"]))}
+    kinds = _places_of_lists(row)
+    counts = [sum(part[key] for part, key in places) for places in kinds]
+    for places, joined in zip(kinds, unpack(row["tokens"], *counts), strict=True):
+        rest = iter(joined)
+        for part, key in places:
+            part[key] = list(islice(rest, part[key]))
+    return row

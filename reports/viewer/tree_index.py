@@ -4,32 +4,23 @@ It holds a short row for each tree, and no text.
 """
 
 import difflib
-import json
 import math
 import os
-import re
 import threading
 import time
-from dataclasses import dataclass, field, fields
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...evaluation.runs import RunFolder
 from ...rollout.tree import Node, Tree
 
-# Most of a tree's bytes, and slow to parse. Inside a JSON string a quote is escaped, so model
-# output cannot match.
-_TOKEN_ARRAYS = re.compile(rb'"(?:completion_ids|sampler_logprobs)": ?\[[^\]]*\]')
-_NODE_FIELDS = {one.name for one in fields(Node)}
 _MAX_PROBLEMS = 5  # that a page shows
-_UNREADABLE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass
 class Entry:
     """What the index knows of one tree."""
 
-    offset: int  # of its line in the step's file, in bytes
     summary: dict[str, Any]  # its row in the list
     outcomes: set[str]  # the filters that find it
 
@@ -94,16 +85,10 @@ class TreeIndex:
         with self._lock:
             self._update(step)
             indexed = self._steps.get(step)
-        if indexed is None or not 0 <= number < len(indexed.entries):
-            return None
-        entry = indexed.entries[number]
-        try:
-            with self.run.trees(step).open("rb") as file:
-                if _version(os.fstat(file.fileno())) != indexed.version:
-                    return None
-                file.seek(entry.offset)
-                tree = _parse(file.readline())
-        except (FileNotFoundError, *_UNREADABLE):
+        entries = indexed.entries if indexed else []
+        entry = next((one for one in entries if one.summary["number"] == number), None)
+        tree = self.run.read_tree(step, number)
+        if entry is None or tree is None or self._is_stale(step):
             return None
         code = {node.id: node.code for node in tree.nodes}
         nodes = [_describe(node, code.get(node.parent)) for node in tree.nodes]
@@ -134,39 +119,24 @@ class TreeIndex:
             return
         path = self.run.trees(step)
         try:
-            self._steps[step] = _index_file(path, step)
+            self._steps[step] = _index_file(self.run, step)
         except FileNotFoundError:  # a resumed run dropped the step
             self._steps.pop(step, None)
         except OSError as error:
             self._steps[step] = StepFile("", problems=[f"{path.name}: {error.strerror}"])
 
 
-def _index_file(path: Path, step: int) -> StepFile:
+def _index_file(run: RunFolder, step: int) -> StepFile:
     """Index one step's trees. A line that is not a tree becomes a problem, and the rest stand."""
-    with path.open("rb", buffering=1 << 20) as file:
-        indexed, offset = StepFile(_version(os.fstat(file.fileno()))), 0
-        for line_number, line in enumerate(file, 1):
-            place = {"step": step, "number": len(indexed.entries), "version": indexed.version}
-            try:
-                if not line.isspace():
-                    indexed.entries.append(_entry(_parse(line, tokens=False), offset, place))
-            except _UNREADABLE as error:
-                where = f"{path.name}, line {line_number}"
-                indexed.problems.append(f"{where}: not a tree ({error!r:.120})")
-            offset += len(line)
+    indexed = StepFile(_version(run.trees(step).stat()))
+    for number, tree in run.read_trees(step, tokens=False, on_problem=indexed.problems.append):
+        place = {"step": step, "number": number, "version": indexed.version}
+        indexed.entries.append(_entry(tree, place))
     return indexed
 
 
 def _version(stat: os.stat_result) -> str:
     return f"{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}"
-
-
-def _parse(line: bytes, *, tokens: bool = True) -> Tree:
-    """One line as a tree; without `tokens`, its completions have no ids or log-probs."""
-    row = json.loads(line if tokens else _TOKEN_ARRAYS.sub(b'"completion_ids": []', line))
-    # A later release may have added fields to a node.
-    nodes = [{key: node[key] for key in node.keys() & _NODE_FIELDS} for node in row["nodes"]]
-    return Tree.from_json({**row, "nodes": nodes})
 
 
 def _node_outcomes(node: Node) -> list[str]:
@@ -182,7 +152,7 @@ def _node_outcomes(node: Node) -> list[str]:
     return outcomes
 
 
-def _entry(tree: Tree, offset: int, place: dict[str, Any]) -> Entry:
+def _entry(tree: Tree, place: dict[str, Any]) -> Entry:
     solved = sum(node.solved for node in tree.nodes)
     outcomes = {str(name) for node in tree.nodes for name in _node_outcomes(node)}
     outcomes.add("solved" if solved else "unsolved")
@@ -193,7 +163,7 @@ def _entry(tree: Tree, offset: int, place: dict[str, Any]) -> Entry:
         "solved": solved,
         "repaired": sum(node.solved and node.turn > 1 for node in tree.nodes),
     }
-    return Entry(offset, summary, outcomes)
+    return Entry(summary, outcomes)
 
 
 def _describe(node: Node, parent_code: str | None) -> dict[str, Any]:
@@ -201,7 +171,7 @@ def _describe(node: Node, parent_code: str | None) -> dict[str, Any]:
     shown = {
         key: None if isinstance(value, float) and not math.isfinite(value) else value
         for key, value in vars(node).items()
-        if not isinstance(value, list)
+        if not isinstance(value, list | tuple)
     }
     diff = None
     if parent_code is not None:

@@ -5,15 +5,15 @@ what W&B lacks.
 """
 
 import logging
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainingArguments
 
-from ...common.files import append_journal, read_journal
+from ...common.files import append_journal
 from ...common.tracking import start_wandb
 from ...evaluation.runs import RunFolder
-from ...rollout.tree import Tree
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,8 @@ class MetricsLog:
     def _send(self, row: dict[str, Any]) -> None:
         if self._tracker and self._rows >= self._sent:
             step = row["step"]
-            if "reward" in row and (step == 1 or step % _TABLE_EVERY == 0):
+            is_due = "reward" in row and (step == 1 or step % _TABLE_EVERY == 0)
+            if is_due and self._folder.trees(step).exists():
                 row = row | {"trees": self._table(step)}
             self._tracker.log(row, step=self._rows, commit=True)
         self._rows += 1
@@ -73,11 +74,11 @@ class MetricsLog:
     def _table(self, step: int) -> Any:
         import wandb
 
-        trees = map(Tree.from_json, read_journal(self._folder.trees(step))[:_TREES_SHOWN])
+        trees = islice(self._folder.read_trees(step, tokens=False), _TREES_SHOWN)
         columns = _TREE_COLUMNS.split()
         rows: list[Any] = [
             [step, tree.task_id, *(getattr(node, name) for name in columns)]
-            for tree in trees
+            for _, tree in trees
             for node in tree.nodes
         ]
         return wandb.Table(columns=["step", "task_id", *columns], data=rows)

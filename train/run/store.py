@@ -11,8 +11,7 @@ from typing import Any
 
 from ...common.errors import InputError
 from ...common.files import exclusive, write_json, write_jsonl
-from ...evaluation.records import FORMAT
-from ...evaluation.runs import RunFolder
+from ...evaluation.runs import RUN_FORMAT, RunFolder
 from .identity import Identity
 
 _LIBRARIES = "murphy-rl torch transformers trl peft accelerate vllm datasets wandb"
@@ -100,7 +99,7 @@ class RunStore:
 
     def _update(self, **values: Any) -> None:
         self._manifest |= values
-        write_json(self.folder.manifest, {"format": FORMAT, **self._manifest})
+        write_json(self.folder.manifest, {"format": RUN_FORMAT, **self._manifest})
 
 
 def _versions() -> dict[str, str]:
