@@ -41,8 +41,8 @@ def evaluate(
         done = {(episode.task_id, episode.repeat) for episode in episodes}
         jobs = [
             (task, repeat)
-            for repeat in range(manifest.protocol.repeats)
             for task in tasks
+            for repeat in range(manifest.protocol.repeats)
             if (task.task_id, repeat) not in done
         ]
         if not jobs:

@@ -48,20 +48,33 @@ class Refiner:
     seed: int = 0
     templates: Templates = field(default_factory=Templates)
     retry_view: RetryView | None = None
+    on_attempt: Callable[[Attempt, Verdict], None] | None = None  # told of each, once it is judged
 
     async def run(
         self, jobs: Iterable[tuple[Task, int]], on_done: Callable[[Episode], None]
     ) -> list[Episode]:
-        """One episode for each task and repeat."""
-        places = asyncio.Semaphore(self.model.capacity)
+        """One episode for each task and repeat, in their order.
 
-        async def one(task: Task, repeat: int) -> Episode:
+        A task's repeats start together, so that the sampler computes what they share only once.
+        """
+        jobs = list(jobs)
+        by_task: dict[str, list[int]] = {}
+        for number, (task, _) in enumerate(jobs):
+            by_task.setdefault(task.task_id, []).append(number)
+        # Twice the capacity keeps the batch full while some episodes wait for verdicts.
+        places = asyncio.Semaphore(max(1, 2 * self.model.capacity // self.protocol.repeats))
+        episodes: dict[int, Episode] = {}
+
+        async def one(number: int) -> None:
+            episodes[number] = await self.episode(*jobs[number])
+            on_done(episodes[number])
+
+        async def together(numbers: list[int]) -> None:
             async with places:
-                episode = await self.episode(task, repeat)
-            on_done(episode)
-            return episode
+                await asyncio.gather(*map(one, numbers))
 
-        return await asyncio.gather(*(one(task, repeat) for task, repeat in jobs))
+        await asyncio.gather(*map(together, by_task.values()))
+        return [episodes[number] for number in range(len(jobs))]
 
     async def episode(self, task: Task, repeat: int) -> Episode:
         """Attempts at one task, until one passes the tests that it may see."""
@@ -90,6 +103,8 @@ class Refiner:
             attempt = answer.attempt
             attempt.repeated = is_repeat(attempt.code, (item.attempt.code for item in answers))
             answers.append(answer)
+            if self.on_attempt:
+                self.on_attempt(await self._with_verdict(task, answer), answer.verdict.result())
             if iteration == settings.iterations:
                 break
             if iteration == 1:
