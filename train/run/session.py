@@ -157,6 +157,7 @@ class _Opener:
             "checks": {task_id: asdict(check) for task_id, check in pool.checks.items()},
             "judgings": evaluations.manifest.judgings if evaluations else {},
             "rollouts_per_prompt": [int(allocation.first_answers), int(allocation.budget)],
+            "templates": asdict(plan.templates),
         }
         ranks.on_main(lambda: plan.store.begin(self._first_step, **facts))
         # The transformers sampler is the policy itself, so there is nothing to correct.
