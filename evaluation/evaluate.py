@@ -17,6 +17,7 @@ from ..rewards.scorer import BaseScorer
 from ..rollout.prompts import Templates
 from ..rollout.retry_views import RetryView
 from ..tasks.task import Task, tests_digest_of
+from .difficulty import difficulty_of
 from .loop import Refiner
 from .models import Model
 from .records import EPISODES, MANIFEST, Episode, Manifest, read_episodes
@@ -117,8 +118,10 @@ def _continue(
             )
         manifest = replace(manifest, unusable=stored.unusable, judgings=stored.judgings)
         new_ids = {task.former_id: task.task_id for task in tasks if task.former_id}
+        levels = {task.task_id: difficulty_of(task) for task in tasks}
         for episode in episodes:
             episode.task_id = new_ids.get(episode.task_id, episode.task_id)
+            episode.difficulty = levels.get(episode.task_id, "")
     write_jsonl(folder / EPISODES, map(asdict, episodes))  # drops a line that a kill cut short
     return manifest, episodes
 

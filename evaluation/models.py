@@ -13,13 +13,15 @@ from ..common.errors import InputError
 from ..rewards.extraction import final_answer
 from ..rollout.chat_format import CLOSING_FENCE, ChatFormat, Reply, opens_fence
 from ..rollout.prompts import Messages
-from ..rollout.samplers.base import Request, Sampler
+from ..rollout.samplers.base import Request, Sampler, StopText
 from ..rollout.samplers.endpoint import Endpoint, Refused
 from .records import EvalSettings
+from .stopping import finished, stop_text
 
 _TOO_LONG = re.compile(
     r"context (length|window|size)|max_model_len|too long|too large", re.IGNORECASE
 )
+_MOST_STOPS = 4  # that OpenAI's API takes; the reply is cut at the others afterwards
 
 
 class Model(ABC):
@@ -42,8 +44,13 @@ class SampledModel(Model):
     def __init__(self, sampler: Sampler, codec: ChatFormat, protocol: EvalSettings) -> None:
         self._sampler, self._settings = sampler, protocol
         self._plain = codec.with_prefix("")
-        self._prefixed = codec.with_prefix(protocol.response_prefix)
+        is_official = protocol.protocol == "official"
+        self._prefixed = codec.with_prefix("" if is_official else protocol.response_prefix)
         self.capacity = sampler.capacity
+
+    def with_settings(self, settings: EvalSettings) -> "SampledModel":
+        """The same weights under other settings, but for its context and thinking mode."""
+        return SampledModel(self._sampler, self._plain, settings)
 
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """A reply without the prefix."""
@@ -51,10 +58,20 @@ class SampledModel(Model):
 
     async def solution(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """A reply with the prefix."""
-        return await self._reply(self._prefixed, list(conversations), seed)
+        if self._settings.protocol != "official":
+            return await self._reply(self._prefixed, list(conversations), seed)
+        prefill, stops = self._settings.response_prefix, self._settings.stop
+        choices = [[*messages, *begun_reply(prefill)] for messages in conversations]
+        stop = stop_text(stops, self._plain.tokenizer.decode)
+        reply = await self._reply(self._plain, choices, seed, stop)
+        return reply and finished(reply, prefill, stops)
 
     async def _reply(
-        self, chat_format: ChatFormat, choices: list[Messages], seed: int
+        self,
+        chat_format: ChatFormat,
+        choices: list[Messages],
+        seed: int,
+        stop: StopText | None = None,
     ) -> Reply | None:
         """A task that is too long to leave the whole answer's length gets the room that is left."""
         settings = self._settings
@@ -71,9 +88,12 @@ class SampledModel(Model):
             seed=seed,
             temperature=settings.temperature,
             top_p=settings.top_p,
+            stop_text=stop,
         )
-        completion = await chat_format.sample(self._sampler, request)
-        return chat_format.decode(prompt_ids, completion.ids)
+        ids = (await chat_format.sample(self._sampler, request)).ids
+        if stop:  # a sampler may have gone past it
+            ids = ids[: next((n for n in range(1, len(ids)) if stop.is_reached(ids[:n])), None)]
+        return chat_format.decode(prompt_ids, ids)
 
 
 class EndpointModel(Model):
@@ -95,9 +115,9 @@ class EndpointModel(Model):
             "temperature": protocol.temperature,
             "top_p": protocol.top_p,
         }
-        self._prefix = protocol.response_prefix
+        self._settings = protocol
         takes_more = served[self.name].get("owned_by") in ("vllm", "sglang")
-        if self._prefix and not takes_more:
+        if protocol.response_prefix and not takes_more:
             raise InputError(
                 f"{url} is not vLLM or SGLang, so it cannot continue a reply; "
                 "pass --response-prefix ''"
@@ -111,35 +131,61 @@ class EndpointModel(Model):
 
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """A reply without the prefix."""
-        return await self._reply(conversations, seed, "")
+        answer = await self._ask(conversations, seed)
+        return None if answer is None else _reply_in(answer)
 
     async def solution(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """A reply with the prefix."""
-        return await self._reply(conversations, seed, self._prefix)
+        prefix, stops = self._settings.response_prefix, self._settings.stop
+        is_official = self._settings.protocol == "official"
+        if opens_fence(prefix) and not is_official:
+            stops = (CLOSING_FENCE,)
+        answer = await self._ask(conversations, seed, prefix, stops)
+        if answer is None:
+            return None
+        return (
+            finished(_reply_in(answer), prefix, stops) if is_official else _reply_in(answer, prefix)
+        )
 
-    async def _reply(
-        self, conversations: Iterable[Messages], seed: int, prefix: str
-    ) -> Reply | None:
+    async def _ask(
+        self,
+        conversations: Iterable[Messages],
+        seed: int,
+        prefix: str = "",
+        stops: tuple[str, ...] = (),
+    ) -> dict[str, Any] | None:
         """The server says whether a conversation fits, by refusing it."""
-        fields, begun = {**self._fields, "seed": seed % 2**31}, []
+        fields = {**self._fields, "seed": seed % 2**31}
         if prefix:
             fields |= {"continue_final_message": True, "add_generation_prompt": False}
-            begun = [{"role": "assistant", "content": prefix}]
-        if opens_fence(prefix):
-            fields["stop"] = [CLOSING_FENCE]
+        if stops:
+            fields["stop"] = stops[:_MOST_STOPS]
         for messages in conversations:
-            body = {**fields, "messages": [*messages, *begun]}
+            body = {**fields, "messages": [*messages, *begun_reply(prefix)]}
             try:
-                answer = await self._endpoint.generate("/v1/chat/completions", body)
+                return await self._endpoint.generate("/v1/chat/completions", body)
             except Refused as error:
                 if error.status != 400 or not _TOO_LONG.search(str(error)):
                     raise
-            else:
-                return _reply_in(answer, prefix)
         return None
 
 
-def _reply_in(answer: dict[str, Any], prefix: str) -> Reply:
+def endpoint_model(
+    model: str, endpoint: str | None, settings: EvalSettings, concurrency: int = 32
+) -> EndpointModel | None:
+    """The served model, if `model` is a URL or an `endpoint` is named."""
+    is_url = model.startswith(("http://", "https://"))
+    if not (is_url or endpoint):
+        return None
+    return EndpointModel(endpoint or model, None if is_url else model, settings, concurrency)
+
+
+def begun_reply(prefix: str) -> Messages:
+    """The last message of a conversation whose reply is to continue `prefix`, if there is one."""
+    return [{"role": "assistant", "content": prefix}] if prefix else []
+
+
+def _reply_in(answer: dict[str, Any], prefix: str = "") -> Reply:
     """Reasoning that the server has split off is put back, so that all replies read alike."""
     choice, usage = answer["choices"][0], answer.get("usage") or {}
     message, truncated = choice["message"], choice.get("finish_reason") == "length"
@@ -161,7 +207,7 @@ def _reply_in(answer: dict[str, Any], prefix: str) -> Reply:
 @contextlib.contextmanager
 def open_model(
     name: str, protocol: EvalSettings, use_vllm: bool | None = None, revision: str | None = None
-) -> Iterator[Model]:
+) -> Iterator[SampledModel]:
     """A hub model, a checkpoint or an adapter. `revision` is the hub model's, or the base's."""
     import torch
 

@@ -17,6 +17,7 @@ EPISODES = "episodes.jsonl"
 CONTROL_TEMPERATURE = 0.6  # where an evaluation cannot be greedy, and none is given
 
 FeedbackMode = Literal["visible", "self", "all", "resample"]
+ProtocolName = Literal["murphy", "official"]
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,11 @@ class EvalSettings:
     retry_view: str = "dialogue"  # a built-in's name, or a description of the user's own
     response_prefix: str = ""
     feedback_budget: int = DEFAULT_BUDGET  # characters
+    protocol: ProtocolName = "murphy"  # `official`: asked as the tasks' own benchmark asks
+    stop: tuple[str, ...] = ()  # under `official`, texts that end an answer
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "stop", tuple(filter(None, self.stop)))  # JSON gives a list
         # `resample` is another name for the view `blind` with the visible tests.
         if self.feedback == "resample" and self.retry_view == "dialogue":
             object.__setattr__(self, "retry_view", "blind")
@@ -64,6 +68,10 @@ class EvalSettings:
             yield "blind retries (`resample`) need a temperature above 0, or all would be the same"
         if self.reflect and blind:
             yield "reflect needs feedback to reflect on, and blind retries (`resample`) get none"
+        if self.stop and self.protocol != "official":
+            yield "stop replaces a benchmark's own stop rule, so it needs --protocol official"
+        if self.protocol == "official" and self.thinking and self.response_prefix:
+            yield "under the official protocol, a response_prefix leaves no room for thinking"
 
 
 @dataclass

@@ -9,7 +9,9 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
+from ..common.console import printable
 from ..common.files import write_json, write_jsonl
+from .difficulty import in_order
 from .pass_rates import mean_interval, pass_at_k
 from .records import EPISODES, Episode, EvalSettings, Manifest
 
@@ -22,14 +24,21 @@ def summarize(episodes: Sequence[Episode], protocol: EvalSettings) -> dict[str, 
     for episode in episodes:
         by_task.setdefault(episode.task_id, []).append(episode)
     attempts = [attempt for episode in episodes for attempt in episode.attempts]
+
+    def figures(tasks: list[list[Episode]]) -> dict[str, Any]:
+        iterations = range(1, protocol.iterations + 1)
+        rates = [_rates_at(iteration, tasks, protocol.repeats) for iteration in iterations]
+        return {"tasks": len(tasks), "iterations": rates}
+
     return {
-        "tasks": len(by_task),
+        **figures(list(by_task.values())),
         "repeats": protocol.repeats,
         "feedback": protocol.feedback,
-        "iterations": [
-            _rates_at(iteration, list(by_task.values()), protocol.repeats)
-            for iteration in range(1, protocol.iterations + 1)
-        ],
+        "protocol": protocol.protocol,
+        "by_difficulty": {
+            level: figures([task for task in by_task.values() if task[0].difficulty == level])
+            for level in in_order(episode.difficulty for episode in episodes)
+        },
         "attempts": len(attempts),
         "completion_tokens": sum(attempt.completion_tokens for attempt in attempts),
     }
@@ -80,9 +89,10 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
     """One row for each named summary of the same tasks. A single one also gets its other rates."""
     first = next(iter(summaries.values()))
     bound = ", an upper bound" if first["feedback"] == "all" else ""
+    official = ", official protocol" if first.get("protocol") == "official" else ""
     title = (
         f"pass@1 in % with 95% intervals: {first['tasks']} tasks × {first['repeats']}, "
-        f"feedback: {first['feedback']}{bound}"
+        f"feedback: {first['feedback']}{bound}{official}"
     )
     rows = first["iterations"]
     columns = [f"Iter-{row['iteration']}" for row in rows]
@@ -94,6 +104,9 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
         if key != "pass@1":
             label = key.replace("hidden_pass@1", "hidden tests alone")
             table.add_row(label, *(f"{100 * row[key]:.1f}" for row in rows))
+    for level, part in first.get("by_difficulty", {}).items() if len(summaries) == 1 else ():
+        label = Text(f"{printable(level)} ({part['tasks']})")
+        table.add_row(label, *map(_rate_with_interval, part["iterations"]))
     return table
 
 

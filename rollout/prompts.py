@@ -137,6 +137,10 @@ class Templates:
             code_alone = Turn(f"```python\n{last.code}\n```", last.code, last.feedback)
             yield self._conversation(task, [code_alone], reflecting)
 
+    def opening(self, task: Task) -> Messages:
+        """The messages that ask for a first answer."""
+        return self._opening(self.task, task)
+
     def asking_for_tests(self, task: Task) -> Messages:
         """The conversation in which a model writes tests for itself."""
         is_program = task.suite.runner == "program"
@@ -147,7 +151,7 @@ class Templates:
         short = shorten(feedback, _TRIMMED_FEEDBACK[-1])
         for told, shown in ((feedback, solution), (short, solution), (short, "")):
             if told or shown:
-                messages = self._opening(self.task, task)
+                messages = self.opening(task)
                 text = _render(self.teacher, task.prompt, feedback=told, solution=shown)
                 messages[-1]["content"] += f"\n\n{text}"
                 yield messages
@@ -175,7 +179,7 @@ class Templates:
         return messages
 
     def _conversation(self, task: Task, history: Sequence[Turn], reflecting: bool) -> Messages:
-        messages = self._opening(self.task, task)
+        messages = self.opening(task)
         for number, turn in enumerate(history, 1):
             template = self.feedback if turn.shows_answer else self.hint
             if reflecting and number == len(history):

@@ -41,6 +41,18 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def add_model(parser: argparse.ArgumentParser, **positional: Any) -> None:
+    """The model to sample from, here or on a server."""
+    kinds = "a hub model, a run, a checkpoint, an adapter, an export, or an endpoint's URL"
+    parser.add_argument("model", metavar="MODEL", help=kinds, **positional)
+    option(parser, "--model-revision", metavar="REV", help="of a hub model, or an adapter's base")
+    endpoint = "an OpenAI-compatible server that serves MODEL; the key is OPENAI_API_KEY"
+    option(parser, "--endpoint", metavar="URL", help=endpoint)
+    at_once = "requests to an endpoint at once (%(default)s)"
+    option(parser, "--concurrency", type=positive, default=32, metavar="N", help=at_once)
+    flag(parser, "--use-vllm", help="default: where there is a GPU")
+
+
 def add_tasks(parser: argparse.ArgumentParser) -> None:
     """The option that names the tasks."""
     option(

@@ -1,0 +1,42 @@
+"""Ends a reply at the first of several texts, as the benchmarks' own runners do."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ..rewards.extraction import final_answer
+from ..rollout.chat_format import CLOSING_FENCE, Reply, opens_fence
+from ..rollout.samplers.base import StopText
+
+
+def stop_text(stops: Sequence[str], decode: Callable[[list[int]], str]) -> StopText | None:
+    """What tells a sampler of the stops. vLLM hears of the first only, and the rest is cut."""
+    if not stops:
+        return None
+    window = max(len(stop.encode()) for stop in stops) + 1  # a token holds at least one byte
+
+    def is_reached(ids: Sequence[int]) -> bool:
+        tail = decode(list(ids[-window:]))
+        return any(stop in tail for stop in stops)
+
+    return StopText(stops[0], is_reached)
+
+
+def finished(reply: Reply, prefill: str, stops: Sequence[str]) -> Reply:
+    """The whole reply: the prefill, and what was written after it until a stop.
+
+    A code block that the stop left open is closed, so that a retry sees a whole message.
+    """
+
+    def whole(written: str) -> str:
+        text = prefill + _until(written, stops)
+        return text + CLOSING_FENCE if opens_fence(text) and not truncated else text
+
+    truncated = reply.truncated and _until(reply.text, stops) == reply.text
+    text = whole(reply.text)
+    # Without a prefill, only the chat format knows whether the reply began inside its reasoning.
+    answer = final_answer(text) if prefill else reply.answer and whole(reply.answer)
+    return replace(reply, text=text, answer=answer, truncated=truncated)
+
+
+def _until(text: str, stops: Sequence[str]) -> str:
+    return text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
