@@ -10,21 +10,22 @@ from pathlib import Path
 
 import torch
 
-from ..common.console import say
+from ..common.console import printable, say
 from ..common.errors import InputError, MurphyError
 from ..common.files import write_json
 from ..evaluation.provenance import mark_stage
 from ..evaluation.runs import RunFolder
 from ..evaluation.summary import SUMMARY
+from ..evaluation.task_sets import set_folders
+from ..reports.alignment import align
+from ..reports.sources import load_results
 from ..rollout.models import ModelFiles
 from ..sandbox.guest import kernel
-from ..tasks.loading import load_tasks
-from ..train.config import MurphyConfig
-from ..train.config.experiment import WARM_START, Experiment, Job
-from ..train.run.task_sets import load_task_sets
+from ..train.config.experiment import EXPERIMENTS, WARM_START, Experiment, Job
+from ..train.run.experiment_plan import check_tasks_of, describe_jobs
 from . import compare
 from . import eval as evaluation
-from .options import option
+from .options import flag, option
 
 _DONE = "job.json"  # what the finished job was asked to do
 _PYTHON = [sys.executable, "-P", "-m"]
@@ -32,11 +33,11 @@ _PYTHON = [sys.executable, "-P", "-m"]
 
 def main(argv: Sequence[str]) -> None:
     """Run the jobs that are missing, each in processes of its own, and then write the reports."""
-    args = _parser().parse_args(argv)
-    experiment = Experiment.load(args.config, args.output_dir)
+    args, overrides = _parser().parse_known_args(argv)
+    experiment = Experiment.load(args.config, args.output_dir, overrides)
     jobs = experiment.jobs
-    for job in jobs:  # a wrong option must not wait for training to end
-        evaluation.parser().parse_args(job.eval_arguments())
+    for part in (part for job in jobs for part in job.parts):
+        _check_evaluation(part)
     if args.list:
         for number, job in enumerate(jobs):
             print(number, job.name, "done" if _is_done(job) else "missing")
@@ -45,8 +46,11 @@ def main(argv: Sequence[str]) -> None:
     if not chosen and args.job != "report":
         raise InputError(f"--job {args.job}: no such job; --list shows them")
     missing = [job for job in chosen if not _is_done(job)]
-    for job in {job.backbone: job for job in missing}.values():
-        _refuse_overlap(job)
+    if args.dry_run:
+        done = {job.name for job in chosen} - {job.name for job in missing}
+        print(describe_jobs(experiment, chosen, done))
+        return
+    check_tasks_of(missing)
     for number, job in enumerate(missing, 1):
         say(f"Job {number} of {len(missing)}: {job.name}")
         _run(experiment, job)
@@ -56,21 +60,28 @@ def main(argv: Sequence[str]) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="murphy experiment", description="Run again, it does only what is missing."
+        prog="murphy experiment",
+        description="Run again, it does only what is missing.",
+        epilog="Options after CONFIG override it: a training option for every method "
+        "(--max_steps 4), a key (--seeds 1 2, --evaluation.limit 20, --methods.GRPO.beta 0), "
+        "or a choice among its parts (--backbones qwen3-1.7b, --methods GRPO, --controls null).",
     )
-    shipped = "a YAML file, or cpu, smollm2, paper, paper-bigcodebench or ablation"
-    parser.add_argument("config", metavar="CONFIG", help=shipped)
+    shipped = ", ".join(sorted(path.stem for path in EXPERIMENTS.glob("*.yaml")))
+    parser.add_argument("config", metavar="CONFIG", help=f"a YAML file, or one of {shipped}")
     option(parser, "--output-dir", type=Path, metavar="DIR", help="in place of the config's")
     option(parser, "--list", action="store_true", help="print the jobs' numbers and states")
     alone = "run this job alone, for a cluster; `report` only compares"
     option(parser, "--job", metavar="NAME|NUMBER", help=alone)
+    flag(parser, "--dry-run", help="print the jobs, their rollouts and whether each fits")
     return parser
 
 
-def _refuse_overlap(job: Job) -> None:
-    config = MurphyConfig(**job.recipe, dry_run=True)
-    config.max_eval_tasks = None
-    load_task_sets(config, evaluation=load_tasks(job.evaluation["tasks"], config.prompt_style))
+def _check_evaluation(part: Job) -> None:
+    """A wrong option must not wait for training to end."""
+    try:
+        evaluation.check_options(part.eval_arguments())
+    except InputError as error:
+        raise InputError(f"the evaluation of {part.name}: {error}") from None
 
 
 def _asked(job: Job) -> object:
@@ -83,24 +94,31 @@ def _asked(job: Job) -> object:
 
 
 def _is_done(job: Job) -> bool:
+    return all(map(_is_evaluated, job.parts))
+
+
+def _is_evaluated(job: Job) -> bool:
     """If its settings have changed, it runs again, and is told there what may not change."""
     marker = job.results / _DONE
-    finished = marker.exists() and (job.results / SUMMARY).exists()
-    return finished and json.loads(marker.read_text()) == _asked(job)
+    if not marker.exists() or json.loads(marker.read_text()) != _asked(job):
+        return False
+    return all((folder / SUMMARY).exists() for folder in job.results_by_set.values())
 
 
 def _run(experiment: Experiment, job: Job) -> None:
-    if job.starts_from and not _is_done(job.starts_from):
+    if job.starts_from and not _is_evaluated(job.starts_from):
         raise InputError(f"{job.name} starts from {job.starts_from.name}; run that job first")
-    if job.method == WARM_START:
-        _refuse_moving_the_start(experiment, job)
-    if job.seed is not None:
+    if job.seed is not None and not _is_evaluated(job):  # else only controls are missing
+        if job.method == WARM_START:
+            _refuse_moving_the_start(experiment, job)
         _train(experiment, job)
-    if job.method == WARM_START:
-        _merge(job)
+        if job.method == WARM_START:
+            _merge(job)
     group = ["--wandb-group", experiment.group] if _uses_wandb(job) else []
-    _call(job, [*_PYTHON, "murphy.scripts", "eval", *job.eval_arguments(), *group])
-    write_json(job.results / _DONE, _asked(job))
+    for part in job.parts:
+        if not _is_evaluated(part):
+            _call(part, [*_PYTHON, "murphy.scripts", "eval", *part.eval_arguments(), *group])
+            write_json(part.results / _DONE, _asked(part))
 
 
 def _train(experiment: Experiment, job: Job) -> None:
@@ -154,10 +172,18 @@ def _report(experiment: Experiment, compared_before: bool) -> None:
         raise InputError(f"these jobs have not finished: {', '.join(missing)}")
     for folder in dict.fromkeys(job.folder for job in experiment.jobs):
         jobs = [job for job in experiment.jobs if job.folder == folder]
-        options = ["--out", str(folder / "report")]
-        if experiment.published:
-            options += ["--published", str(experiment.published)]
-        logged_before = compared_before and (folder / "report" / "wandb").exists()
-        if _uses_wandb(jobs[0]) and not logged_before:
-            options += ["--wandb-group", experiment.group]
-        compare.main([*(str(job.results) for job in jobs), *options])
+        for spec, report in set_folders(jobs[0].task_sets, folder / "report").items():
+            options = ["--out", str(report)]
+            if experiment.published:
+                options += ["--published", str(experiment.published)]
+            logged_before = compared_before and (report / "wandb").exists()
+            if _uses_wandb(jobs[0]) and not logged_before:
+                options += ["--wandb-group", experiment.group]
+            if any(job.controls for job in jobs):  # only the controls may differ
+                plain = load_results([job.results_by_set[spec] for job in jobs])
+                align(plain, allow_differences=False)
+                options.append("--allow-differences")
+            if len(jobs[0].task_sets) > 1:
+                print(printable(f"\n{jobs[0].backbone} on {spec}"))
+            folders = (part.results_by_set[spec] for job in jobs for part in job.parts)
+            compare.main([*map(str, folders), *options])

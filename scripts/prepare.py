@@ -23,14 +23,13 @@ def main(argv: Sequence[str]) -> None:
         description="Fetch models, tasks and the task environment.",
         allow_abbrev=False,
     )
-    kinds = "a recipe or an experiment; a recipe takes training options after it"
+    kinds = "a recipe or an experiment, with any overrides after it"
     parser.add_argument("config", metavar="CONFIG", help=kinds)
     args, overrides = parser.parse_known_args(argv)
     if _is_experiment(args.config):
-        parser.parse_args(argv)  # refuses overrides
-        jobs = Experiment.load(args.config).jobs
+        jobs = Experiment.load(args.config, overrides=overrides).jobs
         recipes = [job.recipe for job in jobs if job.starts_from is None]
-        task_sets = [job.evaluation["tasks"] for job in jobs]
+        task_sets = [spec for job in jobs for spec in job.task_sets]
     else:
         recipes = [vars(parse_config(["--config", args.config, *overrides, "--dry_run"]))]
         task_sets = []

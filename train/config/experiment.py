@@ -1,7 +1,8 @@
 """Reads an experiment into jobs: every method, on every backbone with every seed."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,11 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...common.errors import InputError
 from ...common.yaml_files import read_yaml
+from ...evaluation.official import NOT_INHERITED
+from ...evaluation.task_sets import set_folders
 from ...rewards.server.credentials import without_credentials
 from .catalog import options_of
 from .murphy_config import MurphyConfig
+from .overrides import overridden
 from .pieces import build_pieces
 from .recipes import CONFIGS, find_config, resolve
+from .validation import listed
 
 EXPERIMENTS = CONFIGS / "experiments"
 BASE = "Base"
@@ -34,6 +39,20 @@ _PASSED_WHERE_SET = ("model_revision", "judge", "response_prefix")
 # Of the options for all methods, these are about RL, so that a warm start does not take them.
 _RL_ONLY = ("task_sampler", "allocation", "algorithm", "loss", "num_iterations", "max_steps")
 _RL_ONLY += ("num_train_epochs", "repeat_penalty", "vllm_sample_ahead", "eval_steps")
+# A control is compared with the other evaluations, task by task and at every iteration.
+_FIXED_FOR_CONTROLS = ("tasks", "limit", "task_ids", "iterations")
+
+
+class _Control(BaseModel):
+    """Whom to evaluate once more. Its other keys are the options of `murphy eval` that differ."""
+
+    model_config = ConfigDict(extra="allow")
+
+    methods: list[str] | str | None = None  # None: all, and Base
+
+    def holds_for(self, method: str) -> bool:
+        """Whether that method gets this control."""
+        return self.methods is None or method in listed(self.methods)
 
 
 class _Spec(BaseModel):
@@ -48,6 +67,7 @@ class _Spec(BaseModel):
     warm_start: _Recipe | None = None
     methods: dict[_Name, _Recipe] = Field(min_length=1)
     evaluation: dict[str, Any]
+    controls: dict[_Name, _Control] = {}
     launcher: list[str] = []
     published: str | None = None
 
@@ -63,12 +83,26 @@ class Job:
     recipe: _Recipe
     evaluation: dict[str, Any]
     starts_from: "Job | None" = None  # the warm start that must have run first
+    controls: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's `evaluation`
+    control: str = ""  # set in the parts of a job that stand for one of its controls
+
+    @property
+    def parts(self) -> list["Job"]:
+        """The job itself, and then one for each control, which evaluates the same model."""
+        return [self] + [
+            replace(self, control=name, evaluation=options, controls={})
+            for name, options in self.controls.items()
+        ]
+
+    @property
+    def row(self) -> str:
+        """What the comparison calls the method."""
+        return f"{self.method}-{self.control}" if self.control else self.method
 
     @property
     def label(self) -> str:
         """The method and the seed."""
-        has_seeds = self.method not in (BASE, WARM_START)
-        return f"{self.method}-seed{self.seed}" if has_seeds else self.method
+        return self._with_seed(self.row)
 
     @property
     def name(self) -> str:
@@ -78,12 +112,22 @@ class Job:
     @property
     def run(self) -> Path:
         """Its training run's folder."""
-        return self.folder / "runs" / self.label
+        return self.folder / "runs" / self._with_seed(self.method)
 
     @property
     def results(self) -> Path:
         """Its evaluation's folder."""
         return self.folder / "evaluations" / self.label
+
+    @property
+    def task_sets(self) -> list[str]:
+        """Those that it is evaluated on."""
+        return list(map(str, listed(self.evaluation["tasks"])))
+
+    @property
+    def results_by_set(self) -> dict[str, Path]:
+        """`results` itself, or with several sets a folder in it for each."""
+        return set_folders(self.task_sets, self.results)
 
     @property
     def model(self) -> str:
@@ -98,13 +142,16 @@ class Job:
             **self.evaluation,
             "out": self.results,
             "name": self.label,
-            "method": self.method,
+            "method": self.row,
         }
         words = [self.model]
         for name, value in options.items():
             if value not in (None, []):
                 words += [f"--{name}", *map(str, value if isinstance(value, list) else [value])]
         return words
+
+    def _with_seed(self, name: str) -> str:
+        return name if self.method in (BASE, WARM_START) else f"{name}-seed{self.seed}"
 
 
 @dataclass(frozen=True)
@@ -122,20 +169,20 @@ class Experiment:
         return self.folder.resolve().name
 
     @classmethod
-    def load(cls, name: str, output_dir: Path | None = None) -> "Experiment":
+    def load(
+        cls, name: str, output_dir: Path | None = None, overrides: Sequence[str] = ()
+    ) -> "Experiment":
         """From a file, or from one that ships. Methods that could not be compared are refused."""
         path = find_config(name, EXPERIMENTS)
         content = _read(path) | ({"output_dir": output_dir} if output_dir else {})
-        try:
-            spec = _Spec.model_validate(content)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(map(str, problem["loc"]))
-            raise InputError(f"{path}: {key}: {problem['msg']}") from None
+        spec = _validated(content, path)
+        if overrides:
+            spec = _validated(overridden(spec.model_dump(), overrides), "the command line")
         if len(set(spec.seeds)) < len(spec.seeds) or {BASE, WARM_START} & spec.methods.keys():
             raise InputError(
                 f"{path}: seeds must differ, and no method may be called {BASE} or {WARM_START}"
             )
+        _check_controls(spec, path)
         published = spec.published and find_config(spec.published, EXPERIMENTS, path.parent)
         return cls(
             folder=spec.output_dir,
@@ -143,6 +190,41 @@ class Experiment:
             launcher=[word.replace("{configs}", str(CONFIGS)) for word in spec.launcher],
             published=published or None,
         )
+
+
+def _validated(content: dict[str, Any], source: object) -> _Spec:
+    try:
+        spec = _Spec.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{source}: {key}: {problem['msg']}") from None
+    spec.evaluation = _underscored(spec.evaluation)
+    for name, control in spec.controls.items():
+        methods = None if control.methods is None else listed(control.methods)
+        spec.controls[name] = _Control(methods=methods, **_underscored(control.model_extra or {}))
+    return spec
+
+
+def _underscored(options: dict[str, Any]) -> dict[str, Any]:
+    return {name.replace("-", "_"): value for name, value in options.items()}
+
+
+def _check_controls(spec: _Spec, path: Path) -> None:
+    methods = [BASE, *([] if spec.warm_start is None else [WARM_START]), *spec.methods]
+    rows = set(methods)
+    for name, control in spec.controls.items():
+        where, options = f"{path}: the control {name}", control.model_extra
+        if not options:
+            raise InputError(f"{where} changes nothing; give it options such as retry_view: blind")
+        if fixed := [option for option in _FIXED_FOR_CONTROLS if option in options]:
+            raise InputError(f"{where} may not change {fixed[0]}, or it could not be compared")
+        for method in methods if control.methods is None else dict.fromkeys(control.methods):
+            if method not in methods:
+                raise InputError(f"{where} names {method}; the methods are {', '.join(methods)}")
+            if f"{method}-{name}" in rows:
+                raise InputError(f"{where} makes a second {method}-{name}; rename it")
+            rows.add(f"{method}-{name}")
 
 
 def _read(path: Path, within: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -163,28 +245,54 @@ def _jobs(spec: _Spec, backbone: str, path: Path) -> list[Job]:
     recipes = {method: shared | resolve(recipe, path) for method, recipe in spec.methods.items()}
     configs = {method: MurphyConfig(**recipe, dry_run=True) for method, recipe in recipes.items()}
     first = next(iter(configs.values()))
-    if not first.model_name_or_path or "tasks" not in spec.evaluation:
+    if not first.model_name_or_path or not spec.evaluation.get("tasks"):
         raise InputError(
             f"{path}: {backbone} needs a model_name_or_path, and evaluation needs tasks"
         )
     try:
         _check_comparable(configs)
         evaluation = _evaluation(configs, spec.evaluation)
+        controls = {
+            name: _evaluation(configs, _with_control(spec.evaluation, control))
+            for name, control in spec.controls.items()
+        }
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    jobs = [Job(backbone, BASE, None, folder, next(iter(recipes.values())), evaluation)]
+
+    def job(method: str, seed: int | None, recipe: _Recipe, start: Job | None = None) -> Job:
+        def for_its_model(options: dict[str, Any]) -> dict[str, Any]:
+            # A revision is the backbone's, and a merged warm start has none.
+            return {key: options[key] for key in options if not (start and key == "model_revision")}
+
+        own = {
+            name: for_its_model(options)
+            for name, options in controls.items()
+            if spec.controls[name].holds_for(method)
+        }
+        return Job(backbone, method, seed, folder, recipe, for_its_model(evaluation), start, own)
+
+    jobs = [job(BASE, None, next(iter(recipes.values())))]
     start, from_start = None, {}
     if spec.warm_start is not None:
         recipe = _warm_start_recipe(shared, resolve(spec.warm_start, path), path)
-        start = Job(backbone, WARM_START, spec.seeds[0], folder, recipe, evaluation)
+        start = job(WARM_START, spec.seeds[0], recipe)
         from_start = {"model_name_or_path": start.model, "model_revision": None}
-        evaluation = {name: value for name, value in evaluation.items() if name != "model_revision"}
         jobs.append(start)
     return jobs + [
-        Job(backbone, method, seed, folder, recipe | from_start, evaluation, start)
+        job(method, seed, recipe | from_start, start)
         for seed in spec.seeds
         for method, recipe in recipes.items()
     ]
+
+
+def _with_control(given: dict[str, Any], control: _Control) -> dict[str, Any]:
+    """`resample` is a retry view by another name, so a control's either replaces the other."""
+    own, kept = control.model_extra or {}, dict(given)
+    if own.get("feedback") == "resample":
+        kept.pop("retry_view", None)
+    if "retry_view" in own and kept.get("feedback") == "resample":
+        del kept["feedback"]
+    return kept | own
 
 
 def _warm_start_recipe(shared: _Recipe, own: _Recipe, path: Path) -> _Recipe:
@@ -208,9 +316,9 @@ def _check_comparable(configs: dict[str, MurphyConfig]) -> None:
         raise InputError("a token in reward_urls would be stored with each job; set MURPHY_TOKEN")
     budgets = {method: _budget(config) for method, config in configs.items()}
     if len(set(budgets.values())) > 1:
-        listed = "; ".join(f"{method}: {budget}" for method, budget in budgets.items())
+        each = "; ".join(f"{method}: {budget}" for method, budget in budgets.items())
         raise InputError(
-            f"the methods' rollout budgets differ ({listed}); even out num_generations, "
+            f"the methods' rollout budgets differ ({each}); even out num_generations, "
             "rollout_budget, prompts_per_step and max_steps"
         )
 
@@ -223,18 +331,25 @@ def _evaluation(configs: dict[str, MurphyConfig], given: dict[str, Any]) -> dict
         if options[name].is_changed(getattr(first, name)):
             inherited[name] = getattr(first, name)
     views = {config.eval_retry_view or config.retry_view for config in configs.values()}
-    chosen = {"retry_view", "retry-view"} & given.keys() or given.get("feedback") == "resample"
+    chosen = "retry_view" in given or given.get("feedback") == "resample"
     if len(views) > 1 and not chosen:
         raise InputError("the methods differ in retry_view, so name one for all under evaluation")
     if views != {"dialogue"} and not chosen:
         inherited["retry_view"] = views.pop()
+    if given.get("protocol") == "official":
+        inherited = {name: inherited[name] for name in inherited if name not in NOT_INHERITED}
     return inherited | given
+
+
+def most_rollouts_a_tree(config: MurphyConfig) -> int:
+    """With those of the trees that dynamic sampling may replace."""
+    rounds = getattr(build_pieces(config, "task_sampler")[0], "max_rounds", 1)
+    return build_pieces(config, "allocation")[0].budget * rounds
 
 
 def _budget(config: MurphyConfig) -> str:
     """The most rollouts that a run may sample."""
-    rounds = getattr(build_pieces(config, "task_sampler")[0], "max_rounds", 1)
-    a_tree = build_pieces(config, "allocation")[0].budget * rounds  # with the trees it may replace
+    a_tree = most_rollouts_a_tree(config)
     if config.max_steps > 0:
         trees = config.prompts_per_step * math.ceil(config.max_steps / config.num_iterations)
         return f"{a_tree * trees} in all"

@@ -1,0 +1,110 @@
+import json
+import shlex
+
+import pytest
+from tiny_models import options
+
+from murphy.common.errors import InputError
+from murphy.evaluation.records import Manifest
+from murphy.scripts import experiment as command
+from murphy.scripts.main import main
+from murphy.train.config.experiment import Experiment
+
+
+def load(name, overrides):
+    return Experiment.load(str(name), overrides=shlex.split(overrides))
+
+
+@pytest.fixture
+def write(tiny, tmp_path):
+    def write_file(**keys):
+        spec = {
+            "output_dir": str(tmp_path / "out"),
+            "train": options(tiny(), "", max_steps=1, retry_view="feedback"),
+            "methods": {"A": {}, "B": {"credit": "mers", "learning_rate": 0.1}},
+            "evaluation": {"tasks": "starter:test", "limit": 1, "iterations": 2},
+        }
+        (path := tmp_path / "experiment.yaml").write_text(json.dumps(spec | keys))
+        return str(path)
+
+    return write_file
+
+
+def test_the_command_line_wins_and_the_narrower_key_wins_there(write):
+    base, a, b = load(
+        write(),
+        "--methods.A.learning_rate 2e-4 --learning-rate=1e-5 --seeds 7 --use_peft "
+        "--num_generations 4 2 --response_prefix '```python\\n' --model_revision 0123 "
+        "--evaluation.retry-view latest --evaluation.limit null",
+    ).jobs
+    assert [job.recipe["learning_rate"] for job in (a, b)] == [2e-4, 1e-5]
+    names = ("use_peft", "num_generations", "response_prefix", "model_revision")
+    assert [b.recipe[name] for name in names] == [True, [4, 2], "```python\n", "0123"]
+    assert (b.seed, base.evaluation["retry_view"]) == (7, "latest")
+    assert "--limit" not in b.eval_arguments()
+
+
+def test_backbones_and_methods_are_chosen_by_name():
+    words = "--backbones qwen3-1.7b --methods GRPO --seeds 2 --backbones.qwen3-1.7b.beta 0.5"
+    jobs = load("paper", words).jobs
+    assert [job.name for job in jobs] == ["qwen3-1.7b/Base", "qwen3-1.7b/GRPO-seed2"]
+    assert jobs[1].recipe["beta"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("--max_step 3", "--max_step: no such training option; did you mean max_steps"),
+        ("--limit 3", "--evaluation.limit"),
+        ("--seed 3", "use --seeds"),
+        ("--seeds one", "the command line: seeds"),
+        ("--methods C", "C is not among the methods: A, B"),
+        ("--evaluation.a.b 1", "no such key"),
+        ("--methods.A.max_steps 5", "budgets differ"),
+        ("stray", "unexpected argument"),
+    ],
+)
+def test_a_wrong_override_is_named(write, overrides, message):
+    with pytest.raises(InputError, match=message):
+        load(write(), overrides)
+
+
+@pytest.mark.parametrize(
+    ("control", "message"),
+    [
+        ({"methods": ["C"], "reflect": True}, "names C; the methods are Base, A, B"),
+        ({"methods": "A"}, "changes nothing"),
+        ({"limit": 2}, "may not change limit"),
+        ({"retry_view": "blind", "temperature": 0}, "Base-x: blind retries"),
+    ],
+)
+def test_a_wrong_control_is_refused_before_training(write, capsys, control, message):
+    assert main(["experiment", write(controls={"x": control})]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_control_evaluates_the_same_model_and_is_a_row_of_its_own(write, tmp_path, monkeypatch):
+    calls = []
+
+    def in_this_process(job, words):
+        calls.append((job.label, words[4]))
+        assert main(words[4:]) == 0
+
+    monkeypatch.setattr(command, "_call", in_this_process)
+    words = ["--methods", "A", "--evaluation.feedback_budget", "30"]
+    assert main(["experiment", write(), *words]) == 0
+    calls.clear()
+    path = write(controls={"blind": {"methods": ["Base", "A", "B"], "feedback": "resample"}})
+    assert main(["experiment", path, *words]) == 0
+    assert calls == [("Base-blind", "eval"), ("A-blind-seed1", "eval")]
+    root = tmp_path / "out" / "model"
+    plain, blind = (
+        Manifest.load(root / "evaluations" / name) for name in ("A-seed1", "A-blind-seed1")
+    )
+    assert (blind.weights, blind.train_seed) == (plain.weights, 1)
+    settings = [(one.protocol.retry_view, one.protocol.feedback_budget) for one in (plain, blind)]
+    assert settings == [("feedback", 30), ("blind", 30)]
+    episode = json.loads((root / "evaluations" / "A-seed1" / "episodes.jsonl").read_text())
+    assert len(episode["attempts"][0]["feedback"]) <= 30
+    report = json.loads((root / "report" / "report.json").read_text())
+    assert [row["name"] for row in report["methods"]] == ["Base", "Base-blind", "A", "A-blind"]
