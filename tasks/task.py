@@ -47,6 +47,9 @@ class Task:
     corrected: bool = False
     former_id: str = ""  # the id that release 0.1 gave the row, where that was another
     row: int | None = None  # its place in its file, from 0, if it has no id of its own
+    format_name: str = field(default="", compare=False)  # of the `Format` that it was read in
+    # The problem in the set's own words, where `prompt` has others and `stub` is not it.
+    statement: str = field(default="", compare=False)
 
     @cached_property
     def imports(self) -> tuple[str, ...]:

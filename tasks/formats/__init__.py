@@ -107,6 +107,7 @@ def read_as(
             metadata={**task.metadata, **others},
             corrected=task.corrected or own_id not in ("", released_id),
             former_id=released_id if own_id not in ("", released_id) else "",
+            format_name=layout.name,
         )
     except InputError as error:
         raise type(error)(f"{record.where}: {error}") from None

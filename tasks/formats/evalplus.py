@@ -155,6 +155,7 @@ def _read(record: Record) -> Task:
         preamble=prompt + "\n" if continues else "",
         public=tuple(shown) or names[: min(len(base), 2 if continues else 1)],
         corrected=True,
+        statement=prompt,
     )
 
 

@@ -1,5 +1,7 @@
 """LiveCodeBench's `code_generation_lite`: public cases as JSON, and private ones encoded."""
 
+from dataclasses import replace
+
 from ...common.records import Record
 from .. import fields
 from ..task import Task
@@ -16,7 +18,7 @@ def _read(record: Record) -> Task:
     )
     tests = [*({**test, "public": True} for test in public), *private]
     prompt = fields.text(record, "question_content", required=True)
-    return cases.program_task(record, prompt, tests)
+    return replace(cases.program_task(record, prompt, tests), statement=prompt)
 
 
 FORMAT = Format(

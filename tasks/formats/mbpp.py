@@ -12,7 +12,8 @@ from .base import Format
 def showing(task: Task, first_assert: str) -> Task:
     """The task with its first test in its prompt."""
     prompt = f"{task.prompt}\nIt must pass this test:\n{first_assert.strip()}"
-    return replace(task, prompt=prompt, public=task.suite.names[:1])
+    statement = f'"""\n{task.prompt}\n{first_assert.strip()}\n"""'  # as EvalPlus writes it
+    return replace(task, prompt=prompt, statement=statement, public=task.suite.names[:1])
 
 
 def _read(record: Record) -> Task:
