@@ -5,7 +5,13 @@ import signal
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedTokenizerFast,
+    TrainerCallback,
+)
 
 from murphy.common.files import read_journal
 from murphy.rollout.tree import Node, Tree
@@ -15,6 +21,33 @@ CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+
+# What sets an architecture apart. OLMo-3's window is shorter than any task's prompt.
+EXTRAS = {
+    "mistral": {"sliding_window": None},
+    "olmo3": {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 16},
+    "qwen3_moe": {
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 32,
+        "norm_topk_prob": True,
+    },
+    "qwen3_5": {
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+        "tie_word_embeddings": True,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 10000.0,
+            "partial_rotary_factor": 0.25,
+            "mrope_section": [2, 1, 1],
+            "mrope_interleaved": True,
+        },
+    },
+}
 
 
 class After(TrainerCallback):
@@ -60,16 +93,34 @@ def tiny_model(kind="qwen3", seed=0, **overrides):
         "pad_token_id": tokenizer.pad_token_id,
         "bos_token_id": None,
     }
-    extras = {"sliding_window": None} if kind == "mistral" else {}
+    settings = sizes | ids | EXTRAS.get(kind, {}) | {"initializer_range": 0.06} | overrides
     torch.manual_seed(seed)
     return AutoModelForCausalLM.from_config(
-        AutoConfig.for_model(kind, **sizes | ids | extras | {"initializer_range": 0.06} | overrides)
+        AutoConfig.for_model("qwen3_5_text" if kind == "qwen3_5" else kind, **settings)
     )
+
+
+def with_vision_tower(model):
+    """Qwen3.5 as it is published: a nested `text_config`, and other names for the weights."""
+    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 1}
+    vision |= {"out_hidden_size": 128, "patch_size": 2, "num_position_embeddings": 4}
+    whole = AutoModelForImageTextToText.from_config(
+        AutoConfig.for_model(
+            "qwen3_5",
+            text_config=model.config.to_dict(),
+            vision_config=vision,
+            tie_word_embeddings=model.config.tie_word_embeddings,
+        )
+    )
+    whole.model.language_model.load_state_dict(model.model.state_dict())
+    return whole
 
 
 def save_tiny_model(kind, folder):
     """Its generation config has a second end-of-text id, and settings that training must ignore."""
     model, tokenizer = tiny_model(kind), byte_tokenizer()
+    if kind == "qwen3_5":
+        model = with_vision_tower(model)
     ends = [tokenizer.eos_token_id, tokenizer.pad_token_id]
     model.generation_config.update(
         do_sample=True,
