@@ -38,7 +38,13 @@ _SCORER = ("python", "isolation", "reward_urls", "use_vllm")
 _PASSED_WHERE_SET = ("model_revision", "judge", "response_prefix")
 # Of the options for all methods, these are about RL, so that a warm start does not take them.
 _RL_ONLY = ("task_sampler", "allocation", "algorithm", "loss", "num_iterations", "max_steps")
-_RL_ONLY += ("num_train_epochs", "repeat_penalty", "vllm_sample_ahead", "eval_steps")
+_RL_ONLY += (
+    "num_train_epochs",
+    "repeat_penalty",
+    "vllm_sample_ahead",
+    "max_staleness",
+    "eval_steps",
+)
 # A control is compared with the other evaluations, task by task and at every iteration.
 _FIXED_FOR_CONTROLS = ("tasks", "limit", "task_ids", "iterations")
 
