@@ -14,10 +14,12 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from ..common.errors import InputError
+from ..common.files import writing
 from .chat_format import ChatFormat
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "README.md"]
+_SMALL_FILES += ["templates.yaml", "retry_view.py"]  # of an export
 
 
 def locate(name: str, revision: str | None = None, *, weights: bool = True) -> Path:
@@ -69,7 +71,7 @@ def _adapter_config(path: Path) -> dict[str, Any]:
 class ModelFacts:
     """What a model's small files say."""
 
-    config: Any
+    config: Any  # the language model's, where it is nested beside a vision tower's
     tokenizer: Any
     stop_ids: frozenset[int]
 
@@ -90,11 +92,11 @@ class ModelFacts:
     @classmethod
     def of(cls, config: Any, tokenizer: Any, generation: Any) -> "ModelFacts":
         """Every end-of-text id that any of the three names ends an answer."""
-        ids = set()
-        for source in (config, tokenizer, generation):
+        text_config, ids = config.get_text_config(decoder=True), set()
+        for source in (config, text_config, tokenizer, generation):
             named = getattr(source, "eos_token_id", None)
             ids.update(named if isinstance(named, list) else [named])
-        return cls(config, tokenizer, frozenset(ids - {None}))
+        return cls(text_config, tokenizer, frozenset(ids - {None}))
 
     def chat_format(
         self, max_completion_length: int, thinking: bool, *limits: int | None
@@ -146,8 +148,10 @@ class ModelFiles:
 
     def save_merged(self, folder: Path, dtype: torch.dtype) -> None:
         """Write the whole model with its tokenizer."""
-        self.load(dtype).save_pretrained(folder)
-        self.facts().tokenizer.save_pretrained(folder)
+        model, tokenizer = self.load(dtype), self.facts().tokenizer
+        with writing(folder):
+            model.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
 
 
 def sampling_dtype() -> torch.dtype:

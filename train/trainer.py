@@ -9,6 +9,7 @@ import copy
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -28,11 +29,16 @@ from ..rollout.samplers.attention import why_not_shared
 from ..rollout.samplers.base import Sampler, SamplerError
 from .config import MurphyConfig
 from .engine import policy, reference
-from .engine.internals import UNUSED_METHODS, HookedTrainer
+from .engine.failures import ending_together, is_out_of_memory
+from .engine.internals import UNUSED_METHODS, HookedTrainer, models_built_whole
+from .engine.launch import check_launch, check_same_sharding
 from .engine.ranks import main_rank_logger
+from .engine.restore import restore_weights
 from .engine.teacher import AverageTeacher
 from .engine.update import OtherModel, Update
+from .run.best import Best, Ranking, write_best
 from .run.checkpoints import PieceState, remove_old, staged, write_pieces
+from .run.integrity import set_aside_after, write_manifest
 from .run.plan import Plan
 from .run.session import Session, open_session
 from .run.task_sets import TaskSource
@@ -74,25 +80,30 @@ class MurphyTrainer(HookedTrainer):
             peft_config=peft_config,
         )
         self._given_scorer, self._given_sampler = scorer, sampler
+        self._ranking = _ranking_of(plan)
+        # `Trainer` would load the best checkpoint under the wrong names, and delete the last.
+        plan.args.load_best_model_at_end = False
         set_seed(plan.args.seed)
-        super().__init__(
-            self._load_models(model, peft_config),
-            plan.args,
-            processing_class=plan.facts.tokenizer,
-            callbacks=callbacks,
-            optimizers=optimizers,
-        )
+        with ending_together():
+            super().__init__(
+                self._load_models(model, peft_config),
+                plan.args,
+                processing_class=plan.facts.tokenizer,
+                callbacks=callbacks,
+                optimizers=optimizers,
+            )
+            check_launch(self.args, self.accelerator, teacher=plan.pieces.teacher[0])
+            self._check_policy()
+            if self.reference_model is not None:
+                self.reference_model = reference.place(self.reference_model, self.accelerator)
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
-        self._check_launch()
         self._why_not_shared = why_not_shared(plan.facts.config)
         if self._why_not_shared:
             logger.warning(
                 "Prompts are not shared, which is slower but gives the same gradient: %s.",
                 self._why_not_shared,
             )
-        if self.reference_model is not None:
-            self.reference_model = reference.place(self.reference_model, self.accelerator)
         self._session: Session
         self._update: Update | None = None  # kept while its rollout has steps left
         self._metrics: dict[str, float] = {}
@@ -102,15 +113,21 @@ class MurphyTrainer(HookedTrainer):
     ) -> TrainOutput:
         """Start the run in `output_dir`, or continue it from its last checkpoint."""
         self._refuse_unused_overrides()
-        with open_session(
+        opening = open_session(
             self.plan,
             model=self._unwrapped,
             sharded=self.is_fsdp_enabled or self.is_deepspeed_enabled,
             scorer=self._given_scorer,
             sampler=self._given_sampler,
             resume=resume_from_checkpoint or self.args.resume_from_checkpoint,
-        ) as session:
-            output = self._run(session) if session else TrainOutput(self.args.max_steps, 0.0, {})
+        )
+        output = TrainOutput(self.args.max_steps, 0.0, {})
+        with contextlib.ExitStack() as stack:
+            with ending_together(), models_built_whole():  # a sampler's model is never sharded
+                session = stack.enter_context(opening)
+            if session:
+                with ending_together():
+                    output = self._run(session)
         logger.info("The model, its metrics and its trees are in %s", self.plan.store.folder.path)
         return output
 
@@ -118,6 +135,10 @@ class MurphyTrainer(HookedTrainer):
         """The examples come from the session, so the batches only count the steps."""
         steps: Any = [{}] * self.args.max_steps
         return DataLoader(steps, batch_size=None)
+
+    def read_weights(self, checkpoint: Path) -> None:
+        """Put the checkpoint's weights, or its adapter, into the policy."""
+        restore_weights(self._unwrapped(), checkpoint)
 
     def on_weights_ready(self) -> None:
         """Evaluate before the first step, now that the sampler can have the weights."""
@@ -127,6 +148,7 @@ class MurphyTrainer(HookedTrainer):
         if self._average and self._saved_step:
             self._average.load(self.plan.store.folder.checkpoint(self._saved_step))
         self._session.evaluate_if_due(self.state.global_step)
+        self._keep_best()
 
     def training_step(
         self, model: Any, inputs: Any, num_items_in_batch: Any = None
@@ -135,7 +157,7 @@ class MurphyTrainer(HookedTrainer):
         args, session, step = self.args, self._session, self.state.global_step
         self._started, self._metrics = time.perf_counter(), {}
         is_fresh = self._update is None
-        with _saving_on_error() if is_fresh else contextlib.nullcontext():
+        with self._saving_on_error() if is_fresh else contextlib.nullcontext():
             if self._update is None:
                 examples, self._metrics = session.source.examples(step)
                 self._update = Update(
@@ -186,9 +208,11 @@ class MurphyTrainer(HookedTrainer):
         self._note_piece_state(rollout_in_use=step % args.num_iterations > 0)
         if session.ranks.gather(self._is_save_due(is_last))[0] or self.control.should_save:
             self._save_step()
-        with _saving_on_error():
-            if evaluated := session.evaluate_if_due(step, is_last):
-                self.log(dict(evaluated))
+        with self._saving_on_error():
+            evaluated = session.evaluate_if_due(step, is_last)
+        if evaluated:
+            self.log(dict(evaluated))
+            self._keep_best()
 
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:  # pyright: ignore[reportIncompatibleMethodOverride]
         """Refused: there is no data set to loop over."""
@@ -201,6 +225,10 @@ class MurphyTrainer(HookedTrainer):
         store, first_step = self.plan.store, session.first_step
         self._session, self._update = session, None
         self._saved_step, self._saved_at = first_step, time.monotonic()
+        self._best: Best | None = None
+        if first_step:
+            check_same_sharding(store.folder.checkpoint(first_step), self.accelerator)
+        session.ranks.on_main(lambda: set_aside_after(store.folder, first_step))
         self._note_piece_state(rollout_in_use=False)  # a state that cannot be saved fails at once
         try:
             output = super().train(str(store.folder.checkpoint(first_step)) if first_step else None)
@@ -210,32 +238,47 @@ class MurphyTrainer(HookedTrainer):
                 self._save_step()
             if self._saved_step:
                 logger.warning("The run is saved at step %d.", self._saved_step)
+            session.ranks.gather(None)  # a rank that is still saving is not one that hangs
             raise abandoned.cause from abandoned.cause.__cause__
-        with staged(store.folder, session.ranks) as staging:
-            self.save_model(str(staging))
-        step = self.state.global_step
-        if self.args.vllm_server_base_url:  # it outlives the run
-            session.rollouts.sync(step)
-        session.ranks.on_main(lambda: store.finish(step))
+        self._finish()
         return output
+
+    def _finish(self) -> None:
+        """Write the final model into the run's folder, and mark the run as finished."""
+        store, ranks, best = self.plan.store, self._session.ranks, self._best
+        last_step = model_step = self.state.global_step
+        if best and store.config["load_best_model_at_end"]:
+            best, model_step = replace(best, loaded=True), best.step
+            if model_step != last_step:
+                self.read_weights(store.folder.checkpoint(model_step))
+        with staged(store.folder, ranks) as staging:
+            self.save_model(str(staging))
+        if best:
+            ranks.on_main(lambda: write_best(store.folder, best))
+            ranks.on_main(lambda: self._ranking.announce(best))
+        if self.args.vllm_server_base_url:  # it outlives the run
+            self._session.rollouts.sync(model_step)
+        ranks.on_main(lambda: store.finish(last_step))
 
     def _load_models(self, model: Any, peft_config: Any) -> Any:
         """Returns the policy, and sets `reference_model` where one is needed and LoRA is not it."""
         plan, args = self.plan, self.plan.args
+        peft_config = copy.deepcopy(peft_config) or get_peft_config(args)  # PEFT would change it
 
-        def load() -> Any:
-            return policy.load_model(plan.weights_path(), args)
+        def load(frozen: bool = True) -> Any:
+            return policy.load_model(plan.weights_path(), args, frozen)
 
         if model is None or isinstance(model, str | Path):
-            model = load()
-        peft_config = copy.deepcopy(peft_config) or get_peft_config(args)  # PEFT would change it
+            model = load(frozen=peft_config is not None)
         if peft_config is not None and args.model_revision:
             peft_config.revision = args.model_revision
         self._has_adapter = peft_config is not None or isinstance(model, PeftModel)
         self.reference_model = None
         temperature = 1.0 if args.warm_start else args.temperature  # its tokens were not sampled
         if not self._has_adapter and plan.pieces.needs_reference:
-            self.reference_model = reference.frozen_copy(model, load, temperature)
+            self.reference_model = reference.frozen_copy(
+                model, load, temperature, policy.frozen_dtype(args)
+            )
         return policy.prepare(model, temperature, peft_config)
 
     def _reference(self) -> OtherModel | None:
@@ -258,26 +301,11 @@ class MurphyTrainer(HookedTrainer):
         if getattr(self, "compute_loss_func", None):
             raise InputError(f"compute_loss_func is not used: {UNUSED_METHODS['compute_loss']}")
 
-    def _check_launch(self) -> None:
-        """Refuse what the launcher has set up, where it would be wrong here."""
-        if self.args.n_gpu > 1:
+    def _check_policy(self) -> None:
+        if self.args.vllm_sync == "adapter" and policy.adapts_parameters(self.model):
             raise InputError(
-                "several GPUs need one process each: use `accelerate launch`, "
-                "or set CUDA_VISIBLE_DEVICES"
-            )
-        if self.accelerator.gradient_accumulation_steps != 1:  # as a DeepSpeed config can
-            raise InputError(
-                "the launcher sets gradient_accumulation_steps, which would scale the gradient; "
-                "a step is `prompts_per_step` prompts"
-            )
-        fsdp = getattr(self.accelerator.state, "fsdp_plugin", None)
-        if fsdp and (fsdp.fsdp_version != 2 or "FULL_STATE_DICT" not in str(fsdp.state_dict_type)):
-            raise InputError(
-                "FSDP needs `fsdp_version: 2` and `fsdp_state_dict_type: FULL_STATE_DICT`"
-            )
-        if self.is_deepspeed_enabled and self.plan.pieces.teacher[0] == "ema":
-            raise InputError(
-                "`teacher: ema` needs DDP or FSDP2; with DeepSpeed, use live or frozen"
+                "`vllm_sync: adapter` cannot send LoRA on experts or their router; use `folder` or "
+                "`nccl`, or name only attention layers in lora_target_modules"
             )
         if not self.is_deepspeed_enabled:  # which keeps float32 weights of its own
             policy.warn_about_precision(self.model)
@@ -305,6 +333,7 @@ class MurphyTrainer(HookedTrainer):
     def _is_save_due(self, is_last: bool) -> bool:
         args, every = self.args, self.state.save_steps
         by_steps = self.state.global_step // every > self._saved_step // every
+        by_steps = by_steps and args.save_strategy == "steps"
         by_time = 0 < 60 * args.save_minutes < time.monotonic() - self._saved_at
         return args.save_strategy != "no" and (by_steps or by_time or is_last)
 
@@ -316,9 +345,39 @@ class MurphyTrainer(HookedTrainer):
             write_pieces(checkpoint, self._piece_state, ranks)
             if self._average:
                 self._average.save(checkpoint, writes=ranks.is_main)
-        ranks.on_main(lambda: remove_old(folder, self.args.save_total_limit))
+            ranks.gather(None)
+            ranks.on_main(lambda: write_manifest(checkpoint))
         self._saved_step, self._saved_at = step, time.monotonic()
+        self._remove_old()
         self.control = self.callback_handler.on_save(self.args, self.state, self.control)
+
+    def _remove_old(self) -> None:
+        folder, best = self.plan.store.folder, self._best and self._best.step
+        self._session.ranks.on_main(lambda: remove_old(folder, self.args.save_total_limit, best))
+
+    def _keep_best(self) -> None:
+        """Choose among the evaluations so far. If the best is this step's, see that it is saved."""
+        folder, ranks, state = self.plan.store.folder, self._session.ranks, self.state
+        best = ranks.on_main(lambda: self._ranking.best(state.global_step))
+        if best and best.step > self._saved_step:
+            self._save_step()
+        self._best = best
+        ranks.on_main(lambda: write_best(folder, best))
+        if best:
+            self._remove_old()  # only now that nothing names the best before this one
+            state.best_metric, state.best_global_step = best.value, best.step
+            state.best_model_checkpoint = str(folder.checkpoint(best.step))
+
+    @contextlib.contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """Errors for users reach all ranks together. A lack of memory does if there is only one."""
+        try:
+            yield
+        except Exception as error:
+            is_alone = self._session.ranks.count == 1 and not self.is_deepspeed_enabled
+            if isinstance(error, MurphyError) or (is_alone and is_out_of_memory(error)):
+                raise _Abandoned(error) from None
+            raise
 
     def _unwrapped(self) -> Any:
         return self.accelerator.unwrap_model(self.model)
@@ -331,9 +390,8 @@ class _Abandoned(Exception):
         self.cause = cause
 
 
-@contextlib.contextmanager
-def _saving_on_error() -> Iterator[None]:
-    try:
-        yield
-    except MurphyError as error:
-        raise _Abandoned(error) from None
+def _ranking_of(plan: Plan) -> Ranking:
+    metric = plan.args.metric_for_best_model
+    if metric and not plan.eval_tasks:
+        raise InputError("choosing the best checkpoint needs eval_tasks")
+    return Ranking(plan.store.folder, metric, bool(plan.args.greater_is_better))

@@ -21,6 +21,16 @@ def checksum(tensors: Iterable[torch.Tensor]) -> int:
     return total
 
 
+def held_checksum(model: Any, dtype: torch.dtype) -> int:
+    """The checksum of a vLLM model's language model, which was sent its weights in `dtype`.
+
+    A vision tower is never sent, and vLLM widens a few parameters to float32.
+    """
+    if hasattr(model, "get_language_model"):
+        model = model.get_language_model()
+    return checksum(parameter.to(dtype) for parameter in model.parameters())
+
+
 class ChecksummedTensors:
     """Passes named tensors on in the sampler's dtype, and keeps their checksum."""
 
@@ -40,4 +50,9 @@ class WorkerExtension:
 
     def murphy_checksum(self: Any) -> dict[str, int]:
         """The checksum of the weights that this vLLM worker holds."""
-        return {"checksum": checksum(self.get_model().parameters())}
+        return {"checksum": held_checksum(self.get_model(), self.model_config.dtype)}
+
+    def murphy_require_checksum(self: Any, checksum: str) -> None:
+        """Raise unless it is that. A data-parallel server passes on every engine's error."""
+        if self.murphy_checksum()["checksum"] != int(checksum):
+            raise ValueError("the checksums differ")

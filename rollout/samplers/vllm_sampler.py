@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
-from .checksum import ChecksummedTensors, checksum
+from .checksum import ChecksummedTensors, held_checksum
 
 _FOLDER_VARIABLES = (
     "VLLM_CACHE_ROOT",
@@ -67,11 +67,13 @@ class VllmSampler(SteppedSampler):
         if self._asleep:
             torch.cuda.empty_cache()
             self._llm.wake_up(tags=["weights"])
-        model = self._engine.model_executor.driver_worker.get_model()
+        worker = self._engine.model_executor.driver_worker
         sent = ChecksummedTensors(weights.tensors(), self._dtype)
+        # The model's own `load_weights` would not lay experts out as its kernels read them, and
+        # the checksum does not see order.
         with torch.no_grad():
-            model.load_weights(iter(sent))
-        if checksum(model.parameters()) != sent.checksum:
+            worker.reload_weights(weights_iterator=iter(sent))
+        if held_checksum(worker.get_model(), self._dtype) != sent.checksum:
             raise SamplerError(
                 f"vLLM does not hold the weights of step {version}: the checksums differ"
             )
@@ -145,7 +147,10 @@ def _set_environment() -> None:
 def _engine_settings(max_length: int, memory_share: float) -> dict[str, Any]:
     """Our defaults for this device and launcher."""
     backend = "external_launcher" if torch.distributed.is_initialized() else "uni"
-    settings: dict[str, Any] = {"distributed_executor_backend": backend}
+    settings: dict[str, Any] = {
+        "distributed_executor_backend": backend,
+        "language_model_only": True,
+    }
     if torch.cuda.is_available():
         return settings | {"gpu_memory_utilization": memory_share, "max_num_batched_tokens": 4096}
     # On a CPU, vLLM fails on a seeded request whose prompt it reads in pieces.

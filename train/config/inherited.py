@@ -35,6 +35,9 @@ _NO_LOADER = "there is no data loader; `task_sampler` chooses the tasks"
 _LOGGING = "every step is logged, as it is"
 _SYNC = "the samplers could not be given such weights"
 _UPLOAD = "upload the finished run's folder instead"
+_RANKED = Condition(
+    "`metric_for_best_model` or `load_best_model_at_end`", lambda args: args.metric_for_best_model
+)
 
 UNKNOWN = Declaration(refused="this trainer has not been tested with it")
 INHERITED = {
@@ -45,13 +48,15 @@ INHERITED = {
     **_working("max_grad_norm"),
     **_working("adam_beta1 adam_beta2", bounds=_MOMENTUM),
     **_working("lora_r", bounds=POSITIVE, needs=(PEFT,)),
-    **_working("lora_alpha lora_target_modules use_rslora", needs=(PEFT,)),
+    **_working("lora_alpha lora_target_modules lora_target_parameters use_rslora", needs=(PEFT,)),
     **_working("load_in_4bit", needs=(PEFT, GPU)),
     **_working(
         "bnb_4bit_quant_type use_bnb_nested_quant bnb_4bit_quant_storage", needs=(_FOUR_BIT,)
     ),
     # These may change on resume; `max_steps` only if the learning rate's schedule is constant.
     **_working("max_steps save_strategy eval_strategy resume_from_checkpoint", may_change=True),
+    **_working("load_best_model_at_end", may_change=True),
+    **_working("greater_is_better", needs=(_RANKED,), may_change=True),
     **_working("eval_steps", bounds=POSITIVE, may_change=True),
     **_working("eval_delay", bounds=NOT_NEGATIVE, may_change=True),
     **_working("use_cpu fp16 tf32 full_determinism gradient_checkpointing_kwargs", may_change=True),
@@ -77,11 +82,7 @@ INHERITED = {
         _ACCELERATOR_DEFAULTS,
         _ACCELERATOR_STORED,
     ),
-    **_refused(
-        "load_best_model_at_end metric_for_best_model greater_is_better",
-        "evaluate the checkpoints with `murphy eval` and choose",
-    ),
-    **_refused("use_dora lora_modules_to_save lora_target_parameters load_in_8bit", _SYNC),
+    **_refused("use_dora lora_modules_to_save load_in_8bit", _SYNC),
     **_refused("lora_task_type", "only causal language models are trained"),
     **_refused("logging_steps", _LOGGING, 1),
     **_refused("logging_strategy", _LOGGING),

@@ -23,6 +23,7 @@ from .pieces import check_built_in_pieces
 from .validation import check_options, check_types
 
 _EVAL_FIELDS = re.compile(r"(?<![\w`])(?=repeats|reflect|iterations|top_p|temperature|feedback `)")
+_EVAL_METRIC = re.compile(r"(eval[/_])?(?P<name>(hidden_)?iter_(?P<iteration>[1-9][0-9]{0,5}))")
 
 
 @dataclass
@@ -46,6 +47,12 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
     save_total_limit: int | None = option(
         2, "Checkpoints to keep.", bounds=POSITIVE, may_change=True
     )
+    metric_for_best_model: str | None = option(
+        None,
+        "Keep the checkpoint with the best `eval/iter_K` or `eval/hidden_iter_K`. "
+        "Default with `load_best_model_at_end`: `eval/iter_K` of the last iteration.",
+        may_change=True,
+    )
     report_to: list[str] | None = option(
         ["wandb"], "`none` leaves only metrics.jsonl.", may_change=True
     )
@@ -65,6 +72,7 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
     def __post_init__(self) -> None:
         check_types(self)
         self._settle_defaults()
+        self._settle_best_metric()
         check_options(self)
         check_built_in_pieces(self)
         self.vllm_mode = self.vllm_mode or ("server" if self.vllm_server_base_url else "colocate")
@@ -74,11 +82,14 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
             self.eval_settings()
         except InputError as error:  # it names the fields as `murphy eval` knows them
             raise InputError(_EVAL_FIELDS.sub("eval_", str(error))) from None
+        # transformers would want save_steps to match eval_steps. Here a new best is always saved.
+        loads_best, self.load_best_model_at_end = self.load_best_model_at_end, False
         try:
             ModelConfig.__post_init__(self)
             TrainingArguments.__post_init__(self)
         except ValueError as error:
             raise InputError(str(error)) from None
+        self.load_best_model_at_end = loads_best
 
     def eval_settings(
         self, templates: Templates | None = None, retry_view: Any = None
@@ -143,6 +154,23 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
             self.gradient_checkpointing = on_gpu
         if self.eval_tasks is not None and self.eval_tasks.lower() in ("", "none"):
             self.eval_tasks, self.eval_steps, self.eval_strategy = None, None, "no"
+
+    def _settle_best_metric(self) -> None:
+        """Give the metric its name in the log. As in transformers, the prefix is optional."""
+        name, last = self.metric_for_best_model, self.eval_iterations
+        if name is None:
+            if not (self.load_best_model_at_end or self.save_strategy == "best"):
+                return
+            name = f"iter_{last}"
+        match = _EVAL_METRIC.fullmatch(name)
+        if not match or int(match["iteration"]) > last:
+            raise InputError(
+                "metric_for_best_model must be eval/iter_K or eval/hidden_iter_K, "
+                f"with K from 1 to eval_iterations ({last}), not {name!r}"
+            )
+        if self.save_strategy == "no":
+            raise InputError("`save_strategy: no` leaves no checkpoint to be the best")
+        self.metric_for_best_model = f"eval/{match['name']}"
 
 
 def _as_text(value: Any, name: str) -> Any:

@@ -1,25 +1,32 @@
-"""Every use of a private or undocumented part of transformers, TRL and accelerate.
+"""Every use of a private or undocumented part of transformers, TRL, PEFT and accelerate.
 
 tests/train/engine/test_internals.py fails when one of them moves, or when another file uses one.
 """
 
 import contextlib
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from accelerate import Accelerator
+from peft.tuners.lora import LoraLayer
 from transformers import Trainer
+from transformers.core_model_loading import revert_weight_conversion
 from trl.models.utils import prepare_deepspeed
 from trl.trainer.utils import add_fused_lm_head
 
 __all__ = [
     "HookedTrainer",
+    "adapters_bypassed",
     "add_fused_lm_head",
+    "as_saved",
     "attention_in_use",
     "head_tiles_of",
     "mark_last_backward",
+    "models_built_whole",
     "prepare_deepspeed",
 ]
 
@@ -38,7 +45,10 @@ UNUSED_METHODS = {
 class HookedTrainer(Trainer):
     """A `Trainer` with public hooks in the places where it has only private methods."""
 
-    _checkpoint_parent: Path
+    _checkpoint_parent = Path(os.devnull)
+
+    def read_weights(self, checkpoint: Path) -> None:
+        """Called in place of Trainer's loading of the weights; DeepSpeed loads its own."""
 
     def on_weights_ready(self) -> None:
         """Called once the weights are sharded and restored, before the first step."""
@@ -56,8 +66,11 @@ class HookedTrainer(Trainer):
         self._total_loss_scalar += loss
 
     def _get_output_dir(self, trial: Any) -> str:
-        # Trainer also lists this folder at the end, when a staging folder is long gone.
-        return str(getattr(self, "_checkpoint_parent", self.args.output_dir))
+        # Trainer deletes checkpoints from this folder, so it must never be the run's.
+        return str(self._checkpoint_parent)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        self.read_weights(Path(resume_from_checkpoint))
 
     def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
         prepared = super()._prepare_for_training(*args, **kwargs)
@@ -84,6 +97,32 @@ class HookedTrainer(Trainer):
 def attention_in_use(model: Any) -> str:
     """The name of the attention function that a model calls."""
     return model.config._attn_implementation
+
+
+def as_saved(model: Any, name: str, tensor: torch.Tensor) -> dict[str, torch.Tensor]:
+    """One of a model's tensors as its checkpoint holds it: perhaps renamed, or cut into several."""
+    return revert_weight_conversion(model, {name: tensor})
+
+
+@contextlib.contextmanager
+def adapters_bypassed(model: Any) -> Iterator[None]:
+    """Like PEFT's `disable_adapter`, but the adapter's weights go on requiring gradients.
+
+    FSDP sets itself up in the first forward pass, and would take them for frozen ever after.
+    """
+    layers = [module for module in model.modules() if isinstance(module, LoraLayer)]
+    for layer in layers:
+        layer._disable_adapters = True
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer._disable_adapters = False
+
+
+def models_built_whole() -> contextlib.AbstractContextManager[Any]:
+    """Under ZeRO-3, transformers partitions every model that it builds. Within this it does not."""
+    return patch("transformers.integrations.deepspeed._hf_deepspeed_config_weak_ref", None)
 
 
 def mark_last_backward(accelerator: Accelerator, last: bool) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel, get_peft_model, prepare_model_for_kbit_training
-from peft.tuners.lora import LoraLayer
+from peft import PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer, ParamWrapper
 from transformers import AutoModelForCausalLM
 from trl import get_quantization_config
 
@@ -18,19 +18,23 @@ from .internals import attention_in_use
 _LORA_WEIGHTS = ("lora_A.default.weight", "lora_B.default.weight")
 
 
-def load_model(path: Path, args: Any) -> Any:
+def frozen_dtype(args: Any) -> torch.dtype | None:
+    """The type for weights that take no updates; None if it is that of the trained ones."""
+    return torch.bfloat16 if args.bf16 else None
+
+
+def load_model(path: Path, args: Any, frozen: bool = False) -> Any:
     """Load the weights at `path`. `args` is a `trl.ModelConfig` with `bf16` and `device`."""
     options: dict[str, Any] = {}
     quantization = get_quantization_config(args)
     if quantization:
         quantization.bnb_4bit_compute_dtype = torch.bfloat16 if args.bf16 else torch.float32
         options = {"quantization_config": quantization, "device_map": {"": args.device}}
-    model = AutoModelForCausalLM.from_pretrained(path, dtype=args.dtype, **options)
+    dtype = (frozen and frozen_dtype(args)) or args.dtype
+    model = AutoModelForCausalLM.from_pretrained(path, dtype=dtype, **options)
     # An adapter names its base by this, and a hub id also works on other machines.
     name = str(args.model_name_or_path)
     model.name_or_path = str(path.absolute()) if Path(name).expanduser().is_dir() else name
-    if quantization:
-        return prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
     return model
 
 
@@ -57,6 +61,11 @@ def prepare(model: Any, temperature: float, peft_config: Any = None) -> Any:
 def base_of(model: Any) -> Any:
     """The transformers model, inside any PEFT wrapper."""
     return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def adapts_parameters(model: Any) -> bool:
+    """Whether LoRA changes anything but linear layers, such as experts and their router."""
+    return any(isinstance(module, ParamWrapper) for module in model.modules())
 
 
 def warn_about_precision(model: Any) -> None:

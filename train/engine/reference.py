@@ -5,17 +5,30 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from accelerate import Accelerator, DistributedType
 from accelerate.utils import fsdp2_prepare_model
 
-from .internals import prepare_deepspeed
+from .internals import adapters_bypassed, prepare_deepspeed
 from .policy import prepare
+from .shards import is_partitioned
 
 
-def frozen_copy(model: Any, load_again: Callable[[], Any], temperature: float) -> Any:
-    """A copy that takes packed rows. Make it before a checkpoint loads or vLLM starts."""
-    partitioned = any(hasattr(parameter, "ds_id") for parameter in model.parameters())  # ZeRO-3
-    frozen = load_again() if partitioned else copy.deepcopy(model)
+def frozen_copy(
+    model: Any, load_again: Callable[[], Any], temperature: float, dtype: torch.dtype | None = None
+) -> Any:
+    """A copy that takes packed rows. Make it before a checkpoint loads or vLLM starts.
+
+    Only its parameters take the `dtype`: rounded rotary frequencies would be another model.
+    """
+    if any(map(is_partitioned, model.parameters())):
+        frozen = load_again()
+    else:
+        narrowed = {  # `deepcopy` takes these for the copies, so no wide copy is ever made
+            id(parameter): torch.nn.Parameter(parameter.detach().to(dtype=dtype, copy=True))
+            for parameter in model.parameters()
+        }
+        frozen = copy.deepcopy(model, narrowed)
     return prepare(frozen, temperature).requires_grad_(False).eval()
 
 
@@ -31,5 +44,5 @@ def place(frozen: Any, accelerator: Accelerator) -> Any:
 @contextlib.contextmanager
 def without_adapter(wrapped: Any, accelerator: Accelerator) -> Iterator[Any]:
     """With LoRA the reference needs no copy: it is the policy with its adapter turned off."""
-    with accelerator.unwrap_model(wrapped).disable_adapter():
+    with adapters_bypassed(accelerator.unwrap_model(wrapped)):
         yield wrapped

@@ -13,10 +13,9 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch.distributed.fsdp import FSDPModule
-from torch.distributed.tensor import DTensor, distribute_tensor
 
 from ...common.errors import InputError
-from .weights import plain_name, whole
+from .shards import assign, unwrapped_name, whole
 
 # In a folder of its own, or vLLM would take it for a part of the checkpoint's model.
 _FOLDER, _FILE = "teacher", "weights.safetensors"
@@ -30,7 +29,7 @@ class AverageTeacher:
         self._model, self._rate = model, rate
         self._reshard()
         named = model.named_parameters()
-        self._policy = {plain_name(name): value for name, value in named if value.requires_grad}
+        self._policy = {unwrapped_name(name): value for name, value in named if value.requires_grad}
         self._average = {name: value.detach().clone() for name, value in self._policy.items()}
 
     @torch.no_grad()
@@ -66,10 +65,7 @@ class AverageTeacher:
         except (OSError, SafetensorError) as error:
             raise InputError(f"cannot read the teacher in {checkpoint}: {error}") from None
         for name, average in self._average.items():
-            tensor = saved[name].to(average.device)
-            if isinstance(average, DTensor):
-                tensor = distribute_tensor(tensor, average.device_mesh, average.placements)
-            average.copy_(tensor)
+            assign(average, saved[name])
 
     @torch.no_grad()
     def _swap(self) -> None:

@@ -71,9 +71,14 @@ def staged(folder: RunFolder, ranks: Ranks) -> Iterator[Path]:
     ranks.on_main(lambda: _publish(staging, folder.path))
 
 
-def remove_old(folder: RunFolder, keep: int | None) -> None:
-    """Keep the latest checkpoints. An older one loses its name before it loses a file."""
-    for step in folder.checkpoint_steps()[:-keep] if keep else []:
+def remove_old(folder: RunFolder, keep: int | None, best: int | None = None) -> None:
+    """Keep the latest checkpoints. An older one loses its name before it loses a file.
+
+    The step `best` counts towards `keep`, but neither it nor the last one is ever removed.
+    """
+    steps = folder.checkpoint_steps()
+    removable = [step for step in steps[:-1] if step != best]
+    for step in removable[: max(0, len(steps) - keep)] if keep else []:
         shutil.rmtree(folder.checkpoint(step).rename(folder.path / STAGING))
 
 
