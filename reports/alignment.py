@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from ..common.errors import InputError
 from ..evaluation.records import Manifest
+from .controls import find_controls
 from .results import Results
 
 _MAY_DIFFER = ("iterations", "repeats")
@@ -14,6 +15,12 @@ def align(inputs: Sequence[Results], *, allow_differences: bool) -> tuple[list[s
     """The tasks that every input has, and each way in which the inputs differ."""
     tasks = [task for task in inputs[0].rates if all(task in results.rates for results in inputs)]
     if not tasks:
+        sets = {one.name: one.manifest.tasks for one in inputs if one.manifest}
+        if len(set(sets.values())) > 1:
+            raise InputError(
+                f"no task is in every input, because they are of several sets: {_by_value(sets)}. "
+                "Name the evaluations of one set, as in `evals/*/SET`"
+            )
         examples = _by_value({results.name: repr(min(results.rates)) for results in inputs})
         raise InputError(
             f"no task is in every input, so nothing can be compared. Their ids look like {examples}"
@@ -30,6 +37,19 @@ def align(inputs: Sequence[Results], *, allow_differences: bool) -> tuple[list[s
             "Pass --allow-differences to compare them anyway, on the tasks that they share"
         )
     return tasks, differences
+
+
+def only_controls_differ(inputs: Sequence[Results], tasks: list[str]) -> bool:
+    """Whether the inputs are alike, but that blind controls are shown no feedback."""
+    controls = find_controls(inputs)
+    others = [results for results in inputs if results.name not in controls]
+    return bool(controls) and not [
+        *_id_differences(inputs, tasks),
+        *_content_differences(inputs),
+        *_benchmark_differences(inputs),
+        *_protocol_differences(others),
+        *_protocol_differences(inputs, may_differ=(*_MAY_DIFFER, "feedback", "retry_view")),
+    ]
 
 
 def some(names: Iterable[str], limit: int = 4) -> str:
@@ -70,12 +90,14 @@ def _benchmark_differences(inputs: Sequence[Results]) -> Iterator[str]:
         yield f"The benchmark differs: {_by_value(benchmarks)}."
 
 
-def _protocol_differences(inputs: Sequence[Results]) -> Iterator[str]:
+def _protocol_differences(
+    inputs: Sequence[Results], may_differ: Sequence[str] = _MAY_DIFFER
+) -> Iterator[str]:
     protocols = {one.name: asdict(one.manifest.protocol) for one in inputs if one.manifest}
     for option in next(iter(protocols.values()), {}):
         values = {name: protocol[option] for name, protocol in protocols.items()}
         first = next(iter(values.values()))
-        if option not in _MAY_DIFFER and any(value != first for value in values.values()):
+        if option not in may_differ and any(value != first for value in values.values()):
             yield f"The protocol differs in {option}: {_by_value(values)}."
 
 

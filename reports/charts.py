@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from statistics import fmean
 from typing import Any
@@ -20,6 +21,7 @@ from scipy import special
 from ..evaluation.pass_rates import ALPHA
 from .comparison import Comparison
 from .outputs import printable
+from .series import Series
 from .spending import Point, Training
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then three dark ones.
@@ -28,7 +30,8 @@ _COLOURS = (
     *("#6a3d9a", "#8c564b", "#222222"),
 )
 _GREY = "#7b8494"
-_WIDTH = 10.0  # inches
+_WIDTH = 4.8  # inches: half a page, or a whole phone
+_DASHED, _DOTTED = (0, (4, 2)), (0, (1, 1.5))  # blind retries: measured, and estimated
 _SMALLEST_P = 1e-8
 _DOT_STYLE: dict[str, Any] = {"alpha": 0.7, "linewidths": 0, "clip_on": False, "zorder": 3}
 _STYLE = {
@@ -36,7 +39,7 @@ _STYLE = {
     "svg.hashsalt": "murphy",
     "text.parse_math": False,
     "text.usetex": False,
-    "font.size": 9.5,
+    "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": _GREY,
@@ -60,7 +63,9 @@ def draw_charts(comparison: Comparison) -> dict[str, Chart]:
     """The figures that have something to show, by their ids in the report."""
     painters: dict[str, Callable[[Comparison], Chart | None]] = {
         "iterations": _iteration_curves if comparison.last.iteration > 1 else _intervals,
-        "training": _training_curves,
+        "tokens": _token_curves,
+        "training": partial(_training_curves, by_tokens=False),
+        "training_tokens": partial(_training_curves, by_tokens=True),
         "p_values": _p_values,
         "disagreements": _disagreements,
     }
@@ -78,120 +83,152 @@ def _chart(figure: Figure, title: str, caption: str) -> Chart:
     return Chart(title, caption, uri=f"data:image/svg+xml;base64,{encoded}")
 
 
-def _axes(width: float, height: float) -> tuple[Figure, Axes]:
-    figure = Figure((width, height), layout="constrained")
+def _axes(height: float) -> tuple[Figure, Axes]:
+    figure = Figure((_WIDTH, height), layout="constrained")
     return figure, figure.subplots()
 
 
-def _label(name: str) -> str:
+def _label(name: str, width: int = 44) -> str:
     """A name that fits a legend. Long ones often differ only at the end, so the middle goes."""
     name = printable(name)
-    return name if len(name) <= 44 else f"{name[:21]}…{name[-22:]}"
-
-
-def _series(comparison: Comparison) -> dict[str, str]:
-    """Model: the line that it belongs to. The seeds of a method share one."""
-    seeded = (method for method in comparison.methods if len(method.seeds) > 1)
-    method_of = {seed.model: method.name for method in seeded for seed in method.seeds}
-    return {one.name: method_of.get(one.name, one.name) for one in comparison.entrants}
+    return name if len(name) <= width else f"{name[: width // 2 - 1]}…{name[-width // 2 :]}"
 
 
 def _colours(comparison: Comparison) -> dict[str, str]:
-    """The colour of each line. The baseline is grey."""
-    series = _series(comparison)
-    baseline = series[comparison.baseline]
-    others = (name for name in dict.fromkeys(series.values()) if name != baseline)
-    return {baseline: _GREY} | dict(zip(others, cycle(_COLOURS)))
+    """The colour of each series. The baseline is grey, and a control is like what it controls."""
+    palette = cycle(_COLOURS)
+    colours = {
+        one.name: _GREY if comparison.baseline in one.models else next(palette)
+        for one in comparison.series
+        if one.control_of is None
+    }
+    return {one.name: colours[one.control_of or one.name] for one in comparison.series}
 
 
-def _legend(figure: Figure, colours: dict[str, str]) -> None:
-    lines = [Line2D([], [], color=colour, linewidth=2.5) for colour in colours.values()]
-    columns = 5 if max(map(len, colours)) < 20 else 2
-    figure.legend(
-        lines, [_label(name) for name in colours], loc="outside upper center", ncols=columns
-    )
+def _line_style(series: Series, colours: dict[str, str]) -> dict[str, Any]:
+    colour = colours[series.name]
+    style = {"color": colour, "marker": "o", "markersize": 5, "linewidth": 2}
+    if series.blind:
+        style |= {"linestyle": _DASHED, "linewidth": 1.5, "markerfacecolor": "white"}
+    return style
+
+
+def _legend(figure: Figure, series: list[Series], colours: dict[str, str]) -> None:
+    """Above the axes, in a figure that grows by its height. One entry stands for all controls."""
+    styles = {_label(one.name): _line_style(one, colours) for one in series if not one.control_of}
+    if controls := [one for one in series if one.control_of]:
+        styles["blind control"] = _line_style(controls[0], colours) | {"color": "#222222"}
+    lines = [Line2D([], [], **style) for style in styles.values()]
+    columns = max(1, min(4, 54 // (max(map(len, styles)) + 7)))
+    figure.legend(lines, list(styles), loc="outside upper center", ncols=columns, columnspacing=1)
+    figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(styles) // columns))
 
 
 def _iteration_curves(comparison: Comparison) -> Chart:
     """pass@1 against the iteration, with a band for each model or method."""
-    colours, series = _colours(comparison), _series(comparison)
-    figure, axes = _axes(_WIDTH, 4 + len(colours) / 12)
+    colours = _colours(comparison)
+    figure, axes = _axes(3.6)
     ks = [standings.iteration for standings in comparison.iterations]
-
-    def band(name: str, means: list[float], intervals: list[tuple[float, float]]) -> None:
-        low, high = 100 * np.array(intervals).T
-        axes.fill_between(ks, low, high, color=colours[name], alpha=0.12, linewidth=0)
-        axes.plot(ks, 100 * np.array(means), "o-", color=colours[name], linewidth=2.2)
-
-    for index, entrant in enumerate(comparison.entrants):
-        models = [standings.models[index] for standings in comparison.iterations]
-        means, line = [one.pass1 for one in models], series[entrant.name]
-        if line == entrant.name:
-            band(line, means, [(one.ci_low, one.ci_high) for one in models])
-        else:  # one seed of a method
-            axes.plot(ks, [100 * mean for mean in means], color=colours[line], lw=0.7, alpha=0.6)
-    for method in comparison.methods:
-        if len(method.seeds) > 1:
-            band(method.name, method.by_iteration, method.intervals)
-    axes.set_xticks(ks, [f"Iter-{k}" for k in ks])
+    for series in comparison.series:
+        colour = colours[series.name]
+        axes.plot(ks, 100 * np.array(series.pass1), zorder=3, **_line_style(series, colours))
+        if series.control_of:
+            continue
+        low, high = 100 * np.array(series.intervals).T
+        axes.fill_between(ks, low, high, color=colour, alpha=0.1, linewidth=0)
+        for index, entrant in enumerate(comparison.entrants):
+            if len(series.models) > 1 and entrant.name in series.models:
+                means = [100 * at.models[index].pass1 for at in comparison.iterations]
+                axes.plot(ks, means, color=colour, linewidth=0.7, alpha=0.5)
+    axes.set_xticks(ks, [f"Iter-{k}" if len(ks) < 7 else str(k) for k in ks])
     axes.set_ylabel("pass@1 (%)")
-    _legend(figure, colours)
+    _legend(figure, comparison.series, colours)
     caption = (
         "Bands are 95% intervals over tasks. "
         "They may overlap where a paired test still tells two models apart."
     )
-    if any(len(method.seeds) > 1 for method in comparison.methods):
+    if any(len(series.models) > 1 for series in comparison.series):
         caption += " A thin line is one training seed."
     return _chart(figure, "pass@1 by iteration", caption)
+
+
+def _token_curves(comparison: Comparison) -> Chart | None:
+    """pass@1 against the tokens generated for one task, beside the blind controls."""
+    drawn = [series for series in comparison.series if series.tokens]
+    if not drawn:
+        return None
+    colours = _colours(comparison)
+    figure, axes = _axes(3.6)
+    for series in drawn:
+        style = _line_style(series, colours)
+        axes.plot(np.array(series.tokens), 100 * np.array(series.pass1), zorder=3, **style)
+        costs = series.estimated_control
+        style |= {"linestyle": _DOTTED, "linewidth": 1.5, "markerfacecolor": "white"}
+        axes.plot([cost.tokens for cost in costs], [100 * cost.pass1 for cost in costs], **style)
+    axes.set(xlabel="tokens generated for one task", ylabel="pass@1 (%)", xlim=(0, None))
+    _legend(figure, drawn, colours)
+    caption = ["A dot is one iteration."]
+    if any(series.blind for series in drawn):
+        caption.append("Dashed lines are blind controls, whose retries get no feedback.")
+    if any(series.estimated_control for series in drawn):
+        caption.append(
+            "Dotted lines are blind controls, estimated by taking a task's other first answers "
+            "as its retries."
+        )
+    if len(caption) == 1 and comparison.last.iteration > 1:
+        caption.append("For a blind control, add an evaluation with --feedback resample.")
+    return _chart(figure, "pass@1 against tokens spent", " ".join(caption))
 
 
 def _intervals(comparison: Comparison) -> Chart:
     """Each model's pass@1 with its interval, for results of one iteration."""
     models = sorted(comparison.last.models, key=lambda model: -model.pass1)
-    figure, axes = _axes(_WIDTH, 0.9 + 0.2 * len(models))
+    figure, axes = _axes(0.9 + 0.2 * len(models))
     rows = range(len(models))
     lows, highs = [100 * one.ci_low for one in models], [100 * one.ci_high for one in models]
     axes.hlines(rows, lows, highs, color=_COLOURS[0], alpha=0.3, linewidth=5)
     axes.plot([100 * one.pass1 for one in models], rows, "o", color=_COLOURS[0], markersize=5)
-    axes.set_yticks(rows, [_label(one.name) for one in models])
+    axes.set_yticks(rows, [_label(one.name, 32) for one in models], fontsize=9)
     axes.set(xlabel="pass@1 (%)", ylim=(len(models) - 0.3, -0.7))
     return _chart(figure, "pass@1 at Iter-1", "Bars are 95% intervals over tasks.")
 
 
-def _training_curves(comparison: Comparison) -> Chart | None:
-    """A row for each metric, against steps on the left and generated tokens on the right."""
-    colours, series = _colours(comparison), _series(comparison)
+def _training_curves(comparison: Comparison, *, by_tokens: bool) -> Chart | None:
+    """A row for each metric, against steps or against generated tokens."""
+    colours = _colours(comparison)
+    training = {one.name: one.training for one in comparison.entrants}
     runs = [
-        (series[one.name], one.training)
-        for one in comparison.entrants
-        if one.training and one.training.steps
+        (series, run)
+        for series in comparison.series
+        for model in series.models
+        if (run := training[model]) and run.steps and not series.control_of
     ]
     metrics = _metrics([run for _, run in runs])
     if not metrics:
         return None
-    figure = Figure((_WIDTH, 0.7 + 2.1 * len(metrics)), layout="constrained")
-    grid = figure.subplots(len(metrics), 2, sharex="col", sharey="row", squeeze=False)
-    for (by_step, by_tokens), (key, label) in zip(grid, metrics.items(), strict=True):
-        for name, run in runs:
+    figure = Figure((_WIDTH, 0.5 + 1.8 * len(metrics)), layout="constrained")
+    rows = figure.subplots(len(metrics), sharex=True, squeeze=False)[:, 0]
+    for axes, (key, label) in zip(rows, metrics.items(), strict=True):
+        for series, run in runs:
             points = run.curves.get(key, [])
             values = _running_means(points, 1 if key.startswith("eval/") else 1 + len(points) // 40)
-            style = {
-                "color": colours[name],
-                "linewidth": 1.2,
-                "alpha": 0.85,
-                "marker": "." if len(points) < 20 else "",
-            }
-            by_step.plot([point.step for point in points], values, **style)
-            tokens = [np.nan if point.tokens is None else point.tokens for point in points]
-            by_tokens.plot(tokens, values, **style)
-        by_step.set_ylabel(label)
-    grid[-1][0].set_xlabel("step")
-    grid[-1][0].xaxis.set_major_locator(MaxNLocator(integer=True))
-    grid[-1][1].set_xlabel("generated tokens")
-    grid[-1][1].xaxis.set_major_formatter(EngFormatter())
-    _legend(figure, {name: colours[name] for name, _ in runs})
+            places = [point.tokens if by_tokens else point.step for point in points]
+            axes.plot(
+                np.array(places, dtype=float),
+                values,
+                color=colours[series.name],
+                linewidth=1.2,
+                alpha=0.85,
+                marker="." if len(points) < 20 else "",
+            )
+        axes.set_ylabel(label)
+    unit = "generated tokens" if by_tokens else "steps"
+    rows[-1].set_xlabel(unit)
+    rows[-1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    rows[-1].xaxis.set_major_formatter(EngFormatter())
+    _legend(figure, [series for series, _ in runs], colours)
     caption = "One line a run. Training curves are running means over a fortieth of the run."
-    return _chart(figure, "Training, against steps and against generated tokens", caption)
+    return _chart(figure, f"Training, against {unit}", caption)
 
 
 def _running_means(points: list[Point], window: int) -> list[float]:
@@ -204,7 +241,7 @@ def _metrics(runs: list[Training]) -> dict[str, str]:
     logged = {key for run in runs for key in run.curves}
     # The reward over all turns is not comparable between a tree and a flat group.
     if "reward/turn_1" in logged:
-        labels = {"reward/turn_1": "reward of first answers"}
+        labels = {"reward/turn_1": "first answers' reward"}
     else:
         labels = {"reward": "reward"}
     labels["repair_rate"] = "repair rate"
@@ -230,7 +267,7 @@ def _p_values(comparison: Comparison) -> Chart | None:
     """Each pair's p-value against its gap."""
     if not (pairs := comparison.last.pairs):
         return None
-    figure, axes = _axes(_WIDTH / 2, 4)
+    figure, axes = _axes(3.8)
     logs = [float(np.log10(max(pair.p_value, _SMALLEST_P))) for pair in pairs]
     _scatter_pairs(comparison, axes, [100 * abs(pair.gap) for pair in pairs], logs)
     axes.axhline(np.log10(ALPHA), color=_COLOURS[1], linewidth=1.2, label=f"p = {ALPHA}")
@@ -238,7 +275,7 @@ def _p_values(comparison: Comparison) -> Chart | None:
     axes.set_yticks(powers, [f"{10.0**power:g}" for power in powers])
     axes.set(xlabel="gap in pass@1 (points)", ylabel="p-value", xlim=(0, None))
     figure.legend(
-        loc="outside upper center", ncols=3, columnspacing=1, handletextpad=0.3, fontsize=8.5
+        loc="outside upper center", ncols=3, columnspacing=0.6, handletextpad=0.2, fontsize=9
     )
     caption = f"One dot a pair. Values below {_SMALLEST_P:g} are drawn there."
     return _chart(figure, "p-value against gap", caption)
@@ -248,7 +285,7 @@ def _disagreements(comparison: Comparison) -> Chart | None:
     """Each pair's disagreements against its gap, with the sign test's thresholds."""
     if not (pairs := comparison.last.pairs):
         return None
-    figure, axes = _axes(_WIDTH / 2, 4)
+    figure, axes = _axes(3.8)
     totals = [float(pair.a_wins + pair.b_wins) for pair in pairs]
     _scatter_pairs(comparison, axes, [abs(pair.a_wins - pair.b_wins) for pair in pairs], totals)
     disagreements = np.linspace(0, 1.1 * max(*totals, 10), 200)
@@ -263,9 +300,7 @@ def _disagreements(comparison: Comparison) -> Chart | None:
         xlim=(0, None),
         ylim=(0, None),
     )
-    figure.legend(
-        loc="outside upper center", ncols=4, columnspacing=0.8, handletextpad=0.3, fontsize=8.5
-    )
+    figure.legend(loc="outside upper center", ncols=2, fontsize=9)
     caption = (
         "Right of a parabola, a pair passes that level of the sign test "
         "(normal approximation, uncorrected)."

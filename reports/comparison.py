@@ -4,17 +4,22 @@ The terminal, Markdown, JSON, HTML and W&B all show this one object.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 from ..common.errors import InputError
+from ..evaluation.difficulty import in_order
 from ..evaluation.pass_rates import mean_interval
 from ..evaluation.records import EvalSettings
-from .alignment import align, some
+from .alignment import align, only_controls_differ, some
+from .changes import Changes, TaskChange, find_changes
+from .controls import is_blind
+from .leads import Contest, Lead, Leader
 from .methods import Method, MethodPair, compare_methods
 from .references import Published, PublishedFile, match_published
 from .results import Results
+from .series import Series, build_series
 from .spending import Training, read_training
 from .standings import Standings, measure
 
@@ -41,7 +46,7 @@ class Entrant:
 
 @dataclass
 class Domain:
-    """The models' pass rates on the tasks of one domain."""
+    """The models' pass rates on the tasks of one domain, or of one difficulty."""
 
     name: str
     tasks: int
@@ -67,6 +72,12 @@ class Comparison:
     unusable: dict[str, str]  # task id: why its verdicts mean little
     licenses: dict[str, str | None]
     published: Published | None
+    difficulties: list[Domain] = field(default_factory=list)
+    series: list[Series] = field(default_factory=list)
+    leaders: list[Leader] = field(default_factory=list)  # at Iter-1, and at the last iteration
+    controls: list[Lead] = field(default_factory=list)  # feedback against blind retries
+    changes: list[Changes] = field(default_factory=list)
+    only_controls_differ: bool = False  # `differences` says no more than that they are blind
 
     @property
     def last(self) -> Standings:
@@ -79,7 +90,11 @@ class Comparison:
         The last iteration's standings are at the top level, and each model there carries its
         entrant's fields.
         """
-        fields = asdict(self)
+        fields = asdict(replace(self, changes=[]))
+        fields["changes"] = [
+            vars(one) | {"gained": _rates(one.gained), "lost": _rates(one.lost)}
+            for one in self.changes
+        ]
         last, entrants = fields["iterations"][-1], fields.pop("entrants")
         models = [
             {**standing, **entrant}
@@ -119,16 +134,21 @@ def compare(
     licenses: dict[str, str | None] = dict.fromkeys([*sorted(backbones), *sorted(trained_on)])
     for manifest in manifests:
         licenses |= manifest.licenses
+    standings = [
+        measure(inputs, tasks, k, baseline=base, anchor=anchored, half_ties=half_ties)
+        for k in range(1, last + 1)
+    ]
+    series = build_series(inputs, methods, tasks, last)
+    contests = [Contest(series, standings[-1], method_pairs)]
+    if last > 1:
+        contests.insert(0, Contest(series, standings[0], compare_methods(inputs, tasks, 1)[1]))
     return Comparison(
         task_ids=tasks,
         baseline=inputs[base].name,
         anchor=None if anchored is None else inputs[anchored].name,
         half_ties=half_ties,
         entrants=entrants,
-        iterations=[
-            measure(inputs, tasks, k, baseline=base, anchor=anchored, half_ties=half_ties)
-            for k in range(1, last + 1)
-        ],
+        iterations=standings,
         methods=methods,
         method_pairs=method_pairs,
         repeated_seeds=repeated,
@@ -139,7 +159,17 @@ def compare(
         },
         licenses=licenses,
         published=match_published(published, backbones, methods) if published else None,
+        difficulties=_difficulties(inputs, tasks, last),
+        series=series,
+        leaders=[contest.leader(inputs[base].name) for contest in contests],
+        controls=contests[-1].over_controls() if last > 1 else [],
+        changes=find_changes(inputs, series, inputs[base].name, tasks, last),
+        only_controls_differ=only_controls_differ(inputs, tasks),
     )
+
+
+def _rates(changes: list[TaskChange]) -> list[dict[str, Any]]:
+    return [{"task_id": one.task_id, "before": one.before, "after": one.after} for one in changes]
 
 
 def _method_of(results: Results) -> str | None:
@@ -147,15 +177,19 @@ def _method_of(results: Results) -> str | None:
 
 
 def _default_baseline(inputs: Sequence[Results]) -> int:
-    """The input whose method, or else whose name, is Base; failing that, the first."""
+    """The input whose method, or else whose name, is Base; failing that, the first.
+
+    One that had feedback comes before a blind one.
+    """
     labels = [(_method_of(results) or results.name).casefold() for results in inputs]
-    return labels.index("base") if "base" in labels else 0
+    return min(range(len(inputs)), key=lambda n: (labels[n] != "base", is_blind(inputs[n])))
 
 
 def _find(inputs: Sequence[Results], name: str, flag: str) -> int:
     """The index of an input, by its name or by a method that only it has."""
     matches = [index for index, results in enumerate(inputs) if results.name == name]
     matches = matches or [index for index, one in enumerate(inputs) if _method_of(one) == name]
+    matches = [index for index in matches if not is_blind(inputs[index])] or matches
     if len(matches) != 1:
         choices = some((repr(results.name) for results in inputs), 12)
         raise InputError(f"{flag} {name!r} does not name one model; choose from {choices}")
@@ -195,10 +229,22 @@ def _domains(
         raise InputError(
             f"--domains names none of the compared tasks, whose ids look like {tasks[0]!r}"
         )
-    domains = []
-    for name, group in sorted(members.items(), key=lambda item: (-len(item[1]), item[0])):
-        rates = {results.name: [results.rates[task][k - 1] for task in group] for results in inputs}
-        means = {model: fmean(values) for model, values in rates.items()}
-        intervals = {model: mean_interval(values) for model, values in rates.items()}
-        domains.append(Domain(name, tasks=len(group), pass1=means, intervals=intervals))
-    return domains
+    largest_first = sorted(members, key=lambda name: (-len(members[name]), name))
+    return [_domain(name, members[name], inputs, k) for name in largest_first]
+
+
+def _difficulties(inputs: Sequence[Results], tasks: list[str], k: int) -> list[Domain]:
+    """Pass rates at Iter-k by difficulty, the easiest first."""
+    members: dict[str, list[str]] = {}
+    for task in tasks:
+        episodes = (episode for results in inputs for episode in results.episodes.get(task, []))
+        if level := next((episode.difficulty for episode in episodes if episode.difficulty), ""):
+            members.setdefault(level, []).append(task)
+    return [_domain(level, members[level], inputs, k) for level in in_order(members)]
+
+
+def _domain(name: str, tasks: list[str], inputs: Sequence[Results], k: int) -> Domain:
+    rates = {results.name: [results.rates[task][k - 1] for task in tasks] for results in inputs}
+    means = {model: fmean(values) for model, values in rates.items()}
+    intervals = {model: mean_interval(values) for model, values in rates.items()}
+    return Domain(name, tasks=len(tasks), pass1=means, intervals=intervals)

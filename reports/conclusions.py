@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from ..evaluation.pass_rates import ALPHA
 from .alignment import some
 from .comparison import Comparison
-from .methods import MethodPair
-from .standings import Pair
+from .leads import Lead, Leader
 
 
 def p_text(p_value: float) -> str:
@@ -17,22 +16,52 @@ def p_text(p_value: float) -> str:
 
 
 def conclusion(comparison: Comparison) -> str:
-    """The headline: about methods if every one has enough seeds, else about models."""
-    if comparison.method_pairs and all(pair.p_holm is not None for pair in comparison.method_pairs):
-        sentence = _about_methods(comparison)
-    else:
-        sentence = _about_models(comparison)
+    """The headline: who is best at Iter-1 and at the last iteration, and what limits that."""
+    sentences = [_about(leader, comparison) for leader in comparison.leaders]
+    return " ".join([*sentences, *caveats(comparison)])
+
+
+def caveats(comparison: Comparison) -> list[str]:
+    """What the headline must not be read without."""
+    sentences = []
+    named = {name for one in comparison.leaders for lead in one.leads for name in _sides(lead)}
+    models = {model for one in comparison.series if one.name in named for model in one.models}
+    lone = (one.seeds[0] for one in comparison.methods if one.trained and len(one.seeds) == 1)
+    if any(seed.model in models for seed in lone):
+        sentences.append("With only one seed, this compares checkpoints and not methods.")
     if any(entrant.upper_bound for entrant in comparison.entrants):
-        sentence += " Scores with feedback from the whole suite are upper bounds."
-    if comparison.differences:
-        sentence += " The inputs differ in tasks or protocol, which may explain any gap."
-    return sentence
+        sentences.append("Scores with feedback from the whole suite are upper bounds.")
+    if comparison.differences and not comparison.only_controls_differ:
+        sentences.append("The inputs differ in tasks or protocol, which may explain any gap.")
+    return sentences
+
+
+def verdict(lead: Lead) -> str:
+    """Whether a gap is more than noise, in a few words."""
+    if lead.seed_p is None:
+        return "more than noise between tasks" if lead.beyond == "tasks" else "within noise"
+    return {
+        "noise": "more than noise between seeds and between tasks",
+        "seeds": "more than noise between seeds, but within the noise of the choice of tasks",
+    }.get(lead.beyond, "within noise between seeds")
+
+
+def evidence(lead: Lead) -> str:
+    """The p-values behind the verdict."""
+    corrected = "corrected " if lead.corrected else ""
+    if lead.seed_p is None:
+        return f"{corrected}{_p_is(lead.task_p)}"
+    return f"over seeds, {corrected}{_p_is(lead.seed_p)}; over tasks, {_p_is(lead.task_p)}"
 
 
 def notes(comparison: Comparison) -> list[str]:
     """The caveats that every output carries."""
+    differences = [f"Not like for like. {difference}" for difference in comparison.differences]
+    if comparison.only_controls_differ:
+        controls = some(one.name for one in comparison.series if one.control_of)
+        differences = [f"The protocol differs in feedback, and only for the controls: {controls}."]
     return [
-        *(f"Not like for like. {difference}" for difference in comparison.differences),
+        *differences,
         *_notes_on_claims(comparison),
         *_notes_on_inputs(comparison),
     ]
@@ -117,57 +146,33 @@ def resolution(comparison: Comparison) -> str:
     return f"{text} Tasks solved by no model: {comparison.last.solved_by_none}."
 
 
-def _about_methods(comparison: Comparison) -> str:
-    """The best method against the next best and against the baseline."""
-    best, *others = sorted(comparison.methods, key=lambda method: -method.pass1)
-    pairs = {frozenset((pair.a, pair.b)): pair for pair in comparison.method_pairs}
-    baselines = [
-        method for method in others[1:] if comparison.baseline in (s.model for s in method.seeds)
-    ]
-    clauses = []
-    for rival in others[:1] + baselines:
-        pair = pairs[frozenset((best.name, rival.name))]
-        clause = _lead(rival.name, pair, tests=len(pairs), noise="noise between seeds")
-        if pair.significant and pair.task_p_value >= ALPHA:
-            p_value = p_text(pair.task_p_value)
-            clause += f" but within the noise of the choice of tasks (p = {p_value})"
-        clauses.append(clause)
-    seeds = f", the mean of {len(best.seeds)} seeds" if best.trained else ""
-    opening = f"{best.name} scores {best.pass1:.1%} {_setting(comparison)}{seeds}"
-    return f"{opening}: {', and '.join(clauses)}."
+def _about(leader: Leader, comparison: Comparison) -> str:
+    """One sentence on the best series, against the next best and against the baseline."""
+    opening = (
+        f"{leader.name} scores {leader.pass1:.1%} on {_count(len(comparison.task_ids), 'task')}"
+    )
+    if comparison.last.iteration > 1:
+        opening += f" at Iter-{leader.iteration}"
+    if leader.seeds > 1:
+        opening += f", the mean of {leader.seeds} seeds"
+    if not leader.leads:
+        return f"{opening} (95% interval {leader.interval[0]:.1%} to {leader.interval[1]:.1%})."
+    return f"{opening}: {', and '.join(map(_clause, leader.leads))}."
 
 
-def _about_models(comparison: Comparison) -> str:
-    """The best model against the next best and against the baseline."""
-    best, *others = sorted(comparison.last.models, key=lambda model: -model.pass1)
-    opening = f"{best.name} scores {best.pass1:.1%} {_setting(comparison)}"
-    if not others:
-        return f"{opening} (95% interval {best.ci_low:.1%} to {best.ci_high:.1%})."
-    pairs = {frozenset((pair.a, pair.b)): pair for pair in comparison.last.pairs}
-    clauses = []
-    for rival in others[:1] + [model for model in others[1:] if model.name == comparison.baseline]:
-        pair = pairs[frozenset((best.name, rival.name))]
-        clauses.append(_lead(rival.name, pair, tests=len(pairs), noise="noise"))
-    sentence = f"{opening}: {', and '.join(clauses)}."
-    if any(method.trained and len(method.seeds) == 1 for method in comparison.methods):
-        sentence += " With only one seed, this compares checkpoints and not methods."
-    return sentence
+def _clause(lead: Lead) -> str:
+    if lead.gap == 0:
+        return f"it ties with {lead.rival}"
+    size = f"{100 * lead.gap:.1f} points"
+    return f"its lead of {size} over {lead.rival} is {verdict(lead)} ({evidence(lead)})"
 
 
-def _lead(rival: str, pair: Pair | MethodPair, tests: int, noise: str) -> str:
-    """A clause on whether the leader's gap, in one of so many tests, is more than noise."""
-    if pair.gap == 0:
-        return f"it ties with {rival}"
-    assert pair.p_holm is not None
-    p_value = p_text(pair.p_holm) if pair.p_holm < 1e-4 else f"= {p_text(pair.p_holm)}"
-    evidence = f"corrected p {p_value}" if tests > 1 else f"p {p_value}"
-    verdict = f"more than {noise}" if pair.significant else f"within {noise}"
-    return f"its lead of {abs(100 * pair.gap):.1f} points over {rival} is {verdict} ({evidence})"
+def _sides(lead: Lead) -> tuple[str, str]:
+    return lead.name, lead.rival
 
 
-def _setting(comparison: Comparison) -> str:
-    iteration = f" at Iter-{comparison.last.iteration}" if comparison.last.iteration > 1 else ""
-    return f"on {_count(len(comparison.task_ids), 'task')}{iteration}"
+def _p_is(p_value: float) -> str:
+    return f"p {p_text(p_value)}" if p_value < 1e-4 else f"p = {p_text(p_value)}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 
 from ..evaluation.pass_rates import mean_interval
 from . import statistics as stats
+from .controls import find_controls, is_blind
 from .results import Results
 from .standings import rate_matrix
 
@@ -47,6 +48,7 @@ class MethodPair:
     std_error: float  # over tasks
     p_holm: float | None = None
     significant: bool = False
+    task_p_holm: float = 1.0
 
 
 def compare_methods(
@@ -54,13 +56,18 @@ def compare_methods(
 ) -> tuple[list[Method], list[MethodPair], list[str]]:
     """The methods, their pairs, and the models that were left out.
 
-    A model is left out when a later input has the same method and seed.
+    A model is left out when a later input has the same method and seed. A method's blind control
+    is a method of its own, and is tested only against that method.
     """
     groups: dict[tuple[str, str | None], dict[int | None, Results]] = {}
     left_out = []
+    controls = find_controls(inputs)
+    with_feedback = {one.manifest.method for one in inputs if one.manifest and not is_blind(one)}
     for results in inputs:
-        if (manifest := results.manifest) and manifest.method:
-            seeds = groups.setdefault((manifest.method, manifest.backbone), {})
+        if (manifest := results.manifest) and (method := manifest.method):
+            if is_blind(results) and method in with_feedback:
+                method = f"{method} (blind)"
+            seeds = groups.setdefault((method, manifest.backbone), {})
             if manifest.train_seed in seeds:
                 left_out.append(seeds[manifest.train_seed].name)
             seeds[manifest.train_seed] = results
@@ -70,10 +77,17 @@ def compare_methods(
         for key, seeds in groups.items()
     ]
     members = [list(seeds.values()) for seeds in groups.values()]
+    place = {results.name: index for index, group in enumerate(members) for results in group}
+    controlled = {
+        place[name]: place.get(twin.name) for name, twin in controls.items() if name in place
+    }
     pairs = [
         _pair(methods[a], methods[b], members[a], members[b], tasks, iteration)
         for a, b in combinations(range(len(methods)), 2)
+        if not {a, b} & controlled.keys() or controlled.get(a) == b or controlled.get(b) == a
     ]
+    for pair, adjusted in zip(pairs, stats.holm([one.task_p_value for one in pairs]), strict=True):
+        pair.task_p_holm = adjusted
     tested = [(pair, pair.p_value) for pair in pairs if pair.p_value is not None]
     corrected = stats.holm([p_value for _, p_value in tested])
     for (pair, _), adjusted in zip(tested, corrected, strict=True):

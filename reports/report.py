@@ -10,10 +10,13 @@ from markupsafe import Markup
 from ..common.files import write_text
 from .charts import draw_charts
 from .comparison import Comparison
-from .conclusions import conclusion, notes, resolution
+from .conclusions import caveats, evidence, notes, resolution, verdict
 from .outputs import printable, to_csv, to_json, to_markdown
 from .results import Results
 from .tables import build_tables
+
+_TASKS_WITH_CODE = 40  # of each list of gained or lost tasks
+_TEXT_LIMIT = 4000  # characters of one answer, prompt or feedback
 
 
 def to_html(comparison: Comparison) -> str:
@@ -25,14 +28,26 @@ def to_html(comparison: Comparison) -> str:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
     )
-    template = files(f"{__package__}.templates").joinpath("report.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
-        conclusion=conclusion(comparison),
+    environment.filters |= {"block": _block, "verdict": verdict, "evidence": evidence}
+    folder = files(f"{__package__}.templates")
+    return environment.from_string((folder / "report.html").read_text(encoding="utf-8")).render(
+        style=Markup((folder / "report.css").read_text(encoding="utf-8")),
+        comparison=comparison,
+        caveats=caveats(comparison),
+        tasks_with_code=_TASKS_WITH_CODE,
         resolution=resolution(comparison),
         notes=notes(comparison),
         tables=build_tables(comparison),
         charts=draw_charts(comparison),
     )
+
+
+def _block(text: str) -> Markup:
+    """Text of several lines, escaped, and cut at the limit."""
+    lines = text[:_TEXT_LIMIT].expandtabs(4).replace("\r\n", "\n").split("\n")
+    if len(text) > _TEXT_LIMIT:
+        lines.append(f"… and {len(text) - _TEXT_LIMIT:,} more characters")
+    return Markup("\n").join(map(printable, lines))
 
 
 def write_reports(

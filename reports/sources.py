@@ -41,7 +41,7 @@ def _sources(path: Path) -> list[Path]:
     """The files and folders that hold results, at or under this path."""
     if not path.is_dir():
         return [path]
-    found = list(_walk(path))
+    found = list(find_results(path))
     # An experiment keeps its runs beside its evaluations, and the runs' own are on other tasks.
     found = [source for source in found if not RunFolder(source).manifest.exists()] or found
     if not found:
@@ -51,7 +51,7 @@ def _sources(path: Path) -> list[Path]:
     return found
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def find_results(root: Path) -> Iterator[Path]:
     """Folders with a manifest, and files of verdicts. A result's own folder is not searched."""
     seen: set[Path] = set()
     for name, children, files in os.walk(root, followlinks=True):

@@ -44,7 +44,7 @@ def read_training(run: RunFolder, until: int | None = None) -> Training:
     """Read a run. `until` leaves out the steps after an evaluation made during training."""
     manifest = run.read_manifest()
     config = manifest.get("config") or {}
-    rows = _rows_by_step(run, until)
+    rows = rows_by_step(run, until)
     allocation = config.get("allocation")
     widths = config.get("num_generations") or []
     widths = [widths] if isinstance(widths, int) else list(widths)
@@ -76,7 +76,7 @@ def _prompts(rows: _Rows, config: dict[str, Any]) -> float:
     return sum(logged.values()) + batch * unlogged
 
 
-def _rows_by_step(run: RunFolder, until: int | None) -> _Rows:
+def rows_by_step(run: RunFolder, until: int | None = None) -> _Rows:
     """A step's training and evaluation rows as one, with only the finite numbers.
 
     Where a resumed run repeated a step, the last row wins.

@@ -6,12 +6,14 @@ from dataclasses import asdict, replace
 from ..evaluation.pass_rates import ALPHA
 from .alignment import some
 from .cells import NONE, Table, gap, interval, percent, table_of, whole
+from .changes import TaskChange
 from .comparison import Comparison, Domain
-from .conclusions import p_text
+from .conclusions import evidence, p_text, verdict
 from .spending import Training
 from .standings import Pair, Standing
 
 __all__ = ["NONE", "Table", "build_tables"]
+_NAMED_TASKS = 12  # in a cell
 
 
 def build_tables(comparison: Comparison) -> dict[str, Table]:
@@ -19,11 +21,14 @@ def build_tables(comparison: Comparison) -> dict[str, Table]:
     tables = {
         "methods": _methods(comparison),
         "method_pairs": _method_pairs(comparison),
+        "controls": _controls(comparison),
         "published": _published(comparison),
         "models": _models(comparison),
         "iterations": _iterations(comparison),
+        "changes": _changes(comparison),
         "pairs": _pairs(comparison),
-        "domains": _domains(comparison),
+        "difficulties": _by("difficulty", comparison.difficulties, comparison),
+        "domains": _by("domain", comparison.domains, comparison, " Domains overlap."),
         "failures": _failures(comparison),
         "samples": _samples(comparison),
         "protocol": _protocol(comparison),
@@ -89,10 +94,10 @@ def _iterations(comparison: Comparison) -> Table:
                 row["Gain"] = gap(model.gain, model.gain_std_error)
                 row["Repaired"] = f"{round(model.repaired, 1):g}"
                 row["Broken"] = f"{round(model.broken, 1):g}"
-            rows.append(row)
+            rows.append(row | {"Tokens": whole(model.tokens)})
     note = (
-        "Gain, repaired and broken are against the model's own Iter-1. "
-        "The last two are tasks, averaged over repeats."
+        "Gain, repaired and broken are against the model's own Iter-1. The last two are tasks, "
+        "averaged over repeats. Tokens are those generated so far for one task."
     )
     return table_of("By iteration", note, rows)
 
@@ -148,6 +153,7 @@ def _methods(comparison: Comparison) -> Table:
 
 def _method_pairs(comparison: Comparison) -> Table:
     rows = []
+    trained = {method.name for method in comparison.methods if method.trained}
     for pair in comparison.method_pairs:
         leader, other = (pair.a, pair.b) if pair.gap >= 0 else (pair.b, pair.a)
         limit = " on these tasks" if pair.significant and pair.task_p_value >= ALPHA else ""
@@ -160,12 +166,54 @@ def _method_pairs(comparison: Comparison) -> Table:
             "Holm p": NONE if pair.p_holm is None else p_text(pair.p_holm),
             "Verdict": _verdict(pair.significant, pair.p_value) + limit,
         }
+        if not {pair.a, pair.b} & trained:  # there are no seeds to vary
+            row["Holm p"] = p_text(pair.task_p_holm)
+            row["Verdict"] = _verdict(pair.task_p_holm < ALPHA, pair.task_p_value)
         rows.append(row)
     note = (
         "Task p and ± come from a paired test over tasks; "
-        "the verdict, from a t-test over seeds (Holm-corrected)."
+        "the verdict, from a t-test over seeds (Holm-corrected), unless neither was trained."
     )
     return table_of("Method against method", note, rows, labels=2)
+
+
+def _controls(comparison: Comparison) -> Table:
+    series = {one.name: one for one in comparison.series}
+    rows = []
+    for lead in comparison.controls:
+        sides = series[lead.name], series[lead.rival]
+        row = {
+            "Model": lead.name,
+            "Verdict": f"{verdict(lead)} ({evidence(lead)})",
+            "With feedback": percent(sides[0].pass1[-1]),
+            "Blind": percent(sides[1].pass1[-1]),
+            "Gap": gap(lead.gap, lead.std_error),
+            "Tokens": ", ".join(whole(one.tokens[-1] if one.tokens else None) for one in sides),
+        }
+        rows.append(row)
+    note = (
+        f"pass@1 at Iter-{comparison.last.iteration}. A blind retry is one more answer to the bare "
+        "task, so the gap is what feedback is worth. Tokens are for one task, with and without it."
+    )
+    return table_of("Feedback against blind retries", note, rows, labels=2)
+
+
+def _changes(comparison: Comparison) -> Table:
+    def cell(tasks: list[TaskChange]) -> str:
+        names = some((task.task_id for task in tasks), _NAMED_TASKS)
+        return f"{len(tasks)}: {names}" if tasks else "0"
+
+    rows = [
+        {"Model": one.name, "Gained": cell(one.gained), "Lost": cell(one.lost)}
+        for one in comparison.changes
+    ]
+    baseline = next((one.baseline for one in comparison.changes), "")
+    note = (
+        f"Tasks passed more often, and less often, than by {baseline} at "
+        f"Iter-{comparison.last.iteration}, the largest change first. "
+        "The JSON names them all, and report.html shows their attempts."
+    )
+    return table_of("Tasks gained and lost", note, rows, labels=3)
 
 
 def _published(comparison: Comparison) -> Table:
@@ -188,17 +236,17 @@ def _published(comparison: Comparison) -> Table:
     return table_of(title, note.strip(), rows, labels=2)
 
 
-def _domains(comparison: Comparison) -> Table:
+def _by(kind: str, domains: list[Domain], comparison: Comparison, remark: str = "") -> Table:
     def cell(domain: Domain, model: str) -> str:
         return f"{100 * domain.pass1[model]:.1f} ({interval(domain.intervals[model])})"
 
-    columns = {f"{domain.name} ({domain.tasks})": domain for domain in comparison.domains}
+    columns = {f"{domain.name} ({domain.tasks})": domain for domain in domains}
     rows = [
         {"Model": model.name} | {title: cell(one, model.name) for title, one in columns.items()}
         for model in (_ranked(comparison) if columns else [])
     ]
-    note = "pass@1 and its 95% interval, under each domain's task count. Domains overlap."
-    return table_of("By domain", note, rows)
+    note = f"pass@1 and its 95% interval, under each {kind}'s task count.{remark}"
+    return table_of(f"By {kind}", note, rows)
 
 
 def _failures(comparison: Comparison) -> Table:

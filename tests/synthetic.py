@@ -20,11 +20,11 @@ FAILURES = ("wrong_answer", "wrong_answer", "error", "timeout", "syntax_error")
 DOMAINS = ("Computation", "General", "Visualization", "System", "Network")
 
 
-def write_evaluation(folder, outcomes, *, name=None, protocol=None, **manifest):
+def write_evaluation(folder, outcomes, *, name=None, protocol=None, text="", **manifest):
     """Write an evaluation folder.
 
     `outcomes` maps a task to its repeats, such as "001 1": a digit for each attempt, 1 where it
-    passed.
+    passed. With `text`, there is a prompt, and attempts have code and feedback that hold it.
     """
     repeats = {task: text.split() for task, text in outcomes.items()}
     longest = max(len(one) for group in repeats.values() for one in group)
@@ -43,8 +43,10 @@ def write_evaluation(folder, outcomes, *, name=None, protocol=None, **manifest):
         Episode(
             task_id=task,
             repeat=repeat,
-            attempts=[_attempt(digit == "1", number + repeat) for digit in digits],
+            attempts=[_attempt(digit == "1", number + repeat, text) for digit in digits],
             domains=[DOMAINS[number % 5]],
+            prompt=text and f"Write add. {text}",
+            difficulty="easy" if number % 4 else "hard",
         )
         for number, (task, group) in enumerate(repeats.items())
         for repeat, digits in enumerate(group)
@@ -53,10 +55,18 @@ def write_evaluation(folder, outcomes, *, name=None, protocol=None, **manifest):
     return folder
 
 
-def _attempt(solved, number):
+def _attempt(solved, number, text):
     status, reason = ("pass", "passed") if solved else ("fail", FAILURES[number // 3 % 5])
     passed = 4 if solved else 1
-    return Attempt(status, reason, passed, total=4, hidden_solved=solved, completion_tokens=100)
+    attempt = Attempt(status, reason, passed, total=4, hidden_solved=solved, completion_tokens=100)
+    if text:
+        attempt.code = attempt.response = _code(text, right=solved)
+        attempt.feedback = "" if solved else text
+    return attempt
+
+
+def _code(comment, *, right):
+    return f"def add(a, b):\n    # {comment}\n    return a {'+' if right else '-'} b\n"
 
 
 def first_solved(solved, tasks=40):
@@ -116,6 +126,7 @@ def write_experiment(folder, *, seeds=3, tasks=60, steps=4):
             target,
             outcomes,
             protocol={"iterations": 3, "temperature": 0.6},
+            text="expected 3, got -1",
             method=method,
             train_seed=seed,
             run=os.path.relpath(run.path, target) if run else None,
@@ -132,8 +143,7 @@ def _tries(rng, chance):
 
 def make_tree(task_id, step, *, repaired=True, text="expected 3, got -1"):
     """Two first answers, one of them pruned, and two retries of the other."""
-    wrong = f"def add(a, b):\n    # {text}\n    return a - b\n"
-    right = f"def add(a, b):\n    # {text}\n    return a + b\n"
+    wrong, right = _code(text, right=False), _code(text, right=True)
     failed = {
         "reason": "wrong_answer",
         "passed": 1,
@@ -175,7 +185,7 @@ def make_tree(task_id, step, *, repaired=True, text="expected 3, got -1"):
 
 def write_trees(run, step, trees):
     """Write one step's trees as the trainer does."""
-    write_jsonl(run.trees(step), (tree.to_json() for tree in trees))
+    run.write_trees(step, trees)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,16 @@
 import gzip
+import itertools
 import json
+import lzma
+import random
 import shutil
+from statistics import fmean
 
 import pytest
 from synthetic import first_solved, write_evaluation, write_experiment, write_run
 
 from murphy.common.errors import InputError
-from murphy.common.files import write_json, write_jsonl
+from murphy.common.files import read_journal, write_json, write_jsonl
 from murphy.reports.spending import read_training
 from murphy.scripts.compare import main
 
@@ -156,6 +160,125 @@ def test_methods_are_judged_over_seeds(compare, tmp_path):
     assert "over Base is more than noise" in report["conclusion"]
 
 
+def test_the_headline_names_who_is_best_at_first_and_at_last(compare, tmp_path):
+    for method, seed, at_once, repaired in [
+        ("Base", None, 5, 0),
+        *(("GRPO", seed, 14 + seed, 0) for seed in range(3)),
+        *(("MURPHY", seed, 13 + seed, 20) for seed in range(3)),
+        ("Warm-start", 0, 9, 0),  # its one seed must not turn the headline to single checkpoints
+    ]:
+        digits = ["1"] * at_once + ["01"] * repaired + ["00"] * (40 - at_once - repaired)
+        outcomes = {f"t/{number}": text for number, text in enumerate(digits)}
+        write_evaluation(tmp_path / f"{method}-{seed}", outcomes, method=method, train_seed=seed)
+    report = compare(tmp_path)
+    assert [
+        (one["iteration"], one["name"], [(lead["rival"], lead["beyond"]) for lead in one["leads"]])
+        for one in report["leaders"]
+    ] == [
+        (1, "GRPO", [("MURPHY", "nothing"), ("Base", "noise")]),
+        (2, "MURPHY", [("GRPO", "noise"), ("Base", "noise")]),
+    ]
+    assert report["conclusion"].startswith("GRPO scores 37.5% on 40 tasks at Iter-1, the mean of 3")
+    assert "MURPHY scores 85.0% on 40 tasks at Iter-2" in report["conclusion"]
+    assert "over seeds, corrected p" in report["conclusion"]
+    assert "over tasks, p" in report["conclusion"]
+
+
+def test_a_gap_between_seeds_alone_is_called_that(compare, tmp_path):
+    for method, solved in (("Base", "0 0 0 0"), ("GRPO", "1 1 1 1")):
+        for seed in range(4):
+            outcomes = {"moved": solved, **{f"t/{number}": "1 0 0 0" for number in range(9)}}
+            labels = {"method": method, "train_seed": seed, "protocol": {"temperature": 1}}
+            write_evaluation(tmp_path / f"{method}-{seed}", outcomes, **labels)
+    report = compare(tmp_path)
+    assert report["leaders"][0]["leads"][0]["beyond"] == "seeds"
+    assert "but within the noise of the choice of tasks" in report["conclusion"]
+
+
+def test_gained_and_lost_tasks_are_named_the_largest_change_first(compare, tmp_path):
+    write_evaluation(tmp_path / "Base", {"a": "0", "b": "0", "c": "1", "d": "1"}, method="Base")
+    for seed, a in enumerate("01"):
+        outcomes = {"a": a, "b": "1", "c": "0", "d": "1"}
+        write_evaluation(tmp_path / f"m{seed}", outcomes, method="GRPO", train_seed=seed)
+    (changes,) = compare(tmp_path)["changes"]
+    assert changes == {
+        "name": "GRPO",
+        "baseline": "Base",
+        "gained": [
+            {"task_id": "b", "before": 0, "after": 1},
+            {"task_id": "a", "before": 0, "after": 0.5},
+        ],
+        "lost": [{"task_id": "c", "before": 1, "after": 0}],
+    }
+
+
+@pytest.mark.parametrize("suffix", ["", "-blind"])
+def test_a_blind_control_is_tested_against_its_own_method(compare, tmp_path, suffix):
+    for method, seed, solved in [("Base", None, 5), ("M", 0, 30), ("M", 1, 31), ("M", 2, 32)]:
+        for view, count in (("blind", 39 if seed is None else solved - 20), ("dialogue", solved)):
+            write_evaluation(
+                tmp_path / f"{view}-{method}-{seed}",
+                {task: f"0{digit}" for task, digit in first_solved(count).items()},
+                protocol={"retry_view": view, "temperature": 1},
+                method=method + suffix * (view == "blind"),
+                train_seed=seed,
+                weights=f"{method}{seed}",
+            )
+    report = compare(tmp_path, "--allow-differences")
+    assert (report["baseline"], report["repeated_seeds"]) == ("dialogue-Base-None", [])
+    assert (report["leaders"][1]["name"], len(report["method_pairs"])) == ("M", 3)
+    assert [(one["rival"], one["gap"], one["beyond"]) for one in report["controls"]] == [
+        (f"Base{suffix or ' (blind)'}", pytest.approx(-34 / 40), "tasks"),
+        (f"M{suffix or ' (blind)'}", pytest.approx(0.5), "noise"),
+    ]
+    assert [one["tokens"] for one in report["series"]] == [[100, 200]] * 4
+    assert "may explain" not in report["conclusion"]
+    write_evaluation(tmp_path / "odd", first_solved(3), protocol={"thinking": True})
+    assert "may explain" in compare(tmp_path, "--allow-differences")["conclusion"]
+
+
+def test_the_estimated_control_is_the_mean_over_all_orders_of_first_answers(compare, tmp_path):
+    rng = random.Random(0)
+    # "0" fails a hidden test and stops; "10" passes them all, but was retried.
+    tasks = [rng.choices(["1", "0", "01", "000", "10"], k=4) for _ in range(30)]
+    outcomes = {f"t/{number}": " ".join(repeats) for number, repeats in enumerate(tasks)}
+    write_evaluation(tmp_path, outcomes, protocol={"temperature": 1})
+    rows = read_journal(tmp_path / "episodes.jsonl")
+    firsts = [row["attempts"][0] | {"ends": len(row["attempts"]) == 1} for row in rows]
+    for row, first in zip(rows, firsts, strict=True):
+        first["completion_tokens"] = row["attempts"][0]["completion_tokens"] = rng.randrange(1, 99)
+    write_jsonl(tmp_path / "episodes.jsonl", rows)
+    (series,) = compare(tmp_path)["series"]
+    assert len(series["estimated_control"]) == 3
+    for k, cost in enumerate(series["estimated_control"], 1):
+        played = [
+            order[: next((n for n, one in enumerate(order, 1) if one["ends"]), k)]
+            for start in range(0, len(firsts), 4)
+            for order in itertools.permutations(firsts[start : start + 4], k)
+        ]
+        assert cost["pass1"] == pytest.approx(fmean(one[-1]["status"] == "pass" for one in played))
+        tokens = fmean(sum(first["completion_tokens"] for first in one) for one in played)
+        assert cost["tokens"] == pytest.approx(tokens)
+
+
+def test_evaluations_compare_alike_when_packed_and_without_their_texts(compare, tmp_path):
+    whole = compare(write_experiment(tmp_path, seeds=2, tasks=10))
+    for number, path in enumerate(sorted(tmp_path.rglob("episodes.jsonl"))):
+        rows = read_journal(path)
+        for holder in (*rows, *(attempt for row in rows for attempt in row["attempts"])):
+            for key in ("prompt", "response", "code", "feedback", "reflection"):
+                holder.pop(key, None)
+        write_jsonl(path, rows)
+        ending, packer = (".xz", lzma) if number % 2 else (".gz", gzip)
+        path.with_name(path.name + ending).write_bytes(packer.compress(path.read_bytes()))
+        path.unlink()
+    assert compare(tmp_path) == whole
+    assert [(one["name"], one["tasks"]) for one in whole["difficulties"]] == [
+        ("easy", 7),
+        ("hard", 3),
+    ]
+
+
 def test_one_seed_supports_no_claim_about_a_method(compare, tmp_path):
     report = compare(write_seeds(tmp_path, Base=[5], MURPHY=[35]))
     assert report["pairs"][0]["significant"]
@@ -297,6 +420,11 @@ def test_bad_options_name_the_choices(compare, tmp_path):
         compare(tmp_path, "--baseline", "b")
     with pytest.raises(InputError, match="from 1 to 1"):
         compare(tmp_path, "--iteration", 2)
+    write_evaluation(tmp_path / "sets" / "x", {"x": "1"}, tasks="humaneval")
+    write_evaluation(tmp_path / "sets" / "y", {"y": "1"}, tasks="mbpp")
+    with pytest.raises(InputError, match=r"several sets: humaneval \(x\), mbpp \(y\)"):
+        compare(tmp_path / "sets")
+    shutil.rmtree(tmp_path / "sets")
     (tmp_path / "paper.yaml").write_text("source: x\nfigures: {m: {Base: {1: 720}}}")
     with pytest.raises(InputError, match=r"paper\.yaml, at figures > m > Base > 1"):
         compare(tmp_path, "--published", tmp_path / "paper.yaml")

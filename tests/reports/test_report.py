@@ -47,9 +47,19 @@ def test_report_of_an_experiment(browser, tmp_path, capsys):
         ]
     )
     page, report = open_report(browser, out), json.loads((out / "report.json").read_text())
-    assert page.inner_text("body").startswith(report["conclusion"])
+    assert page.inner_text("body").startswith("Best at Iter-1")
     charts = page.eval_on_selector_all("figure", "figures => figures.map(figure => figure.id)")
-    assert charts == ["chart-iterations", "chart-training", "chart-p_values", "chart-disagreements"]
+    assert charts == [
+        f"chart-{name}"
+        for name in (
+            "iterations",
+            "tokens",
+            "training",
+            "training_tokens",
+            "p_values",
+            "disagreements",
+        )
+    ]
     assert "wrong answer" in page.inner_text("#failures")
     assert "Visualization (12)" in page.inner_text("#domains")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

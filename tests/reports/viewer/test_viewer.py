@@ -8,6 +8,7 @@ import pytest
 from synthetic import HOSTILE, chromium_page, make_tree, write_run, write_trees
 
 from murphy.common.errors import InputError
+from murphy.common.files import read_bytes
 from murphy.reports.viewer.app import create_server, listen
 from murphy.reports.viewer.tree_index import TreeIndex
 from murphy.scripts.view import main
@@ -80,12 +81,12 @@ def test_index_follows_a_resumed_run(run):
 
 
 def test_a_damaged_line_is_named_and_the_rest_is_shown(run):
-    run.trees(3).write_text('{"task_id": "cut\n' + run.trees(3).read_text())
+    run.trees(3).write_bytes(b'{"task_id": "cut\n' + read_bytes(run.trees(3)))
     index = TreeIndex(run)
     found = search(index)
     assert found["total_trees"] == 60
-    assert found["problems"][0].startswith("step-000003.jsonl, line 1: not a tree")
-    assert index.tree(3, 19)["task_id"] == "t/19"
+    assert found["problems"][0].startswith("step-000003.jsonl.gz, line 1: not a tree")
+    assert index.tree(3, 20)["task_id"] == "t/19"
 
 
 def test_odd_model_output_is_served(run, url):
