@@ -13,6 +13,7 @@ from ...common.errors import InputError
 from ...common.files import exclusive, write_json, write_jsonl
 from ...evaluation.runs import RUN_FORMAT, RunFolder
 from .identity import Identity
+from .integrity import last_whole_step
 
 _LIBRARIES = "murphy-rl torch transformers trl peft accelerate vllm datasets wandb"
 _NOT_OURS = "config.json adapter_config.json checkpoint-* metrics.jsonl trees evaluations"
@@ -60,16 +61,17 @@ class RunStore:
     def first_step(self, last_step: int, resume: str | bool | None) -> int | None:
         """The step that the claimed run continues from; None if it has reached `last_step`."""
         folder, manifest = self.folder, self._manifest
-        step = max(folder.checkpoint_steps(), default=0)
+        if manifest["finished"] and manifest["step"] >= last_step:
+            return None
+        saved = folder.checkpoint_steps()
+        step = last_whole_step(folder)
         names_a_path = isinstance(resume, str) and resume.lower() != "true"
         if names_a_path and Path(str(resume)).resolve() != folder.checkpoint(step).resolve():
             raise InputError(
                 "resume_from_checkpoint: a run continues from the last checkpoint in its own "
                 "output_dir, by itself"
             )
-        if manifest["finished"] and manifest["step"] >= last_step:
-            return None
-        if manifest["finished"] and step != manifest["step"]:
+        if manifest["finished"] and manifest["step"] not in saved:
             raise InputError(
                 f"the run in {folder.path} is finished and has no last checkpoint to extend; "
                 "choose another output_dir"
@@ -92,6 +94,15 @@ class RunStore:
             folder.trees(later).unlink()
         for later in (number for number in folder.evaluation_steps() if number > step):
             shutil.rmtree(folder.evaluation(later))
+
+    @property
+    def warnings(self) -> list[dict[str, Any]]:
+        """Those that the run has given, in this process or an earlier one."""
+        return self._manifest.get("warnings", [])
+
+    def add_warning(self, warning: dict[str, Any]) -> None:
+        """Note that it has been given."""
+        self._update(warnings=[*self.warnings, warning])
 
     def finish(self, step: int) -> None:
         """Mark the run as finished at that step."""
