@@ -14,6 +14,7 @@ from transformers import TrainingArguments
 from ...common.files import append_journal
 from ...common.tracking import start_wandb
 from ...evaluation.runs import RunFolder
+from .alerts import Alerts
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +32,11 @@ _TREES_SHOWN = 2
 class MetricsLog:
     """A run's curves. Only the main rank has one."""
 
-    def __init__(self, folder: RunFolder, config: dict[str, Any], run_id: str) -> None:
+    def __init__(
+        self, folder: RunFolder, config: dict[str, Any], run_id: str, alerts: Alerts | None = None
+    ) -> None:
         """`config` holds the run's options, as they are stored."""
-        self._folder, self._last_step = folder, config["max_steps"]
+        self._folder, self._last_step, self._alerts = folder, config["max_steps"], alerts
         rows = folder.read_metrics()
         self._totals = {
             total: max((row.get(total, 0) for row in rows), default=0) for total in _TOTALS.values()
@@ -43,9 +46,11 @@ class MetricsLog:
         self._rows, self._sent = 0, self._tracker.step if self._tracker else 0
         for row in rows:
             self._send(row)
+        if alerts and self._tracker and not self._sent:
+            alerts.send_again(self._tracker)
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
-        """Add a row, with the running totals."""
+        """Add a row, with the running totals. After a step, warn of any new fault."""
         row = {"step": step, **metrics}
         for name, total in _TOTALS.items():
             if name in metrics:
@@ -56,6 +61,8 @@ class MetricsLog:
         names = [name for name in metrics if name.startswith("eval/iter")] or _LOGGED.split()
         figures = "  ".join(f"{name} {metrics[name]:.3g}" for name in names if name in metrics)
         logger.info("step %d/%d  %s", step, self._last_step, figures)
+        if self._alerts and "loss" in metrics:
+            self._alerts.check(step, self._tracker)
 
     def close(self, failed: bool) -> None:
         """End the W&B run."""

@@ -1,0 +1,234 @@
+"""What to call each fault, and which options to change for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .findings import Finding, Symptom
+
+
+@dataclass(frozen=True)
+class Change:
+    """One option to change, as a sentence."""
+
+    option: str
+    words: str  # `{now}` stands for the run's value, in brackets, if it has one
+    unless: Any = ...  # the value with which a run has made this change already
+    conflicts_with: str = ""  # an option that rules it out
+
+
+_PREFIX = Change(
+    "response_prefix",
+    "With an open Python fence as `response_prefix`, a reply is one code block and ends with it.",
+    unless="```python\n",
+    conflicts_with="thinking",
+)
+_INFORMATIVE = Change(
+    "reward",
+    "Set `reward: informative`, which pays nothing for constants or shown values.",
+    unless="informative",
+)
+_LOWER_RATE = Change("learning_rate", "Lower `learning_rate`{now}.")
+_KL = Change("beta", "Raise `beta`{now} to hold the model near its start.")
+_PENALTY = Change(
+    "overlong_buffer", "With `overlong_buffer`{now}, answers that near the limit earn less."
+)
+_SET_ASIDE = Change("set_aside_after", "With `set_aside_after`{now}, such tasks rest for a while.")
+
+# Each kind's title and changes, the gravest kind first.
+KINDS: dict[str, tuple[str, Sequence[Change]]] = {
+    "cheating": (
+        "Answers try to cheat",
+        [
+            Change(
+                "judge",
+                "Keep `judge`{now} at `auto` or `sealed`; `murphy check` names tasks left shared.",
+            ),
+            Change("reward_funcs", "A function in `reward_funcs` can penalise the attempt."),
+        ],
+    ),
+    "copying": (
+        "Answers copy shown values",
+        [
+            _INFORMATIVE,
+            Change(
+                "train_feedback",
+                "With `train_feedback: visible`, feedback gives no hidden test away.",
+                unless="visible",
+            ),
+            Change(
+                "train_tasks",
+                "`murphy check` shows what a copy earns on each of the `train_tasks`.",
+            ),
+        ],
+    ),
+    "reward_without_solves": (
+        "Reward rises without solves",
+        [
+            Change(
+                "reward",
+                "Set `reward`{now} to `binary`, which pays only for solving.",
+                unless="binary",
+            ),
+            Change(
+                "reward_weights",
+                "If a curve under `rewards/` is what rose, lower its part with `reward_weights`.",
+            ),
+        ],
+    ),
+    "sampler_gap": (
+        "Sampler and trainer disagree",
+        [
+            Change(
+                "vllm_importance_sampling_correction",
+                "Turn `vllm_importance_sampling_correction` on.",
+                unless=True,
+            ),
+            Change("lora_dropout", "Set `lora_dropout`{now} to 0.", unless=0),
+            Change(
+                "vllm_engine_kwargs",
+                "Take any quantisation out of `vllm_engine_kwargs`, or off the server.",
+            ),
+            Change("max_logprob_gap", "Lower `max_logprob_gap`{now} to stop such a run."),
+        ],
+    ),
+    "no_signal": (
+        "Groups have no signal",
+        [
+            Change(
+                "dynamic_sampling",
+                "Set `dynamic_sampling: true` to replace such trees.",
+                unless=True,
+            ),
+            Change(
+                "num_generations",
+                "Raise `num_generations`{now}, so that a group's answers differ more often.",
+            ),
+        ],
+    ),
+    "truncation": (
+        "Answers are truncated",
+        [
+            Change("max_completion_length", "Raise `max_completion_length`{now}."),
+            _PREFIX,
+            _PENALTY,
+        ],
+    ),
+    "no_code": (
+        "Replies hold no code",
+        [
+            _PREFIX,
+            Change("templates", "Check that `templates` ask for a Python code block."),
+        ],
+    ),
+    "repeated_retries": (
+        "Retries repeat themselves",
+        [
+            Change(
+                "retry_view",
+                "Set `retry_view`{now} to `feedback`, which hides the failed code from a retry.",
+                unless="feedback",
+            ),
+            Change("repeat_penalty", "Raise `repeat_penalty`{now}."),
+        ],
+    ),
+    "entropy_collapse": (
+        "Entropy has collapsed",
+        [
+            _LOWER_RATE,
+            _KL,
+            Change("temperature", "Raise `temperature`{now}."),
+        ],
+    ),
+    "length_drift": (
+        "Length is drifting",
+        [
+            Change(
+                "loss_type",
+                "Set `loss_type`{now} to `dr_grpo`, which favours no length.",
+                unless="dr_grpo",
+            ),
+            _PENALTY,
+            _KL,
+        ],
+    ),
+    "timeouts": (
+        "Answers time out",
+        [
+            Change(
+                "timeout_factor", "If the examples are right but slow, raise `timeout_factor`{now}."
+            ),
+            Change("timeout_floor", "For short suites, raise `timeout_floor`{now}."),
+            Change("workers", "On a busy machine, lower `workers`{now}."),
+        ],
+    ),
+    "never_solved": (
+        "Tasks are never solved",
+        [
+            Change(
+                "train_tasks",
+                "Add easier `train_tasks`, and see with `murphy check` that these can pass.",
+            ),
+            Change(
+                "warm_start",
+                "Begin with a run under `warm_start: references`.",
+                conflicts_with="thinking",
+            ),
+            _SET_ASIDE,
+        ],
+    ),
+    "always_solved": (
+        "Tasks are always solved",
+        [
+            Change("train_tasks", "Add harder `train_tasks`."),
+            _SET_ASIDE,
+        ],
+    ),
+    "time": ("One phase takes most of the time", []),  # its changes are the phase's
+}
+
+# How to shorten each phase, by its curve.
+_FASTER: dict[str, Sequence[Change]] = {
+    "time/rollout": [
+        Change("use_vllm", "Sample with vLLM (`use_vllm`).", unless=True),
+        Change("workers", "If tests are the wait, raise `workers`{now}."),
+        Change("max_staleness", "With vLLM servers, `max_staleness`{now} lets sampling run ahead."),
+    ],
+    "time/sync": [
+        Change("use_peft", "With `use_peft`, there is less to send.", unless=True),
+        Change("prompts_per_step", "Raise `prompts_per_step`{now}, for fewer syncs."),
+    ],
+    "time/reference": [Change("beta", "With `beta: 0`, there is no reference to run.", unless=0)],
+    "time/update": [
+        Change("pack_tokens", "Raise `pack_tokens`{now} as far as memory allows."),
+        Change("pruning", "With `pruning`{now}, fewer answers are trained."),
+    ],
+    "time/evaluation": [
+        Change("eval_steps", "Raise `eval_steps`{now}."),
+        Change("max_eval_tasks", "Lower `max_eval_tasks`{now}."),
+    ],
+}
+
+
+def finding_of(symptom: Symptom, config: Mapping[str, Any]) -> Finding:
+    """The symptom with its title, and with the changes that this run has not made yet."""
+    title, changes = KINDS[symptom.kind]
+    if symptom.kind == "length_drift" and symptom.figure < 1:  # answers shrink
+        changes = [change for change in changes if change is not _PENALTY]
+    advice = _advice(changes or _FASTER[symptom.metric], config)
+    remedy = " ".join(advice.values())
+    return Finding(title=title, remedy=remedy, options=tuple(advice), **vars(symptom))
+
+
+def time_advice(phase: str, config: Mapping[str, Any]) -> str:
+    """How to shorten that phase; empty if no option does."""
+    return " ".join(_advice(_FASTER.get(f"time/{phase}", ()), config).values())
+
+
+def _advice(changes: Sequence[Change], config: Mapping[str, Any]) -> dict[str, str]:
+    advice = {}
+    for change in changes:
+        now = config.get(change.option)
+        if now != change.unless and not config.get(change.conflicts_with):
+            advice[change.option] = change.words.format(now="" if now is None else f" (now {now})")
+    return advice

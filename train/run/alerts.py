@@ -1,0 +1,42 @@
+"""Warns of each of the diagnosis's findings as it arises in training, once in a run's life."""
+
+import logging
+import shlex
+from typing import Any
+
+from ...reports.diagnosis import Diagnoser, Finding
+from .store import RunStore
+
+logger = logging.getLogger(__name__)
+
+
+class Alerts:
+    """Tells the log and W&B. What has been told is kept in run.json, for a resumed run."""
+
+    def __init__(self, store: RunStore) -> None:
+        self._store, self._diagnoser = store, Diagnoser(store.folder)
+
+    def check(self, step: int, tracker: Any) -> None:
+        """Diagnose the run after this step. `tracker` is the W&B run, if there is one."""
+        told = {warning["kind"] for warning in self._store.warnings}
+        for finding in self._diagnoser.diagnose().findings:
+            if finding.kind not in told:
+                text = self._text(finding)
+                warning = {"kind": finding.kind, "step": step, "title": finding.title, "text": text}
+                self._store.add_warning(warning)
+                logger.warning("warning: %s. %s", finding.title, text)
+                if tracker:
+                    _send(warning, tracker)
+
+    def send_again(self, tracker: Any) -> None:
+        """For a W&B run that starts empty, as an offline one does each time."""
+        for warning in self._store.warnings:
+            _send(warning, tracker)
+
+    def _text(self, finding: Finding) -> str:
+        command = f"murphy diagnose {shlex.quote(str(self._store.folder.path))}"
+        return f"{finding.message} {finding.remedy} For examples: {command}"
+
+
+def _send(warning: dict[str, Any], tracker: Any) -> None:
+    tracker.alert(title=warning["title"], text=warning["text"], level="WARN")
