@@ -44,8 +44,6 @@ class SampledModel(Model):
     def __init__(self, sampler: Sampler, codec: ChatFormat, protocol: EvalSettings) -> None:
         self._sampler, self._settings = sampler, protocol
         self._plain = codec.with_prefix("")
-        is_official = protocol.protocol == "official"
-        self._prefixed = codec.with_prefix("" if is_official else protocol.response_prefix)
         self.capacity = sampler.capacity
 
     def with_settings(self, settings: EvalSettings) -> "SampledModel":
@@ -54,32 +52,30 @@ class SampledModel(Model):
 
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """A reply without the prefix."""
-        return await self._reply(self._plain, list(conversations), seed)
+        prompt_ids = _fitted(self._plain, self._settings, list(conversations))
+        return await self._reply(self._plain, prompt_ids, seed)
 
     async def solution(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """A reply with the prefix."""
-        if self._settings.protocol != "official":
-            return await self._reply(self._prefixed, list(conversations), seed)
-        prefill, stops = self._settings.response_prefix, self._settings.stop
-        choices = [[*messages, *begun_reply(prefill)] for messages in conversations]
-        stop = stop_text(stops, self._plain.tokenizer.decode)
-        reply = await self._reply(self._plain, choices, seed, stop)
-        return reply and finished(reply, prefill, stops)
+        settings = self._settings
+        prompt_ids = solution_prompt(self._plain, settings, conversations)
+        if settings.protocol != "official":
+            prefixed = self._plain.with_prefix(settings.response_prefix)
+            return await self._reply(prefixed, prompt_ids, seed)
+        stop = stop_text(settings.stop, self._plain.tokenizer.decode)
+        reply = await self._reply(self._plain, prompt_ids, seed, stop)
+        return reply and finished(reply, settings.response_prefix, settings.stop)
 
     async def _reply(
         self,
         chat_format: ChatFormat,
-        choices: list[Messages],
+        prompt_ids: list[int] | None,
         seed: int,
         stop: StopText | None = None,
     ) -> Reply | None:
-        """A task that is too long to leave the whole answer's length gets the room that is left."""
-        settings = self._settings
-        prompt_ids = chat_format.fit(choices, settings.max_completion_length)
-        if prompt_ids is None and len(choices) == 1:
-            prompt_ids = chat_format.fit(choices, 1)
         if prompt_ids is None:
             return None
+        settings = self._settings
         room = chat_format.context_length - len(prompt_ids)
         request = Request(
             prompt_ids=prompt_ids,
@@ -94,6 +90,30 @@ class SampledModel(Model):
         if stop:  # a sampler may have gone past it
             ids = ids[: next((n for n in range(1, len(ids)) if stop.is_reached(ids[:n])), None)]
         return chat_format.decode(prompt_ids, ids)
+
+
+def solution_prompt(
+    chat_format: ChatFormat, settings: EvalSettings, conversations: Iterable[Messages]
+) -> list[int] | None:
+    """What a sampled model reads before an answer, with its prefix. None if nothing fits.
+
+    Benchmarks pass their prefill through the chat template, where training appends its prefix.
+    """
+    prefix = settings.response_prefix
+    if settings.protocol == "official":
+        choices = [[*messages, *begun_reply(prefix)] for messages in conversations]
+        return _fitted(chat_format, settings, choices)
+    return _fitted(chat_format.with_prefix(prefix), settings, list(conversations))
+
+
+def _fitted(
+    chat_format: ChatFormat, settings: EvalSettings, choices: list[Messages]
+) -> list[int] | None:
+    """A task that is too long to leave the whole answer's length gets the room that is left."""
+    prompt_ids = chat_format.fit(choices, settings.max_completion_length)
+    if prompt_ids is None and len(choices) == 1:
+        return chat_format.fit(choices, 1)
+    return prompt_ids
 
 
 class EndpointModel(Model):

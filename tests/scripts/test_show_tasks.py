@@ -1,0 +1,81 @@
+import argparse
+import asyncio
+import sys
+
+import pytest
+from helpers import RIGHT, WRONG, ScriptedSampler, fenced, row, write_rows
+from tiny_models import byte_tokenizer
+
+from murphy.common.errors import InputError
+from murphy.evaluation.loop import Refiner
+from murphy.evaluation.models import SampledModel
+from murphy.evaluation.records import EvalSettings
+from murphy.rollout.chat_format import ChatFormat
+from murphy.scripts import show_tasks
+from murphy.tasks import load_tasks
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*words):
+        parser = argparse.ArgumentParser()
+        show_tasks.add_commands(parser.add_subparsers())
+        args = parser.parse_args(list(map(str, words)))
+        args.run(args)
+        return capsys.readouterr().out
+
+    return command
+
+
+def sections(text):
+    pairs = (part.split(" ===\n") for part in text.removesuffix("\n").split("\n\n=== ")[1:])
+    return dict(pairs)
+
+
+def test_a_set_shows_its_counts_and_splits(run):
+    lines = run("show", "starter").splitlines()
+    assert {"starter: 60 tasks", "Splits: train (45), test (15)"} < set(lines)
+    assert lines[-1].endswith("Starter/19, and 40 more (--all)")
+    assert run("show", "starter", "--all").endswith("Starter/59\n")
+    with pytest.raises(InputError, match="no task 'Stater/3'; its ids include Starter/3"):
+        run("show", "starter", "Stater/3")
+
+
+def test_a_task_shows_the_very_prompts_of_an_evaluation(run, tiny, scorer, tmp_path):
+    path = write_rows(tmp_path / "t.jsonl", [row(prompt="Write\tadd.", public_tests=["test_b"])])
+    (answer := tmp_path / "answer.py").write_text(WRONG)
+    words = ["show", path, "add", "--python", sys.executable, "--answer", answer]
+    flags = ["--model", tiny(), "--max-completion-length", "99", "--response-prefix", "So:\\n"]
+    shown = sections(run(*words, *flags, "--retry-view", "feedback"))
+
+    tokenizer = byte_tokenizer()
+    settings = EvalSettings(iterations=2, retry_view="feedback", response_prefix="So:\n")
+    sampler = ScriptedSampler(tokenizer, lambda *_: fenced(WRONG))
+    model = SampledModel(sampler, ChatFormat(tokenizer, [tokenizer.eos_token_id], 4096), settings)
+    asyncio.run(Refiner(model, scorer, settings).episode(load_tasks(path)[0], 0))
+    prompt, visible, hidden, retry = shown.values()
+    assert [prompt, retry] == sampler.prompts
+    assert [test in visible for test in ("add(1, 2)", "add(5, 6)")] == [True, False]
+    assert [test in hidden for test in ("add(1, 2)", "add(5, 6)")] == [False, True]
+
+    answer.write_text(RIGHT)
+    assert "None, since this answer passes the visible tests" in run(*words)
+
+
+def test_a_program_shows_its_cases_and_no_control_characters(run, tmp_path):
+    cases = [{"input": "\x1b[2J", "output": "1"}]
+    path = write_rows(tmp_path / "t.jsonl", [{"task_id": "p", "prompt": "Count.", "test": cases}])
+    shown = sections(run("show", path, "p"))
+    assert shown["Hidden tests (1)"] == "test_1\ninput:\n\\x1b[2J\noutput:\n1"
+    assert "no test is visible" in shown["Retry"]
+    assert "0 of 1 tests" in run("show", path, "p", "--feedback", "all", "--python", sys.executable)
+
+
+def test_overlap_lists_each_pair_with_its_cause(run, tmp_path):
+    first = write_rows(
+        tmp_path / "a.jsonl", [row(), row("assert add(1, 1)", task_id="x", prompt="?")]
+    )
+    second = write_rows(tmp_path / "b.jsonl", [row(task_id="sum")])
+    pair, total = run("overlap", first, second).splitlines()
+    assert (pair, total[:24]) == ("add\tsum\tthe same prompt", "Shared: 1 of the 2 tasks")
+    assert run("overlap", "starter:train", "starter:test").startswith("Shared: 0 of the 45")
