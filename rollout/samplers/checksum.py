@@ -31,6 +31,17 @@ def held_checksum(model: Any, dtype: torch.dtype) -> int:
     return checksum(parameter.to(dtype) for parameter in model.parameters())
 
 
+def repack_experts(model: Any) -> None:
+    """Call it once after a vLLM model has reloaded its weights.
+
+    On a CPU, vLLM lays experts out for its kernel at the first load only. The checksum does not see
+    order, so it would pass a model that answers wrongly.
+    """
+    for layer in model.modules():
+        if hasattr(layer, "w13_weight") and layer.w13_weight.device.type == "cpu":
+            layer.quant_method.moe_kernel.fused_experts.process_weights_after_loading(layer)
+
+
 class ChecksummedTensors:
     """Passes named tensors on in the sampler's dtype, and keeps their checksum."""
 
@@ -51,6 +62,10 @@ class WorkerExtension:
     def murphy_checksum(self: Any) -> dict[str, int]:
         """The checksum of the weights that this vLLM worker holds."""
         return {"checksum": held_checksum(self.get_model(), self.model_config.dtype)}
+
+    def murphy_repack_experts(self: Any) -> None:
+        """Call it once after `reload_weights`."""
+        repack_experts(self.get_model())
 
     def murphy_require_checksum(self: Any, checksum: str) -> None:
         """Raise unless it is that. A data-parallel server passes on every engine's error."""

@@ -1,6 +1,7 @@
 """Samples with vLLM in this process, one engine a rank."""
 
 import contextlib
+import logging
 import os
 import sys
 import tempfile
@@ -11,8 +12,9 @@ from typing import Any
 import torch
 
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
-from .checksum import ChecksummedTensors, held_checksum
+from .checksum import ChecksummedTensors, held_checksum, repack_experts
 
+_RELOAD_LOGGER = "vllm.model_executor.model_loader.reload.layerwise"
 _FOLDER_VARIABLES = (
     "VLLM_CACHE_ROOT",
     "VLLM_CONFIG_ROOT",
@@ -58,6 +60,8 @@ class VllmSampler(SteppedSampler):
                 raise SamplerError(
                     f"vLLM did not start: {error}. `--use_vllm false` samples with transformers."
                 ) from error
+        # It would warn at each step that buffers were not sent. The checksum covers the weights.
+        logging.getLogger(_RELOAD_LOGGER).setLevel(logging.ERROR)
         self._engine: Any = self._llm.llm_engine
         self._dtype, self._sleeps, self._asleep = dtype, sleeps, False
         self.max_length = max_length
@@ -69,10 +73,9 @@ class VllmSampler(SteppedSampler):
             self._llm.wake_up(tags=["weights"])
         worker = self._engine.model_executor.driver_worker
         sent = ChecksummedTensors(weights.tensors(), self._dtype)
-        # The model's own `load_weights` would not lay experts out as its kernels read them, and
-        # the checksum does not see order.
-        with torch.no_grad():
+        with torch.no_grad():  # the model's own `load_weights` would skip the kernels' layouts
             worker.reload_weights(weights_iterator=iter(sent))
+            repack_experts(worker.get_model())
         if held_checksum(worker.get_model(), self._dtype) != sent.checksum:
             raise SamplerError(
                 f"vLLM does not hold the weights of step {version}: the checksums differ"
