@@ -1,7 +1,15 @@
-"""HTTP calls to an OpenAI-compatible server, with retries and short errors."""
+"""HTTP calls to an OpenAI-compatible server, with retries and short errors.
+
+An error is never passed on as an answer, also when it comes with the status 200, as it does from
+gateways that send their headers before the model has begun.
+"""
 
 import asyncio
+import logging
+import re
 import time
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,16 +18,25 @@ import httpx
 from ...common.urls import checked_url
 from .base import SamplerError
 
-_RETRY_STATUS = (408, 429, 500, 502, 503, 504)
+logger = logging.getLogger(__name__)
+
+_RETRY_STATUS = (408, 429, 500, 502, 503, 504, 529)
+_BAD_GATEWAY = 502  # stands for an error that came with the status 200, and names no other
+_BROKEN_OFF = ("error", "abort")  # finish reasons
 _ANSWER_SECONDS = 3600.0
+_MAX_TOLD_SECONDS = 900.0  # that one request waits in all, where `Retry-After` tells it to
+_SILENT_SECONDS = 5.0  # a longer wait is logged
 
 
 class Refused(SamplerError):
     """The server answered, and said no."""
 
-    def __init__(self, url: str, response: httpx.Response) -> None:
-        super().__init__(f"{url} answered {response.status_code}: {response.text[:500]}")
-        self.status = response.status_code
+    def __init__(self, url: str, response: httpx.Response, status: int | None = None) -> None:
+        """`status` is the one that the error stands for, where that is not the response's."""
+        outcome = f"{response.status_code}{' with an error' if response.is_success else ''}"
+        super().__init__(f"{url} answered {outcome}: {response.text.strip()[:500]}")
+        self.status = status or response.status_code
+        self.retry_after = _retry_after(response.headers) if self.status in _RETRY_STATUS else 0.0
 
 
 class Endpoint:
@@ -28,7 +45,7 @@ class Endpoint:
     def __init__(
         self, url: str, api_key: str | None = None, patience: float = 30.0, concurrency: int = 256
     ) -> None:
-        """`patience` is how many seconds the server may keep failing."""
+        """`patience` is how many seconds the server may keep failing, besides those it asks for."""
         self.url = checked_url(url).removesuffix("/v1")
         self.concurrency, self._patience = concurrency, patience
         self._settings: dict[str, Any] = {
@@ -40,24 +57,33 @@ class Endpoint:
         }
         # A semaphore works in one event loop only, so each loop gets its own.
         self._slots: WeakKeyDictionary[Any, asyncio.Semaphore] = WeakKeyDictionary()
+        self._quiet_until = 0.0  # by `Retry-After`, which holds for all requests
 
     def call(
-        self, method: str, path: str, body: object = None, *, wait: float = 0.0
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        wait: float = 0.0,
+        headers: Mapping[str, str] | None = None,
     ) -> httpx.Response:
-        """One request. While nothing listens, it is repeated for `wait` seconds."""
-        deadline = time.monotonic() + wait
+        """One request. It is repeated as the server says, and for `wait` s if nothing listens."""
+        deadline, told = time.monotonic() + wait, 0.0
         while True:
             try:
                 with httpx.Client(**self._settings) as client:
-                    response = client.request(method, self.url + path, json=body)
+                    response = client.request(method, self.url + path, json=body, headers=headers)
+                return self._checked(path, response)
             except httpx.HTTPError as error:
                 if time.monotonic() >= deadline:
                     raise self._unreachable(repr(error)) from None
                 time.sleep(1)
-                continue
-            if not response.is_success:
-                raise Refused(self.url + path, response)
-            return response
+            except Refused as refusal:
+                if not refusal.retry_after:
+                    raise
+                told += self._obey(refusal, told)
+                time.sleep(refusal.retry_after)
 
     async def generate(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """Post a request and return its JSON, retrying while the server is busy or away.
@@ -66,21 +92,25 @@ class Endpoint:
         """
         loop = asyncio.get_running_loop()
         slots = self._slots.setdefault(loop, asyncio.Semaphore(self.concurrency))
-        failing_since, pause = None, 0.25
+        failing_since, pause, told = None, 0.25, 0.0
         async with slots, httpx.AsyncClient(**self._settings) as client:
             while True:
+                while (quiet := self._quiet_until - time.monotonic()) > 0:
+                    await asyncio.sleep(quiet)
                 try:
-                    response = await client.post(self.url + path, json=body)
-                    if response.is_success:
-                        return response.json()
-                    if response.status_code not in _RETRY_STATUS:
-                        raise Refused(self.url + path, response)
-                    problem = f"{response.status_code} {response.text[:300]}"
-                except (httpx.HTTPError, ValueError) as error:
-                    problem = repr(error)
+                    return self._checked(path, await client.post(self.url + path, json=body)).json()
+                except httpx.HTTPError as error:
+                    failure = self._unreachable(repr(error))
+                except Refused as refusal:
+                    if refusal.status not in _RETRY_STATUS:
+                        raise
+                    if refusal.retry_after:
+                        told, failing_since = told + self._obey(refusal, told), None
+                        continue
+                    failure = self._unreachable(str(refusal).removeprefix(self.url))
                 failing_since = failing_since or time.monotonic()
                 if time.monotonic() - failing_since >= self._patience:
-                    raise self._unreachable(problem)
+                    raise failure
                 pause = min(2 * pause, self._patience / 4)
                 await asyncio.sleep(pause)
 
@@ -91,7 +121,67 @@ class Endpoint:
         except (ValueError, KeyError, TypeError):
             raise SamplerError(f"{self.url} is not an OpenAI-compatible server") from None
 
+    def _checked(self, path: str, response: httpx.Response) -> httpx.Response:
+        if not response.is_success:
+            raise Refused(self.url + path, response)
+        if status := _hidden_status(response, is_completion=path.endswith("/completions")):
+            raise Refused(self.url + path, response, status)
+        return response
+
+    def _obey(self, refusal: Refused, told_before: float) -> float:
+        """Hold all requests back for as long as the server asks. Returns those seconds."""
+        seconds, now = refusal.retry_after, time.monotonic()
+        if told_before + seconds > _MAX_TOLD_SECONDS:
+            raise SamplerError(
+                f"{refusal}. Its Retry-After adds up to {told_before + seconds:.0f} seconds, and "
+                f"the limit is {_MAX_TOLD_SECONDS:.0f}; run the same command again later."
+            ) from None
+        if seconds > _SILENT_SECONDS and self._quiet_until < now:
+            logger.warning("Waiting %.0f seconds, as %s asks", seconds, self.url)
+        self._quiet_until = max(self._quiet_until, now + seconds)
+        return seconds
+
     def _unreachable(self, problem: str) -> SamplerError:
         return SamplerError(
             f"the sampler at {self.url} does not answer ({problem}). Is the server running there?"
         )
+
+
+def _retry_after(headers: httpx.Headers) -> float:
+    """The seconds that `Retry-After` asks for, as a number or a date; 0 if it asks for none."""
+    value = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return float(value)
+    try:
+        date = parsedate_tz(value)
+        return max(0.0, mktime_tz(date) - time.time()) if date else 0.0
+    except (ValueError, OverflowError):
+        return 0.0
+
+
+def _hidden_status(response: httpx.Response, is_completion: bool) -> int | None:
+    """The status of the error that a successful response holds; None if it holds none."""
+    try:
+        answer = response.json()
+    except ValueError:
+        answer = None
+    if not isinstance(answer, dict):
+        return _BAD_GATEWAY if is_completion else None
+    choices = answer.get("choices")
+    choice = choices[0] if isinstance(choices, list) and choices else None
+    choice = choice if isinstance(choice, dict) else {}
+    error = (
+        answer if answer.get("object") == "error" else answer.get("error") or choice.get("error")
+    )
+    if error:
+        code = str(error.get("code")) if isinstance(error, dict) else ""
+        return int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else _BAD_GATEWAY
+    return _BAD_GATEWAY if is_completion and not _is_answer(choice) else None
+
+
+def _is_answer(choice: dict[str, Any]) -> bool:
+    """An empty text counts only where the server says how it ended."""
+    message, reason = choice.get("message"), choice.get("finish_reason")
+    if reason in _BROKEN_OFF or not (isinstance(message, dict) or "text" in choice):
+        return False
+    return bool(reason or (message.get("content") if message else choice.get("text")))
