@@ -67,6 +67,10 @@ class Weights(Protocol):
         """Whole tensors under their checkpoint names, with any adapter merged in."""
         ...
 
+    def module_tensors(self) -> Iterator[tuple[str, "torch.Tensor"]]:
+        """The same values, under the names and in the shapes of transformers' own modules."""
+        ...
+
     def save_adapter(self, folder: Path) -> None:
         """Write the LoRA adapter alone, in PEFT's format."""
         ...
@@ -78,6 +82,7 @@ class Sampler(ABC):
     version: int | None = None  # the step whose weights it holds; None for its first ones
     max_length: int | None = None  # a limit of its own on prompt plus completion
     capacity: int = 512  # about how many requests it can work on at once
+    loads_while_sampling: bool = False  # `load` may be called while another thread's requests run
 
     @abstractmethod
     async def sample(self, request: Request) -> Completion:

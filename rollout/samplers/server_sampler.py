@@ -1,36 +1,36 @@
-"""Samples from a `vllm serve` process, and sends it weights over NCCL or through a folder."""
+"""Samples from `vllm serve` processes, and sends them weights over NCCL or through a folder."""
 
+import contextlib
+import logging
+import secrets
 import shutil
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from safetensors.torch import save_file
 
+from ...common.files import writing
 from .base import Completion, Request, Sampler, SamplerError, Weights
 from .checksum import ChecksummedTensors
-from .endpoint import Endpoint, Refused
+from .vllm_server import VllmServer
+
+logger = logging.getLogger(__name__)
 
 Sync = Literal["nccl", "folder", "adapter"]
 _SHARD_BYTES = 2 << 30
-_PROBE = list(range(10, 42))  # any prompt will do, as long as it is the same each time
-_MAX_UNCHANGED = 3  # updates in a row that a 16-bit server's rounding may hide
-_NEUTRAL_SAMPLING = {
-    "top_k": 0,
-    "min_p": 0.0,
-    "repetition_penalty": 1.0,
-    "presence_penalty": 0.0,
-    "frequency_penalty": 0.0,
-}
 
 
 class ServerSampler(Sampler):
-    """The client of a vLLM server that serves one run and takes its weights after each step."""
+    """The client of vLLM servers that serve one run and take its weights after each step."""
 
     def __init__(
         self,
-        url: str,
+        url: str | Sequence[str],
         sync: Sync,
         folder: Path,
         *,
@@ -39,177 +39,139 @@ class ServerSampler(Sampler):
         wait: float = 0.0,
         group_port: int = 51216,
         patience: float = 30.0,
+        max_staleness: int = 0,
+        together: Callable[[Callable[[], None]], object] = lambda work: work(),
     ) -> None:
-        """The server must see `folder` at the same path. Of all ranks, one `sends` the weights."""
-        self._endpoint = Endpoint(url, patience=patience)
-        self._sync, self._folder, self._run_id, self._sends = sync, folder.absolute(), run_id, sends
-        base = next(model for model in self._endpoint.models(wait) if not model.get("parent"))
-        self._model, self.max_length = base["id"], base.get("max_model_len")
-        self._dtype = self._check_settings()
-        # Our checksum at the last update, and the server's answer to the probe then.
-        self._last: tuple[int, object] | None = None
-        self._unchanged = 0
-        if sync == "nccl" and sends:
-            self._nccl = _join_nccl_group(self._endpoint.url, group_port, wait)
+        """The servers must see `folder` at the same path. Of all ranks, one `sends` the weights.
+
+        A request may stay open for `max_staleness` loads. `together` does a piece of work, and
+        returns once every rank has done its own.
+        """
+        urls = [url] if isinstance(url, str) else url
+        self._servers = [VllmServer(one, wait=wait, patience=patience) for one in urls]
+        self._sync, self._folder, self._sends = sync, folder.absolute(), sends
+        self._max_staleness, self._together = max_staleness, together
+        self._prefix = f"murphy-{run_id}-"
+        # A server may have cached prefixes for an earlier process of this run, under later weights.
+        self._process_id = secrets.token_hex(4)
+        self._versions: deque[int] = deque(maxlen=max_staleness + 1)  # that requests may still use
+        self.loads_while_sampling = max_staleness > 0
+        self.capacity *= len(urls)
+        self.max_length = min(filter(None, (one.max_length for one in self._servers)), default=None)
+        self._check_servers()
+        for number, server in enumerate(self._servers if sends else []):
+            server.resume()  # a run that was killed during a load has left it paused
+            if sync == "nccl":
+                server.join_nccl_group(group_port + number, wait)
 
     async def sample(self, request: Request) -> Completion:
-        """One request to the completions route, in token ids."""
-        response = await self._endpoint.generate("/v1/completions", self._body(request))
-        choice = response["choices"][0]
-        if choice["finish_reason"] not in ("stop", "length"):
-            raise SamplerError(f"the vLLM server ended a request with {choice['finish_reason']!r}")
-        return Completion(choice["token_ids"], choice["logprobs"]["token_logprobs"])
+        """One request, to the server with the fewest of this rank's."""
+        server, version = min(self._servers, key=lambda one: one.open_requests), self.version
+        has_adapter = self._sync == "adapter" and version is not None
+        adapter = self._adapter_name(version) if has_adapter else None
+        return await server.sample(request, adapter, self._salt(version))
 
     def load(self, weights: Weights, version: int) -> None:
-        """Send the weights or the adapter, and remove the folders of earlier steps."""
-        folder = self._folder / f"step-{version}"
-        if self._sends:
-            shutil.rmtree(folder, ignore_errors=True)
-        if self._sync == "adapter":
-            self._load_adapter(weights, folder, f"murphy-{self._run_id}-{version}")
-        elif self._sends:
-            self._verify(self._send_tensors(weights, folder), version)
-        else:
-            for _ in weights.tensors():  # gathering them needs every rank
-                pass
-        if self._sends:
-            self._reset_prefix_cache()
-            for old in set(self._folder.glob("step-*")) - {folder}:
-                shutil.rmtree(old, ignore_errors=True)
+        """Send the weights or the adapter. No rank uses the new version before all servers can."""
+        self._together(lambda: self._send(weights, version))
         self.version = version
 
-    def _reset_prefix_cache(self) -> None:
-        answer = self._endpoint.call("POST", "/reset_prefix_cache").text
-        if answer.replace(" ", "") == '{"success":false}':
-            raise SamplerError(
-                "the vLLM server did not reset its prefix cache; is something else using it?"
-            )
+    def _check_servers(self) -> None:
+        first = self._servers[0]
+        for server in self._servers:
+            if server.dtype != first.dtype:
+                raise SamplerError(
+                    f"{first} has {first.dtype} weights and {server} {server.dtype}; "
+                    "start them with the same --dtype"
+                )
+            slots = server.adapter_slots() if self._sync == "adapter" else None
+            if slots and slots <= self._max_staleness and self._sends:
+                logger.warning(
+                    "Start %s with `--max-loras %d`, or answers wait for those of older adapters.",
+                    server,
+                    self._max_staleness + 1,
+                )
 
-    def _body(self, request: Request) -> dict[str, Any]:
-        """Every setting is given, so that the model's generation config cannot fill one in."""
-        return {
-            "model": self._model,
-            **_NEUTRAL_SAMPLING,
-            "max_tokens": request.max_tokens,
-            "temperature": request.temperature,
-            "top_p": request.top_p,
-            "seed": request.seed,
-            "prompt": request.prompt_ids,
-            "stop_token_ids": request.stop_ids,
-            "ignore_eos": True,  # the request alone decides
-            "stop": [request.stop_text.text] if request.stop_text else [],
-            "skip_special_tokens": False,
-            "logprobs": 0,
-            "return_token_ids": True,
-            "return_tokens_as_token_ids": True,
-        }
+    def _send(self, weights: Weights, version: int) -> None:
+        folder = self._step_folder(version)
+        if self._sends:
+            shutil.rmtree(folder, ignore_errors=True)
+        self._versions.append(version)
+        if self._sync == "adapter":
+            self._send_adapter(weights, version)
+        else:
+            self._send_tensors(weights, version)
+        if not self._sends:
+            return
+        # The salt keeps our own requests from older weights' prefixes. This is for other clients.
+        if self.version is None or not self.loads_while_sampling:
+            self._on_all(VllmServer.reset_prefix_cache)
+        in_use = self._versions if self._sync == "adapter" else [version]  # vLLM may reread them
+        for old in set(self._folder.glob("step-*")) - set(map(self._step_folder, in_use)):
+            shutil.rmtree(old, ignore_errors=True)
 
-    def _check_settings(self) -> torch.dtype:
-        """Refuse a server that was started with the wrong options. Returns its weights' dtype."""
-        try:
-            info = self._endpoint.call("GET", "/server_info?config_format=json").json()
-        except Refused:
-            raise SamplerError(
-                "start the vLLM server with VLLM_SERVER_DEV_MODE=1, or it cannot take new weights"
-            ) from None
-        settings = info["vllm_config"]
-        model = settings["model_config"]
-        if model["logprobs_mode"] != "processed_logprobs" or model["generation_config"] != "vllm":
-            raise SamplerError(
-                "start the vLLM server with "
-                "`--logprobs-mode processed_logprobs --generation-config vllm`"
-            )
-        if self._sync == "adapter" and not settings["lora_config"]:
-            raise SamplerError(
-                "to take adapters, start the vLLM server with --enable-lora "
-                "and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"
-            )
-        if self._sync == "adapter" and Path(model["model"]).name.startswith("step-"):
-            raise SamplerError(
-                "the vLLM server holds another run's trained weights, "
-                "not the adapter's base; restart it"
-            )
-        workers = settings["parallel_config"]
-        whole = workers["tensor_parallel_size"] == workers["pipeline_parallel_size"] == 1
-        plain = not settings["lora_config"] and not model["quantization"]
-        extended = workers["worker_extension_cls"].startswith("murphy.")
-        self._has_checksum = whole and plain and extended
-        return getattr(torch, model["dtype"].removeprefix("torch."))
-
-    def _load_adapter(self, weights: Weights, folder: Path, name: str) -> None:
-        """Each version has its own name, so that a request fails rather than get older weights."""
+    def _send_adapter(self, weights: Weights, version: int) -> None:
+        """Each version has its own name, so that a request fails rather than get other weights."""
+        folder, name = self._step_folder(version), self._adapter_name(version)
         weights.save_adapter(folder)
         if self._sends:
-            for model in self._endpoint.models():
-                if model["id"].startswith(f"murphy-{self._run_id}-"):
-                    self._endpoint.call(
-                        "POST", "/v1/unload_lora_adapter", {"lora_name": model["id"]}
-                    )
-            self._endpoint.call(
-                "POST", "/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(folder)}
-            )
-        self._model = name
+            keep = set(map(self._adapter_name, self._versions)) - {name}
+            self._on_all(lambda server: server.load_adapter(name, folder, self._prefix, keep))
 
-    def _send_tensors(self, weights: Weights, folder: Path) -> int:
-        """Send the whole weights, and return their checksum."""
-        sent = ChecksummedTensors(weights.tensors(), self._dtype)
-        if self._sync == "nccl":
-            dtype = str(self._dtype).removeprefix("torch.")
-            layout = [(name, dtype, shape) for name, shape in weights.shapes().items()]
-            self._nccl.update_named_params(layout, iter(sent))
-        else:
+    def _send_tensors(self, weights: Weights, version: int) -> None:
+        """Reading weights takes every rank, so the sender reads to the end even if it fails."""
+        readings = [weights.tensors() for _ in (self._servers if self._sync == "nccl" else [None])]
+        try:
+            if self._sends and self._sync == "nccl":
+                for server, tensors in zip(self._servers, readings, strict=True):
+                    sent = ChecksummedTensors(tensors, server.dtype)
+                    with self._changing(server, sent, version):
+                        server.broadcast(weights.shapes(), iter(sent))
+            elif self._sends:
+                self._send_folder(ChecksummedTensors(readings[0], self._servers[0].dtype), version)
+        except (SamplerError, OSError):
+            _exhaust(readings)
+            raise
+        _exhaust(readings)
+
+    def _send_folder(self, sent: ChecksummedTensors, version: int) -> None:
+        folder = self._step_folder(version)
+        with writing(folder):
             _write_shards(iter(sent), folder)
-            try:
-                self._rpc("reload_weights", weights_path=str(folder))
-            except Refused as error:
-                raise SamplerError(
-                    f"the vLLM server could not load {folder}; does it see that folder? {error}"
-                ) from None
-        return sent.checksum
 
-    def _verify(self, sent: int, version: int) -> None:
-        """Compare checksums if the server has one. Else its answers must move with our weights."""
-        if self._has_checksum:
-            stale = any(held["checksum"] != sent for held in self._rpc("murphy_checksum"))
-            evidence = "the checksums differ"
-        else:
-            stale, evidence = self._has_stood_still(sent, version), "its log-probs have not moved"
-        if stale:
-            raise SamplerError(
-                f"the vLLM server does not hold the weights of step {version}: {evidence}"
-            )
+        def reload(server: VllmServer) -> None:
+            with self._changing(server, sent, version):
+                server.load_folder(folder)
 
-    def _has_stood_still(self, sent: int, version: int) -> bool:
-        """Whether the answer to the probe has stayed the same while our weights changed."""
-        probe = self._body(Request(_PROBE, max_tokens=4, stop_ids=(), seed=0))
-        probe["cache_salt"] = f"{self._run_id}-{version}"
-        choice = self._endpoint.call("POST", "/v1/completions", probe).json()["choices"][0]
-        answer = choice["logprobs"]["token_logprobs"]
-        if self._last and sent != self._last[0]:
-            self._unchanged = self._unchanged + 1 if answer == self._last[1] else 0
-        if self._unchanged >= (1 if self._dtype == torch.float32 else _MAX_UNCHANGED):
-            return True
-        self._last = sent, answer
-        return False
+        self._on_all(reload)
 
-    def _rpc(self, method: str, **arguments: str) -> list[Any]:
-        """Call a method on each of the server's workers."""
-        response = self._endpoint.call(
-            "POST", "/collective_rpc", {"method": method, "kwargs": arguments}
-        )
-        return response.json()["results"] if response.content else []
+    @contextlib.contextmanager
+    def _changing(
+        self, server: VllmServer, sent: ChecksummedTensors, version: int
+    ) -> Iterator[None]:
+        """Open requests go on only once the new weights are whole and verified."""
+        pauses = self.loads_while_sampling
+        with server.paused() if pauses else contextlib.nullcontext():
+            yield
+            server.verify(sent.checksum, version, self._salt(version), is_paused=pauses)
+
+    def _on_all(self, work: Callable[[VllmServer], None]) -> None:
+        with ThreadPoolExecutor(len(self._servers)) as threads:
+            list(threads.map(work, self._servers))
+
+    def _step_folder(self, version: int) -> Path:
+        return self._folder / f"step-{version}"
+
+    def _adapter_name(self, version: int | None) -> str:
+        return f"{self._prefix}{version}"
+
+    def _salt(self, version: int | None) -> str:
+        return f"{self._process_id}-{version}"
 
 
-def _join_nccl_group(url: str, group_port: int, wait: float) -> Any:
-    """TRL's client, connected to the server's workers."""
-    from trl.generation.vllm_client import VLLMClient
-
-    try:
-        client = VLLMClient(base_url=url, group_port=group_port, connection_timeout=wait)
-        client.init_communicator(device=torch.cuda.current_device())
-    except Exception as error:  # TRL raises plain exceptions
-        raise SamplerError(f"cannot set up NCCL with the vLLM server: {error}") from error
-    return client
+def _exhaust(readings: Sequence[Iterator[object]]) -> None:
+    for _ in chain(*readings):
+        pass
 
 
 def _write_shards(tensors: Iterator[tuple[str, torch.Tensor]], folder: Path) -> None:

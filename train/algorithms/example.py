@@ -22,8 +22,9 @@ class Example:
     loss: Any = None  # a `Loss` or a built-in's name; None: the run's own
     # Only if the completion was sampled under this very prompt:
     sampler_logprobs: Sequence[float] | None = None
-    version: int | None = None  # the step whose weights sampled it
+    version: int | None = None  # the step of the oldest weights that sampled it
     teacher_prompt_ids: Sequence[int] | None = None  # the teacher reads the completion after this
+    staleness: int = 0  # how many steps the policy has made since `version`; the run sets it
 
     @classmethod
     def from_node(cls, node: Node, **changes: Any) -> "Example":
@@ -70,6 +71,7 @@ class Example:
             weight=_number("weight", self.weight, lowest=0),
             mask=None if mask is None else [bool(value) for value in mask],
             sampler_logprobs=per_token("sampler_logprobs"),
+            version=None if self.version is None else int(_number("version", self.version)),
             teacher_prompt_ids=teacher,
         )
 

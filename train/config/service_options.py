@@ -1,13 +1,17 @@
 """Options of the two services that training works with: the scorer and the sampler."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ...rewards.checks import DEFAULT_REPEATS, TIME_FACTOR, TIME_FLOOR
 from ...rewards.scorer import MAX_TIMEOUT, OFFICIAL_TIMEOUT
 from ...sandbox.job import Limits
 from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, Condition, option
 
+if TYPE_CHECKING:
+    Urls = Any
+else:  # what the command line gives. One URL becomes plain text, as it is stored.
+    Urls = list[str] | None
 GPU = Condition("a GPU", lambda args: not args.use_cpu or args.dry_run)
 _OWN_SERVER = Condition("training's own reward server", lambda args: not args.reward_urls)
 _VLLM = Condition("`use_vllm`", lambda args: args.use_vllm is not False)
@@ -85,11 +89,11 @@ class SamplerOptions:
     vllm_engine_kwargs: dict | str | None = option(
         None, "More arguments for `vllm.LLM`, as JSON.", _IN_PROCESS, _VLLM, may_change=True
     )
-    vllm_server_base_url: str | None = option(
-        None, "A `vllm serve` process.", _VLLM, may_change=True
+    vllm_server_base_url: Urls = option(
+        None, "One or more `vllm serve` processes.", _VLLM, may_change=True
     )
     vllm_server_timeout: float = option(
-        240.0, "Seconds to wait for it to start.", bounds=NOT_NEGATIVE, may_change=True
+        240.0, "Seconds to wait for each to start.", bounds=NOT_NEGATIVE, may_change=True
     )
     vllm_sync: Literal["nccl", "folder", "adapter"] | None = option(
         None, "Default: `nccl` with CUDA, else `folder`.", _SERVER, may_change=True
@@ -98,9 +102,22 @@ class SamplerOptions:
         None, "A folder that the server sees. Default: in `output_dir`.", _SERVER, may_change=True
     )
     vllm_group_port: int = option(
-        51216, "For `nccl`.", bounds=Bounds(at_least=0, at_most=65535), may_change=True
+        51216,
+        "For `nccl`. Further servers take the next ports.",
+        bounds=Bounds(at_least=0, at_most=65535),
+        may_change=True,
     )
-    vllm_sample_ahead: bool = option(False, "Sample the next step during this update.", _SERVER)
+    max_staleness: int = option(
+        0,
+        "Sampling runs up to this many steps ahead, and weights may change within an answer.",
+        _SERVER,
+        bounds=Bounds(at_least=0, at_most=100),
+    )
+    vllm_sample_ahead: bool = option(
+        False,
+        "Without `max_staleness`: sample the next step during this update, with fixed weights.",
+        _SERVER,
+    )
     vllm_importance_sampling_correction: bool = option(
         True, "Weight each token by trainer over sampler probability."
     )
@@ -109,7 +126,7 @@ class SamplerOptions:
     )
     max_logprob_gap: float = option(
         0.5,
-        "Stop if sampler and trainer differ by more than this, on average.",
+        "Stop if sampler and trainer differ by more than this, on average over fresh samples.",
         bounds=POSITIVE,
         may_change=True,
     )

@@ -42,9 +42,9 @@ def read_value(option: Option, value: Any) -> Any:
         if value is None:
             return copy.copy(option.default)
         return listed(value)
-    if name == "train_tasks":  # one set is plain text, as it is stored
-        sets = [converted(name, str, item) for item in listed(value)]
-        return sets if len(sets) > 1 else next(iter(sets), None)
+    if name in ("train_tasks", "vllm_server_base_url"):  # one is plain text, as it is stored
+        items = [converted(name, str, item) for item in listed(value)]
+        return items if len(items) > 1 else next(iter(items), None)
     if name == "warm_start":
         return [converted(name, str, item) for item in listed(value)]
     if name == "response_prefix":
@@ -127,21 +127,24 @@ def _tree_problems(args: Any) -> Iterator[str]:
 
 
 def _sampler_problems(args: Any) -> Iterator[str]:
-    server = args.vllm_server_base_url
-    if args.vllm_mode == "server" and not server:
+    servers = listed(args.vllm_server_base_url or None)
+    if len({url.rstrip("/").removesuffix("/v1") for url in servers}) < len(servers):
+        yield "vllm_server_base_url names a server twice"
+    if args.vllm_mode == "server" and not servers:
         yield "`vllm_mode: server` needs vllm_server_base_url"
-    if args.vllm_mode == "colocate" and server:
+    if args.vllm_mode == "colocate" and servers:
         yield "vllm_server_base_url contradicts `vllm_mode: colocate`"
     if args.vllm_sync == "adapter" and not args.use_peft:
         yield "`vllm_sync: adapter` needs `use_peft`"
     if args.vllm_sync == "nccl" and args.use_cpu and not args.dry_run:
         yield "`vllm_sync: nccl` needs a GPU; use `folder`"
-    if args.vllm_sample_ahead and not args.vllm_importance_sampling_correction:
-        yield "vllm_sample_ahead needs vllm_importance_sampling_correction"
-    if args.vllm_sample_ahead and args.num_iterations > 1:
-        yield "vllm_sample_ahead needs `num_iterations: 1`, to stay at most one step stale"
+    for ahead in ("max_staleness", "vllm_sample_ahead"):
+        if getattr(args, ahead) and not args.vllm_importance_sampling_correction:
+            yield f"{ahead} needs vllm_importance_sampling_correction"
+        if getattr(args, ahead) and args.num_iterations > 1:
+            yield f"{ahead} needs `num_iterations: 1`, since reusing a rollout makes it staler"
     addresses = [("reward_urls", without_credentials(url)) for url in args.reward_urls]
-    for name, url in addresses + ([("vllm_server_base_url", server)] if server else []):
+    for name, url in addresses + [("vllm_server_base_url", url) for url in servers]:
         try:
             checked_url(url)
         except InputError as error:
@@ -157,8 +160,8 @@ def _run_problems(args: Any) -> Iterator[str]:
             "lora_target_modules must not name lm_head or the embeddings, "
             "which the fused head reads directly"
         )
-    if args.save_strategy not in ("steps", "no"):
-        yield "save_strategy must be steps or no"
+    if args.save_strategy not in ("steps", "best", "no"):
+        yield "save_strategy must be steps, best or no"
     if args.eval_strategy not in ("steps", "no"):
         yield "eval_strategy must be steps or no; eval_steps alone is enough"
     if args.lr_scheduler_type in _STEPPED_BY_A_METRIC:

@@ -78,6 +78,10 @@ def summed_loss(
 
     old_logprobs = outputs.old_logprobs[chosen]
     sampler_logprobs = spread(example.sampler_logprobs or np.nan for example in own)
+    is_fresh = spread(example.staleness == 0 for example in own).bool()
+    sampler_weights = _sampler_weights(
+        old_logprobs, sampler_logprobs, is_fresh, max_sampler_ratio, means
+    )
     counts = torch.tensor([example.trained_tokens for example in own], device=device)
     example_index = torch.repeat_interleave(counts, output_size=len(chosen))
     taught = all(example.teacher_prompt_ids is not None for example in own)
@@ -86,7 +90,7 @@ def summed_loss(
         entropy=outputs.entropy[chosen],
         old_logprobs=old_logprobs,
         advantages=spread(example.advantage for example in own),
-        sampler_weights=_sampler_weights(old_logprobs, sampler_logprobs, max_sampler_ratio, means),
+        sampler_weights=sampler_weights,
         lengths=counts[example_index],
         example_index=example_index,
         reference_logprobs=select(outputs.reference_logprobs, needs_reference(loss)),
@@ -111,13 +115,18 @@ def _mask_of(example: Example) -> np.ndarray:
 
 
 def _sampler_weights(
-    old_logprobs: Tensor, sampler_logprobs: Tensor, max_ratio: float | None, means: TokenMeans
+    old_logprobs: Tensor,
+    sampler_logprobs: Tensor,
+    is_fresh: Tensor,
+    max_ratio: float | None,
+    means: TokenMeans,
 ) -> Tensor:
     """Also logs how far sampler and trainer differ. Tokens that were not sampled come as NaN."""
     sampled = ~sampler_logprobs.isnan()
     gap = torch.where(sampled, old_logprobs - sampler_logprobs, 0)
     ratio = gap.exp()
     means.add("sampler/logprob_gap", gap[sampled].abs())
+    means.add("sampler/fresh_logprob_gap", gap[sampled & is_fresh].abs())
     means.add("sampler/ratio", ratio[sampled])
     means.add("sampler/truncated_share", ratio[sampled] > (max_ratio or torch.inf))
     if max_ratio is None:

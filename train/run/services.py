@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -25,6 +26,7 @@ from ...sandbox.cpus import cpu_allowance
 from ...tasks.task import Task
 from ..config.murphy_config import MurphyConfig
 from ..config.service_options import ScorerOptions
+from ..engine.ranks import Ranks
 
 PATIENCE = 60.0  # seconds for a reward server elsewhere to come back
 _OWN_PATIENCE = 5.0  # nothing restarts training's own
@@ -66,6 +68,8 @@ def open_sampler(
 ) -> Sampler:
     """The sampler that the options ask for. vLLM in process starts from the weights at `path`."""
     if args.vllm_server_base_url:
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each open request takes one
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         return ServerSampler(
             args.vllm_server_base_url,
             sync=args.vllm_sync or ("folder" if args.use_cpu else "nccl"),
@@ -74,6 +78,8 @@ def open_sampler(
             sends=args.process_index == 0,
             wait=args.vllm_server_timeout,
             group_port=args.vllm_group_port,
+            max_staleness=args.max_staleness,
+            together=Ranks().each,
         )
     dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else model.dtype
     if sampler_kind(args) == "transformers":

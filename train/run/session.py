@@ -116,6 +116,7 @@ class _Opener:
         self._plan, self._args, self._manifest = plan, plan.args, manifest
         self._first_step, self._stack, self._ranks = first_step, stack, ranks
         self._stop = StopRequest()
+        self._max_staleness = plan.args.max_staleness or int(plan.args.vllm_sample_ahead)
         self._prompter = Prompter(
             chat_format=plan.chat_format,
             templates=plan.templates,
@@ -146,6 +147,7 @@ class _Opener:
             stop=self._stop,
             seed=args.seed,
             shows_progress=not args.disable_tqdm,
+            runs_ahead=self._max_staleness > 0,
         )
         self._stack.callback(rollouts.close)
         evaluations = self._evaluations(scorer, rollouts) if plan.eval_tasks else None
@@ -160,8 +162,8 @@ class _Opener:
             "templates": asdict(plan.templates),
         }
         ranks.on_main(lambda: plan.store.begin(self._first_step, **facts))
-        # The transformers sampler is the policy itself, so there is nothing to correct.
-        corrected = not isinstance(sampler, TransformersSampler)
+        # The transformers sampler computes as the policy does, so only staleness needs correcting.
+        corrected = self._max_staleness > 0 or not isinstance(sampler, TransformersSampler)
         corrected = corrected and args.vllm_importance_sampling_correction
         return Session(
             ranks=ranks,
@@ -275,7 +277,8 @@ class _Opener:
             ranks=ranks,
             prompts_per_step=args.prompts_per_step,
             seed=args.seed,
-            ahead_until=args.max_steps if args.vllm_sample_ahead else 0,
+            last_step=args.max_steps,
+            max_staleness=self._max_staleness,
             # Release 0.1 saved no state: its place in the order followed from the step.
             proposed=self._first_step // args.num_iterations * args.prompts_per_step,
         )

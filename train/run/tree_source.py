@@ -1,16 +1,17 @@
 """Makes each step's examples: proposes tasks, grows their trees, and runs the algorithms on them.
 
-A step asks for more tasks until it has accepted `prompts_per_step` trees. With sampling ahead, a
-step's first tasks are proposed before the step before it is observed, whatever has finished.
+A step asks for more tasks until it has accepted `prompts_per_step` trees. The first tasks of step
+t are proposed when step t - 1 - `max_staleness` has been observed, whatever else has finished, and
+their trees begin to grow with that step's weights. Any more are proposed when step t is due.
 """
 
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
-from ...common.files import write_jsonl
 from ...common.hashing import stable_hash
 from ...common.pieces import PieceError
 from ...evaluation.runs import RunFolder
@@ -42,34 +43,35 @@ class TreeSource:
     ranks: Ranks
     prompts_per_step: int
     seed: int
-    ahead_until: int = 0  # the last step that is sampled during the update before it
+    last_step: int
+    max_staleness: int = 0
     proposed: int = 0  # tasks so far, with the pending ones
-    pending: list[Task] = field(default_factory=list)  # proposed for the next step already
+    pending: list[list[Task]] = field(default_factory=list)  # the next steps' first proposals
     _latest: list[Task] = field(default_factory=list)  # the latest step's first proposals
 
     def examples(self, step: int) -> tuple[list[Example], dict[str, float]]:
         """The examples for the step after `step`, with metrics. Its trees are stored."""
-        rollouts, stale = self.rollouts, self.rollouts.is_ahead
+        rollouts = self.rollouts
+        self._propose_ahead(step)
+        sync_seconds = 0.0
+        if rollouts.sampler.loads_while_sampling:
+            sync_seconds = self._start(step, self.pending)
+        elif not rollouts.is_started(step):
+            sync_seconds = self._start(step, self.pending[:1])
         started = time.perf_counter()
-        if not stale:
-            rollouts.sync(step)
-        synced = time.perf_counter()
         trees = self._fill(step)
-        grown = time.perf_counter()
+        rollout_seconds = time.perf_counter() - started
         rollouts.sampler.sleep()
 
         accepted = [tree for tree in trees if tree.accepted]
-        examples = self.maker.examples(accepted, stable_hash(self.seed, step, "algorithm"))
+        with rollouts.held():
+            examples = self.maker.examples(accepted, stable_hash(self.seed, step, "algorithm"))
         if any(tree.nodes for tree in trees):  # a warm start may sample nothing
-            rows = (tree.to_json() for tree in trees)
-            self.ranks.on_main(lambda: write_jsonl(self.folder.trees(step + 1), rows))
-        if step + 2 <= self.ahead_until:
-            self.pending = self._propose(step + 1, self.prompts_per_step, round_number=0)
-        self.hooks.observe(trees, stable_hash(self.seed, step, "observe"))
-        observed = time.perf_counter()
-        if self.pending:
-            rollouts.sync(step)
-            rollouts.start_growing(self.pending, step + 1)
+            self.ranks.on_main(lambda: self.folder.write_trees(step + 1, trees))
+        with rollouts.held():
+            self.hooks.observe(trees, stable_hash(self.seed, step, "observe"))
+        if self.pending:  # a sampler that takes weights only when it is idle, is so now
+            sync_seconds += self._start(step, self.pending, skip=1)
         taught = (item.has_advantage or item.teacher_prompt_ids for item in examples if item.weight)
         if not any(taught):
             logger.warning(
@@ -77,36 +79,56 @@ class TreeSource:
                 "rewards teach nothing.",
                 step + 1,
             )
-        return examples, {
+        ages = [_staleness(node.version, step) for tree in trees for node in tree.nodes] or [0]
+        return [replace(item, staleness=_staleness(item.version, step)) for item in examples], {
             **tree_metrics(trees),
-            "sampler/staleness": int(stale),
-            "time/sync": (synced - started) + (time.perf_counter() - observed),
-            "time/rollout": grown - synced,
+            "sampler/staleness": max(ages),
+            "sampler/mean_staleness": fmean(ages),
+            "time/sync": sync_seconds,
+            "time/rollout": rollout_seconds,
         }
 
     def state_dict(self, rollout_in_use: bool) -> dict[str, Any]:
-        """A rollout that has steps left is not saved, so its tasks are to be grown again."""
-        pending = self._latest if rollout_in_use else self.pending
-        return {"proposed": self.proposed, "pending": [task.task_id for task in pending]}
+        """Trees are not saved, so pending tasks are grown again, as are a rollout's in use."""
+        steps = [self._latest] if rollout_in_use else self.pending
+        following, *later = [[task.task_id for task in tasks] for tasks in steps] or [[]]
+        return {"proposed": self.proposed, "pending": following, "later": later}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from what `state_dict` returned."""
         by_id = {task.task_id: task for task in self.tasks}
         self.proposed = state["proposed"]
-        self.pending = [by_id[task_id] for task_id in state["pending"] if task_id in by_id]
+        steps = [state["pending"], *state.get("later", [])]
+        known = [[by_id[task_id] for task_id in ids if task_id in by_id] for ids in steps]
+        self.pending = [tasks for tasks in known if tasks]
+
+    def _propose_ahead(self, step: int) -> None:
+        """Have proposals for the step after `step`, and for `max_staleness` more."""
+        end = min(step + 1 + self.max_staleness, self.last_step)
+        with self.rollouts.held():
+            for later in range(step + len(self.pending), end):
+                self.pending.append(self._propose(later, self.prompts_per_step, round_number=0))
+
+    def _start(self, step: int, steps: Sequence[list[Task]], skip: int = 0) -> float:
+        """Send the weights of `step`, and begin those steps after it. Returns the seconds taken."""
+        started = time.perf_counter()
+        self.rollouts.sync(step)
+        for later, tasks in zip(range(step + skip, self.last_step), steps, strict=False):
+            self.rollouts.start_growing(tasks, later)
+        return time.perf_counter() - started
 
     def _fill(self, step: int) -> list[Tree]:
         """All the trees that the step grows, accepted or not."""
-        tasks = self.pending or self._propose(step, self.prompts_per_step, round_number=0)
-        self._latest, self.pending = tasks, []
+        tasks = self._latest = self.pending.pop(0)
         trees: list[Tree] = []
         for round_number in range(1, MAX_ROUNDS + 1):
             grown = self.rollouts.grow(tasks, step, first_slot=len(trees))
             seed = stable_hash(self.seed, step, round_number, "accept")
-            mark_accepted(self.sampler, grown, seed, self.ranks)
-            trees += grown
-            lacking = self.prompts_per_step - sum(tree.accepted for tree in trees)
-            tasks = self._propose(step, lacking, round_number) if lacking else []
+            with self.rollouts.held():
+                mark_accepted(self.sampler, grown, seed, self.ranks)
+                trees += grown
+                lacking = self.prompts_per_step - sum(tree.accepted for tree in trees)
+                tasks = self._propose(step, lacking, round_number) if lacking else []
             if not tasks:
                 return trees
         problem = f"has not filled step {step + 1} in {MAX_ROUNDS} rounds; to give up, propose none"
@@ -125,3 +147,7 @@ class TreeSource:
         tasks = proposals(self.sampler, draw, self.ranks)
         self.proposed += len(tasks)
         return tasks
+
+
+def _staleness(version: int | None, step: int) -> int:
+    return 0 if version is None else step - version

@@ -1,0 +1,233 @@
+"""One `vllm serve` process: checks how it was started, changes its weights, and verifies them."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .base import Completion, Request, SamplerError
+from .endpoint import Endpoint, Refused
+
+_PROBE = Request(list(range(10, 42)), max_tokens=4, stop_ids=(), seed=0)  # any prompt will do
+_MAX_UNCHANGED = 3  # updates in a row that a 16-bit server's rounding may hide
+_NEUTRAL_SAMPLING = {
+    "top_k": 0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+
+
+class VllmServer:
+    """The client of one server, which may have several data-parallel engines."""
+
+    def __init__(self, url: str, *, wait: float, patience: float) -> None:
+        """It may take `wait` seconds to start, and later fail for `patience` seconds."""
+        self._endpoint = Endpoint(url, patience=patience)
+        self.url, self.open_requests = self._endpoint.url, 0
+        base = next(model for model in self._endpoint.models(wait) if not model.get("parent"))
+        self._base, self.max_length = base["id"], base.get("max_model_len")
+        self._settings = self._read_settings()
+        self.dtype = getattr(torch, self._settings["model_config"]["dtype"].removeprefix("torch."))
+        self._engines = self._settings["parallel_config"].get("data_parallel_size", 1)
+        self._nccl: Any = None
+        # Our checksum at the last update, and each engine's fingerprint then.
+        self._last: tuple[int, list[object]] | None = None
+        self._unchanged = [0] * self._engines
+
+    async def sample(self, request: Request, adapter: str | None, salt: str) -> Completion:
+        """One completion. It shares cached prefixes only with requests of the same `salt`."""
+        body = self._body(request, adapter, salt)
+        self.open_requests += 1
+        try:
+            choice = (await self._endpoint.generate("/v1/completions", body))["choices"][0]
+        finally:
+            self.open_requests -= 1
+        if choice["finish_reason"] not in ("stop", "length"):
+            raise SamplerError(f"{self} ended a request with {choice['finish_reason']!r}")
+        return Completion(choice["token_ids"], choice["logprobs"]["token_logprobs"])
+
+    def __str__(self) -> str:
+        return f"the vLLM server at {self.url}"
+
+    def adapter_slots(self) -> int:
+        """How many adapters it runs in one batch. A server that cannot take ours is refused."""
+        if not self._settings["lora_config"]:
+            raise SamplerError(
+                f"to take adapters, start {self} with --enable-lora "
+                "and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"
+            )
+        if Path(self._settings["model_config"]["model"]).name.startswith("step-"):
+            raise SamplerError(
+                f"{self} holds another run's trained weights, not the adapter's base; restart it"
+            )
+        return self._settings["lora_config"].get("max_loras", 1)
+
+    def load_adapter(self, name: str, folder: Path, prefix: str, keep: Collection[str]) -> None:
+        """Add an adapter, and drop those whose name has that prefix, but for `keep`."""
+        for model in self._endpoint.models():
+            if model["id"].startswith(prefix) and model["id"] not in keep:
+                self._endpoint.call("POST", "/v1/unload_lora_adapter", {"lora_name": model["id"]})
+        adapter = {"lora_name": name, "lora_path": str(folder)}
+        self._endpoint.call("POST", "/v1/load_lora_adapter", adapter)
+
+    def load_folder(self, folder: Path) -> None:
+        """Replace the weights by those in a folder."""
+        try:
+            self._rpc("reload_weights", weights_path=str(folder))
+        except Refused as error:
+            raise SamplerError(
+                f"{self} could not load {folder}; does it see that folder? {error}"
+            ) from None
+
+    def join_nccl_group(self, port: int, wait: float) -> None:
+        """Connect TRL's client to the server's workers."""
+        from trl.generation.vllm_client import VLLMClient
+
+        try:
+            self._nccl = VLLMClient(base_url=self.url, group_port=port, connection_timeout=wait)
+            self._nccl.init_communicator(device=torch.cuda.current_device())
+        except Exception as error:  # TRL raises plain exceptions
+            raise SamplerError(f"cannot set up NCCL with {self}: {error}") from error
+
+    def broadcast(
+        self, shapes: dict[str, list[int]], tensors: Iterator[tuple[str, torch.Tensor]]
+    ) -> None:
+        """Replace the weights over NCCL."""
+        dtype = str(self.dtype).removeprefix("torch.")
+        layout = [(name, dtype, shape) for name, shape in shapes.items()]
+        try:
+            self._nccl.update_named_params(layout, tensors)
+        except Exception as error:  # TRL raises plain exceptions
+            raise SamplerError(
+                f"sending the weights to {self} over NCCL failed: {error}. Restart that server."
+            ) from error
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Requests stand still, and keep their tokens and their cache."""
+        self._endpoint.call("POST", "/pause?mode=keep&clear_cache=false")
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(SamplerError):  # the first error is the cause
+                self.resume()
+            raise
+        self.resume()
+
+    def resume(self) -> None:
+        """End a pause, if there is one."""
+        self._endpoint.call("POST", "/resume")
+
+    def reset_prefix_cache(self) -> None:
+        """It fails while requests run."""
+        answer = self._endpoint.call("POST", "/reset_prefix_cache").text
+        if answer.replace(" ", "") == '{"success":false}':
+            raise SamplerError(
+                f"{self} did not reset its prefix cache; is something else using it?"
+            )
+
+    def verify(self, sent: int, version: int, salt: str, is_paused: bool) -> None:
+        """Every engine must have our checksum or, if it can give none, change with our weights."""
+        if self._has_checksum():
+            problem = self._checksum_problem(sent)
+        elif is_paused:  # it would not answer a probe, whose log-probs also vary with the batch
+            problem = self._standstill(sent, self._digests(), "weights")
+        else:
+            problem = self._standstill(sent, self._probe_answers(salt), "log-probs")
+        if problem:
+            raise SamplerError(f"{self} does not hold the weights of step {version}: {problem}")
+
+    def _has_checksum(self) -> bool:
+        """Whether each engine has one worker, which holds our tensors and can add them up."""
+        settings, workers = self._settings, self._settings["parallel_config"]
+        whole = workers["tensor_parallel_size"] == workers["pipeline_parallel_size"] == 1
+        shares_experts = self._engines > 1 and workers.get("is_moe_model")
+        plain = not settings["lora_config"] and not settings["model_config"]["quantization"]
+        extended = workers["worker_extension_cls"].startswith("murphy.")
+        return whole and plain and extended and not shares_experts
+
+    def _checksum_problem(self, sent: int) -> str:
+        if self._engines == 1:
+            same = all(held["checksum"] == sent for held in self._rpc("murphy_checksum"))
+            return "" if same else "the checksums differ"
+        try:  # vLLM returns the first engine's result alone, but any engine's error
+            self._rpc("murphy_require_checksum", checksum=str(sent))
+        except Refused as error:
+            return f"one of its {self._engines} engines failed the checksum ({error})"
+        return ""
+
+    def _standstill(self, sent: int, fingerprints: list[object], subject: str) -> str:
+        """Names an engine whose fingerprint has stayed the same while our weights changed."""
+        last_sent, last = self._last or (sent, fingerprints)
+        self._last = sent, fingerprints
+        limit = 1 if self.dtype == torch.float32 else _MAX_UNCHANGED
+        for engine, (now, before) in enumerate(zip(fingerprints, last, strict=True)):
+            if sent != last_sent:
+                self._unchanged[engine] = self._unchanged[engine] + 1 if now == before else 0
+            if self._unchanged[engine] >= limit:
+                return f"the {subject} of engine {engine} have not moved"
+        return ""
+
+    def _probe_answers(self, salt: str) -> list[object]:
+        """Each engine's log-probs for one fixed request."""
+        body, answers = self._body(_PROBE, None, salt), []
+        for engine in range(self._engines):
+            route = {"X-data-parallel-rank": str(engine)}
+            response = self._endpoint.call("POST", "/v1/completions", body, headers=route)
+            answers.append(response.json()["choices"][0]["logprobs"]["token_logprobs"])
+        return answers
+
+    def _digests(self) -> list[object]:
+        """Each engine's hashes of its tensors. vLLM takes seconds for them, on a CPU."""
+        response = self._endpoint.call("POST", "/weight_checker", {"action": "checksum"})
+        by_engine = defaultdict(dict)
+        for name, digest in response.json()["checksums"].items():  # such as dp0:pp0:...:NAME
+            by_engine[int(name.partition(":")[0].removeprefix("dp"))][name] = digest
+        return [by_engine[engine] for engine in sorted(by_engine)]
+
+    def _body(self, request: Request, adapter: str | None, salt: str) -> dict[str, Any]:
+        """Every setting is given, so that the model's generation config cannot fill one in."""
+        return {
+            "model": adapter or self._base,
+            **_NEUTRAL_SAMPLING,
+            "max_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "seed": request.seed,
+            "prompt": request.prompt_ids,
+            "stop_token_ids": request.stop_ids,
+            "ignore_eos": True,  # the request alone decides
+            "stop": [request.stop_text.text] if request.stop_text else [],
+            "skip_special_tokens": False,
+            "logprobs": 0,
+            "return_token_ids": True,
+            "return_tokens_as_token_ids": True,
+            "cache_salt": salt,
+        }
+
+    def _read_settings(self) -> dict[str, Any]:
+        """A server that was started with the wrong options is refused."""
+        try:
+            info = self._endpoint.call("GET", "/server_info?config_format=json").json()
+        except Refused:
+            raise SamplerError(
+                f"start {self} with VLLM_SERVER_DEV_MODE=1, or it cannot take new weights"
+            ) from None
+        model = info["vllm_config"]["model_config"]
+        if model["logprobs_mode"] != "processed_logprobs" or model["generation_config"] != "vllm":
+            raise SamplerError(
+                f"start {self} with `--logprobs-mode processed_logprobs --generation-config vllm`"
+            )
+        return info["vllm_config"]
+
+    def _rpc(self, method: str, **arguments: str) -> list[Any]:
+        """Call a method on each of the server's workers."""
+        response = self._endpoint.call(
+            "POST", "/collective_rpc", {"method": method, "kwargs": arguments}
+        )
+        return response.json()["results"] if response.content else []
