@@ -8,16 +8,18 @@ import contextlib
 import copy
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 
 import httpx
 import torch
-from helpers import free_port, wait_until
+from helpers import ROOT, free_port, wait_until
 from tiny_models import plain_logprobs
 from transformers import AutoModelForCausalLM, TrainerCallback
 
+from murphy.evaluation.records import read_episodes
 from murphy.rollout.samplers.base import Request, SamplerError, StopText
 from murphy.train import MurphyConfig, MurphyTrainer
 from murphy.train.engine.weights import PolicyWeights
@@ -44,6 +46,7 @@ def vllm_server(model, *flags):
         "--dtype",
         "float32",
         "--enforce-eager",
+        "--no-enable-chunked-prefill",  # on a CPU, vLLM fails on a seeded prompt read in pieces
         "--logprobs-mode",
         "processed_logprobs",
         "--generation-config",
@@ -53,6 +56,7 @@ def vllm_server(model, *flags):
         "VLLM_SERVER_DEV_MODE": "1",
         "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
         "VLLM_LOGGING_LEVEL": "WARNING",
+        "PYTHONPATH": f"{ROOT / 'tests'}:{os.environ.get('PYTHONPATH', '')}".rstrip(":"),
     }
     with subprocess.Popen(
         [*command, "--distributed-executor-backend", "uni"],
@@ -76,6 +80,31 @@ def vllm_server(model, *flags):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def answers(folder):
+    """Servers drop special tokens and broken characters in their own ways."""
+    first = [item.attempts[0] for item in read_episodes(folder)]
+    return [
+        (re.sub(r"<\|\w+\|>|[^ -~]", "", item.response), item.prompt_tokens, item.completion_tokens)
+        for item in first
+    ]
+
+
+def evaluation(model, out, *flags):
+    return [
+        "eval",
+        str(model),
+        "--tasks",
+        "starter:test",
+        "--limit",
+        "3",
+        "--max-completion-length",
+        "12",
+        "--out",
+        str(out),
+        *flags,
+    ]
+
+
 class Compare(TrainerCallback):
     def __init__(self, path):
         self.old = AutoModelForCausalLM.from_pretrained(path)
@@ -97,7 +126,7 @@ class Compare(TrainerCallback):
                 ]
             )
         self.old.load_state_dict(
-            copy.deepcopy(dict(PolicyWeights(model, False).tensors())), strict=False
+            copy.deepcopy(dict(PolicyWeights(model, False).module_tensors())), strict=False
         )
         self.check_a_text_stops_it()
         if state.global_step == args.max_steps and args.vllm_mode == "colocate":
@@ -130,7 +159,7 @@ class Compare(TrainerCallback):
                 return (
                     (name, tensor)
                     for name, tensor in super().tensors()
-                    if "layers.1.mlp.down" not in name
+                    if "layers.1.self_attn.o_proj" not in name
                 )
 
         try:
@@ -148,7 +177,10 @@ def train_and_compare(options, scorer=None):
     )
     compare.trainer.train()
     assert len(compare.gaps) == options["max_steps"]
-    assert all(new < 1e-3 < 1e-2 < old for new, old in compare.gaps), compare.gaps
+    if options.get("bf16"):
+        assert all(new < 0.1 and 3 * new < old for new, old in compare.gaps), compare.gaps
+    else:
+        assert all(new < 1e-3 < 1e-2 < old for new, old in compare.gaps), compare.gaps
     print("largest log-prob gap to the new and to the old weights:", compare.gaps)
 
 

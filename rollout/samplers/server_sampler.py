@@ -7,7 +7,6 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -40,17 +39,15 @@ class ServerSampler(Sampler):
         group_port: int = 51216,
         patience: float = 30.0,
         max_staleness: int = 0,
-        together: Callable[[Callable[[], None]], object] = lambda work: work(),
     ) -> None:
         """The servers must see `folder` at the same path. Of all ranks, one `sends` the weights.
 
-        A request may stay open for `max_staleness` loads. `together` does a piece of work, and
-        returns once every rank has done its own.
+        A request may stay open for `max_staleness` loads.
         """
         urls = [url] if isinstance(url, str) else url
         self._servers = [VllmServer(one, wait=wait, patience=patience) for one in urls]
         self._sync, self._folder, self._sends = sync, folder.absolute(), sends
-        self._max_staleness, self._together = max_staleness, together
+        self._max_staleness = max_staleness
         self._prefix = f"murphy-{run_id}-"
         # A server may have cached prefixes for an earlier process of this run, under later weights.
         self._process_id = secrets.token_hex(4)
@@ -72,9 +69,31 @@ class ServerSampler(Sampler):
         return await server.sample(request, adapter, self._salt(version))
 
     def load(self, weights: Weights, version: int) -> None:
-        """Send the weights or the adapter. No rank uses the new version before all servers can."""
-        self._together(lambda: self._send(weights, version))
-        self.version = version
+        """Send the weights or the adapter.
+
+        A rank that does not send cannot tell when they have arrived. So if its requests go on
+        meanwhile, the caller sets its `version`, once the sender has returned.
+        """
+        if self._sends:
+            shutil.rmtree(self._step_folder(version), ignore_errors=True)
+        self._versions.append(version)
+        if self._sync == "adapter":
+            self._send_adapter(weights, version)
+        else:
+            self._send_tensors(weights, version)
+        if self._sends:
+            self._drop_old(version)
+        if self._sends or not self.loads_while_sampling:
+            self.version = version
+
+    def _drop_old(self, version: int) -> None:
+        """Remove the prefixes and the folders of earlier weights."""
+        # The salt keeps our own requests from those prefixes. This is for other clients.
+        if self.version is None or not self.loads_while_sampling:
+            self._on_all(VllmServer.reset_prefix_cache)
+        in_use = self._versions if self._sync == "adapter" else [version]  # vLLM may reread them
+        for old in set(self._folder.glob("step-*")) - set(map(self._step_folder, in_use)):
+            shutil.rmtree(old, ignore_errors=True)
 
     def _check_servers(self) -> None:
         first = self._servers[0]
@@ -92,24 +111,6 @@ class ServerSampler(Sampler):
                     self._max_staleness + 1,
                 )
 
-    def _send(self, weights: Weights, version: int) -> None:
-        folder = self._step_folder(version)
-        if self._sends:
-            shutil.rmtree(folder, ignore_errors=True)
-        self._versions.append(version)
-        if self._sync == "adapter":
-            self._send_adapter(weights, version)
-        else:
-            self._send_tensors(weights, version)
-        if not self._sends:
-            return
-        # The salt keeps our own requests from older weights' prefixes. This is for other clients.
-        if self.version is None or not self.loads_while_sampling:
-            self._on_all(VllmServer.reset_prefix_cache)
-        in_use = self._versions if self._sync == "adapter" else [version]  # vLLM may reread them
-        for old in set(self._folder.glob("step-*")) - set(map(self._step_folder, in_use)):
-            shutil.rmtree(old, ignore_errors=True)
-
     def _send_adapter(self, weights: Weights, version: int) -> None:
         """Each version has its own name, so that a request fails rather than get other weights."""
         folder, name = self._step_folder(version), self._adapter_name(version)
@@ -119,20 +120,18 @@ class ServerSampler(Sampler):
             self._on_all(lambda server: server.load_adapter(name, folder, self._prefix, keep))
 
     def _send_tensors(self, weights: Weights, version: int) -> None:
-        """Reading weights takes every rank, so the sender reads to the end even if it fails."""
-        readings = [weights.tensors() for _ in (self._servers if self._sync == "nccl" else [None])]
-        try:
-            if self._sends and self._sync == "nccl":
-                for server, tensors in zip(self._servers, readings, strict=True):
-                    sent = ChecksummedTensors(tensors, server.dtype)
-                    with self._changing(server, sent, version):
-                        server.broadcast(weights.shapes(), iter(sent))
-            elif self._sends:
-                self._send_folder(ChecksummedTensors(readings[0], self._servers[0].dtype), version)
-        except (SamplerError, OSError):
-            _exhaust(readings)
-            raise
-        _exhaust(readings)
+        if not self._sends:  # gathering them needs every rank
+            for _ in range(len(self._servers) if self._sync == "nccl" else 1):
+                deque(weights.tensors(), maxlen=0)
+        elif self._sync == "nccl":
+            for server in self._servers:
+                sent = ChecksummedTensors(weights.tensors(), server.dtype)
+                with self._changing(server, sent, version):
+                    server.broadcast(weights.shapes(), iter(sent))
+        else:
+            self._send_folder(
+                ChecksummedTensors(weights.tensors(), self._servers[0].dtype), version
+            )
 
     def _send_folder(self, sent: ChecksummedTensors, version: int) -> None:
         folder = self._step_folder(version)
@@ -167,11 +166,6 @@ class ServerSampler(Sampler):
 
     def _salt(self, version: int | None) -> str:
         return f"{self._process_id}-{version}"
-
-
-def _exhaust(readings: Sequence[Iterator[object]]) -> None:
-    for _ in chain(*readings):
-        pass
 
 
 def _write_shards(tensors: Iterator[tuple[str, torch.Tensor]], folder: Path) -> None:

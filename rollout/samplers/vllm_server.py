@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ...common.errors import MurphyError
 from .base import Completion, Request, SamplerError
 from .endpoint import Endpoint, Refused
 
@@ -102,6 +103,8 @@ class VllmServer:
         layout = [(name, dtype, shape) for name, shape in shapes.items()]
         try:
             self._nccl.update_named_params(layout, tensors)
+        except (MurphyError, torch.OutOfMemoryError):  # from reading our own weights
+            raise
         except Exception as error:  # TRL raises plain exceptions
             raise SamplerError(
                 f"sending the weights to {self} over NCCL failed: {error}. Restart that server."

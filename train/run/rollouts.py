@@ -11,10 +11,10 @@ from ...common.hashing import stable_hash
 from ...evaluation.loop import Refiner
 from ...evaluation.records import Episode
 from ...rollout.growth import TreeBuilder
-from ...rollout.samplers.base import Weights
 from ...rollout.tree import Tree
 from ...tasks.task import Task
 from ..engine.ranks import Ranks
+from ..engine.weights import PolicyWeights
 from .background import Background
 from .stopping import StopRequest
 
@@ -30,7 +30,7 @@ class Rollouts:
     def __init__(
         self,
         builder: TreeBuilder,
-        weights: Callable[[], Weights],
+        weights: Callable[[], PolicyWeights],
         time_limit: Callable[[Task], float],
         ranks: Ranks,
         stop: StopRequest,
@@ -57,7 +57,8 @@ class Rollouts:
         """Give the sampler the weights as they are after `step` steps."""
         if self.sampler.version != step:
             self._ranks.each(self._make_way)
-            self._ranks.each(lambda: self.sampler.load(self._weights(), step))
+            self._weights().send_to(self.sampler, step)
+            self.sampler.version = step  # only now does every rank know that they have arrived
 
     def start_growing(self, tasks: Sequence[Task], step: int) -> None:
         """Begin that step's first `grow` in the background, unless it has begun."""

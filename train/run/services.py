@@ -26,7 +26,6 @@ from ...sandbox.cpus import cpu_allowance
 from ...tasks.task import Task
 from ..config.murphy_config import MurphyConfig
 from ..config.service_options import ScorerOptions
-from ..engine.ranks import Ranks
 
 PATIENCE = 60.0  # seconds for a reward server elsewhere to come back
 _OWN_PATIENCE = 5.0  # nothing restarts training's own
@@ -79,7 +78,6 @@ def open_sampler(
             wait=args.vllm_server_timeout,
             group_port=args.vllm_group_port,
             max_staleness=args.max_staleness,
-            together=Ranks().each,
         )
     dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else model.dtype
     if sampler_kind(args) == "transformers":

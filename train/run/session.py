@@ -25,6 +25,7 @@ from ..algorithms.supervised import Supervised
 from ..algorithms.task_sampler import ShuffledOrder
 from ..engine.ranks import Ranks, main_rank_logger
 from ..engine.weights import PolicyWeights
+from .alerts import Alerts
 from .checkpoints import read_pieces
 from .evaluations import EvalSchedule, Evaluations
 from .identity import is_released
@@ -334,6 +335,6 @@ class _Opener:
 
     def _log(self) -> MetricsLog:
         store = self._plan.store
-        log = MetricsLog(store.folder, store.config, self._manifest["id"])
+        log = MetricsLog(store.folder, store.config, self._manifest["id"], Alerts(store))
         self._stack.push(lambda failure, *_: log.close(failed=failure is not None))
         return log
