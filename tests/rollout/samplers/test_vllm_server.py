@@ -1,0 +1,228 @@
+"""Real `vllm serve` processes. They take long to start, so the tests share them, in this order."""
+
+import asyncio
+import contextlib
+import importlib.util
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import torch
+from helpers import ROOT, free_port, wait_until
+from safetensors.torch import save_file
+from tiny_models import After, options, plain_logprobs, tiny_model, trees_in
+from vllm_run import PROMPT, answers, evaluation, train_and_compare, vllm_server
+
+from murphy.evaluation.runs import RunFolder
+from murphy.rollout.samplers.base import Request, SamplerError
+from murphy.rollout.samplers.server_sampler import ServerSampler
+from murphy.rollout.samplers.vllm_server import VllmServer
+from murphy.scripts.main import main
+from murphy.train.engine.weights import PolicyWeights
+
+SETTINGS = {"learning_rate": 3e-3, "temperature": 0.8, "beta": 0.05}
+SERVERS = {
+    "lora": ("qwen3", "--enable-lora", "--lora-dtype", "auto", "--max-loras", "3"),
+    "checksum": ("qwen3", "--worker-extension-cls", "murphy.rollout.checksum.WorkerExtension"),
+    "engines": ("olmo2", "-dp", "2", "--worker-extension-cls", "deaf_engine.DeafEngine"),
+}
+
+
+@pytest.fixture(scope="module")
+def servers(tiny, missing):
+    """Gives the URL and the process of one of SERVERS, which starts when it is first asked for."""
+    if importlib.util.find_spec("vllm") is None:
+        missing("vLLM")
+    started = {}
+
+    def get(name):
+        if name not in started:
+            kind, *flags = SERVERS[name]
+            started[name] = stack.enter_context(vllm_server(tiny(kind), *flags))
+        return started[name]
+
+    with contextlib.ExitStack() as stack:
+        yield get
+
+
+def post(url, **body):
+    httpx.post(url, json=body, trust_env=False, timeout=60).raise_for_status()
+
+
+def generated_tokens(url):
+    metrics = httpx.get(f"{url}/metrics", trust_env=False, timeout=60).text
+    return sum(map(float, re.findall(r"^vllm:generation_tokens_total\S* (\S+)", metrics, re.M)))
+
+
+def gaps_to(model, completion):
+    with torch.no_grad():
+        expected = plain_logprobs(model, PROMPT, completion.ids)
+    return (expected - torch.tensor(completion.logprobs)).abs()
+
+
+def assert_ran_ahead(folder, max_staleness):
+    rows = [row for row in folder.read_metrics() if "reward" in row]
+    assert max(row["sampler/staleness"] for row in rows) == max_staleness
+    assert all(row.get("sampler/fresh_logprob_gap", 0) < 1e-4 for row in rows)
+    assert max(row["sampler/logprob_gap"] for row in rows) > 1e-2
+    for tree in trees_in(folder):
+        assert all(0 <= tree.step - 1 - node.version <= max_staleness for node in tree.nodes)
+
+
+def test_a_server_takes_adapters_and_serves_an_evaluation(servers, tiny, tmp_path, scorer):
+    url, _ = servers("lora")
+    assert (
+        main(evaluation(url, tmp_path / "remote"))
+        == main(evaluation(tiny(), tmp_path / "local"))
+        == 0
+    )
+    assert answers(tmp_path / "remote") == answers(tmp_path / "local")
+    for model, out in ((url, "begun-remote"), (tiny(), "begun-local")):
+        assert main(evaluation(model, tmp_path / out, "--response-prefix", "```python\n")) == 0
+    assert answers(tmp_path / "begun-remote") == answers(tmp_path / "begun-local")
+    assert answers(tmp_path / "begun-local")[0][0].startswith("```python")
+    train_and_compare(
+        options(
+            tiny(),
+            tmp_path / "run",
+            vllm_server_base_url=url,
+            vllm_sync="adapter",
+            use_peft=True,
+            **SETTINGS,
+        ),
+        scorer,
+    )
+    saved = {"lora_name": "saved", "lora_path": str(tmp_path / "run" / "checkpoint-2")}
+    httpx.post(f"{url}/v1/load_lora_adapter", json=saved, trust_env=False).raise_for_status()
+    assert (
+        main(evaluation("saved", tmp_path / "a", "--endpoint", url))
+        == main(evaluation(tmp_path / "run", tmp_path / "b"))
+        == 0
+    )
+    assert answers(tmp_path / "a") == answers(tmp_path / "b")
+
+
+def test_adapters_stay_while_answers_may_use_them(servers, train):
+    url, _ = servers("lora")
+    adapters = {"vllm_server_base_url": url, "vllm_sync": "adapter", "use_peft": True}
+    folder = train(max_staleness=2, max_steps=4, num_generations=[2], **adapters, **SETTINGS)
+    assert_ran_ahead(folder, 2)
+    kept = sorted(path.name for path in folder.path.glob("sync-*/*"))
+    assert kept == ["step-2", "step-3", "step-4"]
+
+
+@pytest.mark.parametrize("name", ["checksum", "engines"])
+def test_a_server_takes_whole_weights(servers, tiny, tmp_path, scorer, train, monkeypatch, name):
+    kind, settings = SERVERS[name][0], {"vllm_server_base_url": servers(name)[0], **SETTINGS}
+    for lora in (False, True):
+        run = options(tiny(kind), tmp_path / f"lora-{lora}", use_peft=lora, **settings)
+        train_and_compare(run, scorer)
+
+    rows = train("ahead", kind, vllm_sample_ahead=True, max_steps=3, **settings).read_metrics()
+    stale = [(row["sampler/staleness"], row["sampler/logprob_gap"] > 1e-3) for row in rows]
+    assert stale == [(0, False), (1, True), (1, True)]
+
+    monkeypatch.setattr(VllmServer, "load_folder", lambda *_: None)
+    with pytest.raises(SamplerError, match="does not hold the weights"):
+        train("deaf", kind, max_logprob_gap=5, **settings)  # or that guard ends it first
+
+
+@pytest.mark.parametrize(
+    ("evidence", "max_staleness"),
+    [("log-probs of engine 1", 0), ("weights of engine 1", 1), ("failed the checksum", 0)],
+)
+def test_every_engine_is_checked(servers, tmp_path, monkeypatch, evidence, max_staleness):
+    url, _ = servers("engines")
+    monkeypatch.setattr(VllmServer, "_has_checksum", lambda _: "checksum" in evidence)
+    sampler = ServerSampler(url, "folder", tmp_path, run_id="a", max_staleness=max_staleness)
+    for version in (0, 1):
+        sampler.load(PolicyWeights(tiny_model("olmo2", seed=version), True), version)
+    post(f"{url}/collective_rpc", method="set_deaf", args=["yes"])
+    try:
+        with pytest.raises(SamplerError, match=f"weights of step 2: .*{evidence}"):
+            sampler.load(PolicyWeights(tiny_model("olmo2", seed=2), True), 2)
+    finally:
+        post(f"{url}/collective_rpc", method="set_deaf", args=[""])
+
+
+def test_weights_change_within_an_answer_but_no_old_prefix_is_reused(servers, tmp_path):
+    url, _ = servers("checksum")
+    post(f"{url}/pause?mode=keep")  # as a killed run may leave it
+    sampler = ServerSampler(url, "folder", tmp_path, run_id="a", max_staleness=1)
+    old, new = tiny_model(seed=1), tiny_model(seed=2)
+    sampler.load(PolicyWeights(old, True), 0)
+    with ThreadPoolExecutor(1) as thread:
+        before = generated_tokens(url)
+        long = thread.submit(asyncio.run, sampler.sample(Request(PROMPT, 500, (), seed=1)))
+        wait_until(lambda: generated_tokens(url) > before)
+        sampler.load(PolicyWeights(new, True), 1)
+        later = asyncio.run(sampler.sample(Request(PROMPT, 8, (), seed=1)))
+    gaps = gaps_to(old, long.result())
+    assert (len(gaps), gaps[0] < 1e-4, gaps[-20:].mean() > 0.1) == (500, True, True)
+    assert gaps_to(new, later).max() < 1e-4
+
+
+def test_two_sharded_ranks_run_ahead_on_two_servers_and_resume(servers, tiny, tmp_path):
+    urls = [servers(name)[0] for name in ("checksum", "lora")]
+    before = list(map(generated_tokens, urls))
+    evaluated = {"eval_tasks": "starter:test", "max_eval_tasks": 2, "eval_steps": 3}
+    ahead = {"vllm_server_base_url": urls, "max_staleness": 2, "max_steps": 5}
+    run = options(
+        tiny(),
+        tmp_path,
+        dynamic_sampling=True,
+        max_train_tasks=12,
+        **evaluated,
+        **ahead,
+        **SETTINGS,
+    )
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    launch += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+    runs = json.dumps([{"options": run, "fsdp": True, "stop_at": 1}])
+    subprocess.run([*launch, ROOT / "tests" / "distributed_run.py", runs], check=True, timeout=900)
+    folder = RunFolder(tmp_path)
+    assert_ran_ahead(folder, 2)
+    assert (folder.tree_steps(), folder.evaluation_steps()) == ([1, 2, 3, 4, 5], [0, 3, 5])
+    assert len({tree.task_id for tree in trees_in(folder)[:10]}) == 10
+    shares = [generated_tokens(url) - count for url, count in zip(urls, before, strict=True)]
+    assert min(shares) > sum(shares) / 4
+
+
+def test_a_failed_nccl_sync_leaves_the_run_saved(servers, train, tmp_path, monkeypatch):
+    class Breaking:
+        """In place of TRL's client, which needs CUDA. Its first update arrives, by a folder."""
+
+        def __init__(self, server):
+            self.server, self.folder = server, tmp_path / "sent"
+
+        def update_named_params(self, layout, tensors):
+            if self.folder.exists():
+                raise Exception("Request failed: 500, NCCL error")  # as TRL's does
+            self.folder.mkdir()
+            save_file(dict(tensors), self.folder / "model.safetensors")
+            self.server.load_folder(self.folder)
+
+    def join(server, *_):
+        server._nccl = Breaking(server)
+
+    monkeypatch.setattr(VllmServer, "join_nccl_group", join)
+    url, _ = servers("checksum")
+    sampler = ServerSampler(url, "nccl", tmp_path, run_id="a", max_staleness=1)
+    with pytest.raises(SamplerError, match="over NCCL failed: Request failed: 500"):
+        train(sampler=sampler, vllm_server_base_url=url, max_staleness=1)
+    assert RunFolder(tmp_path / "run").checkpoint_steps() == [1]
+    assert not httpx.get(f"{url}/is_paused", trust_env=False).json()["is_paused"]
+
+
+def test_a_server_that_dies_leaves_the_run_saved(servers, train, tmp_path):
+    url, server = servers("checksum")
+    dying = [After(1, lambda: (os.killpg(server.pid, signal.SIGKILL), server.wait()))]
+    with pytest.raises(SamplerError, match="does not answer"):
+        train(vllm_server_base_url=url, callbacks=dying)
+    assert RunFolder(tmp_path / "run").checkpoint_steps() == [1]
