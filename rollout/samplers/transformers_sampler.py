@@ -59,7 +59,7 @@ class TransformersSampler(SteppedSampler):
         """Copy the weights in, unless the model is the one being trained."""
         if self._is_copy:
             parameters = dict(self._model.named_parameters())
-            for name, tensor in weights.tensors():
+            for name, tensor in weights.module_tensors():
                 parameters.pop(name).data.copy_(tensor)
             if parameters:
                 raise SamplerError(f"the sampler received no value for {next(iter(parameters))}")
