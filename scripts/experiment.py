@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -50,6 +51,11 @@ def main(argv: Sequence[str]) -> None:
         done = {job.name for job in chosen} - {job.name for job in missing}
         print(describe_jobs(experiment, chosen, done))
         return
+    for job in missing:
+        if job.method == WARM_START:
+            _refuse_moving_the_start(experiment, job)
+        for part in job.parts:
+            _refuse_another_length(part)
     check_tasks_of(missing)
     for number, job in enumerate(missing, 1):
         say(f"Job {number} of {len(missing)}: {job.name}")
@@ -84,13 +90,23 @@ def _check_evaluation(part: Job) -> None:
         raise InputError(f"the evaluation of {part.name}: {error}") from None
 
 
-def _asked(job: Job) -> object:
+def _asked(job: Job) -> dict[str, Any]:
     """What the job is to do, as it reads back from JSON."""
-    training = job.recipe if job.seed is not None else None
+
+    def without_hardware(recipe: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in recipe.items() if name != "gpus"}
+
+    training = without_hardware(job.recipe) if job.seed is not None else None
     asked = {"training": training, "evaluation": job.evaluation}
     if job.starts_from:
-        asked["warm_start"] = job.starts_from.recipe
+        asked["warm_start"] = without_hardware(job.starts_from.recipe)
     return json.loads(json.dumps(asked))
+
+
+def _asked_before(job: Job) -> dict[str, Any] | None:
+    """What it was to do when it finished; None if it has not."""
+    marker = job.results / _DONE
+    return json.loads(marker.read_text()) if marker.exists() else None
 
 
 def _is_done(job: Job) -> bool:
@@ -99,18 +115,28 @@ def _is_done(job: Job) -> bool:
 
 def _is_evaluated(job: Job) -> bool:
     """If its settings have changed, it runs again, and is told there what may not change."""
-    marker = job.results / _DONE
-    if not marker.exists() or json.loads(marker.read_text()) != _asked(job):
+    if _asked_before(job) != _asked(job):
         return False
     return all((folder / SUMMARY).exists() for folder in job.results_by_set.values())
+
+
+def _refuse_another_length(part: Job) -> None:
+    """Training would go on, and only then would its evaluation find that of the earlier weights."""
+    if not (before := (_asked_before(part) or {}).get("training")):
+        return
+    for name in ("max_steps", "num_train_epochs"):
+        if before.get(name) != part.recipe.get(name):
+            raise InputError(
+                f"{part.name} was evaluated with {name} {before.get(name, 'unset')}, which is now "
+                f"{part.recipe.get(name, 'unset')}. Choose another --output_dir, or move "
+                f"{part.results} away to train on and evaluate again"
+            )
 
 
 def _run(experiment: Experiment, job: Job) -> None:
     if job.starts_from and not _is_evaluated(job.starts_from):
         raise InputError(f"{job.name} starts from {job.starts_from.name}; run that job first")
     if job.seed is not None and not _is_evaluated(job):  # else only controls are missing
-        if job.method == WARM_START:
-            _refuse_moving_the_start(experiment, job)
         _train(experiment, job)
         if job.method == WARM_START:
             _merge(job)
@@ -132,15 +158,13 @@ def _train(experiment: Experiment, job: Job) -> None:
 
 
 def _refuse_moving_the_start(experiment: Experiment, start: Job) -> None:
-    marker = start.results / _DONE
     built_on = [job for job in experiment.jobs if job.starts_from is start and job.run.exists()]
-    if built_on and marker.exists():
-        before = json.loads(marker.read_text())["training"]
-        if before != json.loads(json.dumps(start.recipe)):
-            raise InputError(
-                f"warm_start has changed, but {built_on[0].name} has started from the old one; "
-                "choose another output_dir"
-            )
+    before = _asked_before(start)
+    if built_on and before and before["training"] != _asked(start)["training"]:
+        raise InputError(
+            f"warm_start has changed, but {built_on[0].name} has started from the old one; "
+            "choose another output_dir"
+        )
 
 
 def _merge(job: Job) -> None:

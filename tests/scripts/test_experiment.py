@@ -44,6 +44,13 @@ def test_the_command_line_wins_and_the_narrower_key_wins_there(write):
     assert "--limit" not in b.eval_arguments()
 
 
+def test_a_backbones_override_wins_over_its_methods_and_over_one_for_all(write):
+    path = write(backbones={"x": {}, "y": {}})
+    jobs = load(path, "--backbones.x.learning_rate 2e-4 --learning_rate 1e-5 --methods B").jobs
+    rates = {job.name: job.recipe["learning_rate"] for job in jobs if job.seed}
+    assert rates == {"x/B-seed1": 2e-4, "y/B-seed1": 1e-5}
+
+
 def test_backbones_and_methods_are_chosen_by_name():
     words = "--backbones qwen3-1.7b --methods GRPO --seeds 2 --backbones.qwen3-1.7b.beta 0.5"
     jobs = load("paper", words).jobs
@@ -55,6 +62,7 @@ def test_backbones_and_methods_are_chosen_by_name():
     ("overrides", "message"),
     [
         ("--max_step 3", "--max_step: no such training option; did you mean max_steps"),
+        ("--beta high", "the command line: beta"),
         ("--limit 3", "--evaluation.limit"),
         ("--seed 3", "use --seeds"),
         ("--seeds one", "the command line: seeds"),
@@ -83,7 +91,9 @@ def test_a_wrong_control_is_refused_before_training(write, capsys, control, mess
     assert message in capsys.readouterr().err
 
 
-def test_a_control_evaluates_the_same_model_and_is_a_row_of_its_own(write, tmp_path, monkeypatch):
+def test_a_control_evaluates_the_same_model_and_is_a_row_of_its_own(
+    write, tmp_path, monkeypatch, capsys
+):
     calls = []
 
     def in_this_process(job, words):
@@ -108,3 +118,8 @@ def test_a_control_evaluates_the_same_model_and_is_a_row_of_its_own(write, tmp_p
     assert len(episode["attempts"][0]["feedback"]) <= 30
     report = json.loads((root / "report" / "report.json").read_text())
     assert [row["name"] for row in report["methods"]] == ["Base", "Base-blind", "A", "A-blind"]
+
+    calls.clear()
+    assert main(["experiment", path, *words, "--max_steps", "2"]) == 1
+    assert "A-seed1 was evaluated with max_steps 1, which is now 2" in capsys.readouterr().err
+    assert calls == []

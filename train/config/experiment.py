@@ -15,7 +15,7 @@ from ...evaluation.task_sets import set_folders
 from ...rewards.server.credentials import without_credentials
 from .catalog import options_of
 from .murphy_config import MurphyConfig
-from .overrides import overridden
+from .overrides import COMMAND_LINE, Overrides
 from .pieces import build_pieces
 from .recipes import CONFIGS, find_config, resolve
 from .validation import listed
@@ -182,8 +182,8 @@ class Experiment:
         path = find_config(name, EXPERIMENTS)
         content = _read(path) | ({"output_dir": output_dir} if output_dir else {})
         spec = _validated(content, path)
-        if overrides:
-            spec = _validated(overridden(spec.model_dump(), overrides), "the command line")
+        changes = Overrides(spec.model_dump(), overrides)
+        spec = _validated(changes.content, COMMAND_LINE)
         if len(set(spec.seeds)) < len(spec.seeds) or {BASE, WARM_START} & spec.methods.keys():
             raise InputError(
                 f"{path}: seeds must differ, and no method may be called {BASE} or {WARM_START}"
@@ -192,7 +192,9 @@ class Experiment:
         published = spec.published and find_config(spec.published, EXPERIMENTS, path.parent)
         return cls(
             folder=spec.output_dir,
-            jobs=[job for backbone in spec.backbones for job in _jobs(spec, backbone, path)],
+            jobs=[
+                job for backbone in spec.backbones for job in _jobs(spec, backbone, path, changes)
+            ],
             launcher=[word.replace("{configs}", str(CONFIGS)) for word in spec.launcher],
             published=published or None,
         )
@@ -245,10 +247,14 @@ def _read(path: Path, within: tuple[Path, ...] = ()) -> dict[str, Any]:
     return _read(parent_path, (*within, path.resolve())) | content
 
 
-def _jobs(spec: _Spec, backbone: str, path: Path) -> list[Job]:
+def _jobs(spec: _Spec, backbone: str, path: Path, changes: Overrides) -> list[Job]:
     folder = spec.output_dir / backbone
     shared = resolve(spec.train, path) | resolve(spec.backbones[backbone], path)
-    recipes = {method: shared | resolve(recipe, path) for method, recipe in spec.methods.items()}
+    shared |= changes.training(backbone)
+    recipes = {
+        method: shared | resolve(recipe, path) | changes.training(backbone, method)
+        for method, recipe in spec.methods.items()
+    }
     configs = {method: MurphyConfig(**recipe, dry_run=True) for method, recipe in recipes.items()}
     first = next(iter(configs.values()))
     if not first.model_name_or_path or not spec.evaluation.get("tasks"):

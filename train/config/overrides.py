@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import difflib
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,62 @@ from ...common.errors import InputError
 from ...common.yaml_files import parse_yaml
 from .catalog import options_of
 from .murphy_config import MurphyConfig
+from .recipes import resolve
 
+COMMAND_LINE = "the command line"  # where errors say that a value came from
 _NAMED_PARTS = ("backbones", "methods", "controls")  # each maps names to options
 _SET_BY_THE_EXPERIMENT = {"seed": "--seeds", "output_dir": "--output_dir"}
 _EXAMPLES = "--max_steps 4, --seeds 1 2, --evaluation.limit 20 or --methods.NAME.OPTION VALUE"
 
 
-def overridden(content: dict[str, Any], argv: Sequence[str]) -> dict[str, Any]:
-    """A valid experiment's keys, with the command line's values in place of its own."""
-    content, given = copy.deepcopy(content), _by_key(argv)
-    # An option for all methods comes before one for a single method, and a choice comes last.
-    for key in sorted(given, key=lambda key: (key in _NAMED_PARTS, key.startswith(_NAMED_PARTS))):
-        try:
-            _apply(content, key, given[key])
-        except InputError as error:
-            raise InputError(f"--{key}: {error}") from None
-    return content
+class Overrides:
+    """The options after an experiment's name. The narrower of two keys wins."""
+
+    def __init__(self, content: dict[str, Any], argv: Sequence[str]) -> None:
+        """`content` has a valid experiment's keys."""
+        self.content = copy.deepcopy(content)  # with the new values, but for training options
+        self._training: dict[str, dict[str, Any]] = defaultdict(dict)  # by the key before them
+        given = _by_key(argv)
+        for key in sorted(given, key=lambda key: key in _NAMED_PARTS):  # a choice comes last
+            try:
+                self._apply(key, given[key])
+            except InputError as error:
+                raise InputError(f"--{key}: {error}") from None
+
+    def training(self, backbone: str, method: str = "") -> dict[str, Any]:
+        """The options that go over this backbone's and this method's recipes."""
+        given = self._training
+        merged = given[""] | given[f"backbones.{backbone}"] | given[f"methods.{method}"]
+        return resolve(merged, Path(COMMAND_LINE))
+
+    def _apply(self, key: str, words: list[str]) -> None:
+        path, _, option = key.rpartition(".")
+        part, _, name = path.partition(".")  # a name may hold dots, as qwen3-1.7b does
+        part, option, value = part.replace("-", "_"), option.replace("-", "_"), _value(words)
+        content = self.content
+        if not path and option in ("seeds", "launcher"):
+            content[option] = value if isinstance(value, list) else [] if value is None else [value]
+        elif not path and option == "output_dir":
+            content[option] = " ".join(words)
+        elif not path and option == "published":
+            is_here = isinstance(value, str) and Path(value).is_file()
+            content[option] = str(Path(value).absolute()) if is_here else value
+        elif not path and option in _NAMED_PARTS:
+            _keep_only(content, option, [] if value is None else words)
+        elif path in ("", "train"):
+            _check_training_option(option)
+            self._training[""][option] = value
+        elif part in ("evaluation", "warm_start") and not name:
+            content[part] = (content[part] or {}) | {option: value}
+        elif part == "controls" and name:
+            _check_names(content, part, [name])
+            content[part][name][option] = value
+        elif part in _NAMED_PARTS and name:
+            _check_names(content, part, [name])
+            _check_training_option(option)
+            self._training[f"{part}.{name}"][option] = value
+        else:
+            raise InputError(f"no such key; overrides look like {_EXAMPLES}")
 
 
 def _by_key(argv: Sequence[str]) -> dict[str, list[str]]:
@@ -42,36 +83,6 @@ def _by_key(argv: Sequence[str]) -> dict[str, list[str]]:
         else:
             words.append(word)
     return given
-
-
-def _apply(content: dict[str, Any], key: str, words: list[str]) -> None:
-    path, _, option = key.rpartition(".")
-    part, _, name = path.partition(".")  # a name may hold dots, as qwen3-1.7b does
-    part, option, value = part.replace("-", "_"), option.replace("-", "_"), _value(words)
-    if not path and option in ("seeds", "launcher"):
-        content[option] = value if isinstance(value, list) else [] if value is None else [value]
-    elif not path and option == "published":
-        is_here = isinstance(value, str) and Path(value).is_file()
-        content[option] = str(Path(value).absolute()) if is_here else value
-    elif not path and option in _NAMED_PARTS:
-        _keep_only(content, option, [] if value is None else words)
-    elif path in ("", "train"):
-        _check_training_option(option)
-        for recipe in (
-            content["train"],
-            *content["backbones"].values(),
-            *content["methods"].values(),
-        ):
-            recipe[option] = value
-    elif part in ("evaluation", "warm_start") and not name:
-        content[part] = (content[part] or {}) | {option: value}
-    elif part in _NAMED_PARTS and name:
-        _check_names(content, part, [name])
-        if part != "controls":
-            _check_training_option(option)
-        content[part][name][option] = value
-    else:
-        raise InputError(f"no such key; overrides look like {_EXAMPLES}")
 
 
 def _value(words: list[str]) -> Any:
