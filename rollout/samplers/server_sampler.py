@@ -129,18 +129,18 @@ class ServerSampler(Sampler):
                 with self._changing(server, sent, version):
                     server.broadcast(weights.shapes(), iter(sent))
         else:
-            self._send_folder(
-                ChecksummedTensors(weights.tensors(), self._servers[0].dtype), version
-            )
+            self._send_folder(weights, version)
 
-    def _send_folder(self, sent: ChecksummedTensors, version: int) -> None:
+    def _send_folder(self, weights: Weights, version: int) -> None:
         folder = self._step_folder(version)
+        sent = ChecksummedTensors(weights.tensors(), self._servers[0].dtype)
+        has_experts = any(".experts." in name for name in weights.shapes())
         with writing(folder):
             _write_shards(iter(sent), folder)
 
         def reload(server: VllmServer) -> None:
             with self._changing(server, sent, version):
-                server.load_folder(folder)
+                server.load_folder(folder, has_experts)
 
         self._on_all(reload)
 

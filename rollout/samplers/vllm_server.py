@@ -34,7 +34,9 @@ class VllmServer:
         self._base, self.max_length = base["id"], base.get("max_model_len")
         self._settings = self._read_settings()
         self.dtype = getattr(torch, self._settings["model_config"]["dtype"].removeprefix("torch."))
-        self._engines = self._settings["parallel_config"].get("data_parallel_size", 1)
+        workers = self._settings["parallel_config"]
+        self._engines = workers.get("data_parallel_size", 1)
+        self._is_extended = workers["worker_extension_cls"].startswith("murphy.")
         self._nccl: Any = None
         # Our checksum at the last update, and each engine's fingerprint then.
         self._last: tuple[int, list[object]] | None = None
@@ -76,14 +78,23 @@ class VllmServer:
         adapter = {"lora_name": name, "lora_path": str(folder)}
         self._endpoint.call("POST", "/v1/load_lora_adapter", adapter)
 
-    def load_folder(self, folder: Path) -> None:
+    def load_folder(self, folder: Path, has_experts: bool = False) -> None:
         """Replace the weights by those in a folder."""
+        # A CPU engine computes with a packed form of its experts, made at its first load alone.
+        repacks = has_experts and self._settings["device_config"]["device_type"] == "cpu"
+        if repacks and not self._is_extended:
+            raise SamplerError(
+                f"on a CPU, {self} takes new experts only with "
+                "--worker-extension-cls murphy.rollout.checksum.WorkerExtension"
+            )
         try:
             self._rpc("reload_weights", weights_path=str(folder))
         except Refused as error:
             raise SamplerError(
                 f"{self} could not load {folder}; does it see that folder? {error}"
             ) from None
+        if repacks:
+            self._rpc("murphy_repack_experts")
 
     def join_nccl_group(self, port: int, wait: float) -> None:
         """Connect TRL's client to the server's workers."""
@@ -151,8 +162,7 @@ class VllmServer:
         whole = workers["tensor_parallel_size"] == workers["pipeline_parallel_size"] == 1
         shares_experts = self._engines > 1 and workers.get("is_moe_model")
         plain = not settings["lora_config"] and not settings["model_config"]["quantization"]
-        extended = workers["worker_extension_cls"].startswith("murphy.")
-        return whole and plain and extended and not shares_experts
+        return whole and plain and self._is_extended and not shares_experts
 
     def _checksum_problem(self, sent: int) -> str:
         if self._engines == 1:
