@@ -190,7 +190,8 @@ class MurphyTrainer(HookedTrainer):
             )
         if self._average:
             self._average.update()
-        metrics = self._metrics | session.hooks.metrics()
+        with session.rollouts.held():
+            metrics = self._metrics | session.hooks.metrics()
         metrics |= {
             "loss": fmean(session.ranks.gather(loss)),
             "grad_norm": grad_norm,
@@ -317,7 +318,7 @@ class MurphyTrainer(HookedTrainer):
                 f"the loss of step {self.state.global_step + 1} is not finite; "
                 "lower learning_rate and start again"
             )
-        gap = metrics.get("sampler/logprob_gap", 0.0)
+        gap = metrics.get("sampler/fresh_logprob_gap", 0.0)
         if gap > self.args.max_logprob_gap:
             raise SamplerError(
                 f"the sampler's log-probs differ from the trainer's by {gap:.2f} a token, more "
@@ -328,7 +329,8 @@ class MurphyTrainer(HookedTrainer):
         """Taken now, because a step that is abandoned later has already moved the pieces on."""
         session = self._session
         source = session.source.state_dict(rollout_in_use)
-        self._piece_state = PieceState(source, session.hooks.snapshot())
+        with session.rollouts.held():
+            self._piece_state = PieceState(source, session.hooks.snapshot())
 
     def _is_save_due(self, is_last: bool) -> bool:
         args, every = self.args, self.state.save_steps

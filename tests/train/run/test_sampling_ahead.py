@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 import torch
@@ -114,6 +115,38 @@ def test_stale_samples_are_weighted_and_only_fresh_ones_are_judged(train):
     assert not any("sampler/fresh_logprob_gap" in row for row in later)
     with pytest.raises(SamplerError, match="max_logprob_gap"):
         train("stranger", sampler=Live(), loss=Watching, **AHEAD)
+
+
+def test_no_rollout_runs_while_a_piece_is_called(train):
+    ticks, overlaps = [], {}
+
+    class Ticking(Live):
+        async def sample(self, request):
+            began, is_ahead = self.version, len(self.requests) >= 2
+            completion = await super().sample(request)
+            while is_ahead and self.version == began:  # all through the first step
+                ticks.append(await asyncio.sleep(0.001))
+            return completion
+
+    def watch(hook):
+        before = len(ticks)
+        time.sleep(0.05)
+        overlaps[hook] = overlaps.get(hook, 0) + len(ticks) - before
+        return {}
+
+    class Watchful(ShuffledOrder):
+        def observe(self, trees):
+            watch("observe")
+
+        def metrics(self):
+            return watch("metrics")
+
+        def state_dict(self):
+            return watch("state_dict")
+
+    train(sampler=Ticking(), task_sampler=Watchful(), **SCRIPTED | {"max_steps": 2})
+    assert ticks
+    assert overlaps == {"observe": 0, "metrics": 0, "state_dict": 0}
 
 
 def test_a_failure_ahead_ends_the_run_at_its_own_step_saved(train, tmp_path):
