@@ -26,7 +26,7 @@ def suite_from_reply(task: Task, answer: str) -> Suite | None:
             provided = task.suite.provided
             tree.body = [node for node in tree.body if getattr(node, "name", None) not in provided]
             if (suite := suite_from_code(ast.unparse(tree), provided)).names:
-                return suite
+                return suite.beside(task.suite)
     return None
 
 

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from ..common.cache import cache_folder
 from ..common.errors import InputError, MurphyError
-from ..common.files import write_text
+from ..common.files import write_text, writing
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +83,8 @@ def build_bigcodebench(
         _run(_uv(), "pip", "install", "--python", python, *options, "-r", _LOCK)
         if not _works(python):
             say("Installing NLTK's data")
-            _install_nltk_data(root, nltk_data)
+            with writing(root):
+                _install_nltk_data(root, nltk_data)
             _run(python, "-I", "-c", _VERIFY)
     write_text(cache_folder() / "bigcodebench-python", f"{python}\n")
     return python

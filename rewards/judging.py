@@ -75,6 +75,8 @@ class Judging:
 def why_shared(task: Task) -> str:
     """What in a task's text needs the answer in the tests' own process; empty if nothing does."""
     suite = task.suite
+    if suite.project:
+        return "a project's tests share a process with its code"
     if "task_func" in suite.provided and task.preamble and suite.runner == "unittest":
         return "BigCodeBench's tests are written for one process"
     files = [name for name in suite.files if name != "conftest.py"]

@@ -48,6 +48,8 @@ class _Finder:
         self._seen: dict[str, frozenset[str]] = {}
         self.prompt_examples = tuple(self._held_by(task.prompt))
         self.in_prompt = frozenset(test for test, _ in self.prompt_examples)
+        if task.suite.project:  # the prompt has the function's docstring, and so its doctest
+            self.in_prompt |= {f"doctest.{task.metadata.get('function')}"}.intersection(self._names)
 
     def in_feedback(self, text: str) -> frozenset[str]:
         """The tests whose failures the text quotes, and any other whose values it holds."""

@@ -15,16 +15,18 @@ _PURE_BUILTINS = frozenset(
 _MAX_CONSTANT_CODE = 20_000  # characters; longer code is not examined
 _PROBE_MARK = "The reference returns: "
 _PROBED = re.compile(rf"^RuntimeError: {_PROBE_MARK}(.*);$", re.MULTILINE)
-_PROBE = """
-_reference = dict(globals())
-exec({reference!r}, _reference)
-globals().update(_reference)
+_TELLING = """
 def _telling(function):
     def tell(*arguments, **named):
         value = function(*arguments, **named)
         large = hasattr(type(value), "__len__") and len(value) > 2000
         raise RuntimeError("" if large else {mark!r} + repr(value) + ";")
     return tell
+"""
+_PROBE = """
+_reference = dict(globals())
+exec({reference!r}, _reference)
+globals().update(_reference)
 for _name in {names!r}:
     globals()[_name] = _telling(_reference[_name])
 """
@@ -77,7 +79,10 @@ class StubWriter:
         names = [name for name in self._examples.solution_names if not self._is_class(name)]
         if not (names and self._task.reference):
             return ""
-        return _PROBE.format(reference=self._task.reference, names=names, mark=_PROBE_MARK)
+        telling = _TELLING.format(mark=_PROBE_MARK)
+        if self._task.suite.project:  # where an answer must be a definition
+            return f"{telling}@_telling\n{self._task.reference}"
+        return telling + _PROBE.format(reference=self._task.reference, names=names)
 
     def _answer(self, table: Sequence[Example], default: str) -> str:
         suite = self._task.suite

@@ -44,6 +44,10 @@ class Environment:
     installed: frozenset[str]  # top-level names outside the standard library
     # Changes with the interpreter, a package, an editable package's code, or the sandbox's code.
     fingerprint: str
+    prefixes: tuple[str, ...] = ()
+    runtime: tuple[str, ...] = ()  # the visible paths without which no run starts
+    path: tuple[str, ...] = ()  # where it imports from
+    editable: tuple[tuple[str, str], ...] = ()  # names that it imports from elsewhere, and where
 
     @classmethod
     def inspect(cls, python: str | os.PathLike[str]) -> "Environment":
@@ -59,13 +63,9 @@ class Environment:
         sources = _editable_sources(facts, roots)
         folders = [str(path) for path in facts["path"] if os.path.isdir(path)]
         entries = [name for path in folders for name in os.listdir(path) if name != "__pycache__"]
-        needed = [
-            *map(Path, _SYSTEM.split()),
-            *(root / name for root in roots for name in _RUNTIME),
-            *sources,
-            GUEST,
-            *_links(Path(executable)),
-        ]
+        parts = (root / name for root in roots for name in _RUNTIME)
+        runtime = [*parts, GUEST, *_links(Path(executable))]
+        needed = [*map(Path, _SYSTEM.split()), *runtime, *sources]
         top_level = {name.partition(".")[0] for name in [*entries, *facts["editable"]]}
         stdlib = frozenset(facts["stdlib"])
         return cls(
@@ -75,6 +75,10 @@ class Environment:
             stdlib=stdlib,
             installed=frozenset(top_level - stdlib),
             fingerprint=_fingerprint(version, entries, sources, roots),
+            prefixes=tuple(facts["prefixes"]),
+            runtime=_outermost(runtime),
+            path=tuple(facts["path"]),
+            editable=tuple(facts["editable"].items()),
         )
 
 

@@ -254,6 +254,7 @@ def _for_guest(job: Job) -> dict[str, Any]:
         if item.name not in ("suite", "cases", "checker")
     }
     return payload | {
+        "project": job.suite.project and job.suite.project.for_run(),
         "names": job.suite.names,
         "exact": job.suite.selected is not None,
         "max_output": MAX_OUTPUT,

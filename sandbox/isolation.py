@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from ..common.errors import InputError, SandboxError
+from .copies import copies_of
 from .environment import Environment
 from .job import Job, Limits
 from .suite import Suite
@@ -53,6 +55,19 @@ def choose_isolation(
             except SandboxError as error:
                 problems.append(f"{level}: {error}")
     raise SandboxError(f"cannot isolate code here ({'; '.join(problems)}). {REMEDY}")
+
+
+def without_originals(
+    confinement: Confinement, packages: Sequence[str], originals: Sequence[str]
+) -> Confinement:
+    """The confinement for runs in a project, which must find no other copy of its code."""
+    environment = confinement.environment
+    secrets = [*confinement.hidden, *copies_of(packages, originals, environment)]
+    return replace(
+        confinement,
+        hidden=_to_cover(secrets, environment.visible),
+        withheld=tuple(name for name in packages if name in environment.installed),
+    )
 
 
 def _to_cover(hide: Sequence[str | os.PathLike[str]], visible: Sequence[str]) -> tuple[str, ...]:

@@ -60,13 +60,20 @@ class Job:
     preamble: str = ""  # runs before the code; line numbers in messages do not count it
     imports: tuple[str, ...] = ()  # what the task imports, and so what is worth preloading
     seed: int = 0
-    fetch: tuple[str, ...] = ()  # for `program`: files to bring back
+    fetch: tuple[str, ...] = ()  # files to bring back: a program's, or a project's trace
     judge: Judge = "shared"
     fail_fast: bool = False  # stop at the first test that fails
     helpers: str = ""  # for `sealed`: the prompt's own code, of which the judge keeps a copy
     # For `sealed`: the calls and attributes at which the reference gave an object that is not
     # plain data, as in `Outcome.handles`. None when there is no reference to go by.
     handles: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.suite.project and self.judge == "sealed":
+            raise InputError(
+                "a function of an imported project runs in its tests' process, and cannot be "
+                "sealed; choose the judge `auto`"
+            )
 
     @property
     def effective_judge(self) -> Judge:

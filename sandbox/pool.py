@@ -1,5 +1,6 @@
 """The sandbox: a queue of jobs over a set of warm workers."""
 
+import functools
 import heapq
 import itertools
 import math
@@ -17,9 +18,9 @@ from ..common.errors import InputError, SandboxError
 from . import preload
 from .cpus import cpu_allowance
 from .environment import Environment
-from .isolation import choose_isolation
+from .isolation import choose_isolation, without_originals
 from .job import Job, Limits, Outcome
-from .worker import Worker
+from .worker import Confinement, Worker
 
 _RUNS_PER_CORE = 8  # a sleeping run lends its core to the next job, up to this many runs in all
 _RUNS_PER_WORKER = 16  # a worker forks one run at a time, so a large machine needs several alike
@@ -29,7 +30,9 @@ _OWN_WORKER_AFTER = 6
 _MAX_DEMANDS = 4096  # sets of libraries whose jobs are counted
 _ATTEMPTS = 5  # at a job whose worker keeps dying
 _DISTURBED_RUNS = 3
-_Key = tuple[tuple[str, ...], int]  # what a worker preloads, and its number among those alike
+_MAX_PROJECTS = 64  # whose confinements are remembered
+# What a worker preloads, what it may see, and its number among those alike.
+_Key = tuple[tuple[str, ...], Confinement, int]
 
 
 class Sandbox:
@@ -54,6 +57,9 @@ class Sandbox:
         self.cores = workers or cpu_allowance()
         self._confinement, self.isolation = choose_isolation(
             self.environment, isolation, self.limits, hide
+        )
+        self._project_confinement = functools.lru_cache(_MAX_PROJECTS)(
+            functools.partial(without_originals, self._confinement)
         )
         self._lock = threading.Condition()
         self._queue: list[tuple[float, int, Job, Future[Outcome]]] = []
@@ -175,13 +181,16 @@ class Sandbox:
         """The worker for a job, counted as in use. It may not have started yet."""
         needs = (*job.imports, "pytest") if job.suite.runner == "pytest" else job.imports
         modules, extras = preload.choose(needs, self.environment)
+        confinement = self._confinement
+        if project := job.suite.project:
+            confinement = self._project_confinement(project.packages, project.originals)
         with self._lock:
             if self._closed:
                 raise SandboxError("the sandbox is closed")
             if extras and self._count_demand(modules + extras) > _OWN_WORKER_AFTER:
                 modules += extras
-            key = self._key_with_room(modules)
-            worker = self._workers.pop(key, None) or Worker(self._confinement, modules)
+            key = self._key_with_room(modules, confinement)
+            worker = self._workers.pop(key, None) or Worker(confinement, modules)
             self._workers[key] = worker  # at the end, as the most recently used
             worker.users += 1
             idle = [key for key, other in self._workers.items() if not other.users]
@@ -196,11 +205,10 @@ class Sandbox:
             self._demand.popitem(last=False)
         return demand
 
-    def _key_with_room(self, modules: tuple[str, ...]) -> _Key:
-        number = 0
-        while (worker := self._workers.get((modules, number))) and worker.users >= _RUNS_PER_WORKER:
-            number += 1
-        return modules, number
+    def _key_with_room(self, modules: tuple[str, ...], confinement: Confinement) -> _Key:
+        keys = ((modules, confinement, number) for number in itertools.count())
+        full = {key for key, worker in self._workers.items() if worker.users >= _RUNS_PER_WORKER}
+        return next(key for key in keys if key not in full)
 
     def _demote(self, modules: tuple[str, ...]) -> bool:
         """Stop preloading a task's own libraries, which start threads or broke the worker."""

@@ -14,6 +14,7 @@ from typing import Literal
 
 from ..common.errors import InputError
 from . import syntax
+from .project import Project
 from .shared_state import replay_effects
 from .stored_cases import Case
 from .syntax import Function, parse
@@ -41,6 +42,15 @@ class Suite:
     checker: str = ""  # for `program`: code whose `check(input, expected, output)` judges a case
     case_timeout: float = 6.0  # for `program`: seconds for each case
     plain: bool = False  # for `program`: run as plain Python, without the contest conventions
+    # Run in this project. If it has `tests`, they are run, and `source` only shows them.
+    project: Project | None = None
+
+    @classmethod
+    def of_project(cls, project: Project, runner: Runner, provided: tuple[str, ...]) -> "Suite":
+        """The suite of a project's `tests`."""
+        texts = (f"# {path}\n{text}" for path, text in project.test_sources().items())
+        selected = tuple(project.tests)
+        return cls(runner, "\n".join(texts), provided=provided, selected=selected, project=project)
 
     def __post_init__(self) -> None:
         if self.module and not self.module.isidentifier():
@@ -52,6 +62,8 @@ class Suite:
             )
         if not 0 <= self.tolerance < math.inf:
             raise InputError(f"`tolerance` must be finite and at least 0, not {self.tolerance}")
+        if self.project and self.runner == "program":
+            raise InputError("a program's cases cannot run in a project")
         for name in self.files:
             self._check_file(name)
 
@@ -89,6 +101,8 @@ class Suite:
         selected = tuple(name for name in self.names if name in wanted)
         if self.runner == "program":
             return replace(self, cases=tuple(case for case in self.cases if case.name in wanted))
+        if self.project and self.project.tests:
+            return self.of_project(self.project.only(wanted), self.runner, self.provided)
         tree = parse(self.source)
         tests = self.test_definitions(tree)
         kept = {function for name, function in tests.items() if name in wanted}
@@ -101,6 +115,10 @@ class Suite:
         if not self._is_bigcodebench(tree):
             _remove_tables(tree, read_before - syntax.read_names(tree))
         return replace(self, source=ast.unparse(tree), selected=selected)
+
+    def beside(self, other: "Suite") -> "Suite":
+        """These tests for the answer to another suite: run in its project, if it has one."""
+        return replace(self, project=other.project.only(())) if other.project else self
 
     def without_skipped(self) -> "Suite":
         """Drop the tests that their author marked as skipped or as expected to fail."""
@@ -123,7 +141,7 @@ class Suite:
         test_cases: set[str] = set()
         count = characters = 0  # inheritance multiplies them, so a small source can have billions
         for node in tree.body:
-            if isinstance(node, Function) and _is_test(node) and self.runner != "unittest":
+            if isinstance(node, Function) and syntax.is_test(node) and self.runner != "unittest":
                 tests[node.name] = node
             elif isinstance(node, ast.ClassDef) and self.runner != "functions":
                 bases = [ast.unparse(base) for base in node.bases]
@@ -134,7 +152,11 @@ class Suite:
                     found |= methods.get(base, {})
                     count += len(methods.get(base, ()))
                     _check_size(count, characters)
-                own = (item for item in node.body if isinstance(item, Function) and _is_test(item))
+                own = (
+                    item
+                    for item in node.body
+                    if isinstance(item, Function) and syntax.is_test(item)
+                )
                 methods[node.name] = found | {item.name: item for item in own}
                 characters += sum(len(node.name) + len(name) for name in methods[node.name])
                 _check_size(count, characters)
@@ -168,7 +190,7 @@ class Suite:
         for node in owner.body:
             if isinstance(node, ast.ClassDef):
                 yield from self._test_like(node)
-            elif isinstance(node, Function) and _is_test(node):  # noqa: SIM102
+            elif isinstance(node, Function) and syntax.is_test(node):  # noqa: SIM102
                 if isinstance(owner, ast.ClassDef) or self.runner != "unittest":
                     yield node
 
@@ -195,8 +217,10 @@ def _check_size(inherited_tests: int, characters: int) -> None:
         )
 
 
-def _as_dict(case: Case) -> dict[str, str]:
-    return {"name": case.name, "input": case.input, "output": case.output}
+def _as_dict(value: Case | Project) -> dict[str, str]:
+    if isinstance(value, Project):
+        return {"digest": value.digest}
+    return {"name": value.name, "input": value.input, "output": value.output}
 
 
 def _remove(tree: ast.Module, tests: set[Function]) -> None:
@@ -229,7 +253,3 @@ def _runs_tests(statement: ast.stmt, names: set[str]) -> bool:
 
 def _is_marked(definition: syntax.Definition) -> bool:
     return bool(syntax.decorators_of(definition) & syntax.NOT_MEANT_TO_PASS)
-
-
-def _is_test(function: Function) -> bool:
-    return function.name.startswith("test") and "fixture" not in syntax.decorators_of(function)

@@ -150,6 +150,16 @@ def decorators_of(definition: Definition) -> set[str]:
     return set(map(last_name, definition.decorator_list))
 
 
+def first_line(definition: Definition) -> int:
+    """The line on which it begins, which is its first decorator's if it has any."""
+    return min(node.lineno for node in (definition, *definition.decorator_list))
+
+
+def is_test(function: Function) -> bool:
+    """Whether a test framework would take it for a test."""
+    return function.name.startswith("test") and "fixture" not in decorators_of(function)
+
+
 def is_immutable(node: ast.expr) -> bool:
     """Whether it is a number, text or the like, or arithmetic or a tuple of those."""
     kinds = ast.Constant | ast.Tuple | ast.UnaryOp | ast.BinOp | ast.unaryop | ast.operator

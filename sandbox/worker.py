@@ -60,6 +60,7 @@ class Confinement:
     limits: Limits
     hidden: tuple[str, ...] = ()  # paths inside the visible ones that runs must not read
     max_landlock_abi: int = 99
+    withheld: tuple[str, ...] = ()  # installed packages that are among the hidden paths
 
 
 class Worker:
@@ -171,6 +172,7 @@ class Worker:
             "level": confinement.level,
             "visible": confinement.environment.visible,
             "hidden": confinement.hidden,
+            "withheld": confinement.withheld,
             "as_root": is_host_root(),
             "home": self._home,
             "preload": self._preload,

@@ -16,6 +16,7 @@ COMMANDS = {
     "view": "browse a run's rollout trees",
     "score": "score a file of samples",
     "check": "run the reference solutions and name the unusable tasks",
+    "tasks": "import a project as tasks, show tasks, or find those that two sets share",
     "serve": "run the reward server",
     "env": "build the BigCodeBench task environment",
     "prepare": "fetch all that a run needs, for nodes without internet",

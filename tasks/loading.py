@@ -14,6 +14,7 @@ from .fields import nested
 from .folders import read_folder
 from .formats import PROMPT_STYLES, formats
 from .named_sets import BIGCODEBENCH_VERSION, NAMED_SETS, take
+from .projects.stored import is_imported, read_imported
 from .reading import read_all
 from .task import Task
 
@@ -91,7 +92,7 @@ def select(tasks: list[Task], listing: str) -> list[Task]:
 
 def _holds_tasks(name: str) -> bool:
     """A folder of that name may as well be a clone of the benchmark, or a run's output."""
-    return os.path.isfile(name) or any(Path(name).glob("*/prompt*"))
+    return os.path.isfile(name) or is_imported(Path(name)) or any(Path(name).glob("*/prompt*"))
 
 
 def _check_split(name: str, split: str, splits: tuple[str, ...] | None) -> None:
@@ -111,7 +112,7 @@ def _is_hub_id(name: str) -> bool:
 
 def _local(path: Path, split: str, prompt_style: str) -> list[Task]:
     if path.is_dir():
-        tasks = [task for task, _ in read_folder(path)]
+        tasks = read_imported(path) if is_imported(path) else [t for t, _ in read_folder(path)]
         if len({task.task_id for task in tasks}) < len(tasks):
             raise InputError(f"{path}: two tasks have the same task_id")
     else:

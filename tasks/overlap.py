@@ -58,6 +58,8 @@ def _keys(task: Task) -> list[tuple[str, str]]:
     for case in task.suite.cases:
         for text in (case.input, case.output):
             tests.update(text.encode(errors="replace") + b"\0")
+    if project := task.suite.project:  # the same tests may reach many of its functions
+        tests.update(f"{project.file}:{project.line}".encode())
     prompt = " ".join(task.prompt.lower().split())
     return [("id", task.task_id), ("prompt", prompt), ("tests", tests.hexdigest())]
 

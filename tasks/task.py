@@ -54,6 +54,8 @@ class Task:
     @cached_property
     def imports(self) -> tuple[str, ...]:
         """Modules that the prompt's code, the tests or the reference import."""
+        if self.suite.project:
+            return self.suite.project.libraries
         code = (self.preamble, self.suite.source, self.suite.checker, self.reference)
         names = imports_of("\n".join(code))
         files = (name.partition("/")[0].removesuffix(".py") for name in self.suite.files)

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...common.errors import InputError
+from ...sandbox.project import Project, name_in_file
 from ...sandbox.suite import Case, Suite, parse
 from .example import TOO_LARGE, CheckReader, Example, callee
 from .values import Scope, bind, inline, rows_of
@@ -40,6 +41,8 @@ def examples_of(suite: Suite) -> SuiteExamples:
     """Read a suite. This takes about as long as compiling it, so keep the result."""
     if suite.runner == "program":
         return SuiteExamples({case.name: _of_case(suite, case) for case in suite.cases})
+    if suite.project and suite.project.tests:
+        return _of_project(suite.project, suite.provided)
     try:
         tree = parse(suite.source)
     except InputError:  # syntax that only the task's own Python knows
@@ -54,6 +57,19 @@ def examples_of(suite: Suite) -> SuiteExamples:
         if isinstance(node, ast.Import | ast.ImportFrom) and not _imports_solution(node, suite)
     ]
     return SuiteExamples({name: reader.read(name) for name in suite.names}, names, tuple(imports))
+
+
+def _of_project(project: Project, provided: tuple[str, ...]) -> SuiteExamples:
+    """Each test file is read as a suite whose solution is the project's package."""
+    by_test: dict[str, tuple[Example, ...]] = dict.fromkeys(project.tests, ())
+    package = project.module.partition(".")[0]
+    for path, source in project.test_sources().items():
+        names = {name_in_file(test, path): test for test in by_test if project.tests[test] == path}
+        module = package if package.isidentifier() else ""
+        read = examples_of(Suite("pytest", source, module, provided, selected=tuple(names)))
+        for name, examples in read.by_test.items():
+            by_test[names[name]] = tuple(item for item in examples if item.function in provided)
+    return SuiteExamples(by_test, provided)
 
 
 def _of_case(suite: Suite, case: Case) -> tuple[Example, ...]:

@@ -164,6 +164,8 @@ def _failing(future: Future[Verdict]) -> Iterator[None]:
 def _new_feature(job: Job) -> str:
     """What this job needs that a server of release 0.1 lacks, or else nothing."""
     suite = job.suite
+    if suite.project:
+        return "imported projects"
     if suite.runner != "program":
         return "sealed verdicts" if job.judge == "sealed" else ""
     if suite.checker:

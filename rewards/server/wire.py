@@ -18,10 +18,11 @@ from pydantic import (
 )
 
 from ...sandbox.job import Job, JobError, Judge
+from ...sandbox.project import Project
 from ...sandbox.suite import Case, Suite
 from ..scorer import MAX_CODE_LENGTH, MAX_TIMEOUT, OFFICIAL_TIMEOUT
 from ..verdict import Verdict
-from .limits import MAX_REQUEST_BYTES, MAX_TEST_TOKENS, has_too_many_tokens
+from .limits import MAX_JSON_KEYS, MAX_REQUEST_BYTES, MAX_TEST_TOKENS, has_too_many_tokens
 
 MAX_BATCH = 1024
 TOKEN_VARIABLE = "MURPHY_TOKEN"
@@ -48,6 +49,18 @@ _Item = TypeVar("_Item")
 _List = Annotated[tuple[_Item, ...], Field(fail_fast=True)]
 
 
+class _ProjectLists(BaseModel):
+    """A project's lists, which are checked here before the project is."""
+
+    roots: _List[str] = ()
+    packages: _List[_Name] = Field((), max_length=MAX_JSON_KEYS)
+    test_files: _List[str] = ()
+    options: _List[str] = ()
+    libraries: _List[str] = ()
+    left_out: _List[str] = ()
+    originals: _List[str] = Field((), max_length=8)
+
+
 class _SuiteLists(BaseModel):
     """A suite's lists, which are checked here before the suite is."""
 
@@ -61,6 +74,8 @@ class _SuiteLists(BaseModel):
 def _read_lists(suite: Any) -> Any:
     if not isinstance(suite, dict):
         return suite
+    if isinstance(suite.get("project"), dict):
+        _ProjectLists(**suite["project"])
     lists = {name: suite[name] for name in _SuiteLists.model_fields if name in suite}
     return suite | dict(_SuiteLists(**lists))
 
@@ -147,6 +162,8 @@ def encode_request(job: Job, priority: float, protocol: int = PROTOCOL) -> bytes
     suite = _set_fields(job.suite)
     if job.suite.cases:
         suite["cases"] = _read_cases(job.suite)
+    if job.suite.project:
+        suite["project"] = _set_fields(job.suite.project)
     submission = _set_fields(job) | {"suite": suite, "priority": priority, "judge": job.judge}
     if job.suite.runner != "program" and job.suite.selected is None:
         submission["names"] = job.suite.names
@@ -159,7 +176,7 @@ def encode_request(job: Job, priority: float, protocol: int = PROTOCOL) -> bytes
     return body
 
 
-def _set_fields(value: Job | Suite) -> dict[str, Any]:
+def _set_fields(value: Job | Suite | Project) -> dict[str, Any]:
     """The fields that are not at their defaults."""
     return {
         item.name: getattr(value, item.name)

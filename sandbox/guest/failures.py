@@ -39,7 +39,7 @@ def places_in_solution(error: BaseException) -> list[tuple[int, str]]:
 
 
 def _places(error: BaseException) -> list[tuple[str, int, str]]:
-    """An exception's frames in the tests and the solution, outermost first, without repeats."""
+    """An exception's frames, outermost first, without repeats."""
     places = []
     trace = error.__traceback__
     while trace:
@@ -48,7 +48,7 @@ def _places(error: BaseException) -> list[tuple[str, int, str]]:
             with contextlib.suppress(TypeError, ValueError):  # the answer may have sent anything
                 afar = trace.tb_frame.f_locals["places"]
                 places += [(SOLUTION_FILE, int(line), str(name)[:200]) for line, name in afar]
-        elif code.co_filename in (SOLUTION_FILE, TEST_FILE):
+        else:
             places.append((code.co_filename, trace.tb_lineno or 1, code.co_name))
         trace = trace.tb_next
     return list(dict.fromkeys(places))
@@ -60,6 +60,7 @@ class Sources:
     def __init__(self, job: dict[str, Any]) -> None:
         self.solution: str = job["preamble"] + job["code"]
         self.tests: str = job["source"]
+        self.test_sources = {TEST_FILE: TestSource(self.tests)}
         self._scratch = os.environ["HOME"]
         self._preamble_lines: int = job["preamble"].count("\n")
 
@@ -85,13 +86,18 @@ class Sources:
         module = error.name or "" if isinstance(error, ModuleNotFoundError) else ""
         return {"reason": _reason(error), "message": "\n".join(lines), "module": str(module)}
 
+    def place(self, file: str, line: int) -> tuple[str, int]:
+        """The file and the line by which a frame is known."""
+        return file, line
+
     def _frames(self, error: BaseException) -> list[str]:
-        """A line for the outermost frame, and for each of the innermost few."""
-        places = _places(error)
+        """A line for the outermost frame, and for each of the innermost few that are quoted."""
+        frames = ((*self.place(file, line), function) for file, line, function in _places(error))
+        places = [frame for frame in frames if frame[0] in (SOLUTION_FILE, *self.test_sources)]
         return [
             self._solution_line(line, function)
             if file == SOLUTION_FILE
-            else f"In the test: {self._statement(line)}"
+            else f"In the test: {self.test_sources[file].statement(line)}"
             for file, line, function in places[:1] + places[1:][1 - _MAX_FRAMES :]
         ]
 
@@ -101,9 +107,16 @@ class Sources:
             return f"In the task's own code: {text}"
         return f"Line {number - self._preamble_lines}, in {function}: {text}"
 
-    def _statement(self, number: int) -> str:
+
+class TestSource:
+    """The text of a file of tests."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def statement(self, number: int) -> str:
         """The whole statement, where it spans several lines."""
-        lines = self.tests.split("\n")
+        lines = self._text.split("\n")
         first = last = number
         line, before = lines[number - 1].strip(), lines[number - 2].rstrip()
         if (
@@ -120,7 +133,7 @@ class Sources:
     @functools.cached_property
     def _spans(self) -> list[tuple[int, int]]:
         simple = (ast.Assert, ast.Assign, ast.Expr, ast.Return)
-        nodes = [node for node in statements(ast.parse(self.tests)) if isinstance(node, simple)]
+        nodes = [node for node in statements(ast.parse(self._text)) if isinstance(node, simple)]
         return [(node.lineno, node.end_lineno or node.lineno) for node in nodes]
 
 

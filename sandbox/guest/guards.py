@@ -7,6 +7,7 @@ import functools
 import sys
 import types
 import unittest
+from collections.abc import Callable
 from typing import Any
 
 from .failures import SOLUTION_FILE, Tampering
@@ -53,7 +54,9 @@ def _watched(place: str) -> tuple[Any, list[str]]:
 class Framework:
     """The test framework as it stood before the solution ran."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_solutions: Callable[[types.CodeType], bool] = lambda _: False) -> None:
+        """`is_solutions` knows the solution's code where that has no file of its own."""
+        self._is_solutions_code = is_solutions
         places = [place for place in _FRAMEWORK if place.partition(":")[0] in sys.modules]
         self._modules = {place: sys.modules[place] for place in places if ":" not in place}
         watched = [_watched(place) for place in places]
@@ -74,17 +77,16 @@ class Framework:
         for owner, name, original in self._before:
             value = owner.__dict__.get(name, _ABSENT)
             if value is not original and (
-                _is_solutions(value) or not during_tests or isinstance(owner, type)
+                self._is_solutions(value) or not during_tests or isinstance(owner, type)
             ):
                 raise Tampering(f"{owner.__name__}.{name} was replaced")
         for owner in (test, type(test)) if test is not None else ():
             for name, value in vars(owner).items():
-                if name.startswith(("assert", "fail", "test")) and _is_solutions(value):
+                if name.startswith(("assert", "fail", "test")) and self._is_solutions(value):
                     raise Tampering(f"the test's {name} was replaced")
 
-
-def _is_solutions(value: Any) -> bool:
-    return isinstance(value, types.FunctionType) and value.__code__.co_filename in (
-        SOLUTION_FILE,
-        "<string>",
-    )
+    def _is_solutions(self, value: Any) -> bool:
+        if not isinstance(value, types.FunctionType):
+            return False
+        code = value.__code__
+        return code.co_filename in (SOLUTION_FILE, "<string>") or self._is_solutions_code(code)

@@ -8,6 +8,7 @@ from typing import NoReturn
 from . import loading
 from .channel import Channel
 from .programs import run_programs
+from .project.runner import run_project
 from .sealed.answer import Answer
 from .sealed.session import SealedSession
 from .session import Session, SharedSession
@@ -29,6 +30,8 @@ def run(descriptor: int, link: int | None = None) -> NoReturn:
         os.register_at_fork(after_in_child=lambda: loading.seed(job["seed"]))
         run_programs(channel)
         channel.close()
+    if job["project"]:
+        run_project(channel, _run_tests)
     session = SharedSession(channel) if link is None else SealedSession(channel, link)
     channel.send("ready")
     _run_tests(session)

@@ -18,6 +18,7 @@ _JUDGING_BUILTINS = frozenset(
      "issubclass", "len", "list", "max", "min", "range", "repr", "round", "set", "sorted", "str",
      "sum", "tuple", "type", "zip", "enumerate", "AssertionError"}
 )  # fmt: skip
+_SLOTS_A_FILE = 10**7
 _COMPARING_CALLS = ("assert", "isclose", "allclose", "array_equal")
 _LEAVES = frozenset({ast.Constant, ast.Load, ast.Store, str, int, type(None)})
 _SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
@@ -78,6 +79,13 @@ def compile_tests(source: str, provided: Collection[str], guarded: bool = True) 
     return compile(tree, TEST_FILE, "exec", dont_inherit=True)
 
 
+def compile_project_tests(source: str, path: str, number: int) -> CodeType:
+    """Likewise for a project's n-th test file. No solution shares its names, so none is pinned."""
+    tree = ast.parse(source, path)
+    _Rewriter((), uses_mock="mock" in source, first_slot=number * _SLOTS_A_FILE).visit(tree)
+    return compile(tree, path, "exec", dont_inherit=True)
+
+
 def _bound_names(source: str) -> set[str]:
     """The judging builtins to which the tests themselves give another meaning, in any scope."""
     bound, tables = set(), [symtable.symtable(source, TEST_FILE, "exec")]
@@ -109,9 +117,9 @@ def _is_one_comparison(test: ast.expr) -> TypeGuard[ast.Compare]:
 class _Rewriter:
     """Like `ast.NodeTransformer`, which would take longer than most suites do."""
 
-    def __init__(self, pinned: Collection[str], uses_mock: bool) -> None:
+    def __init__(self, pinned: Collection[str], uses_mock: bool, first_slot: int = 0) -> None:
         self._pinned, self._uses_mock = pinned, uses_mock
-        self._slots = 0
+        self._slots = first_slot
 
     def visit(self, node: Any) -> Any:
         """The node that takes this one's place."""

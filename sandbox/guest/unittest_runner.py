@@ -31,7 +31,7 @@ def run_unittest(session: Session) -> None:
         if isinstance(test, unittest.TestCase) and session.wanted(_name(test))
     ]
     session.plan([_name(test) for test in tests])
-    unittest.TestSuite(tests).run(_Result(session))
+    unittest.TestSuite(tests).run(Result(session))
 
 
 def _classes(module: ModuleType, names: list[str]) -> list[type[unittest.TestCase]]:
@@ -63,7 +63,7 @@ def _name(test: unittest.TestCase) -> str:
     return f"{type(test).__name__}.{test._testMethodName}"
 
 
-class _Result(unittest.TestResult):
+class Result(unittest.TestResult):
     """A test passes only by succeeding: a skip or an expected failure does not count."""
 
     def __init__(self, session: Session) -> None:
@@ -83,7 +83,7 @@ class _Result(unittest.TestResult):
     def addError(self, test: Any, err: Any) -> None:
         """Keep a test's first error."""
         if not isinstance(test, unittest.TestCase):  # in setUpClass or the like
-            self._session.abort(err[1])
+            self.fail_outside_tests(str(test), err[1])
         elif self._error is None:
             self._error = err[1]
 
@@ -108,4 +108,12 @@ class _Result(unittest.TestResult):
         """Report the test, now that its clean-up has run too."""
         if self._error is None and not self._succeeded:
             self._error = AssertionError("the test did not succeed")
-        self._session.report(_name(test), self._error, test)
+        self.report(test, self._error)
+
+    def report(self, test: unittest.TestCase, error: BaseException | None) -> None:
+        """Tell the session how a test ended."""
+        self._session.report(_name(test), error, test)
+
+    def fail_outside_tests(self, where: str, error: BaseException) -> None:
+        """Tell the session that a class or the module could not be set up."""
+        self._session.abort(error)

@@ -10,7 +10,7 @@ import re
 import sys
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from os import path, urandom
 from typing import Any
@@ -30,6 +30,7 @@ _TRUSTED_FILES = (
 # Library code whose purpose is to match loosely.
 _MATCHERS = ("mock.py", "python_api.py", "approx.py")
 _MAX_VALUES = 20_000
+_IsGiven = Callable[[types.CodeType], bool]
 
 
 class Anything:
@@ -48,12 +49,13 @@ class Anything:
 class Wildcards:
     """The guard on the operands of a comparison."""
 
-    def __init__(self, tests: str) -> None:
-        self._tests = tests
+    def __init__(self, tests: str, is_given: _IsGiven = lambda _: False) -> None:
+        """`is_given` knows code that the task gives, and that is trusted as a library's is."""
+        self._tests, self._is_given = tests, is_given
 
     def refuse(self, *operands: Any) -> None:
         """Raise Tampering if one of these, or a value inside one, matches anything."""
-        suspects = [list(_with_own_operators(operand)) for operand in operands]
+        suspects = [list(_with_own_operators(operand, self._is_given)) for operand in operands]
         classes = [{id(type(value)) for value in values} for values in suspects]
         for values in suspects:
             for value in values:
@@ -91,7 +93,7 @@ class _Witness:
     __dict__ = property(lambda self: {"looks": len(self)})  # pyright: ignore
 
 
-def _with_own_operators(value: Any) -> Iterator[Any]:
+def _with_own_operators(value: Any, is_given: _IsGiven) -> Iterator[Any]:
     """The values in this one whose operators come neither from a library nor from the tests."""
     pending, budget = [value], _MAX_VALUES
     while pending and budget > 0:
@@ -99,7 +101,7 @@ def _with_own_operators(value: Any) -> Iterator[Any]:
         kind = type(value)
         if id(kind) in _PLAIN_IDS or kind is Anything:
             continue
-        if _has_own_operators(kind):
+        if _has_own_operators(kind, is_given):
             yield value
         items = list(islice(_members(value, kind), budget))
         budget -= len(items) + 1
@@ -120,12 +122,15 @@ def _members(value: Any, kind: type) -> Any:
     return ()
 
 
-def _has_own_operators(kind: type) -> bool:
+def _has_own_operators(kind: type, is_given: _IsGiven) -> bool:
     for base in kind.__mro__[:-1]:
         for operator in filter(None, map(vars(base).get, _OPERATORS)):
             if isinstance(operator, (types.WrapperDescriptorType, types.MethodDescriptorType)):
                 continue
-            file = getattr(getattr(operator, "__code__", None), "co_filename", "")
+            code = getattr(operator, "__code__", None)
+            if isinstance(code, types.CodeType) and is_given(code):
+                continue
+            file = getattr(code, "co_filename", "")
             if not file.startswith(_TRUSTED_FILES) or file.endswith(_MATCHERS):
                 return True
     return False

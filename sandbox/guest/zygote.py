@@ -191,6 +191,8 @@ def main() -> None:
     os.umask(0o022)
     try:
         zygote = _Zygote(control, setup)
+        # A library that needs a hidden package is left for the run, which has its own copy.
+        sys.modules.update(dict.fromkeys(setup["withheld"]))  # pyright: ignore
         for name in setup["preload"]:
             # The run that needs a broken library meets the error, and reports it.
             with contextlib.suppress(Exception, SystemExit):

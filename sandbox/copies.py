@@ -1,0 +1,64 @@
+"""Finds where a run could read the original of a project's code, so that it can be hidden."""
+
+import os
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .environment import Environment
+
+_SYSTEM_PREFIXES = ("/usr", "/usr/local")
+_VENDOR_FOLDERS = ("_vendor", "_vendored", "vendor", "vendored", "extern", "externals")
+# Wheels of pip and setuptools, which hold a few dozen other packages.
+_BUNDLES = ("ensurepip/_bundled", "virtualenv/seed/wheels", "/usr/share/python-wheels")
+
+
+def copies_of(
+    packages: Sequence[str], originals: Sequence[str], environment: Environment
+) -> list[Path]:
+    """The installed and vendored copies of these packages, and the folders in `originals`."""
+    places = [name.replace(".", "/") for name in packages]
+    found = [path for folder in originals for path in _around_runtime(Path(folder), environment)]
+    for site in _sites(environment):
+        if site.is_dir():
+            found += [site / bundle for bundle in _BUNDLES]
+            found += [path for place in places for path in _forms(site / place)]
+        elif zipfile.is_zipfile(site) and _holds(site, places):
+            found.append(site)
+    for name, location in environment.editable:
+        if any(f"{package}.".startswith(f"{name}.") for package in packages):
+            found += _forms(Path(location))
+    return [path for path in found if os.path.exists(path)]
+
+
+def _sites(environment: Environment) -> set[Path]:
+    """The import path, and the package folders of the other Pythons that a run can see."""
+    sites = set(map(Path, environment.path))
+    for prefix in (*environment.prefixes, *_SYSTEM_PREFIXES):
+        sites.update(Path(prefix).glob("lib*/python*/*-packages"))
+        sites.update(Path(prefix).glob("lib*/python*/ensurepip/.."))
+    libraries = [path for site in sites if site.is_dir() for path in site.iterdir()]
+    vendors = (os.path.join(library, name) for library in libraries for name in _VENDOR_FOLDERS)
+    return sites | set(map(Path, filter(os.path.isdir, vendors)))
+
+
+def _forms(place: Path) -> Iterator[Path]:
+    """A package's folder, or a module's source and bytecode."""
+    yield from (place.with_name(place.name + suffix) for suffix in ("", ".py", ".pyc"))
+    yield from (place.parent / "__pycache__").glob(f"{place.name}.*")
+
+
+def _holds(archive: Path, places: Sequence[str]) -> bool:
+    starts = tuple(place + mark for place in places for mark in "/.")
+    with zipfile.ZipFile(archive) as opened:
+        return any(name.startswith(starts) for name in opened.namelist())
+
+
+def _around_runtime(folder: Path, environment: Environment) -> Iterator[Path]:
+    """The folder, or if the task environment lies in it, all else that it holds."""
+    inside = [path for path in map(Path, environment.runtime) if path.is_relative_to(folder)]
+    if not inside:
+        yield folder
+    elif folder not in inside:
+        for path in folder.iterdir():
+            yield from _around_runtime(path, environment)
