@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -60,6 +61,12 @@ class ChatFormat:
         self._backticks: dict[int, bool] = {}
         self.prefix = ""  # begins every reply. It is part of the prompt, and so has no loss.
         self._opens_reasoning = opens_reasoning(self._render(_QUESTION))
+        if self._opens_reasoning and not thinking:
+            warnings.warn(
+                f"`thinking` is off, but {name}'s chat template always thinks. Turn it on, and "
+                "leave room in max_completion_length: a reply that ends while thinking scores 0",
+                stacklevel=2,
+            )
 
     def with_prefix(self, prefix: str) -> "ChatFormat":
         """The format in which each reply begins so. A fence that this opens ends it by closing."""
@@ -72,7 +79,7 @@ class ChatFormat:
         return prefixed
 
     def encode(self, messages: Messages) -> list[int]:
-        """The prompt for a reply to these messages.
+        """The prompt for a reply to these messages, which continues a last one of the assistant's.
 
         It is rendered whole, since templates rewrite earlier turns. Text in a message that spells
         a special token stays text.
@@ -156,6 +163,10 @@ class ChatFormat:
         return self.tokenizer(text, verbose=False, **options).input_ids
 
     def _render(self, messages: Messages) -> str:
+        if messages[-1]["role"] == "assistant":  # a reply that is begun, as benchmarks prefill it
+            end = _MARKER.format("")
+            begun = [*messages[:-1], {**messages[-1], "content": messages[-1]["content"] + end}]
+            return self.tokenizer.apply_chat_template(begun, tokenize=False).rpartition(end)[0]
         return self.tokenizer.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=True, enable_thinking=self._thinking
         )
