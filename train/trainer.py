@@ -25,7 +25,7 @@ from ..common.errors import InputError, MurphyError
 from ..common.hashing import stable_hash
 from ..rewards.scorer import BaseScorer
 from ..rollout.rewarding import RewardFunction
-from ..rollout.samplers.attention import why_not_shared
+from ..rollout.samplers.attention import why_not_packed
 from ..rollout.samplers.base import Sampler, SamplerError
 from .config import MurphyConfig
 from .engine import policy, reference
@@ -98,11 +98,11 @@ class MurphyTrainer(HookedTrainer):
                 self.reference_model = reference.place(self.reference_model, self.accelerator)
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
-        self._why_not_shared = why_not_shared(plan.facts.config)
-        if self._why_not_shared:
+        self._why_not_packed = why_not_packed(plan.facts.config)
+        if self._why_not_packed:
             logger.warning(
-                "Prompts are not shared, which is slower but gives the same gradient: %s.",
-                self._why_not_shared,
+                "Rows are not packed, which is slower but gives the same gradient: %s.",
+                self._why_not_packed,
             )
         self._session: Session
         self._update: Update | None = None  # kept while its rollout has steps left
@@ -164,7 +164,7 @@ class MurphyTrainer(HookedTrainer):
                     examples,
                     self.accelerator,
                     pack_tokens=args.pack_tokens,
-                    share=not self._why_not_shared,
+                    share=not self._why_not_packed,
                     max_sampler_ratio=session.max_sampler_ratio,
                 )
             torch.manual_seed(stable_hash(args.seed, step, args.process_index))

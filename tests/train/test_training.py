@@ -106,7 +106,7 @@ def test_what_is_saved_loads_with_plain_libraries(train, tiny, kind, lora, caplo
         prune_keep=2,
         credit="mers",
     )
-    assert ("Prompts are not shared" in caplog.text) == (kind == "gpt2")
+    assert ("Rows are not packed" in caplog.text) == (kind == "gpt2")
     ids = torch.tensor([[1, 2, 3]])
     before = AutoModelForCausalLM.from_pretrained(tiny(kind))(ids).logits
     for path in (folder.path, folder.checkpoint(2)):

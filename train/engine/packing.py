@@ -15,6 +15,9 @@ import numpy as np
 from ..algorithms.example import Example
 
 _Indices = np.ndarray  # int64, one axis
+# Attention gathers each segment's whole path. Many short answers to one long prompt would make
+# that far larger than the row, so a row's paths may total this many times its budget.
+KEYS_PER_POSITION = 8
 
 
 @dataclass(frozen=True)
@@ -111,9 +114,10 @@ def _row_starts(lengths: list[int], shared: list[int], budget: int) -> list[int]
     """
     best = [(0, 0, 0)]  # for the first n sequences: repeated positions, rows, the last row's start
     for end in range(1, len(lengths) + 1):
-        options, added_by_rest = [], 0
+        options, added_by_rest, keys_of_rest = [], 0, 0
         for start in range(end - 1, -1, -1):
-            if added_by_rest and lengths[start] + added_by_rest > budget:
+            positions, keys = lengths[start] + added_by_rest, lengths[start] + keys_of_rest
+            if added_by_rest and (positions > budget or keys > KEYS_PER_POSITION * budget):
                 break
             if start < end - 1 and not budget:
                 identical = lengths[start] == lengths[start + 1] == shared[start + 1]
@@ -121,7 +125,8 @@ def _row_starts(lengths: list[int], shared: list[int], budget: int) -> list[int]
                     break
             repeated, rows, _ = best[start]
             options.append((repeated + shared[start], rows + 1, start))
-            added_by_rest += lengths[start] - shared[start]
+            if added := lengths[start] - shared[start]:
+                added_by_rest, keys_of_rest = added_by_rest + added, keys
         best.append(min(options))
     starts = [len(lengths)]
     while starts[-1]:

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 from trl import get_quantization_config
 
 from ...common.errors import InputError
-from ...rollout.samplers.attention import NAME, enable_sharing, why_not_shared
+from ...rollout.samplers.attention import NAME, enable_sharing, why_not_packed
 from .forward import add_head
 from .internals import attention_in_use
 
@@ -42,7 +42,7 @@ def prepare(model: Any, temperature: float, peft_config: Any = None) -> Any:
     """Make a model take packed rows, without the dropout that a sampler would not have."""
     base = base_of(model)
     _turn_off_dropout(base)
-    if why_not_shared(base.config) is None:
+    if why_not_packed(base.config) is None:
         enable_sharing(base)
         if attention_in_use(base) != NAME:  # it would attend across a row's sequences
             raise RuntimeError(f"{type(base).__name__} did not accept another attention function")

@@ -1,4 +1,5 @@
 import copy
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,10 +9,10 @@ from peft import LoraConfig
 from tiny_models import gradients, plain_logprobs, random_trees, tiny_model
 
 from murphy.common.errors import InputError
-from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES, why_not_shared
+from murphy.rollout.samplers.attention import PACKED_ARCHITECTURES, why_not_packed, why_not_shared
 from murphy.rollout.tree import Node
 from murphy.train.engine.forward import row_logprobs
-from murphy.train.engine.packing import pack, shard_rows
+from murphy.train.engine.packing import KEYS_PER_POSITION, empty_row, pack, shard_rows
 from murphy.train.engine.policy import prepare, warn_about_precision
 from murphy.train.engine.weights import PolicyWeights
 
@@ -67,13 +68,23 @@ def test_any_tree_is_shared_out_evenly_to_any_number_of_ranks(seed, budget, rank
     assert max(loads) - min(loads) <= max(len(row) for shard in shards for row in shard)
 
 
+def test_short_answers_to_a_long_prompt_gather_a_bounded_number_of_keys():
+    rows = pack([Node(str(index), [1] * 300, [index, 2]) for index in range(72)], 512)
+    keys = [sum(len(path) for _, path in row.segments) for row in rows]
+    assert (len(rows), max(keys) <= KEYS_PER_POSITION * 512) == (6, True)
+
+
 @pytest.mark.parametrize("variant", ["full", "lora", "checkpointing", "lora+checkpointing"])
-@pytest.mark.parametrize("kind", [*SHARING_ARCHITECTURES, "gpt2"])
+@pytest.mark.parametrize("kind", [*PACKED_ARCHITECTURES, "gpt2"])
 def test_packed_gradients_equal_plain_ones(kind, variant):
-    model = with_lora(tiny_model(kind)) if "lora" in variant else prepare(tiny_model(kind), 0.7)
+    assert (why_not_packed(tiny_model(kind).config) is None) == (kind != "gpt2")
+    assert_gradients_are_plain(tiny_model(kind), variant)
+
+
+def assert_gradients_are_plain(model, variant="checkpointing"):
+    model = with_lora(model) if "lora" in variant else prepare(model, 0.7)
     model.train()
-    nodes, share = nodes_of(1), kind != "gpt2"
-    assert (why_not_shared(model.config) is None) == share
+    nodes, share = nodes_of(1), why_not_packed(model.config) is None
     for node in nodes:
         (
             node.advantage * plain_logprobs(model, node.prompt_ids, node.completion_ids, 0.7).sum()
@@ -89,8 +100,75 @@ def test_packed_gradients_equal_plain_ones(kind, variant):
     torch.testing.assert_close(gradients(model), plain, rtol=1e-3, atol=2e-4)
 
 
-def test_a_sliding_window_is_not_packed():
-    assert "sliding" in why_not_shared(tiny_model("mistral", sliding_window=8).config)
+WINDOWS = {
+    "mistral": {"sliding_window": 5},
+    "qwen3": {"sliding_window": 5, "use_sliding_window": True, "max_window_layers": 1},
+    "olmo3": {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]},
+}
+
+
+@pytest.mark.parametrize("kind", WINDOWS)
+def test_a_sliding_window_is_packed_but_not_shared_by_the_sampler(kind):
+    model = tiny_model(kind, **WINDOWS[kind])
+    assert (why_not_packed(model.config), "sliding" in why_not_shared(model.config)) == (None, True)
+    assert_gradients_are_plain(model)
+
+
+def test_a_routers_balancing_loss_is_not_trained():
+    assert_gradients_are_plain(tiny_model("qwen3_moe", output_router_logits=True))
+
+
+def test_linear_attention_trains_unpacked_and_says_why():
+    model = tiny_model("qwen3_5")
+    assert "linear attention" in why_not_packed(model.config)
+    assert_gradients_are_plain(model)
+
+
+def test_positions_that_depend_on_a_rows_length_are_not_packed():
+    config = tiny_model("olmo3").config
+    config.rope_parameters["full_attention"]["rope_type"] = "dynamic"
+    assert "position encoding" in why_not_packed(config)
+
+
+def flash_on_a_cpu(
+    query, key, value, query_starts, key_starts, max_q, max_k, _, scale, window, *__
+):
+    """What flash attention documents: query i of a sequence sees the keys from
+    i + keys - queries - window[0] to i + keys - queries + window[1]. -1 is no limit."""
+    assert query_starts.dtype == key_starts.dtype == torch.int32
+    assert all(item.is_contiguous() for item in (query, key, value, query_starts, key_starts))
+    assert (query_starts[[0, -1]].tolist(), key_starts[-1]) == ([0, len(query)], len(key))
+    lengths, spans = query_starts.diff().tolist(), key_starts.diff().tolist()
+    assert (max_q, max_k) == (max(lengths), max(spans))
+    before, after = (torch.inf if side < 0 else side for side in window)
+    blocks = []
+    for length, span in zip(lengths, spans, strict=True):
+        ahead = torch.arange(span) - (torch.arange(length)[:, None] + span - length)
+        blocks.append((ahead >= -before) & (ahead <= after))
+    heads_first = (item.transpose(0, 1) for item in (query, key, value))
+    output = torch.nn.functional.scaled_dot_product_attention(
+        *heads_first, torch.block_diag(*blocks), scale=scale, enable_gqa=True
+    )
+    return output.transpose(0, 1), None, None
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "olmo3"])
+def test_one_variable_length_call_a_layer_gives_the_plain_gradient(kind, monkeypatch):
+    """torch's own `varlen_attn` takes the arguments. Only the CUDA kernel under it is replaced."""
+    kernel = Mock(side_effect=flash_on_a_cpu)
+    monkeypatch.setattr(torch.ops.torch_attn, "_varlen_attn", kernel)
+    monkeypatch.setattr("murphy.train.engine.row_attention.has_flash_kernel", lambda query: True)
+    model = tiny_model(kind, **(WINDOWS[kind] if kind == "olmo3" else {}))
+    assert_gradients_are_plain(model, "full")
+    assert kernel.call_count == model.config.num_hidden_layers * len(pack(nodes_of(1), 70))
+    assert len(row_logprobs(model, empty_row(), CPU, True)[0]) == 0
+
+
+@pytest.mark.parametrize("kind", ["qwen3", "gpt2"])
+def test_cudnn_is_kept_out_of_packed_and_unpacked_rows(kind):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    prepare(tiny_model(kind), 1.0)
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_an_8000_token_answer_trains_past_the_budget():
