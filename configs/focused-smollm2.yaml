@@ -1,4 +1,5 @@
 # `focused` at the size of two CPU cores: SmolLM2-135M on MBPP, for some minutes.
+# Hardware: a CPU
 extends: parts/focused
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 train_tasks: mbpp:train

@@ -1,4 +1,5 @@
 # A few minutes on two CPU cores. It shows that everything works; it is too short to show learning.
+# Hardware: a CPU
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 train_tasks: starter:train
 eval_tasks: starter:test

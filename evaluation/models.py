@@ -231,10 +231,12 @@ def open_model(
     """A hub model, a checkpoint or an adapter. `revision` is the hub model's, or the base's."""
     import torch
 
+    from ..rollout.devices import check_gpu_is_usable
     from ..rollout.models import ModelFiles, sampling_dtype, wants_vllm
     from ..rollout.samplers.transformers_sampler import TransformersSampler
     from ..rollout.samplers.vllm_sampler import VllmSampler
 
+    check_gpu_is_usable()
     files, dtype = ModelFiles.find(name, revision), sampling_dtype()
     facts = files.facts()
     chat_format = facts.chat_format(

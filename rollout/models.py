@@ -16,6 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from ..common.errors import InputError
 from ..common.files import writing
 from .chat_format import ChatFormat
+from .devices import has_bf16
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "README.md"]
@@ -156,8 +157,7 @@ class ModelFiles:
 
 def sampling_dtype() -> torch.dtype:
     """bf16 on a GPU that has it, else float32."""
-    has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported()
-    return torch.bfloat16 if has_bf16 else torch.float32
+    return torch.bfloat16 if has_bf16() else torch.float32
 
 
 def wants_vllm(use_vllm: bool | None) -> bool:

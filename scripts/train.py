@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from ..reports.before_and_after import print_before_and_after
 from ..train.config.recipes import parse_config
-from ..train.run.estimate import describe
-from ..train.run.plan import Plan
+from ..train.run.estimate import dry_run
 from ..train.trainer import MurphyTrainer
 
 
@@ -19,4 +18,4 @@ def main(argv: Sequence[str]) -> None:
         if is_main:
             print_before_and_after(trainer.plan.store.folder)
     elif is_main:
-        print(describe(Plan.make(args)))
+        print(dry_run(args))

@@ -13,6 +13,7 @@ from ...common.errors import InputError
 from ...common.pieces import PieceSpec
 from ...evaluation.records import CONTROL_TEMPERATURE, EvalSettings
 from ...rewards.server.credentials import without_credentials
+from ...rollout.devices import check_gpu_is_usable, has_bf16
 from ...rollout.prompts import Templates
 from ...rollout.retry_views import view_name
 from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, option
@@ -146,12 +147,15 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
 
     def _settle_defaults(self) -> None:
         """Fill in what depends on the machine, and read `eval_tasks: none`."""
+        is_planned = self.dry_run and bool(self.gpus)  # GPUs that need not be here
+        if not (self.use_cpu or is_planned):
+            check_gpu_is_usable(only_warn=self.dry_run)
         on_gpu = torch.cuda.is_available() and not self.use_cpu
         self.use_cpu = not on_gpu
         if self.bf16 is None:
-            self.bf16 = on_gpu and not self.fp16 and torch.cuda.is_bf16_supported()
+            self.bf16 = not self.fp16 and (is_planned or (on_gpu and has_bf16()))
         if self.gradient_checkpointing is None:
-            self.gradient_checkpointing = on_gpu
+            self.gradient_checkpointing = on_gpu or is_planned
         if self.eval_tasks is not None and self.eval_tasks.lower() in ("", "none"):
             self.eval_tasks, self.eval_steps, self.eval_strategy = None, None, "no"
 

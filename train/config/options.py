@@ -308,7 +308,12 @@ class RunOptions:
     )
     wandb_group: str | None = option(None, "The W&B group.", may_change=True)
     dry_run: bool = option(
-        False, "Print the options, the budgets and a memory estimate, and stop.", may_change=True
+        False, "Print the options, the budgets and the memory plan, and stop.", may_change=True
+    )
+    gpus: str | None = option(
+        None,
+        "The GPUs that memory is planned for, as count x GiB: `1x24`. Default: what is present.",
+        may_change=True,
     )
 
 

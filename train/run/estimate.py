@@ -1,19 +1,24 @@
-"""What `--dry_run` prints: the options, the rollout and context budgets, and a memory estimate."""
+"""What `--dry_run` prints: the options, the rollout and context budgets, and the memory plan."""
 
 import math
 from typing import Any
 
-import torch
 import yaml
-from transformers import AutoModelForCausalLM
 
-from ...rollout.samplers.transformers_sampler import bytes_per_token
+from ...rollout.models import locate
 from ..config.catalog import options_of
+from ..config.murphy_config import MurphyConfig
+from .memory import CHARACTERS_PER_TOKEN, MemoryPlan, plan_memory
 from .plan import Plan
 
-_GIB = 1 << 30
-_CHARACTERS_PER_TOKEN = 3
-_HEAD_TILE = (4096, 32768)  # the most positions and words that the fused head holds at once
+
+def dry_run(args: MurphyConfig) -> str:
+    """The whole description; or the memory plan alone, if `gpus` comes with only a model."""
+    if args.gpus and args.model_name_or_path:
+        folder = locate(args.model_name_or_path, args.model_revision, weights=False)
+        if not args.train_tasks or [path.name for path in folder.iterdir()] == ["config.json"]:
+            return _with_memory({}, plan_memory(args))
+    return describe(Plan.make(args))
 
 
 def describe(plan: Plan) -> str:
@@ -24,13 +29,14 @@ def describe(plan: Plan) -> str:
         for name, option in options.items()
         if option.is_ours or name == "seed" or option.is_changed(config[name])
     }
-    sections = {
-        "options": shown,
-        "rollouts": _rollouts(plan),
-        "context": _context(plan),
-        "memory estimate, GiB": _memory(plan),
-    }
-    return yaml.safe_dump(sections, sort_keys=False, default_flow_style=False, width=120)
+    sections = {"options": shown, "rollouts": _rollouts(plan), "context": _context(plan)}
+    return _with_memory(sections, plan.memory())
+
+
+def _with_memory(sections: dict[str, Any], memory: MemoryPlan) -> str:
+    """The verdict is the last line, however long."""
+    sections = sections | {"memory estimate, GiB": memory.as_dict(), "verdict": memory.verdict}
+    return yaml.safe_dump(sections, sort_keys=False, width=math.inf).rstrip()
 
 
 def _rollouts(plan: Plan) -> dict[str, Any]:
@@ -52,7 +58,7 @@ def _context(plan: Plan) -> dict[str, Any]:
     args, chat_format = plan.args, plan.chat_format
     first_prompts = (next(plan.templates.conversations(task)) for task in plan.train_tasks)
     lengths = sorted(len(chat_format.encode(messages)) for messages in first_prompts)
-    a_retry = args.max_completion_length + args.feedback_budget // _CHARACTERS_PER_TOKEN
+    a_retry = args.max_completion_length + args.feedback_budget // CHARACTERS_PER_TOKEN
     retries = plan.pieces.allocation.turns - 1
     room = chat_format.context_length - args.max_completion_length
     return {
@@ -62,51 +68,3 @@ def _context(plan: Plan) -> dict[str, Any]:
         "tasks that do not fit": sum(length > room for length in lengths),
         "last turn's prompt before trimming, about": lengths[-1] + a_retry * retries,
     }
-
-
-def _memory(plan: Plan) -> dict[str, float]:
-    """By arithmetic from the model's config. Sharding divides the state, and not the rest."""
-    args, config = plan.args, plan.facts.config
-    with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config)
-    parameters = trained = model.num_parameters()
-    if args.use_peft:
-        linear = [item for item in model.base_model.modules() if isinstance(item, torch.nn.Linear)]
-        trained = sum(args.lora_r * (item.in_features + item.out_features) for item in linear)
-    stored_bytes = 0.6 if args.load_in_4bit else 4 if args.dtype == "float32" else 2
-    compute_bytes = 2 if args.bf16 or args.fp16 else 4
-    has_reference = not args.use_peft and plan.pieces.needs_reference
-    state = {
-        "weights": parameters * stored_bytes,
-        "gradients and optimiser": trained * 12,
-        "reference model": parameters * stored_bytes * has_reference,
-    }
-    if plan.pieces.teacher[0] == "ema":
-        state["teacher"] = trained * 4
-    row = max(
-        args.pack_tokens, min(plan.chat_format.context_length, 2 * args.max_completion_length)
-    )
-    rest = {
-        "activations of a row": _activations(
-            config, row, compute_bytes, args.gradient_checkpointing
-        )
-    }
-    if plan.sampler_kind == "vLLM":
-        rest["vLLM's weights"] = parameters * compute_bytes
-    if plan.sampler_kind != "vLLM server":
-        tokens = max(args.num_generations) * args.max_completion_length
-        rest["sampler's cache for one group"] = tokens * bytes_per_token(config, compute_bytes)
-    totals = {
-        "total on one device": sum(state.values()) + sum(rest.values()),
-        "total on each of 8, with FSDP2 or ZeRO-3": sum(state.values()) / 8 + sum(rest.values()),
-    }
-    return {name: round(size / _GIB, 2) for name, size in (state | rest | totals).items()}
-
-
-def _activations(config: Any, positions: int, item_bytes: int, checkpointing: bool | None) -> float:
-    hidden, layers = config.hidden_size, config.num_hidden_layers
-    intermediate = getattr(config, "intermediate_size", None) or 4 * hidden
-    a_layer = item_bytes * (12 * hidden + 4 * intermediate)
-    a_position = 4 * hidden * layers + 2 * a_layer if checkpointing else a_layer * layers
-    head = 3 * 4 * min(positions, _HEAD_TILE[0]) * min(config.vocab_size, _HEAD_TILE[1])
-    return positions * a_position + head

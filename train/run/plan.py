@@ -22,7 +22,8 @@ from ..config.options import CODE_OPTIONS
 from ..config.pieces import Pieces
 from ..config.service_options import ScorerOptions
 from .identity import Identity
-from .services import load_reward_function, sampler_kind
+from .memory import MemoryPlan, plan_memory, planned_sampler
+from .services import load_reward_function
 from .store import RunStore
 from .task_sets import TaskSource, load_task_sets, planned_steps
 
@@ -68,7 +69,7 @@ class Plan:
             )
         args.model_name_or_path = str(name)
         kind, templates, pieces = (
-            sampler_kind(args),
+            planned_sampler(args),
             Templates.load(args.templates),
             Pieces.build(args),
         )
@@ -94,7 +95,7 @@ class Plan:
         chat_format = facts.chat_format(
             args.max_completion_length, args.thinking, args.max_context_length
         )
-        return cls(
+        plan = cls(
             args=_for_trainer(args),
             scorer_options=args,
             train_tasks=train,
@@ -108,11 +109,19 @@ class Plan:
             sampler_kind=kind,
             eval_steps=_in_steps(args.eval_steps, args.max_steps),
         )
+        if not (is_loaded or args.dry_run):
+            plan.memory(peft_config).check()
+        return plan
 
     @property
     def codec(self) -> ChatFormat:
         """The released name of `chat_format`."""
         return self.chat_format
+
+    def memory(self, peft_config: Any = None) -> MemoryPlan:
+        """What each device will hold. `peft_config` is an adapter that was given in code."""
+        config = self.facts.config
+        return plan_memory(self.args, config, pieces=self.pieces, peft_config=peft_config)
 
     def weights_path(self) -> Path:
         """The folder of the model's weights, which are downloaded if need be."""

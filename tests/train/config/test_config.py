@@ -14,7 +14,7 @@ def test_every_recipe_resolves_and_evaluation_inherits(path):
     args = parse_config(["--config", path.stem, "--dry_run", "--bf16", "false"])
     pieces = Pieces.build(args)
     budget = pieces.allocation.budget * getattr(pieces.task_sampler, "max_rounds", 1)
-    assert path.stem in ("starter", "focused-smollm2") or budget == 72
+    assert "# Hardware: a CPU" in path.read_text() or "smollm2" in path.stem or budget == 72
     assert (pieces.allocation.turns == 1) == path.stem.startswith(("grpo", "dapo", "sdpo", "maxrl"))
     assert args.train_tasks.startswith("kodcode") == path.stem.endswith("kodcode")
     assert (args.eval_settings().thinking, args.eval_settings().max_completion_length) == (
@@ -102,17 +102,9 @@ def test_a_bad_recipe_gets_its_file_and_cause(tmp_path, text, message):
 
 
 def test_a_dry_run_prints_budgets_and_writes_nothing(tiny, tmp_path, capsys):
-    assert (
-        main(
-            [
-                "train",
-                *arguments(
-                    tiny(), tmp_path / "run", dry_run=True, eval_tasks="starter", allow_overlap=True
-                ),
-            ]
-        )
-        == 0
-    )
+    words = arguments(tiny(), tmp_path / "run", eval_tasks="starter", allow_overlap=True)
+    capsys.readouterr()  # saving the model imports DeepSpeed, which prints
+    assert main(["train", *words, "--dry_run"]) == 0
     printed = yaml.safe_load(capsys.readouterr().out)
     assert (
         printed["options"]["num_generations"],
@@ -124,6 +116,7 @@ def test_a_dry_run_prints_budgets_and_writes_nothing(tiny, tmp_path, capsys):
         1024,
     )
     assert printed["memory estimate, GiB"]["total on one device"] > 0
+    assert list(printed.items())[-1] == ("verdict", "fits")
     assert not (tmp_path / "run").exists()
 
 
