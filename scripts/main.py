@@ -2,11 +2,13 @@
 
 import argparse
 import importlib
+import signal
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..common.errors import MurphyError
+from .streams import ClosedPipe, discard_output, named_stdout
 
 COMMANDS = {
     "train": "train a model with GRPO or MURPHY",
@@ -14,6 +16,10 @@ COMMANDS = {
     "compare": "compare evaluations: tables, statistics and a report",
     "experiment": "train, evaluate and compare Base, GRPO and MURPHY",
     "view": "browse a run's rollout trees",
+    "diagnose": "say why a run is not learning, and what to change",
+    "export": "write a run's model, prompts and model card, and upload them",
+    "solve": "have a model write code that passes your tests",
+    "tasks": "import a package as tasks, show a set or a task, list overlaps",
     "score": "score a file of samples",
     "check": "run the reference solutions and name the unusable tasks",
     "tasks": "import a project as tasks, show tasks, or find those that two sets share",
@@ -28,36 +34,51 @@ _TRAINING_STACK = {"torch", "transformers", "trl", "peft", "accelerate", "datase
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        with named_stdout():
+            return _run(_command(argv[:1]), argv[1:])
+    except KeyboardInterrupt:
+        _say_last("\nmurphy: interrupted. The same command continues from what was saved.")
+        return 130
+    except ClosedPipe:
+        return 128 + signal.SIGPIPE
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAINING_STACK:
+            raise
+        remedy = "Install the training extra: pip install '.[train]' in the checkout"
+        message, status = f"this needs {error.name}. {remedy}", 1
+    except MurphyError as error:
+        message, status = str(error), error.exit_code
+    except OSError as error:
+        message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
+        status = 1
+    _say_last(f"murphy: {message}")
+    return 2 if status == 1 and argv[:1] == ["solve"] else status  # its 1 is for failed tests
+
+
+def _command(argv: list[str]) -> str:
     parser = argparse.ArgumentParser(
         prog="murphy", description="Teach code models to fix their own mistakes."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
-    command = parser.parse_args(argv[:1]).command
-    return _run(lambda: importlib.import_module(f".{command}", __package__).main(argv[1:]))
+    return parser.parse_args(argv).command
 
 
-def _run(command: Callable[[], int | None]) -> int:
-    """Show the log, and end with a short message in place of a traceback where users can act."""
-    from ..common.console import say, use_console
+def _run(command: str, argv: list[str]) -> int:
+    from ..common.console import use_console
 
-    status = 1
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    with use_console():
+        return importlib.import_module(f".{command}", __package__).main(argv) or 0
+
+
+def _say_last(message: str) -> None:
+    """With `2>&1`, the closed pipe may be stderr's too."""
+    from ..common.console import say
+
     try:
-        with use_console():
-            return command() or 0
-    except KeyboardInterrupt:
-        say("\nmurphy: interrupted. The same command continues from what was saved.")
-        return 130
-    except ModuleNotFoundError as error:
-        if error.name not in _TRAINING_STACK:
-            raise
-        remedy = "Install the training extra: pip install '.[train]' in the checkout"
-        message = f"this needs {error.name}. {remedy}"
-    except MurphyError as error:
-        message, status = str(error), error.exit_code
-    except OSError as error:
-        message = ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
-    say(f"murphy: {message}")
-    return status
+        say(message)
+    except OSError:
+        discard_output(sys.stderr)

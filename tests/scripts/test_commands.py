@@ -182,3 +182,18 @@ def test_an_unreachable_hub_ends_in_a_short_message(tmp_path, command):
     )
     assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
     assert "murphy prepare" in ended.stderr.strip().split("\n")[-1]
+
+
+@pytest.mark.parametrize("command", ["--help", "tasks show starter"])
+def test_a_closed_pipe_ends_a_command_quietly_and_a_full_disk_is_named(command):
+    def run(stdout):
+        words = [*MURPHY, *command.split()]
+        ended = subprocess.run(words, stdout=stdout, stderr=subprocess.PIPE, text=True)
+        return ended.returncode, ended.stderr
+
+    message = "murphy: cannot write to standard output: No space left on device\n"
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, open("/dev/full", "w") as full:
+        assert run(pipe) == (141, "")
+        assert run(full) == (1, message)
