@@ -1,4 +1,4 @@
-"""What an exported model's folder holds besides the model. Evaluation reads it; export writes it."""
+"""What an export's folder holds besides the model. Evaluation reads it; export writes it."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from .records import FORMAT, read_versioned
 
 RECORD = "murphy.json"
 TEMPLATES = "templates.yaml"
+RETRY_VIEW = "retry_view.py"  # the user's own, if the run had one
 # The training options that say how the model is to be prompted, besides the templates and the view.
 PROMPT_OPTIONS = (
     "thinking",
@@ -26,8 +27,18 @@ class Stage:
 
     method: str
     steps: int
-    data: list[str]
+    data: dict[str, str | None]  # each training set's name, and its repository on the hub
     recipe: dict[str, Any]  # the options that decide what is learned, where they are not defaults
+
+
+@dataclass(frozen=True)
+class Result:
+    """One evaluation, of the exported model or of the one that its run started from."""
+
+    model: str  # which of the two
+    tasks: str
+    settings: dict[str, Any]  # the fields of `EvalSettings`
+    summary: dict[str, Any]  # as in summary.json
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,7 @@ class ExportRecord:
 
     run_id: str
     step: int
+    chosen_by: str | None  # the metric by which that step is the run's best
     dtype: str
     source_weights: str | None  # the digest of the run's weights or adapter at that step
     options: dict[str, Any]  # `PROMPT_OPTIONS`, `retry_view` and `seed`
@@ -44,7 +56,7 @@ class ExportRecord:
     license: str | None
     licenses: dict[str, str]  # of the backbone and of each training set, where a card gives one
     stages: list[Stage]  # the earliest first
-    results: list[dict[str, Any]]  # each evaluation's `model`, `tasks`, `protocol` and `summary`
+    results: list[Result]
     versions: dict[str, str]
     files: list[str]  # all that belong to the export
 
@@ -59,7 +71,9 @@ class ExportRecord:
             return None
         fields = read_versioned(folder / RECORD)
         try:
-            record = cls(**{**fields, "stages": [Stage(**stage) for stage in fields["stages"]]})
+            stages = [Stage(**stage) for stage in fields.pop("stages")]
+            results = [Result(**result) for result in fields.pop("results")]
+            record = cls(**fields, stages=stages, results=results)
             if any(Path(name).name != name for name in record.files):
                 raise TypeError("`files` names one outside its folder")
         except (KeyError, TypeError) as error:

@@ -31,7 +31,7 @@ ORDER = [
         "train.config",
         "train.engine",
     ),
-    *("train.run", "train", "scripts"),
+    *("train.run", "train.export", "train", "scripts"),
 ]
 SOURCE = [path for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
 
@@ -125,7 +125,7 @@ def test_guest_code_is_python_3_10_and_standard_library_only():
 def test_scoring_and_comparing_import_without_torch():
     modules = ", ".join(
         f"murphy.scripts.{name}"
-        for name in ("score", "serve", "check", "compare", "view", "eval", "doctor")
+        for name in ("score", "serve", "check", "compare", "view", "eval", "solve", "doctor")
     )
     subprocess.run(
         [sys.executable, "-P", "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"],

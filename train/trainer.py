@@ -32,10 +32,11 @@ from .engine import policy, reference
 from .engine.failures import ending_together, is_out_of_memory
 from .engine.internals import UNUSED_METHODS, HookedTrainer, models_built_whole
 from .engine.launch import check_launch, check_same_sharding
-from .engine.ranks import main_rank_logger
+from .engine.ranks import Ranks, main_rank_logger
 from .engine.restore import restore_weights
 from .engine.teacher import AverageTeacher
 from .engine.update import OtherModel, Update
+from .export.upload import check_upload, upload_run
 from .run.best import Best, Ranking, write_best
 from .run.checkpoints import PieceState, remove_old, staged, write_pieces
 from .run.integrity import set_aside_after, write_manifest
@@ -113,6 +114,9 @@ class MurphyTrainer(HookedTrainer):
     ) -> TrainOutput:
         """Start the run in `output_dir`, or continue it from its last checkpoint."""
         self._refuse_unused_overrides()
+        config = self.plan.store.config
+        if config["push_to_hub"]:
+            Ranks().on_main(lambda: check_upload(config))
         opening = open_session(
             self.plan,
             model=self._unwrapped,
@@ -129,7 +133,14 @@ class MurphyTrainer(HookedTrainer):
                 with ending_together():
                     output = self._run(session)
         logger.info("The model, its metrics and its trees are in %s", self.plan.store.folder.path)
+        if config["push_to_hub"]:
+            self.push_to_hub()
         return output
+
+    def push_to_hub(self, commit_message: str | None = None) -> str:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """Export the run and upload that. Returns the repository's URL. Call it on all ranks."""
+        with models_built_whole():
+            return Ranks().on_main(lambda: upload_run(self.plan.store.config, commit_message))
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         """The examples come from the session, so the batches only count the steps."""

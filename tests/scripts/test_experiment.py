@@ -69,6 +69,7 @@ def test_backbones_and_methods_are_chosen_by_name():
         ("--methods C", "C is not among the methods: A, B"),
         ("--evaluation.a.b 1", "no such key"),
         ("--methods.A.max_steps 5", "budgets differ"),
+        ("--push_to_hub true", "murphy export --push"),
         ("stray", "unexpected argument"),
     ],
 )

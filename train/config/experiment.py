@@ -326,6 +326,10 @@ def _check_comparable(configs: dict[str, MurphyConfig]) -> None:
     urls = [url for config in configs.values() for url in config.reward_urls]
     if any(url != without_credentials(url) for url in urls):
         raise InputError("a token in reward_urls would be stored with each job; set MURPHY_TOKEN")
+    if any(config.push_to_hub for config in configs.values()):
+        raise InputError(
+            "push_to_hub would mix the runs up; upload one with `murphy export --push`"
+        )
     budgets = {method: _budget(config) for method, config in configs.items()}
     if len(set(budgets.values())) > 1:
         each = "; ".join(f"{method}: {budget}" for method, budget in budgets.items())

@@ -34,7 +34,8 @@ _EVALUATION = "evaluation is the refinement loop over `eval_tasks`"
 _NO_LOADER = "there is no data loader; `task_sampler` chooses the tasks"
 _LOGGING = "every step is logged, as it is"
 _SYNC = "the samplers could not be given such weights"
-_UPLOAD = "upload the finished run's folder instead"
+_UPLOAD = "the model is uploaded once, when the run is finished"
+_PUSH = Condition("`push_to_hub`", lambda args: args.push_to_hub)
 _RANKED = Condition(
     "`metric_for_best_model` or `load_best_model_at_end`", lambda args: args.metric_for_best_model
 )
@@ -64,7 +65,8 @@ INHERITED = {
     **_working("ddp_backend ddp_bucket_cap_mb ddp_find_unused_parameters", may_change=True),
     **_working("run_name project disable_tqdm skip_memory_metrics", may_change=True),
     **_working("log_level log_level_replica log_on_each_node", may_change=True),
-    **_working("restore_callback_states_from_checkpoint", may_change=True),
+    **_working("restore_callback_states_from_checkpoint push_to_hub", may_change=True),
+    **_working("hub_model_id hub_private_repo hub_revision", needs=(_PUSH,), may_change=True),
     **_working(
         "trackio_space_id trackio_bucket_id trackio_static_space_id",
         needs=(_TRACKIO,),
@@ -111,8 +113,8 @@ INHERITED = {
         "torch_compile torch_compile_backend torch_compile_mode ddp_static_graph",
         "rows change shape at every step",
     ),
-    **_refused("push_to_hub hub_model_id hub_private_repo hub_strategy", _UPLOAD),
-    **_refused("hub_always_push hub_revision", _UPLOAD),
+    **_refused("hub_strategy", _UPLOAD, "end"),
+    **_refused("hub_always_push", _UPLOAD),
     **_refused("hub_token", "log in with `hf auth login`, or set HF_TOKEN", "<HUB_TOKEN>"),
     **_refused("parallelism_config", "only data parallelism is supported"),
     **_refused("ddp_broadcast_buffers", "ranks sample different amounts, and would hang", False),

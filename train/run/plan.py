@@ -168,13 +168,14 @@ def _stored_config(args: MurphyConfig) -> dict[str, Any]:
 
 
 def _for_trainer(args: MurphyConfig) -> MurphyConfig:
-    """Take logging and evaluation out of `Trainer`'s hands, and all that it must not pickle."""
+    """Take logging, evaluation and upload out of `Trainer`'s hands, and all it must not pickle."""
     values = args.to_dict()
     args = copy.copy(args)
     for name in (*CODE_OPTIONS, "reward_urls"):
         setattr(args, name, values[name])
     args.report_to = [name for name in args.report_to or [] if name != "wandb"]
     args.eval_strategy, args.eval_on_start = "no", False
+    args.push_to_hub = False
     args.ignore_data_skip, args.logging_nan_inf_filter = True, False
     return args
 

@@ -1,0 +1,273 @@
+import contextlib
+import json
+import re
+import shutil
+import sys
+
+import pytest
+import torch
+import yaml
+from helpers import ASSERTS, ROOT, row, write_rows
+from local_hub import TOKEN, local_hub
+from tiny_models import config, plain_logprobs, trees_in, weights_in
+from transformers import AutoModelForCausalLM
+
+from murphy.common.errors import InputError
+from murphy.evaluation.exports import ExportRecord
+from murphy.evaluation.origin import Origin
+from murphy.evaluation.records import Manifest, read_episodes
+from murphy.evaluation.runs import RunFolder
+from murphy.rollout.prompts import Templates
+from murphy.scripts.main import main
+from murphy.train import MurphyTrainer
+from murphy.train.export import export_run
+from murphy.train.export.public_names import public_piece, public_tasks
+
+TEMPLATES = {"system": "Sé breve.\n```\n---", "task": "Task: {{ prompt }}  \n"}
+VIEW = ROOT / "examples" / "error_line.py"
+
+
+@pytest.fixture(scope="module")
+def project(tiny, scorer, tmp_path_factory):
+    """A user's folder, with a full run and a LoRA run that were given relative paths."""
+    root = tmp_path_factory.mktemp("project")
+    base = shutil.copytree(tiny(), root / "base")
+    (base / "README.md").write_text("---\nlicense: mit\n---\n")
+    (root / "data" / "add").mkdir(parents=True)
+    (root / "data" / "add" / "prompt.md").write_text("Write add(a, b).")
+    (root / "data" / "add" / "test_add.py").write_text(ASSERTS)
+    (root / "data" / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
+    write_rows(root / "held.jsonl", [row(task_id="held", prompt="Sum two numbers.")])
+    (root / "words.yaml").write_text(json.dumps(TEMPLATES))
+    common = {"train_tasks": "data", "prompts_per_step": 1, "save_steps": 1, "temperature": 0.8}
+    common |= {"learning_rate": 1e-2, "num_generations": [3, 1], "allow_overlap": True}
+    full = {"templates": "words.yaml", "response_prefix": "Sure:", "retry_view": "feedback"}
+    full |= {"eval_tasks": str(root / "held.jsonl"), "eval_iterations": 2, "eval_steps": 1}
+    with contextlib.chdir(root):
+        for name, options in {
+            "full": full | {"load_best_model_at_end": True, "metric_for_best_model": "iter_1"},
+            "lora": {"use_peft": True},
+        }.items():
+            args = config("base", f"runs/{name}", **common | options)
+            MurphyTrainer(args=args, scorer=scorer).train()
+    (root / "words.yaml").write_text("task: 'Changed since. {{ prompt }}'")
+    return root
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with local_hub(monkeypatch, tmp_path / "hub-cache") as hub:
+        yield hub
+
+
+def export(run, out, *options):
+    return main(["export", str(run), "--out", str(out), *map(str, options)])
+
+
+def evaluate(model, project, out):
+    command = ["eval", str(model), "--tasks", str(project / "held.jsonl"), "--out", str(out)]
+    assert main([*command, "--python", sys.executable, "--feedback", "all"]) == 0
+    return Manifest.load(out), read_episodes(out)
+
+
+def gap_to_the_run(folder, run, step):
+    """The weights of one step sampled the next step's trees."""
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    nodes = [node for tree in trees_in(RunFolder(run), step + 1) for node in tree.nodes]
+    with torch.no_grad():
+        ours = [plain_logprobs(model, one.prompt_ids, one.completion_ids, 0.8) for one in nodes]
+    sampled = [value for node in nodes for value in node.sampler_logprobs]
+    return float((torch.cat(ours) - torch.tensor(sampled)).abs().max())
+
+
+@pytest.mark.parametrize("name", ["full", "lora"])
+def test_an_export_has_the_runs_logprobs_in_plain_transformers(project, tmp_path, name):
+    run = project / "runs" / name
+    assert export(run / "checkpoint-1", tmp_path) == 0
+    assert gap_to_the_run(tmp_path, run, 1) < 1e-4 < 1e-2 < gap_to_the_run(project / "base", run, 1)
+    files = sorted(path.name for path in tmp_path.iterdir())
+    assert files == ExportRecord.find(tmp_path).files
+    assert not [name for name in files if name.startswith(("adapter", "optimizer", "training"))]
+    assert json.loads((tmp_path / "config.json").read_text())["use_cache"]
+    for path in tmp_path.iterdir():
+        assert not re.search(f"{project.parent}|{ROOT}".encode(), path.read_bytes()), path
+
+
+@pytest.mark.parametrize(("checkpoint", "step"), [(None, 1), ("best", 1), ("last", 2), (2, 2)])
+def test_the_chosen_step_gives_its_weights_and_results(project, tmp_path, checkpoint, step):
+    """No step solves anything, so the earliest is the best, and is the run's final model."""
+    run = RunFolder(shutil.copytree(project / "runs" / "full", tmp_path / "run"))
+    for number in (0, 1, 2):
+        path = run.evaluation(number) / "summary.json"
+        path.write_text(path.read_text().replace('"pass@1": 0.0', f'"pass@1": 0.{number}5'))
+    (run.checkpoint(2) / "optimizer.pt").unlink()
+    out = export_run(run.path, tmp_path / "out", checkpoint=checkpoint, dtype="bf16")
+    expected = {name: value.bfloat16() for name, value in weights_in(run.checkpoint(step)).items()}
+    torch.testing.assert_close(weights_in(out), expected, rtol=0, atol=0)
+    assert AutoModelForCausalLM.from_pretrained(out).dtype == torch.bfloat16
+    card = (out / "README.md").read_text()
+    assert re.findall(r"\| (Before training|This model) \| ([\d.]+)", card) == [
+        ("Before training", "5.0"),
+        ("This model", f"{step}5.0"),
+    ]
+    assert ("chosen as the best" in card) == (step == 1)
+
+
+def test_an_export_is_evaluated_as_its_run_is_also_from_the_hub(project, tmp_path, hub):
+    run, out = project / "runs" / "full", tmp_path / "out"
+    hub.create('{"organization": "me", "name": "coder"}')
+    hub.files["me/coder", "main"] = {"adapter_config.json": b"{}", "LICENSE": b"mine"}
+    assert export(run, out) == 0
+    (out / "notes.txt").write_text("not for the hub")
+    with (out / "README.md").open("a") as card:
+        card.write("A line of my own.\n")
+    assert export(run, out, "--push", "me/coder") == 0
+    own = {name: (out / name).read_bytes() for name in ExportRecord.find(out).files}
+    assert hub.files["me/coder", "main"] == own | {"LICENSE": b"mine"}
+    assert own["README.md"].endswith(b"A line of my own.\n")
+    assert b"\nname = 'me/coder'\n" in own["README.md"]
+
+    expected, episodes = evaluate(run, project, tmp_path / "of-run")
+    settings = expected.protocol
+    assert (settings.templates, settings.response_prefix, settings.retry_view) == (
+        Templates(**TEMPLATES).digest,
+        "Sure:",
+        "feedback",
+    )
+    for number, model in enumerate((out, "me/coder")):
+        manifest, others = evaluate(model, project, tmp_path / str(number))
+        assert (manifest.protocol, manifest.train_seed, others) == (settings, 42, episodes)
+        assert manifest.licenses == {"base": "mit", "data": "cc-by-nc-4.0"}
+
+    results = ["--evaluations", tmp_path / "of-run", tmp_path / "0", "--overwrite"]
+    assert export(run, out, *results, "--dtype", "float16") == 0
+    assert (len(ExportRecord.find(out).results), (out / "notes.txt").exists()) == (4, True)
+    with pytest.raises(InputError, match="neither the weights of step 2"):
+        export_run(run, tmp_path / "other", checkpoint=2, evaluations=[tmp_path / "of-run"])
+
+
+def test_the_cards_example_asks_as_training_did_and_its_recipe_trains(project, tmp_path, train):
+    run = RunFolder(project / "runs" / "full")
+    card = (export_run(run.path, tmp_path / "coder") / "README.md").read_text()
+    assert yaml.safe_load(card.split("---")[1])["license"] == "mit"
+    assert "| Training data | `data` | `cc-by-nc-4.0` |" in card
+    assert "does not allow commercial use" in card
+    with contextlib.chdir(tmp_path):
+        exec(re.search(r"(`{3,})python\n(.*?)\n\1\n", card, re.S)[2], names := {})
+    assert names["inputs"].input_ids[0].tolist() == trees_in(run, 1)[0].nodes[0].prompt_ids
+
+    recipe = yaml.safe_load(re.search(r"```yaml\n(.*?)```", card, re.S)[1])
+    assert recipe.pop("reward_funcs") == ["tiny_models.py:low_ids"]
+    assert recipe["templates"] == "words.yaml"
+    with contextlib.chdir(project):
+        again = train(**recipe | {"templates": str(tmp_path / "coder" / "templates.yaml")})
+    torch.testing.assert_close(weights_in(again.path), weights_in(run.checkpoint(2)))
+
+
+def test_a_chain_of_runs_is_traced_to_its_backbone(project, tmp_path, train):
+    first = export_run(project / "runs" / "lora", tmp_path / "first")
+    warm = train(
+        "warm",
+        model_name_or_path=str(first),
+        warm_start=["references"],
+        max_completion_length=400,
+        max_steps=1,
+        reward_funcs=[],
+        num_generations=[8, 8],
+    )
+    last = train(
+        "last", model_name_or_path=str(warm.path), max_steps=1, retry_view=f"{VIEW}:ErrorLine"
+    )
+    out = export_run(last.path, tmp_path / "out")
+    record = ExportRecord.find(out)
+    assert [(stage.method, stage.steps) for stage in record.stages] == [
+        ("MURPHY", 2),
+        ("supervised warm start", 1),
+        ("MURPHY", 1),
+    ]
+    assert (record.backbone, record.licenses) == (
+        "base",
+        {"base": "mit", "data": "cc-by-nc-4.0", "starter:train": "apache-2.0"},
+    )
+    assert "have not been evaluated" in (out / "README.md").read_text()
+    assert not re.search(f"{tmp_path}|{ROOT}", (out / "murphy.json").read_text())
+    with pytest.raises(InputError, match="retry view of its own") as refusal:
+        Origin.of(str(out)).retry_view()
+    view = Origin.of(str(out)).retry_view(re.search('"(.*)"', str(refusal.value))[1])
+    assert type(view).__name__ == "ErrorLine"
+
+
+def test_templates_that_a_run_did_not_store_must_be_unchanged(project, tmp_path):
+    root = shutil.copytree(project, tmp_path / "moved")
+    run = RunFolder(root / "runs" / "full")
+    manifest = json.loads(run.manifest.read_text())
+    del manifest["templates"]  # as release 0.1 wrote it
+    run.manifest.write_text(json.dumps(manifest | {"finished": False}))
+    with pytest.raises(InputError, match=r"moved/words\.yaml holds other templates"):
+        export_run(run.path, tmp_path / "out")
+    (root / "words.yaml").write_text(json.dumps(TEMPLATES))
+    out = export_run(run.path, tmp_path / "out")
+    assert Origin.of(str(out)).templates() == Templates(**TEMPLATES)
+    torch.testing.assert_close(weights_in(out), weights_in(run.checkpoint(2)))
+
+
+def test_mistakes_end_in_a_message_and_lose_nothing(project, tmp_path, hub, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(project / "runs" / "lora", "run")
+    (tmp_path / "run/checkpoint-1/adapter_model.safetensors").write_bytes(b"cut")
+    hub.create('{"organization": "me", "name": "public"}')
+    assert export("run", "out") == 0
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    for command, message in {
+        "nowhere --out new": "the folder does not exist",
+        "out --out new": "it has no run.json",
+        "run --out run --overwrite": "but no export",
+        "run --out run/run.json": "run/run.json: Not a directory",
+        "run --out out --dtype bfloat16": "holds another export (step 2",
+        "run --out new --dtype int8": "dtype must be one of",
+        "run --out new --checkpoint best": "has kept no best checkpoint",
+        "run --out new --checkpoint 7": "its checkpoints: 1, 2",
+        "run --out new --evaluations run": "holds no finished evaluation",
+        "run --out out --overwrite --checkpoint 1": "cannot read the weights in",
+        "run --out out --push me/public --private": "exists and is public",
+        "nowhere --out new --push me/never": "the folder does not exist",
+    }.items():
+        assert main(["export", *command.split()]) == 1
+        assert message in capsys.readouterr().err.splitlines()[-1], command
+    monkeypatch.setenv("HF_TOKEN", "hf_expired")
+    assert export("run", "out", "--push", "me/new") == 1
+    assert "hf auth login" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+    assert list(hub.private) == ["me/public"]
+
+
+def test_push_to_hub_uploads_the_export_and_nothing_else(train, hub, monkeypatch, tmp_path):
+    options = {"push_to_hub": True, "hub_private_repo": True, "hub_revision": "v1", "max_steps": 1}
+    monkeypatch.setenv("HF_TOKEN", "hf_expired")
+    with pytest.raises(InputError, match="hf auth login"):
+        train("coder", **options)
+    assert not RunFolder(tmp_path / "coder").read_metrics()
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    run = train("coder", **options)
+    files = hub.files["me/coder", "v1"]
+    assert (hub.private, hub.files["me/coder", "main"]) == ({"me/coder": True}, {})
+    assert sorted(files) == json.loads(files["murphy.json"])["files"]
+    assert files["model.safetensors"] == (run.path / "model.safetensors").read_bytes()
+    assert not any(TOKEN.encode() in data for data in files.values())
+
+
+def test_public_names_hold_no_path_or_key(tmp_path):
+    pieces = {
+        "/home/ann/judge.py:Judge(key=sk_1, limit=2)": "judge.py:Judge(key=..., limit=2)",
+        '{"name": "lib.x:Y", "urls": ["http://a:b@c/it\'s"]}': "lib.x:Y(urls=[...])",
+        "<Y(path='/home/ann'), given in code>": "<Y(path=...), given in code>",
+        "murphy(credit=mers)": "murphy(credit='mers')",
+    }
+    assert {text: public_piece(text) for text in pieces} == pieces
+    sets = {
+        "/home/ann/tasks:train": ("tasks:train", None),
+        "secret/tasks.jsonl": ("tasks.jsonl", None),
+        "ann/tasks:train": ("ann/tasks:train", "ann/tasks"),
+        "MBPP:train": ("mbpp:train", "google-research-datasets/mbpp"),
+    }
+    assert {spec: public_tasks(spec, tmp_path / "absent") for spec in sets} == sets

@@ -1,0 +1,180 @@
+"""Writes the model card: README.md, with the YAML header that the hub reads."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from ...evaluation.exports import RETRY_VIEW, TEMPLATES, ExportRecord, Result
+from ...rollout.prompts import Templates
+from ...sandbox.suite import Suite
+from ...tasks.task import Task
+from .results import THIS
+
+CARD = "README.md"
+_FEEDBACK = {
+    "visible": "feedback from the visible tests only",
+    "self": "feedback from the model's own tests",
+    "all": "feedback from all tests, which makes it an upper bound",
+    "resample": "retries without feedback",
+}
+_USAGE = """\
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+name = {name!r}
+tokenizer = AutoTokenizer.from_pretrained(name)
+model = AutoModelForCausalLM.from_pretrained(name)
+messages = [
+{messages}
+]
+prompt = tokenizer.apply_chat_template(
+    messages, tokenize=False, add_generation_prompt=True, enable_thinking={thinking}
+){prefix}
+inputs = tokenizer(prompt, add_special_tokens=False, return_tensors="pt")
+output = model.generate(**inputs, max_new_tokens={length}, do_sample=False, repetition_penalty=1.0)
+print(tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))"""
+
+
+def model_card(name: str, record: ExportRecord, templates: Templates) -> str:
+    """`name` is what its example loads."""
+    last = record.stages[-1]
+    parts = [
+        f"---\n{_as_yaml(_metadata(record))}\n---",
+        f"# {_code(record.backbone)} after {_code(last.method)}",
+        "Trained with murphy-rl to write Python that passes its tests. "
+        f"These are the weights of step {record.step}, in {record.dtype}.",
+        *_usage(name, record, templates),
+        *_results(record),
+        *_licenses(record),
+        *_training(record),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def loading_from(repo: str, card: str) -> str:
+    """The card, with an example that loads the model from this repository."""
+    return re.sub(r"(?m)^name = .*(?=\ntokenizer = )", f"name = {repo!r}", card, count=1)
+
+
+def _metadata(record: ExportRecord) -> dict[str, Any]:
+    repos = (repo for stage in record.stages for repo in stage.data.values() if repo)
+    fields = {
+        "library_name": "transformers",
+        "pipeline_tag": "text-generation",
+        "base_model": record.backbone if record.backbone_on_hub else None,
+        "license": record.license and record.license.split(", ")[0],
+        "datasets": sorted(set(repos)),
+        "tags": ["code", "murphy-rl"],
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def _usage(name: str, record: ExportRecord, templates: Templates) -> Iterator[str]:
+    options = record.options
+    yield "## Use"
+    yield "`murphy solve` runs your tests in a sandbox, and retries with their feedback:"
+    yield _block("sh", 'murphy solve MODEL --prompt "Write add(a, b)." --tests test_add.py')
+    yield (
+        f"It takes the prompts that the model was trained with from `{TEMPLATES}` and "
+        "`murphy.json`. With transformers alone, a first attempt in those words is:"
+    )
+    messages = templates.opening(Task("", "Write add(a, b).", Suite()))
+    prefix = options.get("response_prefix")
+    code = _USAGE.format(
+        name=name,
+        messages="\n".join(f"    {message!r}," for message in messages),
+        thinking=options["thinking"],
+        prefix=f" + {prefix!r}" if prefix else "",
+        length=options["max_completion_length"],
+    )
+    yield _block("python", code)
+    if RETRY_VIEW in record.files:
+        yield f"What a retry sees is decided by `{RETRY_VIEW}`, which runs only if you name it."
+
+
+def _results(record: ExportRecord) -> Iterator[str]:
+    yield "## Results"
+    if all(result.model != THIS for result in record.results):
+        yield "These weights have not been evaluated."
+        return
+    yield "Iter-k is pass@1 in % on the whole suite after at most k attempts, with a 95% interval."
+    tables: dict[tuple[str, int], list[Result]] = {}
+    for result in record.results:
+        key = _conditions(result), len(result.summary["iterations"])
+        tables.setdefault(key, []).append(result)
+    for (conditions, iterations), results in tables.items():
+        header = ["", *(f"Iter-{number + 1}" for number in range(iterations))]
+        rows = [[one.model, *map(_rate, one.summary["iterations"])] for one in results]
+        yield conditions
+        yield _table(header, rows)
+    if record.chosen_by:
+        yield (
+            f"This step was chosen as the best by {_code(record.chosen_by)}, so its figures on the "
+            "run's own evaluation tasks are optimistic."
+        )
+    if record.dtype != "float32":
+        yield f"The run's own figures are from before the weights were saved as {record.dtype}."
+
+
+def _conditions(result: Result) -> str:
+    settings, summary = result.settings, result.summary
+    temperature = settings["temperature"]
+    facts = [
+        "the benchmark's own prompts" if settings["protocol"] == "official" else "murphy's prompts",
+        f"{summary['tasks']} tasks × {summary['repeats']}",
+        f"temperature {temperature:g}, top-p {settings['top_p']:g}" if temperature else "greedy",
+        f"{settings['max_completion_length']} new tokens",
+        _FEEDBACK[settings["feedback"]],
+        f"retry view {_code(settings['retry_view'])}",
+        *(name for name in ("thinking", "reflect") if settings[name]),
+    ]
+    return f"{_code(result.tasks)}: {', '.join(facts)}."
+
+
+def _rate(row: dict[str, Any]) -> str:
+    low, high = row["interval"]
+    return f"{100 * row['pass@1']:.1f} ({100 * low:.1f}–{100 * high:.1f})"
+
+
+def _licenses(record: ExportRecord) -> Iterator[str]:
+    data = dict.fromkeys(name for stage in record.stages for name in stage.data or [""])
+    sources = [("Base model", record.backbone), *(("Training data", name) for name in data)]
+    rows = []
+    for role, name in sources:
+        stated = record.licenses.get(name)
+        source = _code(name) if name else "tasks given in code"
+        rows.append([role, source, _code(stated) if stated else "not stated"])
+    yield "## Base model, data and licences"
+    yield _table(["", "Source", "Licence"], rows)
+    if any(re.search(r"\bnc\b", text.lower()) for text in record.licenses.values()):
+        yield "**At least one of these licences does not allow commercial use.**"
+
+
+def _training(record: ExportRecord) -> Iterator[str]:
+    yield "## Recipe"
+    for stage in record.stages:
+        yield f"{_code(stage.method)}, up to step {stage.steps}. Other options have their defaults."
+        yield _block("yaml", _as_yaml(stage.recipe))
+        if stage.recipe.get("load_in_4bit"):
+            yield "That adapter was trained on a 4-bit base, and is merged into the full one."
+    versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
+    yield f"Versions: {versions}."
+
+
+def _as_yaml(fields: dict[str, Any]) -> str:
+    return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=100).strip()
+
+
+def _code(text: str) -> str:
+    """A name, kept from being read as markup."""
+    return "`" + re.sub(r"[`|\s]+", " ", text) + "`"
+
+
+def _block(language: str, text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
