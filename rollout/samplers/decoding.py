@@ -6,6 +6,7 @@ Both read a prompt once, however many rows continue it.
 from typing import Any
 
 import torch
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from .attention import with_attention
@@ -18,6 +19,12 @@ def kept_order(count: int, finished: set[int]) -> list[int]:
     size = count - len(finished)
     movers = (row for row in range(size, count) if row not in finished)
     return [next(movers) if row in finished else row for row in range(size)]
+
+
+def _common_length(first: list[int], second: list[int]) -> int:
+    """How many tokens the two begin with alike."""
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
 
 
 class _Store:
@@ -51,41 +58,74 @@ class _Store:
 class SharedDecoder:
     """Rows of many prompts in one batch.
 
-    Each prompt's keys are stored once, and read once a step for all its rows.
+    Each prompt's keys are stored once, and read once a step for all its rows. A new prompt takes
+    the beginning that it shares with a stored one. Rows that have written the same so far are
+    twins, and go through the model as one.
     """
 
     def __init__(self, model: Any) -> None:
         self._model = model
         self._prompts = _Store()  # a slot for each prompt
         self._own = _Store()  # a slot for each row, for the tokens that it has been fed
-        self._prompt_lengths: list[int] = []
+        self._prompt_ids: list[list[int]] = []  # what each slot among the prompts holds
         self._prompt_of: list[int] = []  # each row's slot among the prompts
         self._lengths: list[int] = []  # of each row, without its prompt
+        self._histories: list[int] = []  # a number for each row, which only its twins share
 
     def add(self, prompt_ids: list[int], rows: int) -> None:
         """Read all of the prompt but its last token, which is the rows' first input."""
+        ids = prompt_ids[:-1]
+        if ids not in self._prompt_ids:
+            self._read(ids)
+        self._prompt_of += [self._prompt_ids.index(ids)] * rows
+        self._lengths += [0] * rows
+        self._histories += [max(self._histories, default=0) + 1] * rows
+
+    def _read(self, ids: list[int]) -> None:
+        """Put the keys and values of these tokens into a new slot."""
+        shared = [_common_length(ids[:-1], stored) for stored in self._prompt_ids]
+        known = max(shared, default=0)
+        source = shared.index(known) if known else 0
+        # A prompt of one token leaves nothing to read, but the pass still tells the cache's shape.
+        new = torch.tensor([ids[known:] or [0]], device=self._model.device)
+        mask = causal_lower_right(new.shape[1], known + new.shape[1]) if known else None
         states = []
 
         def attend(
             layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
         ) -> torch.Tensor:
-            query, key = query.to(value.dtype), key.to(value.dtype)
-            states.append(torch.cat([key, value]))
+            state = torch.cat([key.to(value.dtype), value])  # [2, heads, tokens, size]
+            if known:
+                state = torch.cat([self._prompts.data[layer, :, source, :, :known], state], dim=2)
+            states.append(state)
+            keys, values = state.repeat_interleave(query.shape[1] // key.shape[1], dim=1).split(1)
             mixed = scaled_dot_product_attention(
-                query, key, value, is_causal=True, scale=scale, enable_gqa=True
+                query.to(value.dtype), keys, values, mask, is_causal=not known, scale=scale
             )
             return mixed.transpose(1, 2)
 
-        # A prompt of one token leaves nothing to read, but the pass still tells the cache's shape.
-        ids = torch.tensor([prompt_ids[:-1] or prompt_ids], device=self._model.device)
-        self._model(input_ids=ids, logits_to_keep=1, **with_attention(attend))
+        positions = known + torch.arange(new.shape[1], device=new.device)[None]
+        self._model(
+            input_ids=new, position_ids=positions, logits_to_keep=1, **with_attention(attend)
+        )
         self._like = stacked = torch.stack(states)  # [layers, 2, heads, tokens, size]
-        slot, length = len(self._prompt_lengths), len(prompt_ids) - 1
+        slot, length = len(self._prompt_ids), len(ids)
         self._prompts.reserve(stacked, slot + 1, length + 1)
         self._prompts.data[:, :, slot, :, :length] = stacked[:, :, :, :length]
-        self._prompt_lengths.append(length)
-        self._prompt_of += [slot] * rows
-        self._lengths += [0] * rows
+        self._prompt_ids.append(ids)
+
+    @property
+    def _prompt_lengths(self) -> list[int]:
+        return [len(ids) for ids in self._prompt_ids]
+
+    def _find_twins(self, tokens: list[int]) -> list[int]:
+        """Number the histories anew with these tokens. Returns the first row that has each."""
+        numbers: dict[tuple[int, int], int] = {}
+        self._histories = [
+            numbers.setdefault(pair, len(numbers))
+            for pair in zip(self._histories, tokens, strict=True)
+        ]
+        return [self._histories.index(number) for number in range(len(numbers))]
 
     def step(self, tokens: list[int]) -> torch.Tensor:
         """Feed one token a row. Returns logits as [rows, vocabulary]."""
@@ -98,8 +138,10 @@ class SharedDecoder:
         for prompt in self._prompt_of:
             seats.append(counts[prompt])
             counts[prompt] += 1
-        row, seat, prompt_of, lengths, ids = torch.tensor(
-            [range(rows), seats, self._prompt_of, self._lengths, tokens], device=device
+        leaders = torch.tensor(self._find_twins(tokens), device=device)
+        row, seat, prompt_of, lengths, ids, history = torch.tensor(
+            [range(rows), seats, self._prompt_of, self._lengths, tokens, self._histories],
+            device=device,
         )
         prompt_lengths = torch.tensor(self._prompt_lengths, device=device)[prompt_of]
         past_prompt = torch.arange(prompt_span, device=device) >= prompt_lengths[:, None]
@@ -117,6 +159,7 @@ class SharedDecoder:
         def attend(
             layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
         ) -> torch.Tensor:
+            query, key, value = query[history], key[history], value[history]  # for all twins
             own_keys, own_values = self._own.data[layer, :, :rows, :, :own_span]
             prompt_keys, prompt_values = self._prompts.data[layer, :, :prompts, :, :prompt_span]
             dtype, (_, heads, _, size) = own_keys.dtype, key.shape
@@ -129,25 +172,26 @@ class SharedDecoder:
             weights = scores.softmax(-1, dtype=torch.float32).to(dtype)
             from_prompt = by_prompt(weights[..., :prompt_span], prompt_values)
             from_own = weights[..., prompt_span:] @ own_values
-            return (from_prompt + from_own).reshape(rows, 1, -1, size)
+            return (from_prompt + from_own).reshape(rows, 1, -1, size)[leaders]
 
         output = self._model(
-            input_ids=ids[:, None],
-            position_ids=(prompt_lengths + lengths)[:, None],
+            input_ids=ids[leaders, None],
+            position_ids=(prompt_lengths + lengths)[leaders, None],
             **with_attention(attend),
         )
         self._lengths = [length + 1 for length in self._lengths]
-        return output.logits[:, -1]
+        return output.logits[history, -1]
 
     def keep(self, order: list[int]) -> None:
         """Keep these rows, as `kept_order` gives them, and drop the prompts that none continues."""
         self._own.reorder(order, self._lengths)
         self._lengths = [self._lengths[row] for row in order]
+        self._histories = [self._histories[row] for row in order]
         prompt_of = [self._prompt_of[row] for row in order]
         count = len(self._prompt_lengths)
         prompts = kept_order(count, finished=set(range(count)) - set(prompt_of))
         self._prompts.reorder(prompts, self._prompt_lengths)
-        self._prompt_lengths = [self._prompt_lengths[slot] for slot in prompts]
+        self._prompt_ids = [self._prompt_ids[slot] for slot in prompts]
         self._prompt_of = [prompts.index(slot) for slot in prompt_of]
 
 

@@ -15,7 +15,7 @@ from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 STOPS = tuple(range(290, 320))
 REQUESTS = [
     Request(prompt, 90, STOPS[seed:], seed, 0.7)
-    for prompt in ([5], [1, 2, 3], list(range(40)))
+    for prompt in ([5], [1, 2, 3], [*range(25), 7, 7], list(range(12)), list(range(40)))
     for seed in range(0, 30, 6)
 ]
 
@@ -53,13 +53,24 @@ def test_an_answer_depends_on_its_seed_and_not_on_its_batch(monkeypatch):
     assert len(set(map(tuple, together[:5]))) == 5
 
 
-def test_a_prompt_is_read_once_and_finished_rows_are_dropped():
+def test_common_beginnings_are_read_once_and_finished_rows_are_dropped():
     model, read = tiny_model(), []
     model.get_input_embeddings().register_forward_hook(
         lambda _, inputs, __: read.append(inputs[0].numel())
     )
-    completions = sample_all(TransformersSampler(model), REQUESTS[-5:])
-    assert sum(read) == 39 + sum(len(completion.ids) for completion in completions)
+    prompts = [list(range(40)), [*range(30), 7, 7, 7]]
+    requests = [Request(ids, 20, STOPS, seed, 0.03) for ids in prompts for seed in range(8)]
+    completions = sample_all(TransformersSampler(model), requests)
+    beginnings = {
+        (*request.prompt_ids, *completion.ids[:length])
+        for request, completion in zip(requests, completions, strict=True)
+        for length in range(len(completion.ids))
+    }
+    assert 40 < len(beginnings) < sum(len(completion.ids) for completion in completions) - 14
+    assert sum(read) == 39 + 2 + len(beginnings)
+    for request, completion in zip(requests, completions, strict=True):
+        expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.03)
+        torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize(
