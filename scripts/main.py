@@ -19,7 +19,6 @@ COMMANDS = {
     "diagnose": "say why a run is not learning, and what to change",
     "export": "write a run's model, prompts and model card, and upload them",
     "solve": "have a model write code that passes your tests",
-    "tasks": "import a package as tasks, show a set or a task, list overlaps",
     "score": "score a file of samples",
     "check": "run the reference solutions and name the unusable tasks",
     "tasks": "import a project as tasks, show tasks, or find those that two sets share",

@@ -1,17 +1,26 @@
 """`python tests/test_docs.py` rewrites docs/options.md from the options' declarations."""
 
+import argparse
+import importlib
 import re
+import shlex
+import subprocess
+import sys
 from typing import Literal, get_args, get_origin
 
 import pytest
 from helpers import ROOT
 
 from murphy.rewards import load_tasks
+from murphy.scripts.main import COMMANDS
 from murphy.train.config import MurphyConfig
 from murphy.train.config.catalog import options_of
+from murphy.train.config.experiment import EXPERIMENTS, Experiment
 from murphy.train.config.options import MurphyOptions
+from murphy.train.config.recipes import parse_config
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 OPTIONS = options_of(MurphyConfig)
 INTRODUCTION = """# Training options
 
@@ -20,12 +29,19 @@ Those marked * may change when a run is continued. Task sets and templates go by
 only their paths may."""
 
 
-def blocks(language):
-    return [
-        pytest.param(code, id=page.stem)
-        for page in PAGES
-        for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
-    ]
+def blocks(page, language):
+    return re.findall(rf"^ *```(?:{language})\n(.*?)^ *```$", page.read_text(), re.S | re.M)
+
+
+def commands(page):
+    """The words after each `murphy` in a page's examples. Among output, `$` marks a command."""
+    shell = "\n".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines()
+    console = "\n".join(blocks(page, "console")).replace("\\\n", " ")
+    for line in shell + re.findall(r"^\$ (.*)", console, re.M):
+        line = re.sub(r".*\btrain_grpo\.py", "murphy train", line)
+        if found := re.match(r" *(?:\w+=\S+ +)*(?:\S*/)?murphy (.*?)(?: [|>&] .*| &)?$", line):
+            with_optional = re.sub(r"\[(--.*?)\]", r"\1", found[1])
+            yield shlex.split(with_optional, comments=True)
 
 
 def marked(option):
@@ -67,11 +83,11 @@ def options_page():
 
 
 def test_the_options_page_is_current():
-    assert (ROOT / "docs" / "options.md").read_text() == options_page()
+    assert (DOCS / "options.md").read_text() == options_page()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
+def test_links_lead_somewhere_outside_the_site_too(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / (target or page.name)
         assert path.exists(), target
@@ -82,26 +98,73 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_architecture_page_names_files_that_exist():
-    text = (ROOT / "docs" / "architecture.md").read_text()
+    text = (DOCS / "architecture.md").read_text()
     paths = set(re.findall(r"(?<![\w/])(?:[a-z_]+/)+[a-z_]+\.py", text))
     assert (len(paths) > 20, [path for path in paths if not (ROOT / path).exists()]) == (True, [])
 
 
-@pytest.mark.parametrize("code", blocks("python"))
-def test_python_examples_run(code, tmp_path, monkeypatch):
+def test_the_site_builds_with_every_page_link_and_public_name(tmp_path):
+    command = [sys.executable, "-P", "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True)
+    documented = (tmp_path / "api.html").read_text()
+    for package in ("murphy.train", "murphy.rewards"):
+        for name in set(importlib.import_module(package).__all__) - {"MurphyConfig"}:
+            assert re.search(rf'id="murphy\.\w+\.{name}"', documented), name
+
+
+def test_the_index_names_every_command():
+    assert set(re.findall(r"\| `murphy (\w+)`", (DOCS / "index.md").read_text())) == set(COMMANDS)
+
+
+class Parsed(Exception):
+    """A command has accepted its arguments, and is not to run."""
+
+
+@pytest.mark.parametrize(
+    "page", [one for one in PAGES if any(commands(one))], ids=lambda one: one.stem
+)
+def test_commands_take_the_arguments_shown(page, monkeypatch):
+    def stop_after(owner, name):
+        parse = getattr(owner, name)
+
+        def parse_and_stop(*args, **options):
+            parse(*args, **options)
+            raise Parsed
+
+        monkeypatch.setattr(owner, name, parse_and_stop)
+
+    monkeypatch.chdir(ROOT)
+    stop_after(argparse.ArgumentParser, "parse_args")
+    stop_after(Experiment, "load")
+    for command, *words in commands(page):
+        assert command in COMMANDS
+        if command in ("train", "prepare") and not (EXPERIMENTS / f"{words[0]}.yaml").exists():
+            parse_config([*["--config"] * (command == "prepare"), *words, "--dry_run"])
+        else:
+            with pytest.raises(Parsed):
+                importlib.import_module(f"murphy.scripts.{command}").main(words)
+
+
+@pytest.mark.parametrize(
+    "page", [one for one in PAGES if blocks(one, "python")], ids=lambda one: one.stem
+)
+def test_python_examples_run(page, tiny, train, tmp_path, monkeypatch):
+    """With a tiny model in place of the real one. Files of examples/ have tests of their own."""
     monkeypatch.chdir(tmp_path)
-    if any(code in path.read_text() for path in (ROOT / "examples").glob("*.py")):
-        return  # it quotes an example, and test_examples.py runs those
-    exec(code, names := {})
-    assert "verdict" in names or (tmp_path / "runs" / "example" / "adapter_config.json").exists()
+    names = {}
+    for code in blocks(page, "python"):
+        for run in set(re.findall(r'diagnose\("(runs/[\w-]+)"', code)):
+            train(run, max_steps=1)
+        if not any(code in path.read_text() for path in (ROOT / "examples").glob("*.py")):
+            exec(code.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny())), names)
 
 
 def test_the_example_task_passes(tmp_path, scorer):
-    row = re.search(r"```json\n(.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.S)[1]
+    row = re.search(r"```json\n(.*?)```", (DOCS / "tasks.md").read_text(), re.S)[1]
     (tmp_path / "t.jsonl").write_text(row)
     (task,) = load_tasks(tmp_path / "t.jsonl")
     assert (scorer.score(task, task.reference).passed, task.visible) == (2, ("test_1",))
 
 
 if __name__ == "__main__":
-    (ROOT / "docs" / "options.md").write_text(options_page())
+    (DOCS / "options.md").write_text(options_page())
