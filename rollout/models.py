@@ -58,6 +58,19 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
         ) from None
 
 
+def load_pretrained(path: Path, **options: Any) -> Any:
+    """`from_pretrained`, but a weight that the files lack is an error and not drawn at random."""
+    loaded: Any = AutoModelForCausalLM.from_pretrained(path, output_loading_info=True, **options)
+    model, report = loaded
+    missing = [name for name, _ in model.named_parameters() if name in report["missing_keys"]]
+    if missing:
+        raise InputError(
+            f"{path} lacks {len(missing)} of the weights of a {type(model).__name__}, "
+            f"such as {missing[0]}"
+        )
+    return model
+
+
 def adapter_base(path: Path) -> str | None:
     """The model that the adapter in this folder was trained on; None if it holds a whole model."""
     return _adapter_config(path).get("base_model_name_or_path")
@@ -140,12 +153,22 @@ class ModelFiles:
     def load(self, dtype: torch.dtype) -> Any:
         """The whole model. An adapter is merged in float32, where its small changes survive."""
         if self.adapter is None:
-            return AutoModelForCausalLM.from_pretrained(self.base, dtype=dtype)
+            return load_pretrained(self.base, dtype=dtype)
         from peft import PeftModel
 
-        base = AutoModelForCausalLM.from_pretrained(self.base, dtype=torch.float32)
-        adapted: Any = PeftModel.from_pretrained(base, self.adapter)
-        return adapted.merge_and_unload().to(dtype)
+        base = load_pretrained(self.base, dtype=torch.float32)
+        try:
+            adapted: Any = PeftModel.from_pretrained(
+                base, self.adapter, strict_adapter_check="error"
+            )
+        except RuntimeError as error:
+            raise InputError(
+                f"the adapter in {self.adapter} does not fit {self.base}: {str(error)[:300]}"
+            ) from None
+        merged = adapted.merge_and_unload()
+        for parameter in merged.parameters():  # `to` would also round the rotary frequencies
+            parameter.data = parameter.data.to(dtype)
+        return merged
 
     def save_merged(self, folder: Path, dtype: torch.dtype) -> None:
         """Write the whole model with its tokenizer."""

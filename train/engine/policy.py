@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from peft import PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer, ParamWrapper
-from transformers import AutoModelForCausalLM
 from trl import get_quantization_config
 
 from ...common.errors import InputError
+from ...rollout.models import load_pretrained
 from ...rollout.samplers.attention import NAME, enable_sharing, why_not_packed
 from .forward import add_head
 from .internals import attention_in_use
@@ -31,7 +31,7 @@ def load_model(path: Path, args: Any, frozen: bool = False) -> Any:
         quantization.bnb_4bit_compute_dtype = torch.bfloat16 if args.bf16 else torch.float32
         options = {"quantization_config": quantization, "device_map": {"": args.device}}
     dtype = (frozen and frozen_dtype(args)) or args.dtype
-    model = AutoModelForCausalLM.from_pretrained(path, dtype=dtype, **options)
+    model = load_pretrained(path, dtype=dtype, **options)
     # An adapter names its base by this, and a hub id also works on other machines.
     name = str(args.model_name_or_path)
     model.name_or_path = str(path.absolute()) if Path(name).expanduser().is_dir() else name

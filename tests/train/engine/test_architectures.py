@@ -1,18 +1,20 @@
-"""Architectures whose weights are saved under other names than their modules have."""
+"""Weights arrive whole, also where they are saved under other names than their modules have."""
 
 import asyncio
+import json
 
 import pytest
 import torch
 from peft import LoraConfig
 from safetensors.torch import save_file
-from tiny_models import plain_logprobs, stop_after, tiny_model, weights_in
+from tiny_models import config, plain_logprobs, stop_after, tiny_model, weights_in
 from transformers import AutoModelForCausalLM
 
 from murphy.common.errors import InputError
 from murphy.rollout.models import ModelFiles
 from murphy.rollout.samplers.base import Request
 from murphy.rollout.samplers.transformers_sampler import TransformersSampler
+from murphy.train import MurphyTrainer
 from murphy.train.engine.policy import prepare
 from murphy.train.engine.restore import restore_weights
 from murphy.train.engine.weights import PolicyWeights
@@ -20,12 +22,13 @@ from murphy.train.run.stopping import Stopped
 
 KINDS = ["qwen3_moe", "qwen3_5", "olmo3"]
 SMALL = {"num_generations": [2, 1], "prompts_per_step": 1, "max_completion_length": 6}
+SMALL |= {"max_train_tasks": 1}
 PROMPT = list(range(40))
 
 
 def adapted(folder):
-    config = LoraConfig(init_lora_weights=False, lora_alpha=3, task_type="CAUSAL_LM")
-    return prepare(AutoModelForCausalLM.from_pretrained(folder), 1.0, config)
+    lora = LoraConfig(init_lora_weights=False, lora_alpha=3, task_type="CAUSAL_LM")
+    return prepare(AutoModelForCausalLM.from_pretrained(folder), 1.0, lora)
 
 
 @pytest.mark.parametrize("lora", [False, True], ids=["full", "lora"])
@@ -42,7 +45,28 @@ def test_a_resumed_run_reaches_the_unbroken_runs_weights(train, tiny, kind, lora
     base, trained = (ModelFiles.find(str(path)) for path in (tiny(kind), resumed.path))
     before, after = (files.load(torch.float32).model.layers[0].mlp for files in (base, trained))
     assert not any(map(torch.equal, before.parameters(), after.parameters()))
-    assert trained.facts().chat_format(6, False).context_length == 1024
+
+
+def test_a_nested_text_config_is_read(tiny):
+    assert "text_config" in json.loads((tiny("qwen3_5") / "config.json").read_text())
+    facts = ModelFiles.find(str(tiny("qwen3_5"))).facts()
+    assert (facts.chat_format(6, False).context_length, facts.config.hidden_size) == (1024, 128)
+
+
+@pytest.mark.parametrize("lora", [False, True], ids=["full", "lora"])
+def test_with_bf16_only_trained_weights_and_rotary_frequencies_are_float32(tiny, tmp_path, lora):
+    trainer = MurphyTrainer(args=config(tiny(), tmp_path, bf16=True, beta=0.1, use_peft=lora))
+    models = torch.nn.ModuleList(filter(None, [trainer.model, trainer.reference_model]))
+    held = {(parameter.requires_grad, parameter.dtype) for parameter in models.parameters()}
+    assert held == {(True, torch.float32), (False, torch.bfloat16)}
+    assert {buffer.dtype for buffer in models.buffers()} == {torch.float32}
+
+
+def test_merging_in_bf16_keeps_the_rotary_frequencies(tiny, tmp_path):
+    adapted(tiny()).save_pretrained(tmp_path)
+    merged = ModelFiles.find(str(tmp_path)).load(torch.bfloat16)
+    assert {parameter.dtype for parameter in merged.parameters()} == {torch.bfloat16}
+    torch.testing.assert_close(list(merged.buffers()), list(tiny_model().buffers()), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -84,13 +108,15 @@ def test_lora_target_parameters_adds_the_experts(train):
     assert {name.split(".")[-3] for name in weights_in(folder.path)} == {"q_proj", "experts"}
 
 
-@pytest.mark.parametrize("lost", ["experts.3.up_proj", "model.norm", "experts.lora_B"])
+@pytest.mark.parametrize("lost", ["down_proj", "model.norm", "experts.lora_B"])
 def test_any_missing_tensor_is_an_error(tiny, tmp_path, lost):
     folder = tiny("qwen3_moe")
     model = adapted(folder) if "lora" in lost else AutoModelForCausalLM.from_pretrained(folder)
-    model.save_pretrained(tmp_path / "whole")
-    restore_weights(model, tmp_path / "whole")
-    saved = weights_in(tmp_path / "whole")
-    save_file({name: saved[name] for name in saved if lost not in name}, tmp_path / "a.safetensors")
+    model.save_pretrained(tmp_path)
+    restore_weights(model, tmp_path)
+    saved, (path,) = weights_in(tmp_path), tmp_path.glob("*.safetensors")
+    save_file({name: saved[name].clone() for name in saved if lost not in name}, path)
     with pytest.raises(InputError, match=f"has no .*{lost}"):
         restore_weights(model, tmp_path)
+    with pytest.raises(InputError, match=r"lacks \d of the weights|missing adapter keys"):
+        ModelFiles.find(str(tmp_path)).load(torch.float32)
