@@ -185,4 +185,5 @@ def train_and_compare(options, scorer=None):
 
 
 if __name__ == "__main__":
-    train_and_compare(json.loads(sys.argv[1]))
+    for run in sys.argv[1:]:
+        train_and_compare(json.loads(run))

@@ -31,7 +31,7 @@ from .config import MurphyConfig
 from .engine import policy, reference
 from .engine.failures import ending_together, is_out_of_memory
 from .engine.internals import UNUSED_METHODS, HookedTrainer, models_built_whole
-from .engine.launch import check_launch, check_same_sharding
+from .engine.launch import check_launch, check_same_sharding, join_deepspeed_on_cpus
 from .engine.ranks import Ranks, main_rank_logger
 from .engine.restore import restore_weights
 from .engine.teacher import AverageTeacher
@@ -84,6 +84,7 @@ class MurphyTrainer(HookedTrainer):
         self._ranking = _ranking_of(plan)
         # `Trainer` would load the best checkpoint under the wrong names, and delete the last.
         plan.args.load_best_model_at_end = False
+        join_deepspeed_on_cpus(plan.args)
         set_seed(plan.args.seed)
         with ending_together():
             super().__init__(

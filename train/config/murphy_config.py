@@ -41,7 +41,10 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
         1.0, "Passes over the tasks, unless `max_steps` is given.", bounds=POSITIVE, may_change=True
     )
     bf16: bool | None = option(
-        None, "Compute in bf16 over float32 weights. Default: on a GPU that can.", may_change=True
+        None,
+        "Compute in bf16. Trained weights stay in float32, and frozen ones are held in bf16. "
+        "Default: on a GPU that can.",
+        may_change=True,
     )
     gradient_checkpointing: bool | None = option(None, "Default: on a GPU.", may_change=True)
     save_steps: float = option(50, "Steps between checkpoints.", bounds=POSITIVE, may_change=True)

@@ -59,7 +59,9 @@ class HookedTrainer(Trainer):
     def write_checkpoint(self, parent: Path) -> None:
         """Have all ranks write `checkpoint-STEP` under `parent`."""
         self._checkpoint_parent = parent
-        self._save_checkpoint(self.accelerator.unwrap_model(self.model), None)
+        # Under FSDP, Trainer would gather and write the weights a second time, which nothing reads.
+        with patch("transformers.trainer.save_fsdp_model", lambda *_, **__: None):
+            self._save_checkpoint(self.accelerator.unwrap_model(self.model), None)
 
     def add_to_train_loss(self, loss: float) -> None:
         """Count a step's loss towards the mean that `train` returns."""

@@ -1,4 +1,4 @@
-"""Refuses what the launcher has set up, where it would be wrong for this trainer."""
+"""Completes what the launcher has set up, and refuses what would be wrong for this trainer."""
 
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,14 @@ from ...common.errors import InputError
 _PLAIN = "neither FSDP nor DeepSpeed"
 # The file that shows a checkpoint's optimiser state, by what sharded it.
 OPTIMIZER_FILES = {_PLAIN: "optimizer.pt", "FSDP": "optimizer.bin", "DeepSpeed": "latest"}
+
+
+def join_deepspeed_on_cpus(args: Any) -> None:
+    """accelerate does this only on GPUs, and ZeRO-3 needs it before a model loads."""
+    if args.deepspeed_plugin and args.use_cpu:
+        import deepspeed
+
+        deepspeed.init_distributed("gloo")
 
 
 def check_launch(args: Any, accelerator: Accelerator, teacher: str | None) -> None:
@@ -48,4 +56,10 @@ def check_same_sharding(checkpoint: Path, accelerator: Accelerator) -> None:
         raise InputError(
             f"{checkpoint} was saved with {then}, and its optimiser state cannot be read with "
             f"{now}; launch the run as before"
+        )
+    shards = len(list(checkpoint.glob("global_step*/*zero_pp_rank_*_optim_states.pt")))
+    if shards not in (0, accelerator.num_processes):
+        raise InputError(
+            f"DeepSpeed saved {checkpoint} on {shards} ranks, and cannot continue on "
+            f"{accelerator.num_processes}; launch the run as before"
         )

@@ -94,7 +94,7 @@ def runs(tiny, root, fsdp, names=CASES):
         [
             {
                 "options": options(tiny(CASES[name][0]), root / name, **CASES[name][1]),
-                "fsdp": fsdp,
+                "sharding": "fsdp2" if fsdp else "ddp",
                 "stop_at": 1 if name in ("uneven", "lora", *NEW_METHODS) else None,
             }
             for name in names

@@ -14,6 +14,7 @@ from murphy.train.engine import internals
 
 OVERRIDDEN = {
     "_get_output_dir": ("_save_checkpoint", ["self", "trial"]),
+    "_load_from_checkpoint": ("_prepare_for_training", ["self", "resume_from_checkpoint"]),
     "_prepare_for_training": ("_inner_training_loop", ["self"]),
     "_maybe_log_save_evaluate": ("_run_epoch", ["self", "tr_loss", "grad_norm"]),
 }
@@ -51,7 +52,8 @@ def private_names(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute):
             is_own = isinstance(node.value, ast.Name) and node.value.id in ("self", "cls")
-            if not is_own or hasattr(Trainer, node.attr):
+            is_documented = ast.unparse(node) == "os._exit"
+            if not is_documented and (not is_own or hasattr(Trainer, node.attr)):
                 yield node.attr
         elif isinstance(node, ast.FunctionDef) and hasattr(Trainer, node.name):
             yield node.name
@@ -66,6 +68,8 @@ def test_no_other_file_touches_one():
     for path in paths:
         tree = ast.parse(path.read_text())
         own = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+        fields = (node.target for node in ast.walk(tree) if isinstance(node, ast.AnnAssign))
+        own |= {ast.unparse(field) for field in fields}
         own -= set(dir(Trainer))
         private = {name for name in private_names(tree) if name[0] == "_" and name[1] != "_"}
         assert bool(private - own) == (path.name == "internals.py"), (path, private - own)

@@ -6,8 +6,9 @@ import shutil
 import pytest
 import torch
 from tiny_models import config, stop_after, weights_in
+from transformers import TrainerCallback
 
-from murphy.common.errors import InputError
+from murphy.common.errors import InputError, MurphyError
 from murphy.evaluation.runs import RunFolder
 from murphy.train import MurphyTrainer
 from murphy.train.run.best import Best, read_best
@@ -145,3 +146,13 @@ def test_a_best_that_cannot_be_chosen_is_refused_before_any_step(
     with pytest.raises(InputError, match=message):
         train(**options)
     assert not RunFolder(tmp_path / "run").tree_steps()
+
+
+def test_a_run_that_is_out_of_memory_saves_and_names_the_option(train, tmp_path):
+    class Exhaust(TrainerCallback):
+        def on_step_end(self, args, state, control, model, **_):
+            model.model.norm.register_full_backward_hook(lambda *_: torch.empty(1 << 60))
+
+    with pytest.raises(MurphyError, match=r"ran out of memory\. Lower pack_tokens"):
+        train(callbacks=[Exhaust()], **SMALL)
+    assert RunFolder(tmp_path / "run").checkpoint_steps() == [1]
