@@ -30,7 +30,7 @@ def load_results(paths: Sequence[Path]) -> list[Results]:
         if not source.is_dir():
             found += read_results_file(source)
         elif (source / MANIFEST).exists():
-            found.append(_read_evaluation(source))
+            found.append(read_evaluation(source))
         else:
             found += _read_run(RunFolder(source), with_first=len(sources) == 1)
     _tell_names_apart(found)
@@ -77,7 +77,7 @@ def _read_run(run: RunFolder, *, with_first: bool) -> list[Results]:
         for step in steps:
             try:
                 if (run.evaluation(step) / MANIFEST).exists():
-                    return _read_evaluation(run.evaluation(step))
+                    return read_evaluation(run.evaluation(step))
             except UnfinishedEvaluation:
                 continue
         return None
@@ -92,8 +92,8 @@ def _read_run(run: RunFolder, *, with_first: bool) -> list[Results]:
     return [first, last] if first and first.source != last.source else [last]
 
 
-def _read_evaluation(folder: Path) -> Results:
-    """The results of an evaluation folder, which must be finished."""
+def read_evaluation(folder: Path, *, allow_unfinished: bool = False) -> Results:
+    """The results of an evaluation folder, in the order of its tasks."""
     manifest = Manifest.load(folder)
     repeats = range(manifest.protocol.repeats)
     wanted = [(task, repeat) for task in manifest.task_ids for repeat in repeats]
@@ -103,7 +103,7 @@ def _read_evaluation(folder: Path) -> Results:
         )
     episodes = {(episode.task_id, episode.repeat): episode for episode in read_episodes(folder)}
     done = [episodes[key] for key in wanted if key in episodes]
-    if len(done) < len(wanted):
+    if len(done) < len(wanted) and not allow_unfinished:
         raise UnfinishedEvaluation(
             f"{folder}: the evaluation is unfinished ({len(done)} of {len(wanted)} episodes). "
             "Run the same `murphy eval` command again to finish it"

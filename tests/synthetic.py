@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import shutil
+import threading
 from dataclasses import asdict
 
 from murphy.common.files import write_json, write_jsonl
@@ -186,6 +187,31 @@ def make_tree(task_id, step, *, repaired=True, text="expected 3, got -1"):
 def write_trees(run, step, trees):
     """Write one step's trees as the trainer does."""
     run.write_trees(step, trees)
+
+
+def write_tokenizer(folder, words):
+    """A tokenizer.json in which each word's id is its place."""
+    from tokenizers import Tokenizer, models
+
+    folder.mkdir(exist_ok=True)
+    vocabulary = {word: number for number, word in enumerate(words.split())}
+    Tokenizer(models.WordLevel(vocabulary)).save(str(folder / "tokenizer.json"))
+
+
+@contextlib.contextmanager
+def serving(*folders):
+    """The address of a viewer of these folders."""
+    from murphy.reports.viewer.app import create_server, listen
+
+    server = create_server(*folders)
+    with listen(0) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @contextlib.contextmanager

@@ -1,1 +1,1 @@
-"""A local web page for browsing a run's trees."""
+"""A local web page for browsing runs and evaluations."""

@@ -1,24 +1,24 @@
-"""A read-only web server on loopback for browsing one run's trees."""
+"""A read-only web server on loopback for browsing runs and evaluations."""
 
 import errno
 import json
 import socket
+from collections.abc import Awaitable, Callable
 from importlib.resources import files
-from pathlib import Path
-from typing import Annotated
+from pathlib import Path, PurePath
 
 import uvicorn
-from fastapi import FastAPI, HTTPException, Query, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 
 from ...common.errors import InputError
 from ...evaluation.runs import RunFolder
-from .tree_index import TreeIndex
+from .routes import PAGE_SIZE, Routes
+
+__all__ = ["HOST", "PAGE_SIZE", "create_app", "create_server", "listen", "open_run"]
 
 HOST = "127.0.0.1"
-PAGE_SIZE = 50
-_ASSETS = {"viewer.html": "text/html", "viewer.css": "text/css", "viewer.js": "text/javascript"}
-_DEPTHS = ("*", "*/*", "*/*/*")  # at which to look for a run to suggest
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
@@ -27,59 +27,38 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-
-def open_run(path: Path) -> RunFolder:
-    """The run in this folder. If there is none, the error suggests one that lies below it."""
-    run = RunFolder(path)
-    if not path.is_dir():
-        raise InputError(f"{path}: no such folder; name a training run's output_dir")
-    if run.manifest.exists():
-        run.read_manifest()  # refuses another format
-    elif not run.tree_steps():
-        manifests = (found for depth in _DEPTHS for found in path.glob(f"{depth}/run.json"))
-        inside = sorted(manifest.parent for manifest in manifests)
-        hint = f"try {inside[0]}" if inside else "name the output_dir of one"
-        raise InputError(f"{path}: not a training run (no run.json or trees); {hint}")
-    return run
+open_run = RunFolder.open
 
 
-def create_app(run: RunFolder) -> FastAPI:
-    """The page, and the two routes that it reads the run's trees from."""
+def create_app(run: RunFolder | Path, *others: Path) -> FastAPI:
+    """The page and its routes, for runs, evaluations, or folders of them."""
     app = FastAPI(openapi_url=None)
     # Any other Host is a web page that pointed its own name at loopback.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"], www_redirect=False)
-    index = TreeIndex(run)
+    app.include_router(Routes([run.path if isinstance(run, RunFolder) else run, *others]).router())
+    assets = {one.name: one for one in files(f"{__package__}.page").iterdir()}
 
-    @app.get("/api/trees")
-    def trees(
-        step: int | None = None,
-        task: str = "",
-        outcome: str = "",
-        page: Annotated[int, Query(ge=0)] = 0,
+    @app.middleware("http")
+    async def add_headers(
+        request: Request, respond: Callable[[Request], Awaitable[Response]]
     ) -> Response:
-        """A page of the trees that match the filters."""
-        found = index.search(
-            step=step, task=task.strip(), outcome=outcome, offset=page * PAGE_SIZE, limit=PAGE_SIZE
-        )
-        return _json({**found, "run": run.path.resolve().name, "page_size": PAGE_SIZE})
+        response = await respond(request)
+        response.headers.update(_HEADERS)
+        return response
 
-    @app.get("/api/trees/{step}/{number}")
-    def tree(step: int, number: int) -> Response:
-        """One tree, by its step and its place in that step."""
-        if (found := index.tree(step, number)) is None:
-            raise HTTPException(
-                404, "This tree is not in the run. A resumed run may have dropped its step."
-            )
-        return _json(found)
+    @app.exception_handler(InputError)
+    def unreadable(_request: Request, error: InputError) -> Response:
+        """A file that cannot be read is named on the page."""
+        return Response(json.dumps({"detail": str(error)}), 422, media_type="application/json")
 
     @app.get("/")
     @app.get("/{name}")
     def asset(name: str = "viewer.html") -> Response:
         """One of the page's own files."""
-        if name not in _ASSETS:
+        media_type = _MEDIA_TYPES.get(PurePath(name).suffix)
+        if name not in assets or media_type is None:
             raise HTTPException(404)
-        content = files(str(__package__)).joinpath(name).read_bytes()
-        return Response(content, media_type=_ASSETS[name], headers=_HEADERS)
+        return Response(assets[name].read_bytes(), media_type=media_type)
 
     return app
 
@@ -101,11 +80,6 @@ def listen(port: int) -> socket.socket:
     return listener
 
 
-def create_server(run: RunFolder) -> uvicorn.Server:
-    """A server for this run; start it with `run([listen(port)])`."""
-    return uvicorn.Server(uvicorn.Config(create_app(run), log_level="warning"))
-
-
-def _json(value: object) -> Response:
-    """ASCII only, because model output may hold lone surrogates."""
-    return Response(json.dumps(value), media_type="application/json", headers=_HEADERS)
+def create_server(run: RunFolder | Path, *others: Path) -> uvicorn.Server:
+    """A server for these folders; start it with `run([listen(port)])`."""
+    return uvicorn.Server(uvicorn.Config(create_app(run, *others), log_level="warning"))

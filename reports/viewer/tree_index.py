@@ -3,18 +3,21 @@
 It holds a short row for each tree, and no text.
 """
 
-import difflib
 import math
-import os
 import threading
 import time
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from ...evaluation.runs import RunFolder
 from ...rollout.tree import Node, Tree
+from ..diagnosis import marks_of
+from .diffs import code_diff
+from .freshness import stamp
 
 _MAX_PROBLEMS = 5  # that a page shows
+_SECONDS = 0.25  # for which one request indexes
 
 
 @dataclass
@@ -23,6 +26,7 @@ class Entry:
 
     summary: dict[str, Any]  # its row in the list
     outcomes: set[str]  # the filters that find it
+    means: dict[str, float] = field(default_factory=dict)  # for its task's history
 
 
 @dataclass
@@ -34,6 +38,16 @@ class StepFile:
     problems: list[str] = field(default_factory=list)
 
 
+@dataclass
+class Snapshot:
+    """The index at one moment."""
+
+    entries: list[Entry]  # the oldest first
+    steps: int
+    pending: int  # steps that are still to be indexed
+    problems: list[str]
+
+
 class TreeIndex:
     """Finds trees by step, task and outcome. It reads files only as they are new or changed."""
 
@@ -41,6 +55,15 @@ class TreeIndex:
         self.run = run
         self._steps: dict[int, StepFile] = {}
         self._lock = threading.Lock()
+
+    def snapshot(self, seconds: float = _SECONDS, first: int | None = None) -> Snapshot:
+        """What is known after indexing for about `seconds`: step `first`, then the newest."""
+        with self._lock:
+            pending = self._refresh(seconds, first)
+            files = [self._steps[step] for step in sorted(self._steps)]
+        problems = [problem for file in reversed(files) for problem in file.problems]
+        entries = [entry for file in files for entry in file.entries]
+        return Snapshot(entries, len(files), pending, problems[:_MAX_PROBLEMS])
 
     def search(
         self,
@@ -50,19 +73,15 @@ class TreeIndex:
         outcome: str,
         offset: int,
         limit: int,
-        seconds: float = 0.25,
+        seconds: float = _SECONDS,
     ) -> dict[str, Any]:
         """A page of trees, the newest step first, after indexing for about `seconds`.
 
         `pending` in the result counts the steps that are still to be indexed.
         """
-        with self._lock:
-            pending = self._refresh(seconds, first=step)
-            files = sorted(self._steps.items(), reverse=True)
-        entries = [entry for _, file in files for entry in file.entries]
-        chosen = [
-            entry for number, file in files if step in (None, number) for entry in file.entries
-        ]
+        indexed = self.snapshot(seconds, first=step)
+        entries = sorted(indexed.entries, key=lambda entry: -entry.summary["step"])
+        chosen = [entry for entry in entries if step in (None, entry.summary["step"])]
         # An exact id wins, or task 1 would also bring 10 to 19.
         if task and any(entry.summary["task_id"] == task for entry in entries):
             chosen = [entry for entry in chosen if entry.summary["task_id"] == task]
@@ -74,10 +93,10 @@ class TreeIndex:
             "matches": len(chosen),
             "total_trees": len(entries),
             "total_nodes": sum(entry.summary["nodes"] for entry in entries),
-            "steps": len(files),
+            "steps": indexed.steps,
             "outcomes": sorted({name for entry in entries for name in entry.outcomes}),
-            "pending": pending,
-            "problems": [problem for _, file in files for problem in file.problems][:_MAX_PROBLEMS],
+            "pending": indexed.pending,
+            "problems": indexed.problems,
         }
 
     def tree(self, step: int, number: int) -> dict[str, Any] | None:
@@ -91,11 +110,12 @@ class TreeIndex:
         if entry is None or tree is None or self._is_stale(step):
             return None
         code = {node.id: node.code for node in tree.nodes}
-        nodes = [_describe(node, code.get(node.parent)) for node in tree.nodes]
-        return {**entry.summary, "prompt": tree.prompt, "nodes": nodes}
+        marks = marks_of(tree)
+        nodes = [_describe(node, marks[node.id], code.get(node.parent)) for node in tree.nodes]
+        return {**entry.summary, "prompt": tree.prompt, "accepted": tree.accepted, "nodes": nodes}
 
     def _refresh(self, seconds: float, first: int | None) -> int:
-        """Index for about `seconds`: step `first`, then the newest. Returns how many are left."""
+        """Returns how many steps are left to index."""
         deadline = time.monotonic() + seconds
         steps = set(self.run.tree_steps())
         self._steps = {step: file for step, file in self._steps.items() if step in steps}
@@ -107,12 +127,7 @@ class TreeIndex:
         return len(stale)
 
     def _is_stale(self, step: int) -> bool:
-        if step not in self._steps:
-            return True
-        try:
-            return self._steps[step].version != _version(self.run.trees(step).stat())
-        except OSError:
-            return True
+        return step not in self._steps or self._steps[step].version != stamp(self.run.trees(step))
 
     def _update(self, step: int) -> None:
         if not self._is_stale(step):
@@ -128,18 +143,14 @@ class TreeIndex:
 
 def _index_file(run: RunFolder, step: int) -> StepFile:
     """Index one step's trees. A line that is not a tree becomes a problem, and the rest stand."""
-    indexed = StepFile(_version(run.trees(step).stat()))
+    indexed = StepFile(stamp(run.trees(step)))
     for number, tree in run.read_trees(step, tokens=False, on_problem=indexed.problems.append):
         place = {"step": step, "number": number, "version": indexed.version}
         indexed.entries.append(_entry(tree, place))
     return indexed
 
 
-def _version(stat: os.stat_result) -> str:
-    return f"{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}"
-
-
-def _node_outcomes(node: Node) -> list[str]:
+def _node_outcomes(node: Node, marks: set[str]) -> list[str]:
     """The words that the page can filter a node by."""
     if node.solved:
         outcomes = ["solved at once" if node.turn == 1 else "repaired"]
@@ -149,12 +160,13 @@ def _node_outcomes(node: Node) -> list[str]:
         outcomes.append("pruned")
     if node.did_not_fit:
         outcomes.append("did not fit")
-    return outcomes
+    return outcomes + sorted(marks.difference(outcomes))
 
 
 def _entry(tree: Tree, place: dict[str, Any]) -> Entry:
     solved = sum(node.solved for node in tree.nodes)
-    outcomes = {str(name) for node in tree.nodes for name in _node_outcomes(node)}
+    marks = marks_of(tree)
+    outcomes = {str(name) for node in tree.nodes for name in _node_outcomes(node, marks[node.id])}
     outcomes.add("solved" if solved else "unsolved")
     summary = {
         **place,
@@ -163,25 +175,39 @@ def _entry(tree: Tree, place: dict[str, Any]) -> Entry:
         "solved": solved,
         "repaired": sum(node.solved and node.turn > 1 for node in tree.nodes),
     }
-    return Entry(summary, outcomes)
+    return Entry(summary, outcomes, _means(tree))
 
 
-def _describe(node: Node, parent_code: str | None) -> dict[str, Any]:
+def _means(tree: Tree) -> dict[str, float]:
+    """The solve rates of first answers and of retries, and the first answers' reward and length."""
+    first = tree.first_answers()
+    values = {
+        "first_answers": [node.solved for node in first],
+        "retries": [node.solved for node in tree.nodes if node.turn > 1 and not node.missing],
+        "reward": [node.reward for node in first if _without_nan(node.reward) is not None],
+        "length": [node.completion_tokens for node in first],
+    }
+    return {name: fmean(group) for name, group in values.items() if group}
+
+
+def _describe(node: Node, marks: set[str], parent_code: str | None) -> dict[str, Any]:
     """A node for the page: counts in place of its token lists, and null for a NaN."""
     shown = {
-        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        key: _without_nan(value)
         for key, value in vars(node).items()
         if not isinstance(value, list | tuple)
     }
-    diff = None
-    if parent_code is not None:
-        before, after = parent_code.splitlines(), node.code.splitlines()
-        diff = list(difflib.unified_diff(before, after, lineterm="", n=5))[2:]  # less the header
     return shown | {
         "parent": node.parent,
         "turn": node.turn,
-        "outcomes": _node_outcomes(node) + (["solved"] if node.solved else []),
+        "outcomes": _node_outcomes(node, marks) + (["solved"] if node.solved else []),
         "prompt_tokens": len(node.prompt_ids),
         "completion_tokens": len(node.completion_ids),
-        "diff": diff,
+        "diff": code_diff(parent_code, node.code),
     }
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

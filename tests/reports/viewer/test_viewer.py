@@ -1,15 +1,23 @@
 import signal
 import subprocess
 import sys
-import threading
 
 import httpx
 import pytest
-from synthetic import HOSTILE, chromium_page, make_tree, write_run, write_trees
+from synthetic import (
+    first_solved,
+    make_tree,
+    serving,
+    write_evaluation,
+    write_run,
+    write_tokenizer,
+    write_trees,
+)
 
 from murphy.common.errors import InputError
 from murphy.common.files import read_bytes
-from murphy.reports.viewer.app import create_server, listen
+from murphy.reports.viewer.app import listen
+from murphy.reports.viewer.overview import thinned
 from murphy.reports.viewer.tree_index import TreeIndex
 from murphy.scripts.view import main
 
@@ -28,13 +36,12 @@ def run(tmp_path):
 
 @pytest.fixture
 def url(run):
-    server = create_server(run)
-    with listen(0) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
+    with serving(run) as url:
+        yield url
+
+
+def api(url, path, **parameters):
+    return httpx.get(f"{url}/api/{path}", params=parameters, trust_env=False).json()
 
 
 def search(index, *, step=None, task="", outcome="", offset=0, seconds=60):
@@ -92,7 +99,7 @@ def test_a_damaged_line_is_named_and_the_rest_is_shown(run):
 def test_odd_model_output_is_served(run, url):
     text = '"completion_ids": [1, \ud800'
     tree = make_tree(text, 4, text=text)
-    tree.nodes[0].advantage = float("nan")
+    tree.nodes[0].advantage = tree.nodes[0].reward = tree.nodes[0].rewards["own"] = float("nan")
     write_trees(run, 4, [tree])
     served = httpx.get(f"{url}/api/trees/4/0", trust_env=False).json()
     assert (served["task_id"], served["nodes"][0]["feedback"], served["nodes"][0]["advantage"]) == (
@@ -100,6 +107,7 @@ def test_odd_model_output_is_served(run, url):
         text,
         None,
     )
+    assert served["nodes"][0]["rewards"] == {"own": None}
 
 
 def test_server_answers_only_its_own_host_and_files(url):
@@ -112,6 +120,9 @@ def test_server_answers_only_its_own_host_and_files(url):
             "/..%2fviewer.py",
             "/api/trees/1/-1",
             "/api/trees/9/0",
+            "/api/trees/1/0/7/prompt",
+            "/api/trees?run=..",
+            "/api/evaluation?id=..",
         ):
             assert client.get(path).status_code == 404
 
@@ -141,42 +152,46 @@ def test_command_serves_until_interrupted(run):
             process.kill()
 
 
-def test_browsing_a_live_run(run, url, missing):
-    with chromium_page(missing) as (page, requests, errors):
-        from playwright.sync_api import expect
+def test_a_prompt_is_decoded_only_by_the_runs_own_tokenizer(run, url):
+    tree = make_tree("t", 4, text="4 5")
+    write_trees(run, 4, [tree])
+    assert "no tokenizer.json is in the run" in api(url, "trees/4/0/0.1/prompt")["problem"]
+    write_tokenizer(run.checkpoint(2), "0 1 2 3 4 5")
+    assert api(url, "trees/4/0/0.1/prompt") == {"text": "1 2 3"}
+    write_tokenizer(run.checkpoint(2), "a b c d e f")
+    assert "not the tokenizer that this run used" in api(url, "trees/4/0/0.1/prompt")["problem"]
 
-        page.goto(url)
-        expect(page.locator("#range")).to_have_text("1–50 of 60")
-        page.click('.node[value="0.0"]')
-        expect(page.locator("#diff .removed")).to_have_text("-    return a - b")
-        expect(page.locator("#diff .added")).to_have_text("+    return a + b")
-        expect(page.locator("#told")).to_have_text("expected 3, got -1")
-        assert page.locator("#node dd").all_inner_texts()[:4] == [
-            "1.0000",
-            "0.8750",
-            "+0.5000",
-            "no",
-        ]
-        page.click("#next")
-        expect(page.locator("#range")).to_have_text("51–60 of 60")
 
-        page.select_option("[name=outcome]", "pruned")
-        expect(page.locator("#node dd").nth(3)).to_have_text("yes")
-        page.select_option("[name=outcome]", "unsolved")
-        page.fill("[name=step]", "2")
-        expect(page.locator("button.tree")).to_have_text(["t/1step 2 · 0/4 solved"])
+def test_unfinished_and_damaged_evaluations_leave_the_others_readable(run, url):
+    outcomes = {"t/0": "1 01", "t/1": "00 00"}
+    for step in (0, 1, 2):
+        write_evaluation(run.evaluation(step), outcomes, name="same", protocol={"temperature": 1})
+    journal = run.evaluation(1) / "episodes.jsonl"
+    whole = journal.read_text()
+    journal.write_text(whole[: whole.index("\n") + 20])
+    (run.evaluation(2) / "eval.json").write_text("{")
+    folder, scores = api(url, "folder"), api(url, "scores")["scores"]
+    assert [one["name"] for one in folder["evaluations"]] == [one["id"] for one in scores]
+    assert "step-000002/eval.json, line 1: not valid JSON" in folder["problems"][0]
+    assert [(one["episodes"], one["pass1"]) for one in scores] == [(4, [0.25, 0.5]), (1, [1, 1])]
+    assert "not valid JSON" in api(url, "evaluation", id="evaluations/step-000002")["detail"]
+    journal.write_text(whole)
+    assert api(url, "scores")["scores"][1]["episodes"] == 4
 
-        page.select_option("[name=outcome]", "")
-        page.fill("[name=step]", "")
-        page.fill("[name=task]", "script")
-        expect(page.locator("#trees")).to_contain_text("No tree matches")
-        write_trees(run, 4, [make_tree(HOSTILE, 4, text=HOSTILE)])
-        shown = HOSTILE.replace("\x1b", "\\u001b")
-        expect(page.locator("#tree h2")).to_have_text(shown, timeout=15_000)
-        expect(page.locator("#feedback")).to_have_text(shown)
-        page.click('.node[value="0.0"]')
-        expect(page.locator("#diff")).to_contain_text(shown)
-        assert page.locator("main script, main img").count() == 0
-        assert page.evaluate("window.hacked") is None
-        assert all(request.startswith(url) for request in requests)
-        assert not errors
+
+def test_a_run_and_evaluations_from_elsewhere_open_together(run, tmp_path):
+    base = write_evaluation(tmp_path / "evals" / "base", first_solved(2))
+    tuned = write_evaluation(tmp_path / "evals" / "tuned", first_solved(9, tasks=30))
+    with serving(run, base, tuned) as url:
+        assert api(url, "trees")["total_trees"] == 60
+        found = api(url, "evaluation/difference", a="evals/base", b="evals/tuned", iteration=3)
+        task = api(url, "task", id="t/5")
+    assert (found["p_value"], found["significant"]) == ("0.016", True)  # 7 to 0
+    assert found["differences"][0].startswith("The tasks differ")
+    assert [tree["step"] for tree in task["trees"]] == [1, 2, 3]
+    assert [one["episodes"] for one in task["evaluations"]] == [[["wrong_answer"]], [["passed"]]]
+
+
+def test_a_long_curve_is_thinned_to_means():
+    points = thinned([(step, step % 2) for step in range(1, 1001)])
+    assert points == [(step, 0.5) for step in range(10, 1001, 10)]

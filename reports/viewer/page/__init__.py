@@ -1,0 +1,1 @@
+"""The viewer's HTML, style and scripts. `viewer.js` is where the page starts."""
