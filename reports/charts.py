@@ -211,7 +211,7 @@ def _training_curves(comparison: Comparison, *, by_tokens: bool) -> Chart | None
     for axes, (key, label) in zip(rows, metrics.items(), strict=True):
         for series, run in runs:
             points = run.curves.get(key, [])
-            values = _running_means(points, 1 if key.startswith("eval/") else 1 + len(points) // 40)
+            values = _running_means(points, 1 if key.startswith("eval/") else 1 + len(points) // 10)
             places = [point.tokens if by_tokens else point.step for point in points]
             axes.plot(
                 np.array(places, dtype=float),
@@ -227,7 +227,7 @@ def _training_curves(comparison: Comparison, *, by_tokens: bool) -> Chart | None
     rows[-1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
     rows[-1].xaxis.set_major_formatter(EngFormatter())
     _legend(figure, [series for series, _ in runs], colours)
-    caption = "One line a run. Training curves are running means over a fortieth of the run."
+    caption = "One line a run. Training curves are running means over a tenth of the run."
     return _chart(figure, f"Training, against {unit}", caption)
 
 

@@ -81,18 +81,28 @@ def compare_methods(
     controlled = {
         place[name]: place.get(twin.name) for name, twin in controls.items() if name in place
     }
-    pairs = [
-        _pair(methods[a], methods[b], members[a], members[b], tasks, iteration)
-        for a, b in combinations(range(len(methods)), 2)
-        if not {a, b} & controlled.keys() or controlled.get(a) == b or controlled.get(b) == a
-    ]
+    rivals: list[MethodPair] = []
+    with_controls: list[MethodPair] = []
+    for a, b in combinations(range(len(methods)), 2):
+        sides = methods[a], methods[b], members[a], members[b]
+        if controlled.get(a) == b or controlled.get(b) == a:
+            with_controls.append(_pair(*sides, tasks, iteration, same_models=True))
+        elif not {a, b} & controlled.keys():
+            rivals.append(_pair(*sides, tasks, iteration, same_models=False))
+    # These answer two questions, so adding a control changes no verdict on who is best.
+    _correct(rivals)
+    _correct(with_controls)
+    return methods, rivals + with_controls, left_out
+
+
+def _correct(pairs: list[MethodPair]) -> None:
+    """Apply Holm's correction to one family of pairs."""
     for pair, adjusted in zip(pairs, stats.holm([one.task_p_value for one in pairs]), strict=True):
         pair.task_p_holm = adjusted
     tested = [(pair, pair.p_value) for pair in pairs if pair.p_value is not None]
     corrected = stats.holm([p_value for _, p_value in tested])
     for (pair, _), adjusted in zip(tested, corrected, strict=True):
         pair.p_holm, pair.significant = adjusted, adjusted < stats.ALPHA
-    return methods, pairs, left_out
 
 
 def _method(
@@ -125,9 +135,19 @@ def _method(
 
 
 def _pair(
-    a: Method, b: Method, of_a: list[Results], of_b: list[Results], tasks: list[str], k: int
+    a: Method,
+    b: Method,
+    of_a: list[Results],
+    of_b: list[Results],
+    tasks: list[str],
+    k: int,
+    *,
+    same_models: bool,
 ) -> MethodPair:
-    """Test two methods at Iter-k, given the results of their seeds."""
+    """Test two methods at Iter-k, given the results of their seeds.
+
+    With `same_models`, a seed is one model on both sides, so its own gap is what is tested.
+    """
     difference = rate_matrix(of_a, tasks, k).mean(axis=0) - rate_matrix(of_b, tasks, k).mean(axis=0)
     trained = [method for method in (a, b) if method.trained]
     p_value = None
@@ -135,12 +155,17 @@ def _pair(
         lone = (members[0].manifest for members in (of_a, of_b) if len(members) == 1)
         untrained = next(lone, None)
         samples = min(sum(results.samples[task] for task in tasks) for results in of_a + of_b)
-        p_value = stats.seed_test(
-            [seed.pass1 for seed in a.seeds],
-            [seed.pass1 for seed in b.seeds],
-            resolution=1 / samples,
-            exact_single=untrained is not None and untrained.protocol.temperature == 0,
-        )
+        rates_a, rates_b = ({seed.train_seed: seed.pass1 for seed in one.seeds} for one in (a, b))
+        if same_models and rates_a.keys() == rates_b.keys():
+            gaps = [rates_a[seed] - rates_b[seed] for seed in rates_a]
+            p_value = stats.seed_test(gaps, [0.0], resolution=1 / samples, exact_single=True)
+        else:
+            p_value = stats.seed_test(
+                list(rates_a.values()),
+                list(rates_b.values()),
+                resolution=1 / samples,
+                exact_single=untrained is not None and untrained.protocol.temperature == 0,
+            )
     return MethodPair(
         a=a.name,
         b=b.name,

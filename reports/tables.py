@@ -8,7 +8,7 @@ from .alignment import some
 from .cells import NONE, Table, gap, interval, percent, table_of, whole
 from .changes import TaskChange
 from .comparison import Comparison, Domain
-from .conclusions import evidence, p_text, verdict
+from .conclusions import p_text, verdict
 from .spending import Training
 from .standings import Pair, Standing
 
@@ -184,18 +184,18 @@ def _controls(comparison: Comparison) -> Table:
         sides = series[lead.name], series[lead.rival]
         row = {
             "Model": lead.name,
-            "Verdict": f"{verdict(lead)} ({evidence(lead)})",
             "With feedback": percent(sides[0].pass1[-1]),
             "Blind": percent(sides[1].pass1[-1]),
             "Gap": gap(lead.gap, lead.std_error),
             "Tokens": ", ".join(whole(one.tokens[-1] if one.tokens else None) for one in sides),
+            "Verdict": verdict(lead),
         }
         rows.append(row)
     note = (
         f"pass@1 at Iter-{comparison.last.iteration}. A blind retry is one more answer to the bare "
         "task, so the gap is what feedback is worth. Tokens are for one task, with and without it."
     )
-    return table_of("Feedback against blind retries", note, rows, labels=2)
+    return table_of("Feedback against blind retries", note, rows)
 
 
 def _changes(comparison: Comparison) -> Table:
@@ -295,7 +295,8 @@ def _protocol(comparison: Comparison) -> Table:
 
 
 def _training(comparison: Comparison) -> Table:
-    runs = {entrant.name: entrant.training for entrant in comparison.entrants}
+    controls = {model for one in comparison.series if one.control_of for model in one.models}
+    runs = {one.name: one.training for one in comparison.entrants if one.name not in controls}
     rows = [
         {
             "Model": name,

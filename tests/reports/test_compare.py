@@ -7,6 +7,7 @@ import shutil
 from statistics import fmean
 
 import pytest
+from scipy.stats import ttest_rel
 from synthetic import first_solved, write_evaluation, write_experiment, write_run
 
 from murphy.common.errors import InputError
@@ -212,7 +213,7 @@ def test_gained_and_lost_tasks_are_named_the_largest_change_first(compare, tmp_p
     }
 
 
-@pytest.mark.parametrize("suffix", ["", "-blind"])
+@pytest.mark.parametrize("suffix", ["", "-blind", " (blind)"])
 def test_a_blind_control_is_tested_against_its_own_method(compare, tmp_path, suffix):
     for method, seed, solved in [("Base", None, 5), ("M", 0, 30), ("M", 1, 31), ("M", 2, 32)]:
         for view, count in (("blind", 39 if seed is None else solved - 20), ("dialogue", solved)):
@@ -235,6 +236,25 @@ def test_a_blind_control_is_tested_against_its_own_method(compare, tmp_path, suf
     assert "may explain" not in report["conclusion"]
     write_evaluation(tmp_path / "odd", first_solved(3), protocol={"thinking": True})
     assert "may explain" in compare(tmp_path, "--allow-differences")["conclusion"]
+
+
+def test_a_control_is_paired_by_seed_and_changes_no_verdict_between_methods(compare, tmp_path):
+    def write(method, view, scores):
+        for seed, score in enumerate(scores):
+            write_evaluation(
+                tmp_path / view / f"{method}{seed}",
+                {task: f"0{digit}" for task, digit in first_solved(score).items()},
+                protocol={"retry_view": view, "temperature": 1},
+                method=method,
+                train_seed=seed,
+            )
+
+    write("M", "dialogue", [20, 28, 36])
+    write("N", "dialogue", [5, 6, 7])
+    write("M", "blind", [11, 18, 25])
+    rivals, control = compare(tmp_path, "--allow-differences")["method_pairs"]
+    assert [rivals] == compare(tmp_path / "dialogue")["method_pairs"]
+    assert control["p_holm"] == pytest.approx(ttest_rel([20, 28, 36], [11, 18, 25]).pvalue)
 
 
 def test_the_estimated_control_is_the_mean_over_all_orders_of_first_answers(compare, tmp_path):

@@ -62,7 +62,14 @@ def test_report_of_an_experiment(browser, tmp_path, capsys):
     ]
     assert "wrong answer" in page.inner_text("#failures")
     assert "Visualization (12)" in page.inner_text("#domains")
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    gained = report["changes"][0]["gained"][0]["task_id"]
+    task = page.locator(".gained .task").first
+    task.locator("summary").click()
+    assert task.inner_text().startswith(gained)
+    assert all(code in task.inner_text() for code in ("return a - b", "return a + b"))
+    for width in (400, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
     for text in (page.inner_text("body"), (out / "report.md").read_text(), capsys.readouterr().out):
         for fact in (
             "8 to 72",
