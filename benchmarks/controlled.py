@@ -83,7 +83,7 @@ class RememberingScorer(Scorer):
 class Study:
     """A folder with the tasks, the starting model, and all runs and evaluations."""
 
-    def __init__(self, folder: Path, scorer: Scorer) -> None:
+    def __init__(self, folder: Path, scorer: Scorer, head_dim: int = 16) -> None:
         self.folder, self._scorer = folder, scorer
         self.base, self._tasks = folder / "Base", folder / "tasks.jsonl"
         self._templates = Templates(**TEMPLATES)
@@ -92,7 +92,7 @@ class Study:
         if not (self.base / "model.safetensors").exists():
             pairs = zip(puzzles(), load_tasks(self._tasks), strict=True)
             known = [(puzzle, task) for puzzle, task in pairs if puzzle.split == "train"]
-            warm_start(self.base, known, scorer, self._templates)
+            warm_start(self.base, known, scorer, self._templates, head_dim)
 
     def train(self, name: str, **options: Any) -> Path:
         """Returns the run's folder."""

@@ -30,14 +30,18 @@ _IGNORED = -100
 
 
 def warm_start(
-    folder: Path, known: Sequence[tuple[Puzzle, Task]], scorer: Scorer, templates: Templates
+    folder: Path,
+    known: Sequence[tuple[Puzzle, Task]],
+    scorer: Scorer,
+    templates: Templates,
+    head_dim: int,
 ) -> None:
     """Train a tiny model to imitate the careless teacher, and save it in `folder`."""
     conversations = _demonstrations(known, scorer, templates)
     tokenizer = _tokenizer(conversations)
     examples = [_example(tokenizer, messages) for messages in conversations]
     torch.manual_seed(0)
-    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 16}
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 4, "max_position_embeddings": 512}
     words = {
         "vocab_size": len(tokenizer),
@@ -45,7 +49,7 @@ def warm_start(
         "tie_word_embeddings": True,
     }
     model = Qwen3ForCausalLM(
-        Qwen3Config(**sizes, **words, initializer_range=0.1)
+        Qwen3Config(**sizes, **words, head_dim=head_dim, initializer_range=0.1)
     )  # at 0.02, copying comes late
     optimizer, rng = (
         torch.optim.AdamW(model.parameters(), _LEARNING_RATE, fused=True),

@@ -4,18 +4,12 @@ Run as a script for vLLM in process, which patches classes and so needs a proces
 """
 
 import asyncio
-import contextlib
 import copy
 import json
-import os
 import re
-import signal
-import subprocess
 import sys
 
-import httpx
 import torch
-from helpers import ROOT, free_port, wait_until
 from tiny_models import plain_logprobs
 from transformers import AutoModelForCausalLM, TrainerCallback
 
@@ -25,59 +19,6 @@ from murphy.train import MurphyConfig, MurphyTrainer
 from murphy.train.engine.weights import PolicyWeights
 
 PROMPT = [index % 200 for index in range(300)]  # longer than a block of the prefix cache
-
-
-@contextlib.contextmanager
-def vllm_server(model, *flags):
-    port = free_port()
-    command = [
-        sys.executable,
-        "-m",
-        "vllm.entrypoints.cli.main",
-        "serve",
-        model,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        *flags,
-    ]
-    command += [
-        "--dtype",
-        "float32",
-        "--enforce-eager",
-        "--no-enable-chunked-prefill",  # on a CPU, vLLM fails on a seeded prompt read in pieces
-        "--logprobs-mode",
-        "processed_logprobs",
-        "--generation-config",
-        "vllm",
-    ]
-    variables = {
-        "VLLM_SERVER_DEV_MODE": "1",
-        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
-        "VLLM_LOGGING_LEVEL": "WARNING",
-        "PYTHONPATH": f"{ROOT / 'tests'}:{os.environ.get('PYTHONPATH', '')}".rstrip(":"),
-    }
-    with subprocess.Popen(
-        [*command, "--distributed-executor-backend", "uni"],
-        env=os.environ | variables,
-        start_new_session=True,
-    ) as process:
-
-        def ready():
-            assert process.poll() is None, "vLLM ended"
-            with (
-                contextlib.suppress(httpx.HTTPError),
-                httpx.Client(trust_env=False, verify=False) as client,
-            ):
-                return client.get(f"http://127.0.0.1:{port}/health").is_success
-
-        try:
-            wait_until(ready, 600)
-            yield f"http://127.0.0.1:{port}", process
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
 
 
 def answers(folder):

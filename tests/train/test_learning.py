@@ -2,7 +2,10 @@
 
 import pytest
 from controlled import METHODS, Study
+from transformers import AutoModelForCausalLM
 
+from murphy.evaluation.runs import RunFolder
+from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 from murphy.train import Murphy
 
 
@@ -25,6 +28,15 @@ def gain(study):
 @pytest.mark.parametrize("method", ["MURPHY-MaRS", "Focused"])
 def test_training_raises_the_held_out_pass_rate(gain, method):
     assert gain(method, method) > 0.15
+
+
+def test_it_does_so_on_samples_that_are_four_steps_stale(study, gain, monkeypatch):
+    """A copy stands in for the server. benchmarks/staleness.py uses a real one."""
+    sampler = TransformersSampler(AutoModelForCausalLM.from_pretrained(study.base), is_copy=True)
+    monkeypatch.setattr("murphy.train.run.session.open_sampler", lambda *_, **__: sampler)
+    assert gain("stale", vllm_server_base_url="http://127.0.0.1:1", max_staleness=4) > 0.15
+    rows = RunFolder(study.folder / "runs" / "stale").read_metrics()
+    assert [row["sampler/mean_staleness"] for row in rows] == [0, 1, 2, 3, 4, 4, 4, 4, 4, 4]
 
 
 def test_flipped_advantages_lower_it(gain):

@@ -15,9 +15,10 @@ import httpx
 import pytest
 import torch
 from helpers import ROOT, free_port, wait_until
+from local_vllm import CHECKSUM, vllm_server
 from safetensors.torch import save_file
 from tiny_models import After, options, plain_logprobs, tiny_model, trees_in
-from vllm_run import PROMPT, answers, evaluation, train_and_compare, vllm_server
+from vllm_run import PROMPT, answers, evaluation, train_and_compare
 
 from murphy.evaluation.runs import RunFolder
 from murphy.rollout.samplers.base import Request, SamplerError
@@ -29,7 +30,8 @@ from murphy.train.engine.weights import PolicyWeights
 SETTINGS = {"learning_rate": 3e-3, "temperature": 0.8, "beta": 0.05}
 SERVERS = {
     "lora": ("qwen3", "--enable-lora", "--lora-dtype", "auto", "--max-loras", "3"),
-    "checksum": ("qwen3", "--worker-extension-cls", "murphy.rollout.checksum.WorkerExtension"),
+    "checksum": ("qwen3", *CHECKSUM),
+    "experts": ("qwen3_moe", *CHECKSUM),
     "engines": ("olmo2", "-dp", "2", "--worker-extension-cls", "deaf_engine.DeafEngine"),
 }
 
@@ -40,11 +42,12 @@ def servers(tiny, missing):
     if importlib.util.find_spec("vllm") is None:
         missing("vLLM")
     started = {}
+    path = f"{ROOT / 'tests'}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")  # for `deaf_engine`
 
     def get(name):
         if name not in started:
             kind, *flags = SERVERS[name]
-            started[name] = stack.enter_context(vllm_server(tiny(kind), *flags))
+            started[name] = stack.enter_context(vllm_server(tiny(kind), *flags, PYTHONPATH=path))
         return started[name]
 
     with contextlib.ExitStack() as stack:
@@ -166,6 +169,18 @@ def test_weights_change_within_an_answer_but_no_old_prefix_is_reused(servers, tm
     gaps = gaps_to(old, long.result())
     assert (len(gaps), gaps[0] < 1e-4, gaps[-20:].mean() > 0.1) == (500, True, True)
     assert gaps_to(new, later).max() < 1e-4
+
+
+def test_experts_answer_with_their_new_weights(servers, tmp_path):
+    sampler = ServerSampler(servers("experts")[0], "folder", tmp_path, run_id="a")
+    for version in (1, 2):
+        model = tiny_model("qwen3_moe", seed=version)
+        sampler.load(PolicyWeights(model, True), version)
+        completion = asyncio.run(sampler.sample(Request(PROMPT, 8, (), seed=1)))
+        assert gaps_to(model, completion).max() < 1e-4
+    sampler._servers[0]._is_extended = False
+    with pytest.raises(SamplerError, match="new experts only with --worker-extension-cls"):
+        sampler.load(PolicyWeights(model, True), 3)
 
 
 def test_two_sharded_ranks_run_ahead_on_two_servers_and_resume(servers, tiny, tmp_path):

@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 from helpers import ROOT
+from local_vllm import vllm_server
 from tiny_models import (
     arguments,
     gradients,
@@ -18,7 +19,6 @@ from tiny_models import (
     tiny_model,
     weights_in,
 )
-from vllm_run import vllm_server
 
 from murphy.evaluation.runs import RunFolder
 from murphy.train.engine.forward import row_logprobs
