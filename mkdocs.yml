@@ -44,6 +44,7 @@ nav:
       - solve.md
   - Training:
       - training.md
+      - sampling.md
       - options.md
       - algorithm.md
       - pieces.md
