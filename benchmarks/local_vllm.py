@@ -20,7 +20,6 @@ _FLAGS = (
 )
 _VARIABLES = {
     "VLLM_SERVER_DEV_MODE": "1",
-    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
     "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -36,6 +35,8 @@ def vllm_server(
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
+    if "--enable-lora" in flags:  # vLLM refuses it with several engines
+        variables["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
     serve = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
     with subprocess.Popen(
         [*serve, "--port", str(port), *_FLAGS.split(), *flags],
