@@ -37,6 +37,7 @@ class VllmServer:
         workers = self._settings["parallel_config"]
         self._engines = workers.get("data_parallel_size", 1)
         self._is_extended = workers["worker_extension_cls"].startswith("murphy.")
+        self._is_on_cpu = workers["worker_cls"].endswith("CPUWorker")
         self._nccl: Any = None
         # Our checksum at the last update, and each engine's fingerprint then.
         self._last: tuple[int, list[object]] | None = None
@@ -81,7 +82,7 @@ class VllmServer:
     def load_folder(self, folder: Path, has_experts: bool = False) -> None:
         """Replace the weights by those in a folder."""
         # A CPU engine computes with a packed form of its experts, made at its first load alone.
-        repacks = has_experts and self._settings["device_config"]["device_type"] == "cpu"
+        repacks = has_experts and self._is_on_cpu
         if repacks and not self._is_extended:
             raise SamplerError(
                 f"on a CPU, {self} takes new experts only with "

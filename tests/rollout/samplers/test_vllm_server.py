@@ -199,7 +199,7 @@ def test_two_sharded_ranks_run_ahead_on_two_servers_and_resume(servers, tiny, tm
     )
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     launch += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
-    runs = json.dumps([{"options": run, "fsdp": True, "stop_at": 1}])
+    runs = json.dumps([{"options": run, "sharding": "fsdp2", "stop_at": 1}])
     subprocess.run([*launch, ROOT / "tests" / "distributed_run.py", runs], check=True, timeout=900)
     folder = RunFolder(tmp_path)
     assert_ran_ahead(folder, 2)
