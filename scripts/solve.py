@@ -54,8 +54,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_model(parser)
     option(parser, "--prompt", metavar="TEXT_OR_FILE", help="what to write; - is standard input")
-    kinds = "pytest, unittest, asserts, or a JSON list of inputs and outputs"
-    option(parser, "--tests", type=Path, metavar="FILE", help=kinds)
+    kinds = "a file or the text of pytest, unittest, asserts, or a JSON list of inputs and outputs"
+    option(parser, "--tests", metavar="FILE", help=kinds)
     imported = "the name by which the tests import the answer (%(default)s)"
     option(parser, "--module", default="solution", metavar="NAME", help=imported)
     defined = "what the answer defines, if the tests do not show it"

@@ -46,9 +46,10 @@ def single_task(
 
 def _text_of(given: TextOrFile, what: str) -> tuple[str, Path | None]:
     """The text, and its file. A mistyped path is an error, and not a prompt."""
-    path = Path(os.path.expanduser(given))
+    name = os.path.expanduser(given)
+    path = Path(name)
     is_text = isinstance(given, str) and not (
-        os.path.isfile(path) or _MEANT_AS_A_FILE.fullmatch(given)
+        os.path.exists(name) or _MEANT_AS_A_FILE.fullmatch(given)
     )
     text = str(given) if is_text else read_text(path)
     if not text.strip():

@@ -74,7 +74,7 @@ def export_run(
         save_model(snapshot, record.dtype, staging)
         written = {path.name for path in staging.iterdir()} - {LOCK_FILE}
         record = replace(record, files=sorted({*written, *texts, CARD, RECORD}))
-        texts[CARD] = model_card(last_part(folder), record, trained_with)
+        texts[CARD] = model_card(_name_in_card(folder), record, trained_with)
         for file_name, text in texts.items():
             write_text(staging / file_name, text)
         record.save(staging)
@@ -102,6 +102,11 @@ def _describe(snapshot: Snapshot, dtype: str, license: str | None) -> ExportReco
         versions=manifest["versions"],
         files=[],
     )
+
+
+def _name_in_card(folder: Path) -> str:
+    """The card may be published, so it shows no path outside the working folder."""
+    return last_part(folder) if folder.is_absolute() or ".." in folder.parts else str(folder)
 
 
 def _is_whole(folder: Path, record: ExportRecord) -> bool:

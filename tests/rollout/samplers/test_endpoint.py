@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import http.server
 import json
+import sys
 import threading
 import time
 from email.utils import formatdate
@@ -129,3 +130,12 @@ def test_it_may_be_a_date_and_holds_for_the_list_of_models():
 def test_a_useless_retry_after_ends_in_an_error(value, message):
     with serving((429, {}, value)) as (url, _), pytest.raises(SamplerError, match=message):
         generate(url)
+
+
+def test_solve_takes_an_endpoint_and_tells_its_errors_from_failed_tests(capfd):
+    code, options = "def add(a, b):\n    return a + b", ["--python", sys.executable]
+    options += ["--prompt", "Write add(a, b).", "--tests", "assert add(1, 2) == 3"]
+    with serving((200, choice("No idea.")), (200, choice(f"```python\n{code}\n```"))) as (url, _):
+        assert (main(["solve", url, *options]), capfd.readouterr().out) == (0, code + "\n")
+    with serving((401, {"error": "bad key"})) as (url, _):
+        assert (main(["solve", url, *options]), capfd.readouterr().out) == (2, "")
