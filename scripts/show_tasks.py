@@ -134,11 +134,15 @@ def _some(items: Sequence[str], most: int | None, between: str = ", ") -> str:
 
 
 def _find(tasks: list[Task], task_id: str, spec: str) -> Task:
-    """By its id, or by what follows the id's last slash if only one has that."""
+    """By its id; else by the end of it, in any letter case, if only one task has that."""
     ids = [task.task_id for task in tasks]
     matches = [task for task in tasks if task_id in (task.task_id, task.former_id or None)]
-    matches = matches or [task for task in tasks if task.task_id.endswith(f"/{task_id}")]
-    if len(matches) != 1:
+    ending = re.compile(rf"(^|[/.:]){re.escape(task_id.strip())}$", re.IGNORECASE)
+    matches = matches or [task for task in tasks if ending.search(task.task_id)]
+    if len(matches) > 1:
+        several = ", ".join(task.task_id for task in matches[:_LISTED])
+        raise InputError(f"{spec} has several tasks that end in {task_id!r}: {several}")
+    if not matches:
         close = difflib.get_close_matches(task_id, ids, cutoff=0.4) or ids[:3]
         raise InputError(f"{spec} has no task {task_id!r}; its ids include {', '.join(close)}")
     return matches[0]
@@ -171,12 +175,15 @@ def _renderer(model: str | None, origin: Origin, settings: EvalSettings) -> _Ren
 
 def _visible_tests(task: Task, most: int | None) -> str:
     """Code is shown whole, as it runs: with all that the tests need around them."""
-    if task.suite.runner == "program" or not task.visible:
+    if task.suite.runner == "program" or task.suite.project or not task.visible:
         return _tests(task.suite, task.visible, most)
     return task.visible_suite.source
 
 
 def _tests(suite: Suite, names: Sequence[str], most: int | None) -> str:
+    if suite.project and names:  # a doctest has only its name
+        files = suite.only(names[:most]).source
+        return f"{_some(names, most)}\n\n{files}".rstrip()
     if suite.runner == "program":
         cases = {case.name: case for case in suite.cases}
 

@@ -1,4 +1,3 @@
-import argparse
 import asyncio
 import sys
 
@@ -11,17 +10,14 @@ from murphy.evaluation.loop import Refiner
 from murphy.evaluation.models import SampledModel
 from murphy.evaluation.records import EvalSettings
 from murphy.rollout.chat_format import ChatFormat
-from murphy.scripts import show_tasks
+from murphy.scripts import tasks
 from murphy.tasks import load_tasks
 
 
 @pytest.fixture
 def run(capsys):
     def command(*words):
-        parser = argparse.ArgumentParser()
-        show_tasks.add_commands(parser.add_subparsers())
-        args = parser.parse_args(list(map(str, words)))
-        args.run(args)
+        tasks.main(list(map(str, words)))
         return capsys.readouterr().out
 
     return command
@@ -39,6 +35,15 @@ def test_a_set_shows_its_counts_and_splits(run):
     assert run("show", "starter", "--all").endswith("Starter/59\n")
     with pytest.raises(InputError, match="no task 'Stater/3'; its ids include Starter/3"):
         run("show", "starter", "Stater/3")
+
+
+def test_a_task_is_found_by_the_end_of_its_id(run, tmp_path):
+    ids = ["a/Stack.pop", "a/Queue.pop", "b/add", "add"]
+    path = write_rows(tmp_path / "t.jsonl", [row("assert add(1, 1)", task_id=name) for name in ids])
+    found = [run("show", path, name).partition(",")[0] for name in ("stack.POP", "add", "B/add")]
+    assert found == ["a/Stack.pop", "add", "b/add"]
+    with pytest.raises(InputError, match=r"several tasks that end in 'pop': a/Stack\.pop, a/Queue"):
+        run("show", path, "pop")
 
 
 def test_a_task_shows_the_very_prompts_of_an_evaluation(run, tiny, scorer, tmp_path):
@@ -69,6 +74,18 @@ def test_a_program_shows_its_cases_and_no_control_characters(run, tmp_path):
     assert shown["Hidden tests (1)"] == "test_1\ninput:\n\\x1b[2J\noutput:\n1"
     assert "no test is visible" in shown["Retry"]
     assert "0 of 1 tests" in run("show", path, "p", "--feedback", "all", "--python", sys.executable)
+
+
+def test_an_imported_task_shows_each_test_on_its_own_side(run, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "sums.py").write_text('def add(a, b):\n    """Add."""\n    return a + b\n')
+    checks = ["assert add(1, 2) == 3", "assert add(5, 6) == 11"]
+    tests = (f"def test_{number}():\n    {check}\n" for number, check in enumerate(checks))
+    (project / "test_sums.py").write_text("\n".join(["from sums import add", *tests]))
+    run("import", project, "--out", tmp_path / "tasks", "--python", sys.executable)
+    shown = sections(run("show", tmp_path / "tasks", "add", "--python", sys.executable))
+    _, visible, hidden, retry = ([check in text for check in checks] for text in shown.values())
+    assert (sorted([visible, hidden]), retry) == ([[False, True], [True, False]], visible)
 
 
 def test_overlap_lists_each_pair_with_its_cause(run, tmp_path):
