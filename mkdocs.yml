@@ -57,6 +57,7 @@ nav:
       - sandbox.md
   - Evaluation:
       - evaluation.md
+      - experiments.md
       - comparing.md
   - Code:
       - api.md

@@ -11,6 +11,7 @@ from typing import Any, get_args
 from rich.console import Console
 
 from ..common.console import printable, say
+from ..common.errors import InputError
 from ..common.files import read_text
 from ..common.tracking import start_wandb
 from ..evaluation.evaluate import evaluate
@@ -102,7 +103,14 @@ def main(argv: Sequence[str]) -> None:
 
 def check_options(argv: Sequence[str]) -> None:
     """Refuse options that are wrong whatever the model, which need not exist yet."""
-    args = _parse(argv)
+    checker = parser()
+    checker.exit_on_error = False  # its usage is not that of the command that was typed
+    try:
+        args, unknown = checker.parse_known_args(argv)
+    except argparse.ArgumentError as error:
+        raise InputError(str(error)) from None
+    if unknown:
+        raise InputError(f"unexpected {' '.join(unknown)}; `murphy eval --help` lists the options")
     Setup(args, Origin(args.model))
     set_folders(args.tasks, args.out)
 

@@ -1,13 +1,17 @@
 import json
+import re
 import shlex
 
 import pytest
+from helpers import row, write_rows
 from tiny_models import options
 
 from murphy.common.errors import InputError
+from murphy.common.hub import HubError
 from murphy.evaluation.records import Manifest
 from murphy.scripts import experiment as command
 from murphy.scripts.main import main
+from murphy.tasks import named_sets
 from murphy.train.config.experiment import Experiment
 
 
@@ -83,6 +87,8 @@ def test_a_wrong_override_is_named(write, overrides, message):
     [
         ({"methods": ["C"], "reflect": True}, "names C; the methods are Base, A, B"),
         ({"methods": "A"}, "changes nothing"),
+        ({"repeat": 2}, "Base-x: unexpected --repeat 2"),
+        ({"repeats": 0}, "Base-x: argument --repeats: expected a whole number"),
         ({"limit": 2}, "may not change limit"),
         ({"retry_view": "blind", "temperature": 0}, "Base-x: blind retries"),
     ],
@@ -92,7 +98,35 @@ def test_a_wrong_control_is_refused_before_training(write, capsys, control, mess
     assert message in capsys.readouterr().err
 
 
-def test_a_control_evaluates_the_same_model_and_is_a_row_of_its_own(
+def dry_run(capsys, *words):
+    assert main(["experiment", *words, "--dry_run"]) == 0
+    return [re.split(r"  +", line.strip()) for line in capsys.readouterr().out.splitlines()[1:]]
+
+
+def test_a_dry_run_counts_the_jobs_and_says_which_fit(write, tmp_path, capsys):
+    path = write(controls={"blind": {"methods": "A", "retry_view": "blind"}}, warm_start={})
+    words = shlex.split("--num_generations 4 2 --prompts_per_step 3 --max_steps 5 --seeds 1 2")
+    *rows, total = dry_run(capsys, path, *words, "--gpus", "1x80", "--methods.B.gpus", "1x1")[:-1]
+    assert rows[0] == ["0", "model/Base", "missing", "1"]
+    assert rows[2][:-1] == ["2", "model/A-seed1", "missing", "2", "5", str((4 + 4 * 2) * 3 * 5)]
+    assert [cells[-1].partition(":")[0] for cells in rows[1:]] == ["yes", "yes", "no", "yes", "no"]
+    assert total == ["Missing: 6 of 6 jobs, with at most 720 training rollouts."]
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_dry_run_says_what_it_cannot_know(write, capsys, monkeypatch):
+    def unreachable(repo, *_):
+        raise HubError(f"cannot load {repo}")
+
+    monkeypatch.setattr(named_sets, "iter_hub_records", unreachable)
+    words = "--train_tasks mbpp:train --max_steps -1 --num_generations 6 --model_name_or_path ./no"
+    _, a, _, total, tasks, memory = dry_run(capsys, write(), *words.split(), "--num_train_epochs=2")
+    assert (a[-3:], total) == (["?", "12 a task", "?"], ["Missing: 3 of 3 jobs."])
+    assert tasks[0].startswith("The tasks were not checked or counted: cannot load google")
+    assert memory[0].startswith("Memory was not planned for model: no model at ./no")
+
+
+def test_a_control_evaluates_the_same_model_and_is_a_row_in_each_sets_report(
     write, tmp_path, monkeypatch, capsys
 ):
     calls = []
@@ -102,25 +136,39 @@ def test_a_control_evaluates_the_same_model_and_is_a_row_of_its_own(
         assert main(words[4:]) == 0
 
     monkeypatch.setattr(command, "_call", in_this_process)
-    words = ["--methods", "A", "--evaluation.feedback_budget", "30"]
-    assert main(["experiment", write(), *words]) == 0
+    sets = ["starter:test", str(write_rows(tmp_path / "own.jsonl", [row()]))]
+    words = ["--methods", "A", "--evaluation.feedback_budget", "30", "--evaluation.tasks", *sets]
+    for job in ("model/A-seed1", "0"):
+        assert main(["experiment", write(), *words, "--job", job]) == 0
+    assert calls == [("A-seed1", "train"), ("A-seed1", "eval"), ("Base", "eval")]
     calls.clear()
     path = write(controls={"blind": {"methods": ["Base", "A", "B"], "feedback": "resample"}})
     assert main(["experiment", path, *words]) == 0
     assert calls == [("Base-blind", "eval"), ("A-blind-seed1", "eval")]
     root = tmp_path / "out" / "model"
     plain, blind = (
-        Manifest.load(root / "evaluations" / name) for name in ("A-seed1", "A-blind-seed1")
+        Manifest.load(root / "evaluations" / name / "own") for name in ("A-seed1", "A-blind-seed1")
     )
     assert (blind.weights, blind.train_seed) == (plain.weights, 1)
     settings = [(one.protocol.retry_view, one.protocol.feedback_budget) for one in (plain, blind)]
     assert settings == [("feedback", 30), ("blind", 30)]
-    episode = json.loads((root / "evaluations" / "A-seed1" / "episodes.jsonl").read_text())
+    episode = json.loads((root / "evaluations" / "A-seed1/own/episodes.jsonl").read_text())
     assert len(episode["attempts"][0]["feedback"]) <= 30
-    report = json.loads((root / "report" / "report.json").read_text())
-    assert [row["name"] for row in report["methods"]] == ["Base", "Base-blind", "A", "A-blind"]
+    report, other = (
+        json.loads((root / "report" / name / "report.json").read_text())
+        for name in ("own", "starter-test")
+    )
+    assert (report["task_ids"], other["task_ids"][0][:8]) == (["add"], "Starter/")
+    assert [one["name"] for one in report["methods"]] == [
+        "Base",
+        "Base-blind",
+        "A",
+        "A-blind",
+    ]
 
     calls.clear()
+    capsys.readouterr()
+    assert {cells[2] for cells in dry_run(capsys, path, *words, "--gpus", "8x80")[:2]} == {"done"}
     assert main(["experiment", path, *words, "--max_steps", "2"]) == 1
     assert "A-seed1 was evaluated with max_steps 1, which is now 2" in capsys.readouterr().err
     assert calls == []

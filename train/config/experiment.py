@@ -95,10 +95,11 @@ class Job:
     @property
     def parts(self) -> list["Job"]:
         """The job itself, and then one for each control, which evaluates the same model."""
-        return [self] + [
+        controls = (
             replace(self, control=name, evaluation=options, controls={})
             for name, options in self.controls.items()
-        ]
+        )
+        return [self, *controls]
 
     @property
     def row(self) -> str:
