@@ -3,6 +3,7 @@
 import os
 import subprocess
 import warnings
+from typing import Any
 
 import torch
 
@@ -46,6 +47,21 @@ def why_gpu_is_unusable() -> str | None:
         )
     needs = f" (for driver {oldest} or later)" if oldest else ""
     return f"CUDA {cuda}{needs} does not start. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+
+
+def describe_gpus() -> dict[str, Any]:
+    """The `free_gib` of each GPU that torch can use, and a `text` that names them or the lack."""
+    if not torch.cuda.is_available():
+        why = why_gpu_is_unusable()
+        text = f"there is one, but {why}" if why else "torch sees none, so training uses the CPU"
+        return {"free_gib": [], "text": f"{text}."}
+    free_gib, names = [], []
+    for index in range(torch.cuda.device_count()):
+        free, total = (size / (1 << 30) for size in torch.cuda.mem_get_info(index))
+        free_gib.append(free)
+        names.append(f"{torch.cuda.get_device_name(index)} ({free:.1f} of {total:.1f} GiB free)")
+    versions = f"driver {driver_version()}, CUDA {torch.version.cuda}"
+    return {"free_gib": free_gib, "text": f"{', '.join(names)}; {versions}"}
 
 
 def check_gpu_is_usable(only_warn: bool = False) -> None:

@@ -1,10 +1,14 @@
 """`murphy doctor`: what works on this machine, and the remedy for what does not."""
 
 import argparse
+import json
+import os
+import platform
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from importlib import metadata
+from typing import Any
 
 from ..common.errors import MurphyError
 from ..rewards.environments import default_python
@@ -12,36 +16,43 @@ from ..sandbox.cpus import cpu_allowance
 from ..sandbox.environment import Environment
 from ..sandbox.isolation import choose_isolation
 from ..sandbox.job import Limits
+from .gpu_checks import CHECKS, Finding, run_checks
 from .options import option
 
-_Finding = tuple[str, str, str]  # state, subject, text
 _BIGCODEBENCH_SAMPLE = {
     "numpy", "pandas", "matplotlib", "sklearn", "scipy", "seaborn", "nltk", "cv2", "tensorflow",
 }  # fmt: skip
 _TRAINING_STACK = ("torch", "transformers", "trl", "peft", "accelerate")
-_LIST_GPUS = """
-import torch
-print(", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))
+_DESCRIBE_GPUS = """
+import json, murphy.rollout.devices
+print(json.dumps(murphy.rollout.devices.describe_gpus()))
 """
+_ROOM_FOR_LARGER_SHAPE = 20  # GiB, for its weights and gradients in float32
 _BUILD = "run `murphy env build bigcodebench`"
 
 
 def main(argv: Sequence[str]) -> int:
     """Print one line for each finding, as soon as it is made."""
     parser = argparse.ArgumentParser(
-        prog="murphy doctor", description="Exits with 1 if code cannot be scored safely."
+        prog="murphy doctor",
+        description="Exits with 1 if code cannot be scored safely, or a check of --gpu fails.",
     )
     option(parser, "--python", metavar="EXE", help="the task environment to examine")
+    checks = f"also train on random weights, for up to ten minutes: all of {', '.join(CHECKS)}"
+    option(parser, "--gpu", nargs="*", metavar="CHECK", help=f"{checks}, or those named")
     args = parser.parse_args(argv)
+    if unknown := sorted(set(args.gpu or ()) - set(CHECKS)):
+        parser.error(f"--gpu: no check {unknown[0]!r}; there are {', '.join(CHECKS)}")
+    chosen = [] if args.gpu is None else args.gpu or list(CHECKS)
     states = set()
-    for findings in (_sandbox(args.python or default_python()), _training()):
+    for findings in (_sandbox(args.python or default_python()), _training(chosen)):
         for state, subject, text in findings:
             print(f"{state:5} {subject:12} {text}", flush=True)
             states.add(state)
     return int("FAIL" in states)
 
 
-def _sandbox(python: str) -> Iterator[_Finding]:
+def _sandbox(python: str) -> Iterator[Finding]:
     """Findings about scoring, which needs only the task environment and a way to isolate it."""
     try:
         environment = Environment.inspect(python)
@@ -56,7 +67,7 @@ def _sandbox(python: str) -> Iterator[_Finding]:
         yield "ok", "environment", where
 
 
-def _isolation(environment: Environment) -> _Finding:
+def _isolation(environment: Environment) -> Finding:
     try:
         confinement, name = choose_isolation(environment, "auto", Limits().clamped())
     except MurphyError as error:
@@ -68,28 +79,45 @@ def _isolation(environment: Environment) -> _Finding:
     return "note", "isolation", f"{text}. {remedy}"
 
 
-def _training() -> Iterator[_Finding]:
-    """Findings about training. None is a failure, because scoring works without it."""
-    if lacking := ", ".join(name for name in _TRAINING_STACK if not _version(name)):
-        yield (
-            "note",
-            "training",
-            f"{lacking} not installed. To train, run `pip install '.[train]'`.",
-        )
-    # In a child, because a broken driver can crash the process that asks.
-    listing = subprocess.run(
-        [sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True
-    )
-    if gpus := listing.stdout.strip():
-        yield "ok", "GPU", gpus
+def _training(checks: Sequence[str]) -> Iterator[Finding]:
+    """Findings about training. Scoring works without it, so a lack fails only with `checks`."""
+    state = "FAIL" if checks else "note"
+    free_gib, lacking = [], ", ".join(name for name in _TRAINING_STACK if not _version(name))
+    if lacking:
+        yield state, "packages", f"{lacking} not installed. To train, run `pip install '.[train]'`."
     else:
-        remedy = "With a GPU, check `nvidia-smi` and install a CUDA build of torch."
-        yield "note", "GPU", f"torch sees none, so training uses the CPU. {remedy}"
+        packages = (f"{name} {_version(name)}" for name in ("murphy-rl", *_TRAINING_STACK))
+        yield "ok", "packages", f"{', '.join(packages)}, on {platform.platform()}"
+        found = _describe_gpus()
+        free_gib = found["free_gib"]
+        yield "ok" if free_gib else state, "GPU", found["text"]
     if version := _version("vllm"):
         yield "ok", "vLLM", version
     else:
         remedy = "With a GPU, run `pip install '.[vllm]'`."
         yield "note", "vLLM", f"not installed, so transformers does the sampling. {remedy}"
+    if checks:
+        yield from _gpu_checks(checks, free_gib)
+
+
+def _describe_gpus() -> dict[str, Any]:
+    """In a child, because a broken driver can crash the process that asks."""
+    command = [sys.executable, "-P", "-c", _DESCRIBE_GPUS]
+    child = subprocess.run(command, capture_output=True, text=True)
+    if child.returncode:
+        cause = child.stderr.strip().rpartition("\n")[2] or f"status {child.returncode}"
+        return {"free_gib": [], "text": f"torch failed while looking for one: {cause}"}
+    return json.loads(child.stdout.splitlines()[-1])
+
+
+def _gpu_checks(checks: Sequence[str], free_gib: Sequence[float]) -> Iterator[Finding]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else [str(index) for index in range(len(free_gib))]
+    is_roomy = min(free_gib[:2], default=0) >= _ROOM_FOR_LARGER_SHAPE
+    shape = "Qwen3-1.7B" if is_roomy else "Qwen3-0.6B"
+    if free_gib:
+        yield "ok", "model", f"random weights in the shape of {shape}"
+    yield from run_checks(checks, names[: len(free_gib)], shape)
 
 
 def _version(name: str) -> str | None:

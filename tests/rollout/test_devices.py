@@ -1,9 +1,14 @@
 """A machine whose GPU torch cannot use, as `nvidia-smi` and torch would show it."""
 
+import re
+
 import pytest
 import torch
 
 from murphy.common.errors import InputError
+from murphy.evaluation.models import open_model
+from murphy.evaluation.records import EvalSettings
+from murphy.rollout.devices import describe_gpus
 from murphy.train import MurphyConfig
 
 
@@ -32,6 +37,9 @@ def test_a_gpu_that_cuda_cannot_use_is_refused_unless_the_cpu_is_meant(
     machine(driver, "13.0")
     with pytest.raises(InputError, match=message):
         MurphyConfig()
+    with pytest.raises(InputError, match=message), open_model("any/model", EvalSettings()):
+        pass
+    assert re.search(message, describe_gpus()["text"])
     assert MurphyConfig(use_cpu=True).use_cpu
     assert MurphyConfig(dry_run=True, gpus="1x24").bf16
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

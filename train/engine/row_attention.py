@@ -85,6 +85,9 @@ class SegmentAttention:
             slides = reach < span
             mask = self._mask(query, span, reach) if slides else causal_lower_right(length, span)
             return scaled_dot_product_attention(query, key, value, mask, scale=scale)
+        # The kernel rereads each head, so it pays to make them contiguous. A view would also keep
+        # the whole row's keys alive until the backward pass.
+        query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
         if reach == span and context <= length // 2:
             # A causal square skips half its work, which a mask does not.
             padded = pad(query, (0, 0, context, 0)) if context else query
@@ -92,8 +95,6 @@ class SegmentAttention:
                 padded, key, value, is_causal=True, scale=scale, enable_gqa=True
             )
             return square[:, :, context:]
-        # The kernel rereads each head, so it pays to make them contiguous.
-        query, key, value = query.contiguous(), key.contiguous(), value.contiguous()
         return scaled_dot_product_attention(
             query, key, value, self._mask(query, span, reach), scale=scale, enable_gqa=True
         )

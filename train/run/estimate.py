@@ -1,24 +1,31 @@
 """What `--dry_run` prints: the options, the rollout and context budgets, and the memory plan."""
 
 import math
+import warnings
 from typing import Any
 
 import yaml
 
+from ...common.hub import HubError
 from ...rollout.models import locate
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
-from .memory import CHARACTERS_PER_TOKEN, MemoryPlan, plan_memory
+from .memory import MemoryPlan, plan_memory
+from .memory_use import CHARACTERS_PER_TOKEN
 from .plan import Plan
 
 
 def dry_run(args: MurphyConfig) -> str:
-    """The whole description; or the memory plan alone, if `gpus` comes with only a model."""
-    if args.gpus and args.model_name_or_path:
-        folder = locate(args.model_name_or_path, args.model_revision, weights=False)
-        if not args.train_tasks or [path.name for path in folder.iterdir()] == ["config.json"]:
-            return _with_memory({}, plan_memory(args))
-    return describe(Plan.make(args))
+    """The whole description. With `gpus`, the memory plan needs neither tasks nor a tokenizer."""
+    if not (args.gpus and args.model_name_or_path):
+        return describe(Plan.make(args))
+    folder = locate(args.model_name_or_path, args.model_revision, weights=False)
+    if args.train_tasks and any(folder.glob("tokenizer*")):
+        try:
+            return describe(Plan.make(args))
+        except HubError as error:
+            warnings.warn(f"only the memory is planned: {error}", stacklevel=2)
+    return _with_memory({}, plan_memory(args))
 
 
 def describe(plan: Plan) -> str:

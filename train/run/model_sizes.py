@@ -17,6 +17,7 @@ from ..engine.policy import prepare
 
 _HEAD_POSITIONS, _GPU_HEAD_TILE = 4096, 32768  # the most that TRL's fused head holds at once
 _CPU_TILE_COPIES = 8.25  # in float32, at the peak of its backward pass without Triton
+_DELTA_RULE_COPIES = 29  # of a position's values, as measured on Qwen3.5
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class ModelSizes:
 
     def __init__(self, config: PreTrainedConfig) -> None:
         self.config = config.get_text_config()
+        differs = self.config.is_heterogeneous
+        self._layer_configs = list(self.config.per_layer_config) if differs else [self.config]
+        self._hidden = self._largest("hidden_size")
         model = _without_storage(self.config)
         self.parameters = _count(model)
         self.head = model.get_output_embeddings().weight.numel()
@@ -50,7 +54,16 @@ class ModelSizes:
         self.in_matrices = sum(value.numel() for _, value in in_layers if value.dim() == 2)
         experts = sum(value.numel() for name, value in in_layers if "experts" in name)
         self._experts_a_layer = experts / len(layers)
+        kinds = getattr(self.config, "layer_types", None) or []
+        self._linear_layers = kinds.count("linear_attention")
         self._adapters: dict[str, int] = {}
+
+    @classmethod
+    def of(cls, config: PreTrainedConfig) -> "ModelSizes":
+        """Counted once for each config, which an experiment's jobs share."""
+        if (key := config.to_json_string()) not in _COUNTED:
+            _COUNTED[key] = cls(copy.deepcopy(config))
+        return _COUNTED[key]
 
     def adapter(self, peft_config: Any) -> int:
         """The parameters that this adapter would train."""
@@ -65,35 +78,38 @@ class ModelSizes:
 
     def cache(self, tokens: int, item_bytes: int) -> int:
         """A sampler's keys and values for so many tokens."""
-        kinds = getattr(self.config, "layer_types", None) or []
-        layers = self.config.num_hidden_layers - kinds.count("linear_attention")
+        layers = self.config.num_hidden_layers - self._linear_layers
         return 2 * layers * self._head_widths()[1] * item_bytes * tokens
 
     def activations(self, row: Pass) -> float:
         """The most that the layers hold at once, besides weights and accumulated gradients."""
         layers, (queries, keys) = self.config.num_hidden_layers, self._head_widths()
-        stream = row.positions * self.config.hidden_size * row.stored
+        stream = row.positions * self._hidden * row.stored
         casts = row.computed if row.computed != row.stored else 0  # autocast's copy of a weight
-        attention, mlp = self._kept_by_attention(row), self._kept_by_mlp(row)
-        layer = attention + mlp + casts * (self.largest_layer - self._experts_a_layer)
+        mlp = self._kept_by_mlp(row)
+        rest = mlp + casts * (self.largest_layer - self._experts_a_layer)
         if not row.is_full:  # PEFT adds an adapter of experts to a copy of them
-            layer += self._experts_a_layer * row.stored
+            rest += self._experts_a_layer * row.stored
+        kept = [self._kept_by_attention(row) + rest] * (layers - self._linear_layers)
+        kept += [self._kept_by_linear_attention(row) + rest for _ in range(self._linear_layers)]
         # Going back, the MLP's gradients come first. Attention's come once the MLP's part is free.
         key_gradients = 2 * row.keys * (keys + (queries if row.on_gpu else keys)) * row.computed
         in_attention = key_gradients + row.positions * queries * 2 * row.computed - mlp
-        in_mlp = 2 * row.positions * self._mlp_width() * self._mlp_bytes(row)
+        in_mlp = row.positions * self._mlp_width() * self._mlp_temporaries(row)
+        in_norm = 3 * row.positions * self._hidden * 4
         has_gradient = row.is_full or self._experts_a_layer > 0
         weight_gradient = has_gradient * self.largest_in_layers * row.stored
-        going_back = max(in_mlp, in_attention) + weight_gradient + stream
+        going_back = max(in_mlp, in_attention, in_norm) + weight_gradient + stream
         if not row.checkpointing:
-            return layers * layer + going_back + 2 * stream
+            return sum(kept) + going_back + 2 * stream
         # Autocast keeps its copies of all trained weights until the forward pass ends.
         going_forward = row.is_full * casts * self.in_matrices + 1.5 * in_mlp + 4 * stream
-        return layers * stream + max(layer + going_back, going_forward)
+        recomputed = max(kept) + 2 * stream  # a layer holds its residual and its normed input
+        return layers * stream + max(recomputed + going_back, going_forward)
 
     def logits(self, row: Pass) -> float:
         """What the fused head holds going back: a tile of logits, and its own gradients."""
-        hidden, positions = self.config.hidden_size, min(row.positions, _HEAD_POSITIONS)
+        hidden, positions = self._hidden, min(row.positions, _HEAD_POSITIONS)
         gradients = 4 * (row.is_full * self.head + row.positions * hidden)
         if not row.on_gpu:
             return gradients + _CPU_TILE_COPIES * 4 * positions * CPU_HEAD_TILE
@@ -103,24 +119,28 @@ class ModelSizes:
     def _kept_by_attention(self, row: Pass) -> float:
         """By a layer's first half: its norms, the inputs of its projections, and the kernel."""
         queries, keys = self._head_widths()
-        normed = self.config.hidden_size + self._norms_queries * (queries + keys)
+        normed = self._hidden + self._norms_queries * (queries + keys)
         shares_output = row.on_gpu and row.is_full  # the last projection keeps the kernel's own
         values = self._inputs(row, readers=3) + (2 if shares_output else 3) * queries
         a_position = normed * self._norm_bytes(row) + values * row.computed
-        kept = row.positions * a_position + 2 * row.keys * keys * row.computed
-        return max(kept, row.positions * self._kept_by_linear_attention())
+        return row.positions * a_position + 2 * row.keys * keys * row.computed
 
-    def _kept_by_linear_attention(self) -> int:
-        """For a position, by transformers' own gated delta rule, which works in float32."""
-        heads = getattr(self.config, "linear_num_value_heads", 0)
-        return heads and 4 * 30 * heads * self.config.linear_value_head_dim
+    def _kept_by_linear_attention(self, row: Pass) -> float:
+        """By transformers' own gated delta rule, which works in float32."""
+        values = self._largest("linear_num_value_heads") * self._largest("linear_value_head_dim")
+        return row.positions * (values or self._hidden) * 4 * _DELTA_RULE_COPIES
 
     def _kept_by_mlp(self, row: Pass) -> float:
         """By a layer's second half. An expert also keeps its own copy of its input and output."""
-        hidden, experts = self.config.hidden_size, getattr(self.config, "num_experts_per_tok", 0)
+        hidden, experts = self._hidden, self._largest("num_experts_per_tok")
         inputs = hidden * self._norm_bytes(row) + self._inputs(row, readers=2) * row.computed
-        inner = 4 * self._mlp_width() + 2 * (experts or 0) * hidden
+        inner = 4 * self._mlp_width() + 2 * experts * hidden
         return row.positions * (inputs + inner * self._mlp_bytes(row))
+
+    def _mlp_temporaries(self, row: Pass) -> int:
+        """Bytes a hidden unit: two gradients, or the float32 copy that PEFT makes of its input."""
+        is_widened = not (row.is_full or self._experts_a_layer) and row.computed < 4
+        return self._mlp_bytes(row) + (4 if is_widened else self._mlp_bytes(row))
 
     def _mlp_bytes(self, row: Pass) -> int:
         """Autocast does not reach experts."""
@@ -129,7 +149,7 @@ class ModelSizes:
     def _inputs(self, row: Pass, readers: int) -> int:
         """Projections share their input, unless each casts it: under autocast, or for LoRA."""
         is_cast = row.computed != (row.stored if row.is_full else 4)
-        return self.config.hidden_size * (readers if is_cast else 1)
+        return self._hidden * (readers if is_cast else 1)
 
     def _norm_bytes(self, row: Pass) -> int:
         """A norm keeps its input in float32, and its output too if its weight is trained."""
@@ -137,18 +157,25 @@ class ModelSizes:
 
     def _head_widths(self) -> tuple[int, int]:
         """Of a position's queries, and of its keys."""
-        config, heads = self.config, getattr(self.config, "num_attention_heads", 1)
-        size = getattr(config, "head_dim", None) or config.hidden_size // heads
-        return heads * size, (getattr(config, "num_key_value_heads", None) or heads) * size
+        heads = self._largest("num_attention_heads") or 1
+        size = self._largest("head_dim") or self._hidden // heads
+        return heads * size, (self._largest("num_key_value_heads") or heads) * size
 
     def _mlp_width(self) -> int:
         """Of the hidden units that one position goes through, in all its experts."""
-        config = self.config
-        dense = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-        if not (experts := getattr(config, "num_experts_per_tok", None)):
+        dense = self._largest("intermediate_size") or 4 * self._hidden
+        if not (experts := self._largest("num_experts_per_tok")):
             return dense
-        shared = getattr(config, "shared_expert_intermediate_size", None) or 0
-        return experts * (getattr(config, "moe_intermediate_size", None) or dense) + shared
+        shared = self._largest("shared_expert_intermediate_size")
+        return experts * (self._largest("moe_intermediate_size") or dense) + shared
+
+    def _largest(self, name: str) -> int:
+        """A size in the config, which may differ from layer to layer; 0 if there is none."""
+        values = (getattr(layer, name, None) or 0 for layer in self._layer_configs)
+        return max(max(value) if isinstance(value, list | tuple) else value for value in values)
+
+
+_COUNTED: dict[str, ModelSizes] = {}
 
 
 def _without_storage(config: PreTrainedConfig) -> Any:

@@ -11,6 +11,7 @@ from tiny_models import gradients, plain_logprobs, random_trees, tiny_model
 from murphy.common.errors import InputError
 from murphy.rollout.samplers.attention import PACKED_ARCHITECTURES, why_not_packed, why_not_shared
 from murphy.rollout.tree import Node
+from murphy.train.checkup.measures import peak_bytes
 from murphy.train.engine.forward import row_logprobs
 from murphy.train.engine.packing import KEYS_PER_POSITION, empty_row, pack, shard_rows
 from murphy.train.engine.policy import prepare, warn_about_precision
@@ -188,11 +189,10 @@ def test_an_8000_token_answer_trains_past_the_budget():
 
 
 def test_logits_over_a_large_vocabulary_are_never_held_whole():
-    model = prepare(tiny_model(vocab_size=151_936, num_hidden_layers=1), 1.0)
+    model = prepare(tiny_model(vocab_size=151_936, hidden_size=16, num_hidden_layers=1), 1.0)
     (row,) = pack([Node("0", [1] * 300, list(range(400)))], 4096)
-    with torch.profiler.profile(profile_memory=True) as profile:
-        row_logprobs(model, row, CPU, True)[0].sum().backward()
-    assert max(event.self_cpu_memory_usage for event in profile.events()) < 400 * 151_936 * 4 / 2
+    peak = peak_bytes(lambda: row_logprobs(model, row, CPU, True)[0].sum().backward(), CPU)
+    assert peak < 400 * 151_936 * 4 / 2
 
 
 def test_reading_merged_weights_leaves_the_frozen_ones_bit_identical():
