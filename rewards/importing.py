@@ -22,7 +22,8 @@ from ..tasks.projects.prompts import PromptWriter
 from ..tasks.projects.stored import Dropped, Manifest, Row, TaskMaker
 from ..tasks.projects.trace import TestChooser, Trace
 from ..tasks.task import imports_of
-from .scorer import Scorer
+from .checks import Check
+from .scorer import MAX_TIMEOUT, Scorer
 from .server.limits import MAX_JSON_KEYS, MAX_REQUEST_BYTES
 from .verdict import Verdict
 
@@ -32,9 +33,10 @@ DEFAULT_MAX_TESTS = 20
 DEFAULT_TEST_SHARE = 0.2
 DEFAULT_SUITE_SECONDS = 1800
 NOT_REACHED = "no test reaches it"
+_STUB_PASSES = "a stub passes its tests"
 _MAX_TASK_BYTES = MAX_REQUEST_BYTES // 2  # of the packed files, which each request carries
 _MIN_TRIAL_SECONDS = 20.0
-_REFERENCE_RUNS = 3  # each without the tests that failed in the one before
+_ROUNDS = 3  # of trials, each without the tests that the reference failed in the one before
 _SEARCHED_TESTS = 200  # beyond the cap, for one that a stub fails
 _TRACE = "trace"
 _RAISES, _RETURNS = "raise NotImplementedError", "return"
@@ -83,7 +85,8 @@ def import_project(
 def _traced(layout: Layout, project: Project, scorer: Scorer, seconds: float) -> Trace:
     """Run the whole suite. What does not pass is named, and it is an error if nothing does."""
     suite = Suite(_runner(scorer), selected=(), project=project)
-    logger.info("Tracing the tests of %s with %s in %s", layout.about.name, *_where(scorer))
+    name = layout.about.name
+    logger.info("Tracing the tests of %s with %s in %s", name, suite.runner, scorer.description)
     outcome = scorer.sandbox.submit(Job("", suite, seconds, fetch=(_TRACE,))).result()
     if outcome.failure or _TRACE not in outcome.files:
         failure = outcome.failure or Failure("error", "Its trace is too large to bring back.")
@@ -101,7 +104,8 @@ def _traced(layout: Layout, project: Project, scorer: Scorer, seconds: float) ->
         hint = "" if suite.runner == "pytest" else " Install pytest there if they need it."
         raise InputError(
             f"{layout.folder}: the project has no tests: {suite.runner} finds none with "
-            f"{scorer.sandbox.environment.python}.{hint} They belong in files such as test_*.py."
+            f"{scorer.sandbox.environment.python}.{hint} They belong in files such as test_*.py, "
+            "which a source distribution may leave out."
         )
     if not passed:
         raise InputError(
@@ -122,10 +126,6 @@ def _traced(layout: Layout, project: Project, scorer: Scorer, seconds: float) ->
 
 def _runner(scorer: Scorer) -> Literal["pytest", "unittest"]:
     return "pytest" if "pytest" in scorer.sandbox.environment.installed else "unittest"
-
-
-def _where(scorer: Scorer) -> tuple[str, str]:
-    return _runner(scorer), scorer.description
 
 
 def _last_words(failure: Failure) -> str:
@@ -228,34 +228,47 @@ class _Trials:
         row = self._row(function, withheld=spare)
         tests = self.chooser.first(ranked, self.max_tests)
         result = self._verified(function, row, tests)
-        if isinstance(result, Dropped) and result.reason.startswith("a stub"):
+        if isinstance(result, Dropped) and result.reason == _STUB_PASSES:
             others = self.chooser.first([t for t in ranked if t not in tests], _SEARCHED_TESTS)
-            if others and (failed := self._run(row, others, function.stub(_RETURNS)).failures):
+            if others and (failed := self._run_empty(function, row, others).failures):
                 result = self._verified(function, row, [*failed, *tests][: self.max_tests])
         return result
 
     def _verified(self, function: Function, row: Row, tests: list[str]) -> Row | Dropped:
         """The row with those tests that need the function and that its reference passes."""
-        # A test that passes although the function raises would pay an answer that does nothing.
-        idle = self._run(row, tests, function.stub(_RAISES), to_the_end=True).passing
-        tests = [test for test in tests if test not in idle]
-        if not tests:
-            return Dropped(function.name, "a stub passes its tests", f"`{_RAISES}`")
-        for runs_left in reversed(range(_REFERENCE_RUNS)):
-            verdict = self._run(row, tests, function.source, to_the_end=True)
+        cause = ""
+        for _ in range(_ROUNDS):
+            # A test that passes although the function raises would pay an answer that does nothing.
+            idle = self._run(row, tests, function.stub(_RAISES)).passing
+            if not (tests := [test for test in tests if test not in idle]):
+                return Dropped(function.name, _STUB_PASSES, f"`{_RAISES}`")
+            verdict = whole = self._run(row, tests, function.source)
+            task, tried = self.maker.task(self._with_tests(row, tests)), tests
+            if whole.solved and task.visible:  # these run alone for feedback, so must need no other
+                pending = self.scorer.submit(task, function.source, suite=task.visible_suite)
+                verdict, tried = pending.result(), task.visible
             if verdict.solved:
+                if self._run_empty(function, row, tests, whole.seconds).solved:
+                    return Dropped(function.name, _STUB_PASSES, "`return None`")
+                return self._with_tests(row, tests)
+            cause = verdict.summary
+            if not (tests := [t for t in tests if t in verdict.passing or t not in tried]):
                 break
-            tests = [test for test in tests if test in verdict.passing]
-            if not tests or not runs_left:
-                return Dropped(function.name, "its reference fails", verdict.summary)
-        if self._run(row, tests, function.stub(_RETURNS)).solved:
-            return Dropped(function.name, "a stub passes its tests", "`return None`")
-        return self._with_tests(row, tests)
+        return Dropped(function.name, "its reference fails", cause)
 
-    def _run(self, row: Row, tests: list[str], code: str, to_the_end: bool = False) -> Verdict:
+    def _run(self, row: Row, tests: list[str], code: str) -> Verdict:
         task = self.maker.task(self._with_tests(row, tests))
-        timeout = max(_MIN_TRIAL_SECONDS, 5 * self.chooser.seconds(tests))
-        return self.scorer.submit(task, code, timeout=timeout, fail_fast=not to_the_end).result()
+        timeout = min(MAX_TIMEOUT, max(_MIN_TRIAL_SECONDS, 5 * self.chooser.seconds(tests)))
+        return self.scorer.submit(task, code, timeout=timeout).result()
+
+    def _run_empty(
+        self, function: Function, row: Row, tests: list[str], seconds: float | None = None
+    ) -> Verdict:
+        """Try a body that returns None, up to its first failure. Tests may wait for ever on it."""
+        task = self.maker.task(self._with_tests(row, tests))
+        timeout = Check(seconds=seconds).time_limit()
+        code = function.stub(_RETURNS)
+        return self.scorer.submit(task, code, timeout=timeout, fail_fast=True).result()
 
     def _with_tests(self, row: Row, tests: list[str]) -> Row:
         """They stand in the order of the suite."""

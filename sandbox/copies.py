@@ -16,9 +16,19 @@ _BUNDLES = ("ensurepip/_bundled", "virtualenv/seed/wheels", "/usr/share/python-w
 def copies_of(
     packages: Sequence[str], originals: Sequence[str], environment: Environment
 ) -> list[Path]:
-    """The installed and vendored copies of these packages, and the folders in `originals`."""
-    places = [name.replace(".", "/") for name in packages]
-    found = [path for folder in originals for path in _around_runtime(Path(folder), environment)]
+    """The installed and vendored copies of these packages, and the folders in `originals`.
+
+    The standard library stays, also where a project has a module of the same name.
+    """
+    names = (name for name in packages if name not in environment.stdlib)
+    places = [name.replace(".", "/") for name in names]
+    folders = [Path(folder) for folder in originals]
+    for site in map(Path, environment.path):  # an editable install shows the project's own folder
+        is_projects = any(map(site.resolve().is_relative_to, originals))
+        if is_projects and not any(map(site.is_relative_to, environment.runtime)):
+            has_package = any(form.exists() for place in places for form in _forms(site / place))
+            folders += site.iterdir() if has_package else ()
+    found = [path for folder in folders for path in _around_runtime(folder, environment)]
     for site in _sites(environment):
         if site.is_dir():
             found += [site / bundle for bundle in _BUNDLES]

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import re
+import textwrap
 import tokenize
 import zlib
 from collections.abc import Collection, Iterator, Mapping
@@ -104,6 +105,10 @@ class _Definition:
     lines: range  # from 0, with the comments and blank lines above it
     filler: str  # what must stand in its place, so that its class keeps a body
 
+    @property
+    def own_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
 
 class TestCutter:
     """Cuts test functions out of a project's files, so that an answer cannot read them."""
@@ -127,13 +132,15 @@ class TestCutter:
         """Each test file, packed, without any but these tests. `tests` gives the file of each."""
         wanted = {(path, name_in_file(test, path)) for test, path in tests.items()}
         written = {(path, item.name) for path, items in self._definitions.items() for item in items}
-        inherited = {name.rpartition(".")[2] for _, name in wanted - written}
+        # These are inherited, or made from a function whose name they begin with, as ddt's are.
+        derived = (name.rpartition(".")[2].split("_") for _, name in wanted - written)
+        stems = {"_".join(words[: end + 1]) for words in derived for end in range(len(words))}
         files = {}
         for path, definitions in self._definitions.items():
             unwanted = [
                 item
                 for item in definitions
-                if (path, item.name) not in wanted and item.name.rpartition(".")[2] not in inherited
+                if (path, item.name) not in wanted and item.own_name not in stems
             ]
             if len(unwanted) < len(definitions):
                 files[path] = self._without(path, unwanted)
@@ -142,10 +149,23 @@ class TestCutter:
                 files[path] = self._without_tests[path] = packed
         return files
 
+    def source_of(self, test: str, path: str) -> str:
+        """The code of a test in that file, or of the one that it inherits. Else empty."""
+        name = name_in_file(test, path)
+        alike = [
+            (file, item)
+            for file, items in self._definitions.items()
+            for item in items
+            if item.own_name == name.rpartition(".")[2]
+        ]
+        alike.sort(key=lambda found: (found[1].name != name, found[0] != path))
+        lines = (self._lines[file][number] for file, item in alike[:1] for number in item.lines)
+        return textwrap.dedent("\n".join(lines)).strip()
+
     def _without(self, path: str, definitions: list[_Definition]) -> str:
         lines = list(self._lines[path])
         for item in reversed(definitions):
-            if item.name.rpartition(".")[2] not in self._mentioned:
+            if item.own_name not in self._mentioned:
                 lines[item.lines.start : item.lines.stop] = filter(None, [item.filler])
         return pack_source("\n".join(lines))
 
@@ -153,15 +173,14 @@ class TestCutter:
 def _definitions(
     owner: ast.Module | ast.ClassDef, lines: list[str], prefix: str = ""
 ) -> Iterator[_Definition]:
-    for node in owner.body:
+    for index, node in enumerate(owner.body):
         if isinstance(node, ast.ClassDef):
             yield from _definitions(node, lines, f"{prefix}{node.name}.")
         elif isinstance(node, syntax.Function) and syntax.is_test(node):
             start = syntax.first_line(node) - 1
-            previous = owner.body[owner.body.index(node) - 1]
-            floor = (previous.end_lineno or 0) if node is not owner.body[0] else start
+            floor = (owner.body[index - 1].end_lineno or 0) if index else start
             while start > floor and lines[start - 1].strip()[:1] in ("", "#"):
                 start -= 1
-            opens_class = bool(prefix) and node is owner.body[0]
+            opens_class = bool(prefix) and not index
             filler = lines[node.lineno - 1][: node.col_offset] + "pass" if opens_class else ""
             yield _Definition(prefix + node.name, range(start, node.end_lineno or start), filler)

@@ -20,6 +20,7 @@ from ..evaluation.records import EvalSettings
 from ..rewards.feedback import describe, shorten
 from ..rollout.prompts import Messages, Turn
 from ..rollout.retry_views import checked_turns
+from ..sandbox.project import TestCutter
 from ..sandbox.suite import Suite, parse
 from ..tasks.loading import load_tasks, parse_spec
 from ..tasks.named_sets import NAMED_SETS
@@ -189,6 +190,11 @@ def _tests(suite: Suite, names: Sequence[str], most: int | None) -> str:
 
         def text_of(name: str) -> str:
             return f"{name}\ninput:\n{cases[name].input}\noutput:\n{cases[name].output}"
+    elif project := suite.project:
+        cutter = TestCutter(project)
+
+        def text_of(name: str) -> str:
+            return f"# {name}\n{cutter.source_of(name, project.tests[name])}"
     else:
         definitions = suite.test_definitions(parse(suite.source))
 

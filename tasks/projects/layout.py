@@ -151,14 +151,16 @@ def _roots(files: dict[str, bytes]) -> tuple[str, ...]:
     sources = sorted((path for path in files if path.endswith(".py")), key=lambda p: p.count("/"))
     has_src = "src/__init__.py" not in files and any(path.startswith("src/") for path in sources)
     roots = ["src", "."] if has_src else ["."]
+    tests = (files[path].decode(errors="replace") for path in sources if "test" in path)
+    imported = {name.partition(".")[0] for text in tests for name in imports_of(text)}
     places: dict[str, str] = {}  # of each name that could be imported, the nearest the top
     for path in map(PurePosixPath, sources):
         item = path.parent if path.name == "__init__.py" else path.with_suffix("")
         is_aside = (_TEST_FOLDERS | _ASIDE_FOLDERS).intersection(item.parts)
-        if not is_aside and str(item.parent / "__init__.py") not in files:
+        # A folder that the tests import is a package, with or without `__init__.py`.
+        is_in_package = str(item.parent / "__init__.py") in files or item.parent.name in imported
+        if not (is_aside or is_in_package):
             places.setdefault(item.name, str(item.parent))
-    tests = (files[path].decode(errors="replace") for path in sources if "test" in path)
-    imported = {name.partition(".")[0] for text in tests for name in imports_of(text)}
     found = (places[name] for name in sorted(imported & {*places} - sys.stdlib_module_names))
     return tuple(dict.fromkeys([*roots, *found]))
 

@@ -32,10 +32,11 @@ _KEPT_OPTIONS = (
     *("--doctest-glob", "--asyncio-mode", "--ds"),
 )
 # pytest's own patterns, and what unittest's discovery finds besides.
-TEST_PATTERNS = (
+_TEST_PATTERNS = (
     *("test_*.py", "*_test.py", "*_tests.py", "test.py", "tests.py"),
     *("test/test*.py", "tests/test*.py"),
 )
+_LAST_RESORT_PATTERNS = ("test*.py", "test/*.py", "tests/*.py")
 _VERSION_FILES = [
     ("tool", "setuptools_scm", "version_file"),
     ("tool", "setuptools_scm", "write_to"),
@@ -94,15 +95,17 @@ def pytest_options(files: Files) -> tuple[str, ...]:
     options = ["-c", path, *(name for name in _KEPT_FLAGS if given[name])]
     options += [word for name in _KEPT_OPTIONS for value in given[name] for word in (name, value)]
     if "python_files" not in settings:
-        options += ["-o", f"python_files={' '.join(TEST_PATTERNS)}"]
+        options += ["-o", f"python_files={' '.join(test_patterns(files))}"]
     return tuple(options)
 
 
 def test_patterns(files: Files) -> list[str]:
     """The names of the files that hold tests."""
-    patterns = _pytest_settings(files)[1].get("python_files", [])
-    listed = patterns.split() if isinstance(patterns, str) else patterns
-    return [*TEST_PATTERNS, *(pattern for pattern in listed if pattern not in ("", "*.py"))]
+    given = _pytest_settings(files)[1].get("python_files", [])
+    listed = given.split() if isinstance(given, str) else given
+    patterns = [*_TEST_PATTERNS, *(pattern for pattern in listed if pattern not in ("", "*.py"))]
+    has_match = any(PurePosixPath(path).match(item) for path in files for item in patterns)
+    return patterns if has_match else [*_LAST_RESORT_PATTERNS]
 
 
 def generated_files(files: Files, about: About, root: str) -> dict[str, bytes]:

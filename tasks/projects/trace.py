@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from ...common.hashing import stable_hash
 from ...sandbox.job import Failure
+from ...sandbox.project import name_in_file
 from .functions import Function
 
 MAX_SECONDS = 10.0  # that one task's tests took together while traced, unless it has only one
@@ -100,6 +101,12 @@ class TestChooser:
         """
         place, reaches = _place(function), self.trace.tests
         tests = [test for test in self._reaching.get(place, ()) if test in self.files]
+        # A class of tests runs again in each file that imports it.
+        distinct = {
+            (name_in_file(test, self.files[test]), *sorted(reaches[test].lines.items())): test
+            for test in reversed(tests)
+        }
+        tests = list(distinct.values())
         tests.sort(
             key=lambda test: (
                 test.startswith("doctest."),

@@ -66,6 +66,14 @@ class _Plugin:
                 error = error.__cause__
             self._session.fail_to_collect(node.nodeid, error)
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
+        """A script among the tests that exits as it is imported would end pytest."""
+        outcome = yield
+        if outcome.excinfo and isinstance(outcome.excinfo[1], SystemExit):
+            self._session.fail_to_collect(collector.nodeid, outcome.excinfo[1])
+            outcome.force_result(pytest.CollectReport(collector.nodeid, "passed", None, []))
+
     def pytest_collectreport(self, report: Any) -> None:
         """A whole file is skipped, often for want of a library."""
         if report.skipped:
@@ -98,11 +106,13 @@ class _Plugin:
             self._error = pytest.xfail.Exception("it is expected to fail")
         elif not report.passed:
             error = call.excinfo.value if call.excinfo else AssertionError(str(report.longrepr))
-            self._error = _from_doctest(error)
+            self._error = _explained(error)
 
 
-def _from_doctest(error: BaseException) -> BaseException:
-    """The first failure of a doctest, as an error that says what happened."""
+def _explained(error: BaseException) -> BaseException:
+    """An error that says what happened, for those that leave that to pytest's report."""
+    if isinstance(error, pytest.FixtureLookupError):
+        return LookupError(f"no fixture `{error.argname}` is found; is its plugin installed?")
     error = getattr(error, "failures", [error])[0] if "Doctest" in type(error).__name__ else error
     if isinstance(error, doctest.UnexpectedException):
         return error.exc_info[1]

@@ -8,8 +8,10 @@ import importlib.metadata
 import json
 import os
 import re
+import signal
 import sys
 import threading
+import traceback
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -21,11 +23,16 @@ from typing import Any, NoReturn
 from ..channel import Channel
 from .session import Case, ProjectSession
 
+_MAX_CASE_SECONDS = 60  # or a quarter of the time for the whole suite, if that is less
 _MAX_LINE_EVENTS = 50_000  # in one case; after them, only calls are noted
 # These measure, reorder, repeat, lint or spread out the tests, and no test needs them.
 _UNWANTED_PLUGINS = re.compile(
     "cov|xdist|random|reverse|rerun|testmon|sugar|enabler|flake8|mypy|black|ruff|lint|checkdocs"
 )
+
+
+class TooSlow(BaseException):
+    """Ends one case, so that the others still run. Not an Exception, which a test might catch."""
 
 
 class _Reach:
@@ -64,6 +71,7 @@ class TracingSession(ProjectSession):
         self._uncollected: dict[str, dict[str, str]] = {}
         self._line_events = 0
         self._started = 0.0
+        self._case_seconds = min(_MAX_CASE_SECONDS, self.job["timeout"] / 4)
 
     def prepare(self) -> None:
         """Start tracing, since importing the project may call its functions too."""
@@ -102,10 +110,13 @@ class TracingSession(ProjectSession):
         if not self._reach.seconds:  # so that the host knows where a crash or a timeout happened
             self.channel.send("test", name=case.test, passed=True)
         self._line_events, self._started = 0, perf_counter()
+        signal.signal(signal.SIGALRM, self._on_alarm)
+        signal.setitimer(signal.ITIMER_REAL, self._case_seconds)
         sys.settrace(self._on_call)  # a RecursionError in an earlier test ends tracing
 
     def finish(self, case: Case, error: BaseException | None, test: object = None) -> None:
         """Note how the case ended."""
+        signal.setitimer(signal.ITIMER_REAL, 0)
         self._reach.seconds += perf_counter() - self._started
         self._reach = self._outside_tests
         self._cases.append({**vars(case), "failure": error and self._describe(error)})
@@ -131,6 +142,8 @@ class TracingSession(ProjectSession):
         super().close()
 
     def _describe(self, error: BaseException) -> dict[str, str]:
+        if type(error) is AssertionError and not error.args:  # no test is instrumented here
+            error.args = (traceback.extract_tb(error.__traceback__)[-1].line,)
         is_skip = type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
         return self.sources.describe(error) | ({"reason": "skipped"} if is_skip else {})
 
@@ -140,6 +153,9 @@ class TracingSession(ProjectSession):
             path = normpath(join(self._root, file)).removeprefix(self._root + "/")
             self._paths[file] = path if path in self.project["files"] else ""
         return self._paths[file]
+
+    def _on_alarm(self, *_: object) -> NoReturn:
+        raise TooSlow(f"the test ran for more than {self._case_seconds:g} s")
 
     def _on_audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], str | os.PathLike):
