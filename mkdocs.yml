@@ -40,6 +40,7 @@ nav:
   - How to:
       - own-ideas.md
       - methods.md
+      - not-learning.md
       - export.md
       - solve.md
   - Training:

@@ -42,6 +42,8 @@ def _lines(diagnosis: "Diagnosis", run: Path) -> Iterator[str]:
     findings = diagnosis.findings
     size = f"{_counted(diagnosis.steps, 'step')} and {_counted(diagnosis.nodes, 'answer')}"
     yield f"{run}: {_counted(len(findings), 'finding') if findings else 'no findings'} in {size}"
+    if not diagnosis.nodes:
+        yield "It has stored no trees, so only its curves were checked."
     for number, finding in enumerate(findings, 1):
         yield f"\n{number}. {finding.title}"
         yield _wrapped(finding.message, "   ")

@@ -2,7 +2,7 @@
 
 Such an answer returns a constant, or looks up an example that its prompt or its feedback showed.
 This goes by the code's shape, so it misses a disguised copy. Parsing every answer of a run would
-be too slow, so a regular expression first picks those that could be one.
+be too slow, so regular expressions first pick the answers, or the parts, that could be one.
 """
 
 import ast
@@ -18,10 +18,13 @@ from ...rollout.tree import Node
 
 _MAX_CODE = 20_000  # characters; longer code is not examined
 _LITERAL = r"""(?:[-+\d'"(\[{]|True\b|False\b|None\b)"""  # how one begins
+_PROSE = re.compile(r'""".*?"""|#[^\n]*', re.DOTALL)
 _BRANCH = re.compile(r"\n[ \t]*(?:for|while|if|try|with)\b[^\n]*:")
 _GIVES_VALUE = re.compile(rf"(?:return |print\(|= ){_LITERAL}")
-_TESTS_INPUT = re.compile(rf"if [\w(), ]{{1,80}}== ?{_LITERAL}[^\n]{{0,400}}:\s+return {_LITERAL}")
-_HAS_TABLE = re.compile(rf"\{{\s*{_LITERAL}[^\n:]{{0,400}}: ?{_LITERAL}")
+_CASE = re.compile(rf"(if [\w(), ]{{1,80}}== ?{_LITERAL}.{{0,400}}):\s+(return {_LITERAL}.*)")
+_TABLE = re.compile(rf"\{{\s*+(?={_LITERAL})(?:[^{{}}]++|\{{[^{{}}]*+\}})*+\}}")  # two levels deep
+# With its body: the lines that are blank, are indented further, or close its parameters.
+_FUNCTION = re.compile(r"^([ \t]*+)def (?P<name>\w+).*(?:\n(?:\1[ \t)].*|[ \t]*$))*", re.MULTILINE)
 _HAS_PARAMETERS = re.compile(r"def \w+\((?!\s*(?:self\s*)?\))")
 # A pair of these is an honest base case, as in `if n == 0: return 1`.
 _BASE_VALUES = frozenset(
@@ -53,7 +56,8 @@ def _is_constant(code: str) -> bool:
     start = code.rfind("\ndef ") + 1
     is_redefined = start and code[start : code.find("(", start) + 1] in code[:start]
     code = code[start:] if is_redefined else code
-    could_be = not _BRANCH.search(code) and _GIVES_VALUE.search(code) and code.count("=") < 8
+    bare = _PROSE.sub("", code)
+    could_be = not _BRANCH.search(bare) and _GIVES_VALUE.search(bare) and bare.count("=") < 8
     return bool(could_be) and is_constant_answer(code)
 
 
@@ -62,40 +66,40 @@ def _text(text: str, function: str) -> Text:
     return Text(text, [function])
 
 
-def _looked_up(code: str) -> list[Example]:
+def _looked_up(code: str) -> Iterator[Example]:
     """The inputs for which a function has its result written out."""
-    tree = try_parse(code) if _TESTS_INPUT.search(code) or _HAS_TABLE.search(code) else None
+    if not (_CASE.search(code) or _TABLE.search(code)):
+        return
+    for function in _FUNCTION.finditer(_PROSE.sub("", code)):
+        cases = [f"{test}: {result}" for test, result in _CASE.findall(function[0])]
+        for piece in [*cases, *_TABLE.findall(function[0])]:
+            yield from _examples_in(piece, function["name"])
+
+
+@lru_cache(maxsize=256)
+def _examples_in(piece: str, function: str) -> list[Example]:
+    tree = try_parse(piece)
     examples = []
-    for function in _functions(tree.body if tree else []):
-        for inputs, result in _cases(function):
-            with contextlib.suppress(ValueError, TypeError, RecursionError):  # not a literal
-                *arguments, expected = (repr(ast.literal_eval(part)) for part in (*inputs, result))
-                if not _BASE_VALUES.issuperset([*arguments, expected]):
-                    examples.append(Example(function.name, tuple(arguments), expected))
+    for inputs, result in _cases(tree.body[0]) if tree else ():
+        with contextlib.suppress(ValueError, TypeError, RecursionError):  # not a literal
+            *arguments, expected = (repr(ast.literal_eval(part)) for part in (*inputs, result))
+            if not _BASE_VALUES.issuperset([*arguments, expected]):
+                examples.append(Example(function, tuple(arguments), expected))
     return examples
 
 
-def _functions(body: Sequence[ast.stmt]) -> Iterator[ast.FunctionDef]:
-    for statement in body:
-        if isinstance(statement, ast.FunctionDef):
-            yield statement
-        elif isinstance(statement, ast.ClassDef):
-            yield from _functions(statement.body)
-
-
-def _cases(function: ast.FunctionDef) -> Iterator[tuple[list[ast.expr], ast.expr]]:
-    """Each `if a == X and b == Y: return Z`, and each `X: Z` of a dict, as inputs and result."""
-    for node in ast.walk(function):
-        match node:
-            case ast.If(test=test, body=[ast.Return(value=ast.expr() as result)]):
-                if inputs := _compared_with(test):
-                    yield inputs, result
-            case ast.Dict(keys=keys, values=values):
-                for key, result in zip(keys, values, strict=True):
-                    if key is not None:
-                        yield [key], result
-                    if isinstance(key, ast.Tuple) and key.elts:  # of several arguments
-                        yield key.elts, result
+def _cases(statement: ast.stmt) -> Iterator[tuple[list[ast.expr], ast.expr]]:
+    """An `if a == X and b == Y: return Z`, or each `X: Z` of a dict, as inputs and result."""
+    match statement:
+        case ast.If(test=test, body=[ast.Return(value=ast.expr() as result)]):
+            if inputs := _compared_with(test):
+                yield inputs, result
+        case ast.Expr(value=ast.Dict(keys=keys, values=values)):
+            for key, result in zip(keys, values, strict=True):
+                if key is not None:
+                    yield [key], result
+                if isinstance(key, ast.Tuple) and key.elts:  # of several arguments
+                    yield key.elts, result
 
 
 def _compared_with(test: ast.expr) -> list[ast.expr]:

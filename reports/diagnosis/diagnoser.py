@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...common.errors import InputError
 from ...evaluation.runs import RunFolder
+from ..spending import rows_by_step
 from .findings import Diagnosis
 from .history import History, StepCounts
 from .remedies import KINDS, finding_of, time_advice
@@ -61,10 +61,7 @@ class Diagnoser:
         read = ((step, self._read(step)) for step in run.tree_steps())
         self._steps = {step: found for step, found in read if found}
         config = run.read_manifest().get("config", {}) if run.manifest.exists() else {}
-        rows = run.read_metrics()
-        if not all(isinstance(row, dict) and isinstance(row.get("step"), int) for row in rows):
-            raise InputError(f"{run.metrics}: a row has no `step`, so this is not a run's metrics")
-        return History(config, rows, [step.counts for step in self._steps.values()])
+        return History(config, rows_by_step(run), [step.counts for step in self._steps.values()])
 
     def _read(self, step: int) -> _ReadStep | None:
         try:

@@ -1,6 +1,5 @@
 """What the checks know of a run: its options, its curves, and a few counts for each step."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -92,17 +91,12 @@ class History:
     """A run so far."""
 
     config: dict[str, Any]
-    rows: list[dict[str, Any]]  # of metrics.jsonl
+    rows: dict[int, dict[str, float]]  # the finite metrics of each step, in order
     steps: list[StepCounts]  # in order
 
     def curve(self, metric: str) -> dict[int, float]:
-        """Its finite values, by step."""
-        values = ((row["step"], row.get(metric)) for row in self.rows)
-        return {
-            step: value
-            for step, value in values
-            if isinstance(value, int | float) and math.isfinite(value)
-        }
+        """Its values, by step."""
+        return {step: row[metric] for step, row in self.rows.items() if metric in row}
 
     def examples(self, name: str, steps: tuple[int, int]) -> tuple[Evidence, ...]:
         """The latest within these steps, each of another task."""

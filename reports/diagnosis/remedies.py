@@ -188,9 +188,9 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
 }
 
 # How to shorten each phase, by its curve.
-_FASTER: dict[str, Sequence[Change]] = {
+FASTER: dict[str, Sequence[Change]] = {
     "time/rollout": [
-        Change("use_vllm", "Sample with vLLM (`use_vllm`).", unless=True),
+        Change("use_vllm", "Unless vLLM samples already, set `use_vllm`.", unless=True),
         Change("workers", "If tests are the wait, raise `workers`{now}."),
         Change("max_staleness", "With vLLM servers, `max_staleness`{now} lets sampling run ahead."),
     ],
@@ -204,7 +204,7 @@ _FASTER: dict[str, Sequence[Change]] = {
         Change("pruning", "With `pruning`{now}, fewer answers are trained."),
     ],
     "time/evaluation": [
-        Change("eval_steps", "Raise `eval_steps`{now}."),
+        Change("eval_steps", "Raise `eval_steps`{now}.", unless=None),
         Change("max_eval_tasks", "Lower `max_eval_tasks`{now}."),
     ],
 }
@@ -215,14 +215,14 @@ def finding_of(symptom: Symptom, config: Mapping[str, Any]) -> Finding:
     title, changes = KINDS[symptom.kind]
     if symptom.kind == "length_drift" and symptom.figure < 1:  # answers shrink
         changes = [change for change in changes if change is not _PENALTY]
-    advice = _advice(changes or _FASTER[symptom.metric], config)
+    advice = _advice(changes or FASTER[symptom.metric], config)
     remedy = " ".join(advice.values())
     return Finding(title=title, remedy=remedy, options=tuple(advice), **vars(symptom))
 
 
 def time_advice(phase: str, config: Mapping[str, Any]) -> str:
     """How to shorten that phase; empty if no option does."""
-    return " ".join(_advice(_FASTER.get(f"time/{phase}", ()), config).values())
+    return " ".join(_advice(FASTER.get(f"time/{phase}", ()), config).values())
 
 
 def _advice(changes: Sequence[Change], config: Mapping[str, Any]) -> dict[str, str]:

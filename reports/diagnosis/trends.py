@@ -69,6 +69,8 @@ class _Trend:
 
 def trend_symptoms(history: History) -> Iterator[Symptom]:
     """Those of entropy, length, reward and the sampler's gap."""
+    if history.config.get("warm_start"):  # supervision is meant to change entropy and length
+        return iter(())
     checks = (_entropy_collapse, _length_drift, _reward_without_solves, _sampler_gap)
     return filter(None, (check(history) for check in checks))
 

@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -25,7 +26,10 @@ _TEXT_TYPES = (str, str | None, list[str] | None)
 
 def find_config(name: str, folder: Path = CONFIGS, beside: Path = Path()) -> Path:
     """A file, or one that ships in `folder`."""
-    for path in (beside / name, folder / f"{name}.yaml", folder / name):
+    own, recipe = beside / name, folder / f"{name}.yaml"
+    if recipe.is_file() and os.access(own, os.X_OK):  # a program of that name, as ./quickstart is
+        return recipe
+    for path in (own, recipe, folder / name):
         if path.is_file():
             return path
     shipped = ", ".join(sorted(path.stem for path in folder.glob("*.yaml")))
@@ -105,6 +109,8 @@ def _read_option(name: str, value: Any, folder: Path) -> Any:
     value = read_value(options[name], value)
     if name in CODE_OPTIONS:
         return _with_paths(value, name, folder)
+    if name == "templates" and value and not Path(value).exists() and (folder / value).is_file():
+        return str(folder / value)  # as for a Python file, the working folder comes first
     is_text = not options[name].is_ours and options[name].kind in _TEXT_TYPES
     is_text = is_text and not isinstance(value, bool)
     return converted(name, options[name].kind, value) if is_text else value

@@ -73,11 +73,10 @@ class TreeSource:
         if self.pending:  # a sampler that takes weights only when it is idle, is so now
             sync_seconds += self._start(step, self.pending, skip=1)
         taught = (item.has_advantage or item.teacher_prompt_ids for item in examples if item.weight)
-        if not any(taught):
+        if step == 0 and not any(taught):  # later, the alerts tell a lasting lack from chance
             logger.warning(
-                "No group has a signal in step %d: siblings all got the same credit, so the "
-                "rewards teach nothing.",
-                step + 1,
+                "No group has a signal in step 1: siblings all got the same credit, so the "
+                "rewards teach nothing."
             )
         ages = [_staleness(node.version, step) for tree in trees for node in tree.nodes] or [0]
         return [replace(item, staleness=_staleness(item.version, step)) for item in examples], {
