@@ -34,10 +34,10 @@ EXTRAS = {
     },
     "qwen3_5": {
         "layer_types": ["linear_attention", "full_attention"],
-        "linear_num_key_heads": 2,
-        "linear_num_value_heads": 4,
-        "linear_key_head_dim": 32,
-        "linear_value_head_dim": 32,
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 2,
+        "linear_key_head_dim": 64,  # the least that vLLM takes on a CPU
+        "linear_value_head_dim": 64,
         "tie_word_embeddings": True,
         "rope_parameters": {
             "rope_type": "default",

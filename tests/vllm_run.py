@@ -8,6 +8,7 @@ import copy
 import json
 import re
 import sys
+from unittest.mock import MagicMock
 
 import torch
 from tiny_models import plain_logprobs
@@ -123,6 +124,20 @@ def train_and_compare(options, scorer=None):
     else:
         assert all(new < 1e-3 < 1e-2 < old for new, old in compare.gaps), compare.gaps
     print("largest log-prob gap to the new and to the old weights:", compare.gaps)
+
+
+def import_qwen3_5_without_torchvision():
+    """PyPI has no torchvision for a CPU's torch. vLLM imports it for images, of which we have none."""
+    import vllm
+
+    absent = ("torchvision", "torchvision.transforms", "torchvision.transforms.v2")
+    sys.modules.update(dict.fromkeys(absent, MagicMock()))
+    from vllm.model_executor.models import qwen3_5
+
+    for name in absent:
+        del sys.modules[name]
+    for kind in (qwen3_5.Qwen3_5ForConditionalGeneration, qwen3_5.Qwen3_5ForCausalLM):
+        vllm.ModelRegistry.register_model(kind.__name__, kind)  # or a subprocess would import it
 
 
 if __name__ == "__main__":

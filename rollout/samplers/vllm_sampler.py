@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import AutoConfig
 
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
 from .checksum import ChecksummedTensors, held_checksum, repack_experts
@@ -44,7 +45,7 @@ class VllmSampler(SteppedSampler):
         _set_environment()
         import vllm
 
-        settings = _engine_settings(max_length, memory_share) | options
+        settings = _engine_settings(model, max_length, memory_share) | options
         with _own_state_kept():
             try:
                 self._llm = vllm.LLM(
@@ -147,7 +148,7 @@ def _set_environment() -> None:
             os.environ.setdefault(name, f"{prefix}-{name.lower()}")
 
 
-def _engine_settings(max_length: int, memory_share: float) -> dict[str, Any]:
+def _engine_settings(model: str, max_length: int, memory_share: float) -> dict[str, Any]:
     """Our defaults for this device and launcher."""
     backend = "external_launcher" if torch.distributed.is_initialized() else "uni"
     settings: dict[str, Any] = {
@@ -156,6 +157,9 @@ def _engine_settings(max_length: int, memory_share: float) -> dict[str, Any]:
     }
     if torch.cuda.is_available():
         return settings | {"gpu_memory_utilization": memory_share, "max_num_batched_tokens": 4096}
+    config = AutoConfig.from_pretrained(model).get_text_config()
+    if "linear_attention" in (getattr(config, "layer_types", None) or ()):
+        settings["enable_prefix_caching"] = False  # it would need prompts to be read in pieces
     # On a CPU, vLLM fails on a seeded request whose prompt it reads in pieces.
     return settings | {
         "enforce_eager": True,
