@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ...rollout.samplers.attention import avoid_cudnn_attention, with_attention
-from .internals import add_fused_lm_head, head_tiles_of
+from . import cpu_head
+from .internals import add_fused_lm_head, other_head
 from .packing import Row
 from .row_attention import SegmentAttention
-
-CPU_HEAD_TILE = 512  # words. Without Triton, the head makes several copies of each tile.
 
 
 def add_head(model: Any, temperature: float) -> None:
@@ -40,7 +39,8 @@ def row_logprobs(model: Any, row: Row, device: torch.device, share: bool) -> tup
     def tensor(values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(device)
 
-    with head_tiles_of(CPU_HEAD_TILE) if device.type == "cpu" else contextlib.nullcontext():
+    on_cpu = device.type == "cpu"
+    with other_head(cpu_head.plain_head, cpu_head.TILE) if on_cpu else contextlib.nullcontext():
         output = model(
             input_ids=tensor(row.input_ids)[None],
             position_ids=tensor(row.position_ids)[None],

@@ -5,8 +5,9 @@ tests/train/engine/test_internals.py fails when one of them moves, or when anoth
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -15,6 +16,7 @@ from accelerate import Accelerator
 from peft.tuners.lora import LoraLayer
 from transformers import Trainer
 from transformers.core_model_loading import revert_weight_conversion
+from trl.kernels import ChunkedLogProbFunction
 from trl.models.utils import prepare_deepspeed
 from trl.trainer.utils import add_fused_lm_head
 
@@ -24,10 +26,15 @@ __all__ = [
     "add_fused_lm_head",
     "as_saved",
     "attention_in_use",
-    "head_tiles_of",
     "mark_last_backward",
     "models_built_whole",
+    "other_head",
     "prepare_deepspeed",
+]
+
+# From hidden states, the head's weight, labels and a temperature to log-probs and entropies.
+PlainHead = Callable[
+    [torch.Tensor, torch.Tensor, torch.Tensor, float], tuple[torch.Tensor, torch.Tensor] | None
 ]
 
 # Trainer's methods that this trainer never calls, so that overriding one would change nothing.
@@ -132,6 +139,23 @@ def mark_last_backward(accelerator: Accelerator, last: bool) -> None:
     accelerator.gradient_state._set_sync_gradients(last)
 
 
-def head_tiles_of(words: int) -> contextlib.AbstractContextManager[Any]:
-    """Within it, TRL's fused head goes through the vocabulary this many words at a time."""
-    return patch("trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE", words)
+@contextlib.contextmanager
+def other_head(plain_head: PlainHead, tile: int) -> Iterator[None]:
+    """Within it, TRL's fused head offers its work to `plain_head`, if that is a product alone.
+
+    What is left to its own function goes through the vocabulary `tile` words at a time.
+    """
+
+    def apply(*arguments: Any) -> Any:
+        hidden, weight, bias, labels, temperature, _, soft_cap, scale, *_ = arguments
+        is_plain = bias is None and soft_cap is None and scale == 1
+        if is_plain and (outputs := plain_head(hidden, weight, labels, temperature)):
+            return *outputs, None, None, None, None
+        return ChunkedLogProbFunction.apply(*arguments)
+
+    with patch.multiple(
+        "trl.trainer.utils",
+        _ChunkedLogProbFunction=SimpleNamespace(apply=apply),
+        _CHUNKED_LOGPROB_CHUNK_SIZE=tile,
+    ):
+        yield

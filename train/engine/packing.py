@@ -18,6 +18,7 @@ _Indices = np.ndarray  # int64, one axis
 # Attention gathers each segment's whole path. Many short answers to one long prompt would make
 # that far larger than the row, so a row's paths may total this many times its budget.
 KEYS_PER_POSITION = 8
+_CHEAP_REPEATS = 1.05
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,14 @@ def shard_rows(
         for shard, row in zip(lightest_first, rows[start : start + ranks], strict=True):
             shard.append(row)
     return shards
+
+
+def smaller_budget(examples: Sequence[Example], budget: int, smaller: int) -> int:
+    """`smaller`, if rows of that size repeat few positions more. Else `budget`."""
+    if smaller >= budget:
+        return budget
+    large, small = (sum(map(len, pack(examples, size))) for size in (budget, smaller))
+    return smaller if small <= _CHEAP_REPEATS * large else budget
 
 
 def empty_row() -> Row:

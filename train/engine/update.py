@@ -17,12 +17,13 @@ from ..algorithms.example import Example
 from ..algorithms.loss import Loss
 from .forward import row_logprobs
 from .internals import mark_last_backward
-from .packing import Row, shard_rows
+from .packing import Row, shard_rows, smaller_budget
 from .ranks import Ranks
 from .row_loss import RowOutputs, TokenMeans, needs_reference, summed_loss
 
 # Gives a context within which a model with other weights than the policy's can be called.
 OtherModel = Callable[[], contextlib.AbstractContextManager[Any]]
+_CPU_ROW = 2048  # positions. A longer row takes more memory, and is no faster on a CPU.
 
 
 class Update:
@@ -88,7 +89,10 @@ class Update:
         return total, metrics
 
     def _shard(self, examples: Sequence[Example]) -> list[list[Row]]:
-        return shard_rows(examples, self._pack_tokens, self._ranks.count, share=self._share)
+        budget = self._pack_tokens
+        if self._accelerator.device.type == "cpu":
+            budget = smaller_budget(examples, budget, _CPU_ROW)
+        return shard_rows(examples, budget, self._ranks.count, share=self._share)
 
     def _logprobs(self, model: Any, row: Row) -> tuple[Tensor, Tensor]:
         with self._accelerator.autocast():

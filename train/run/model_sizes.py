@@ -12,7 +12,7 @@ import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig
 
 from ...common.errors import InputError
-from ..engine.forward import CPU_HEAD_TILE
+from ..engine import cpu_head
 from ..engine.policy import prepare
 
 _HEAD_POSITIONS, _GPU_HEAD_TILE = 4096, 32768  # the most that TRL's fused head holds at once
@@ -99,20 +99,25 @@ class ModelSizes:
         in_norm = 3 * row.positions * self._hidden * 4
         has_gradient = row.is_full or self._experts_a_layer > 0
         weight_gradient = has_gradient * self.largest_in_layers * row.stored
-        going_back = max(in_mlp, in_attention, in_norm) + weight_gradient + stream
+        going_back = max(in_mlp, in_attention, in_norm, weight_gradient + in_mlp / 2) + stream
         if not row.checkpointing:
             return sum(kept) + going_back + 2 * stream
         # Autocast keeps its copies of all trained weights until the forward pass ends.
         going_forward = row.is_full * casts * self.in_matrices + 1.5 * in_mlp + 4 * stream
-        recomputed = max(kept) + 2 * stream  # a layer holds its residual and its normed input
+        # A layer holds its residual before each half. In float32, its norms keep those anyway.
+        recomputed = max(kept) + (2 * stream if row.stored < 4 else 0)
         return layers * stream + max(recomputed + going_back, going_forward)
 
     def logits(self, row: Pass) -> float:
-        """What the fused head holds going back: a tile of logits, and its own gradients."""
+        """What the fused head holds going back: logits or a tile of them, and its own gradients."""
         hidden, positions = self._hidden, min(row.positions, _HEAD_POSITIONS)
         gradients = 4 * (row.is_full * self.head + row.positions * hidden)
         if not row.on_gpu:
-            return gradients + _CPU_TILE_COPIES * 4 * positions * CPU_HEAD_TILE
+            vocabulary = self.head // hidden
+            most = cpu_head.most_kept(vocabulary) if row.computed == 4 else 0
+            kept = min(row.positions, most) * (vocabulary + 2 * hidden)
+            tiled = _CPU_TILE_COPIES * positions * cpu_head.TILE if row.positions > most else 0
+            return gradients + 4 * max(kept, tiled)
         casts = 2 * hidden if row.computed != row.stored else 0  # of the tile's weights
         return gradients + row.computed * _GPU_HEAD_TILE * (positions + casts)
 

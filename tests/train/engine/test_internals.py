@@ -39,8 +39,12 @@ def test_the_other_private_parts_are_there():
     ]
     assert all(hasattr(Trainer, name) for name in internals.UNUSED_METHODS)
     assert internals.attention_in_use(tiny_model()) == "sdpa"
-    with internals.head_tiles_of(7):
+    with internals.other_head(lambda *_: None, tile=7):
         assert trl.trainer.utils._CHUNKED_LOGPROB_CHUNK_SIZE == 7
+    assert list(inspect.signature(internals.ChunkedLogProbFunction.forward).parameters)[1:9] == [
+        *("hidden", "weight", "bias", "targets", "temperature", "chunk_size"),
+        *("final_logit_softcapping", "logit_scale"),
+    ]
     accelerator = Accelerator(cpu=True)
     for last in (False, True):
         internals.mark_last_backward(accelerator, last)

@@ -13,7 +13,13 @@ from murphy.rollout.samplers.attention import PACKED_ARCHITECTURES, why_not_pack
 from murphy.rollout.tree import Node
 from murphy.train.checkup.measures import peak_bytes
 from murphy.train.engine.forward import row_logprobs
-from murphy.train.engine.packing import KEYS_PER_POSITION, empty_row, pack, shard_rows
+from murphy.train.engine.packing import (
+    KEYS_PER_POSITION,
+    empty_row,
+    pack,
+    shard_rows,
+    smaller_budget,
+)
 from murphy.train.engine.policy import prepare, warn_about_precision
 from murphy.train.engine.weights import PolicyWeights
 
@@ -211,3 +217,10 @@ def test_lora_on_the_head_is_refused_and_narrow_weights_get_a_warning():
         prepare(tiny_model("olmo2"), 1.0, LoraConfig(target_modules=".*head"))
     with pytest.warns(UserWarning, match="round away"):
         warn_about_precision(tiny_model().bfloat16())
+
+
+@pytest.mark.parametrize(("prompt", "expected"), [(1, 50), (30, 100)])
+def test_rows_are_made_smaller_unless_that_repeats_a_long_prompt(prompt, expected):
+    examples = [Node(str(first), [1] * prompt, [first] * 10) for first in range(20)]
+    assert smaller_budget(examples, 100, 50) == expected
+    assert smaller_budget(examples, 40, 50) == 40

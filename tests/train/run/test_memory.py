@@ -23,7 +23,8 @@ from murphy.scripts.main import main
 from murphy.train import MurphyTrainer
 from murphy.train.checkup.measures import peak_bytes
 from murphy.train.config.recipes import CONFIGS, parse_config
-from murphy.train.engine.forward import CPU_HEAD_TILE, row_logprobs
+from murphy.train.engine import cpu_head
+from murphy.train.engine.forward import row_logprobs
 from murphy.train.engine.packing import pack
 from murphy.train.engine.row_attention import SegmentAttention
 from murphy.train.run.hardware import GIB
@@ -95,9 +96,10 @@ def measured_terms(trainer, row):
 
     def head():
         with autocast():
-            settings = 1.0, CPU_HEAD_TILE, None, 1.0, ("entropy",)
-            logprobs = ChunkedLogProbFunction.apply(hidden, weight, None, labels, *settings)[0]
-        logprobs.sum().backward()
+            outputs = cpu_head.plain_head(hidden, weight, labels, 1.0)
+            tiled = None, labels, 1.0, cpu_head.TILE, None, 1.0, ("entropy",)
+            outputs = outputs or ChunkedLogProbFunction.apply(hidden, weight, *tiled)
+        outputs[0].sum().backward()
 
     weight, labels = base.lm_head.weight, torch.tensor(row.labels)
     hidden = torch.randn(len(row), weight.shape[1], dtype=weight.dtype, requires_grad=True)
@@ -137,7 +139,8 @@ def test_each_term_is_within_a_tenth_of_the_measured_bytes(kind, trained, as_on,
     if kind == "qwen3_5":  # which is not packed
         answers = [list(itertools.chain(*answers))]
     (row,) = pack([Node(str(ids[0]), [1] * 64, ids) for ids in answers], 512)
-    measured, peak = measured_terms(trainer, row)
+    with torch.backends.mkldnn.flags(enabled=False):  # its scratch space differs from CPU to CPU
+        measured, peak = measured_terms(trainer, row)
 
     plan = trainer.plan.memory()
     this_row = replace(
