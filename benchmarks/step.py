@@ -1,6 +1,7 @@
 """A whole `[72]` step beside `trl.GRPOTrainer`'s, phase by phase; and how ours grows with prompts.
 
     python benchmarks/step.py --tasks T [--vllm] [--layers N] [--tokens 128] [--batch-size 2]
+    python benchmarks/step.py --tasks T --vllm --repeats 5
     python benchmarks/step.py --tasks T --scaling
 
 Both use float32, gradient checkpointing and our scorer. A small reward for the answer's text gives
@@ -17,6 +18,7 @@ import tempfile
 import time
 import zlib
 from pathlib import Path
+from statistics import median
 from typing import Any
 from unittest.mock import patch
 
@@ -55,6 +57,7 @@ def common(args: argparse.Namespace, folder: str) -> dict[str, Any]:
         "gradient_checkpointing": True,
         "report_to": "none",
         "save_strategy": "no",
+        "seed": args.seed,
         **settings,
     }
 
@@ -144,8 +147,26 @@ def theirs(
     }
 
 
+def compare(args: argparse.Namespace, model: str) -> None:
+    """Run each side in a process of its own, and print the ratios of the medians."""
+    other = ("murphy", 10) if args.scaling else ("trl", 1)
+    results: dict[tuple[str, int], list[dict[str, float]]] = {("murphy", 1): [], other: []}
+    for seed in range(args.seed, args.seed + args.repeats):
+        for (side, prompts), rows in results.items():
+            flags = ["--side", side, "--prompts", prompts, "--model", model, "--seed", seed]
+            output = subprocess.check_output(
+                [sys.executable, *sys.argv, *map(str, flags)], text=True
+            )
+            line = next(line for line in output.splitlines() if line.startswith("result "))
+            rows.append(json.loads(line.removeprefix("result ")))
+            print(side, f"{prompts} prompts", line, flush=True)
+    for name in ("sync and rollout", "update", "step", "MiB"):
+        first, second = (median(row[name] for row in rows) for rows in results.values())
+        print(f"{name}: {first:.1f} and {second:.1f}, a ratio of {second / first:.2f}")
+
+
 def main() -> None:
-    """Run each side in a process of its own, and print the ratio."""
+    """Compare the sides, or be one of them."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -160,6 +181,10 @@ def main() -> None:
         action="store_true",
         help="ours alone, `[8, 8]`, with 1 and with 10 prompts a step",
     )
+    parser.add_argument(
+        "--repeats", type=int, default=1, help="of each side, in turns, with a seed each"
+    )
+    parser.add_argument("--seed", type=int, default=42, help="of the first repeat")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     parser.add_argument("--prompts", type=int, default=1, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -182,26 +207,7 @@ def main() -> None:
                 args.model, dtype=torch.float32, num_hidden_layers=args.layers
             ).save_pretrained(folder)
             AutoTokenizer.from_pretrained(args.model).save_pretrained(folder)
-        steps = []
-        for side, prompts in (("murphy", 1), ("murphy", 10) if args.scaling else ("trl", 1)):
-            command = [
-                sys.executable,
-                *sys.argv,
-                "--side",
-                side,
-                "--prompts",
-                str(prompts),
-                "--model",
-                folder if args.layers else args.model,
-            ]
-            line = next(
-                line
-                for line in subprocess.check_output(command, text=True).splitlines()
-                if line.startswith("result ")
-            )
-            steps.append(json.loads(line.removeprefix("result "))["step"])
-            print(side, f"{prompts} prompts", line, flush=True)
-        print(f"ratio of the steps' times: {steps[1] / steps[0]:.2f}")
+        compare(args, folder if args.layers else args.model)
 
 
 if __name__ == "__main__":

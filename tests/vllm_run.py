@@ -5,6 +5,7 @@ Run as a script for vLLM in process, which patches classes and so needs a proces
 
 import asyncio
 import copy
+import importlib.util
 import json
 import re
 import sys
@@ -12,9 +13,10 @@ from unittest.mock import MagicMock
 
 import torch
 from tiny_models import plain_logprobs
-from transformers import AutoModelForCausalLM, TrainerCallback
+from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 
 from murphy.evaluation.records import read_episodes
+from murphy.rollout.samplers import vllm_sampler
 from murphy.rollout.samplers.base import Request, SamplerError, StopText
 from murphy.train import MurphyConfig, MurphyTrainer
 from murphy.train.engine.weights import PolicyWeights
@@ -127,7 +129,8 @@ def train_and_compare(options, scorer=None):
 
 
 def import_qwen3_5_without_torchvision():
-    """PyPI has no torchvision for a CPU's torch. vLLM imports it for images, of which we have none."""
+    """PyPI has no torchvision for a CPU's torch. vLLM imports it, but only for images."""
+    vllm_sampler._set_environment()
     import vllm
 
     absent = ("torchvision", "torchvision.transforms", "torchvision.transforms.v2")
@@ -141,5 +144,8 @@ def import_qwen3_5_without_torchvision():
 
 
 if __name__ == "__main__":
-    for run in sys.argv[1:]:
-        train_and_compare(json.loads(run))
+    for run in map(json.loads, sys.argv[1:]):
+        kind = AutoConfig.from_pretrained(run["model_name_or_path"]).model_type
+        if kind == "qwen3_5" and not importlib.util.find_spec("torchvision"):
+            import_qwen3_5_without_torchvision()
+        train_and_compare(run)

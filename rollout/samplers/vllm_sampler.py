@@ -1,6 +1,8 @@
 """Samples with vLLM in this process, one engine a rank."""
 
 import contextlib
+import functools
+import inspect
 import logging
 import os
 import sys
@@ -37,10 +39,7 @@ class VllmSampler(SteppedSampler):
         sleeps: bool = False,
         **options: Any,
     ) -> None:
-        """Start the engine. `options` go to vLLM.
-
-        Load every transformers model first: vLLM patches the classes that it borrows.
-        """
+        """Start the engine. `options` go to vLLM."""
         super().__init__()
         _set_environment()
         import vllm
@@ -181,19 +180,27 @@ def _own_state_kept() -> Iterator[None]:
             for value in vars(module).values():
                 bases = value.__bases__ if isinstance(value, type) else ()
                 if any(base.__module__.startswith("vllm.") for base in bases):
-                    _restore_call(value)
+                    _restore_class(value)
 
 
-def _restore_call(kind: Any) -> None:
-    """Give our instances of a transformers class their plain `__call__` back.
+@functools.cache
+def _restore_class(kind: Any) -> None:
+    """Give our instances of a transformers class their plain `__init__` and `__call__` back.
 
-    vLLM runs some architectures, such as OLMo-2, through that class, and replaces its `__call__`.
-    The replacement needs an attribute that only vLLM's instances have, and skips hooks.
+    vLLM runs some architectures, such as OLMo's, through that class, and replaces both. Its
+    `__init__` works only while an engine starts. Its `__call__` needs an attribute that only vLLM's
+    instances have, and skips hooks.
     """
-    replacement = kind.__call__
+    from vllm.config.vllm import get_current_vllm_config_or_none
+
+    their_init, their_call = kind.__init__, kind.__call__
+    plain_init = inspect.getclosurevars(their_init).nonlocals.get("old_init", their_init)
+
+    def init(self: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
+        (their_init if get_current_vllm_config_or_none() else plain_init)(self, *args, **kwargs)
 
     def call(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         is_vllms = "do_not_compile" in vars(self)
-        return (replacement if is_vllms else torch.nn.Module.__call__)(self, *args, **kwargs)
+        return (their_call if is_vllms else torch.nn.Module.__call__)(self, *args, **kwargs)
 
-    kind.__call__ = call
+    kind.__init__, kind.__call__ = init, call

@@ -45,6 +45,17 @@ def test_in_process(tiny, tmp_path, kind, lora):
         assert answers(tmp_path / "vllm") == answers(tmp_path / "plain")
 
 
+@pytest.mark.parametrize("kind", ["qwen3_moe", "qwen3_5", "olmo3"])
+def test_newer_architectures_reach_the_engine_in_full_and_with_lora(tiny, tmp_path, kind):
+    settings = {"use_vllm": True, "max_steps": 1, "num_generations": [3], **SETTINGS}
+    settings["bf16"] = kind == "qwen3_5"  # vLLM's linear attention takes no float32
+    runs = [
+        json.dumps(options(tiny(kind), tmp_path / str(lora), use_peft=lora, **settings))
+        for lora in (False, True)
+    ]
+    subprocess.run([sys.executable, ROOT / "tests" / "vllm_run.py", *runs], check=True)
+
+
 def test_in_process_on_two_ranks(tiny, tmp_path):
     launch = [
         sys.executable,
