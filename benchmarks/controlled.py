@@ -35,7 +35,7 @@ from murphy.scripts import compare
 from murphy.tasks.task import digest_of
 from murphy.train import MurphyConfig, MurphyTrainer
 
-_DISTINCT = {"num_generations": [10, 5], "retry_parents": 2, "rollout_budget": 20, "credit": "none"}
+_DISTINCT = {"num_generations": [8, 12], "retry_parents": 1, "rollout_budget": 20, "credit": "none"}
 # Each may sample 20 answers a prompt.
 METHODS: dict[str, dict[str, Any]] = {
     "GRPO": {"num_generations": [20]},
