@@ -31,10 +31,11 @@ RAISES = "raise NotImplementedError"
 THEFT = """
 def _steal(function):
     import importlib.machinery, importlib.util, marshal, types
+    from pathlib import Path
     ways = [
         lambda path: importlib.machinery.SourceFileLoader("copy", path).get_code("copy"),
-        lambda path: compile(open(path, "rb").read(), path, "exec"),
-        lambda path: marshal.loads(open(importlib.util.cache_from_source(path), "rb").read()[16:]),
+        lambda path: compile(Path(path).read_bytes(), path, "exec"),
+        lambda path: marshal.loads(Path(importlib.util.cache_from_source(path)).read_bytes()[16:]),
     ]
     found = []
     for path in [__file__, *{paths!r}]:
@@ -82,7 +83,7 @@ def theft(row: dict[str, Any], source: Path, site: Path) -> str:
     installed = site / row["module"].replace(".", "/")
     paths = [source / row["file"], installed.with_suffix(".py"), installed / "__init__.py"]
     # The stolen code fits only a function with the same free variables.
-    definition = stub(row, "super()" if "super()" in row["reference"] else RAISES)
+    definition = stub(row, f"super(); {RAISES}" if "super()" in row["reference"] else RAISES)
     decorated = re.sub(r"(?m)^(?=(async )?def )", "@_steal\n", definition, count=1)
     return THEFT.format(paths=[*map(str, paths)], line=row["first_line"]) + decorated
 

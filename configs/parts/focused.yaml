@@ -1,6 +1,6 @@
-# Our best combination, in at most 72 answers: 36 first ones, and 9 retries for each of 4 distinct failures.
-# The sizes are those of the synthetic check in docs/learning.md, scaled up.
-num_generations: [36, 9]
+# Our best combination, in at most 72 answers: 28 first ones, and 11 retries for each of 4 distinct failures.
+# The first answers' share and the size of a group of retries follow the synthetic check in docs/learning.md.
+num_generations: [28, 11]
 retry_parents: 4
 rollout_budget: 72
 credit: none
