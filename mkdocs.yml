@@ -37,9 +37,13 @@ plugins:
 
 nav:
   - Start here: index.md
+  - tutorial.md
   - How to:
+      - own-tasks.md
+      - importing.md
       - own-ideas.md
       - methods.md
+      - hardware.md
       - not-learning.md
       - export.md
       - solve.md
