@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..common.errors import InputError
 from ..common.files import read_text
@@ -31,7 +32,7 @@ def single_task(
     asked, _ = _text_of(prompt, "the prompt")
     source, path = _text_of(tests, "the tests")
     where = str(path or "the tests")
-    row = {"task_id": "task", "prompt": asked, "test": source, "module": module}
+    row: dict[str, Any] = {"task_id": "task", "prompt": asked, "test": source, "module": module}
     if isinstance(nested(source), str):
         try:
             row["entry_point"] = list(entry_point) or _wanted_names(asked, source, module)

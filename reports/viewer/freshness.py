@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import lru_cache, wraps
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -23,7 +23,7 @@ def stamp(*paths: Path) -> str:
 
 
 def until_changed(
-    files_of: Callable[[_Key], Iterable[Path]], *, keys: int
+    files_of: Callable[[Any], Iterable[Path]], *, keys: int
 ) -> Callable[[Callable[[_Key], _Value]], Callable[[_Key], _Value]]:
     """Caches a function of one key, for so many keys. A growing file leaves no old copies."""
 

@@ -5,6 +5,7 @@ are those of the constructors of the function's own class, which say what an ins
 """
 
 import ast
+import copy
 import re
 import textwrap
 from collections import defaultdict
@@ -132,7 +133,9 @@ class _Outline:
             return ""
         if isinstance(node, syntax.Import):
             names = [item for item in node.names if syntax.bound_names(item) & self._used]
-            return ast.unparse(type(node)(**vars(node) | {"names": names})) if names else ""
+            narrowed = copy.copy(node)
+            narrowed.names = names
+            return ast.unparse(narrowed) if names else ""
         if isinstance(node, ast.ClassDef):
             members = (item for item in in_scope(node) if _binds(item) and self._is_shown(item))
             return self._definition(node, [self.of(item) for item in members])  # pyright: ignore

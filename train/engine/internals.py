@@ -68,7 +68,8 @@ class HookedTrainer(Trainer):
         self._checkpoint_parent = parent
         # Under FSDP, Trainer would gather and write the weights a second time, which nothing reads.
         with patch("transformers.trainer.save_fsdp_model", lambda *_, **__: None):
-            self._save_checkpoint(self.accelerator.unwrap_model(self.model), None)
+            model: Any = self.accelerator.unwrap_model(self.model)
+            self._save_checkpoint(model, None)
 
     def add_to_train_loss(self, loss: float) -> None:
         """Count a step's loss towards the mean that `train` returns."""

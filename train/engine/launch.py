@@ -39,7 +39,8 @@ def check_launch(args: Any, accelerator: Accelerator, teacher: str | None) -> No
         return
     if teacher == "ema":
         raise InputError("`teacher: ema` needs DDP or FSDP2; with DeepSpeed, use live or frozen")
-    zero = accelerator.state.deepspeed_plugin.deepspeed_config["zero_optimization"]
+    plugin: Any = accelerator.state.deepspeed_plugin
+    zero = plugin.deepspeed_config["zero_optimization"]
     if zero["stage"] == 3 and not zero.get("stage3_gather_16bit_weights_on_model_save"):
         raise InputError(
             "ZeRO-3 needs `zero3_save_16bit_model: true` (in DeepSpeed's own config, "

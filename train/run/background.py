@@ -23,9 +23,10 @@ class Background:
 
     def result(self, future: Future[_T], check: Callable[[], None] = lambda: None) -> _T:
         """Wait for work that was started. `check` is called meanwhile, and may raise to give up."""
+        either: list[Future[Any]] = [future, self._running]
         while not future.done():
             check()
-            wait([future, self._running], timeout=0.1, return_when=FIRST_COMPLETED)
+            wait(either, timeout=0.1, return_when=FIRST_COMPLETED)
             if self._running.done():  # as when a reward function calls `sys.exit`
                 self._running.result()
         return future.result()

@@ -82,7 +82,7 @@ class ProjectSession(SharedSession):
             changed.write(spliced.source)
         self._sources.answer_lines = spliced.answer_lines
         wildcards = Wildcards(self.job["source"], is_given=self._sources.is_projects)
-        vars(builtins)[HOOKS] = Hooks(wildcards)
+        setattr(builtins, HOOKS, Hooks(wildcards))
         self._instrument_tests()
         if self.job["runner"] == "pytest":
             importlib.import_module("pytest")  # so that it is among what the guard watches

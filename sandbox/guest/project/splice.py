@@ -186,7 +186,8 @@ def _singly(node: ast.stmt) -> list[ast.stmt]:
     """An import as one statement a name, and any other statement as it is."""
     if not isinstance(node, _Import):
         return [node]
-    return [type(node)(**vars(node) | {"names": [alias]}) for alias in node.names]
+    each: list[dict[str, Any]] = [vars(node) | {"names": [alias]} for alias in node.names]
+    return [type(node)(**fields) for fields in each]
 
 
 def _is_placeholder(node: ast.stmt) -> bool:
@@ -205,8 +206,11 @@ def _is_method(node: ast.stmt) -> bool:
 
 def _is_named(node: ast.AST, like: _Definition | None) -> bool:
     """Whether it defines a class or a function as `like` does, under the same name."""
-    kind = ast.ClassDef if isinstance(like, ast.ClassDef) else _Function
-    return like is not None and isinstance(node, kind) and node.name == like.name
+    if like is None or not isinstance(node, _Definition):
+        return False
+    return (
+        isinstance(node, ast.ClassDef) == isinstance(like, ast.ClassDef) and node.name == like.name
+    )
 
 
 def _runs(node: ast.stmt, names: set[str]) -> bool:
