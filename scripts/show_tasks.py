@@ -182,9 +182,6 @@ def _visible_tests(task: Task, most: int | None) -> str:
 
 
 def _tests(suite: Suite, names: Sequence[str], most: int | None) -> str:
-    if suite.project and names:  # a doctest has only its name
-        files = suite.only(names[:most]).source
-        return f"{_some(names, most)}\n\n{files}".rstrip()
     if suite.runner == "program":
         cases = {case.name: case for case in suite.cases}
 

@@ -21,6 +21,7 @@ from murphy.common.files import read_journal
 from murphy.evaluation.runs import RunFolder
 from murphy.reports.viewer.tree_index import TreeIndex
 from murphy.scripts.main import main
+from murphy.train.engine import cpu_head
 
 RELEASE = "037400a"
 
@@ -89,6 +90,18 @@ def test_the_same_seed_gives_the_same_weights(stored, tiny, tmp_path, scripted, 
         for node in tree["nodes"]
     }
     assert {"passed", "wrong_answer", "error"} <= reasons
+
+
+@pytest.mark.parametrize("name", ["grpo-72", "lora-kl"])
+def test_the_head_for_large_vocabularies_differs_only_by_rounding(
+    stored, tiny, tmp_path, scripted, monkeypatch, name
+):
+    """Adam magnifies rounding where a gradient is nearly 0, so a few weights may differ more."""
+    monkeypatch.setattr(cpu_head, "TILE", 64)
+    scenarios.train(tiny(), tmp_path, name, scripted)
+    ours, theirs = weights_in(tmp_path), weights_in(stored / name)
+    gaps = torch.cat([(ours[key] - theirs[key]).abs().flatten() for key in theirs])
+    assert 0 < gaps.quantile(0.999) < 1e-5
 
 
 @pytest.mark.parametrize("name", scenarios.BEGUN)

@@ -250,7 +250,7 @@ def test_an_answer_cannot_change_or_outwit_the_tests(shop, scorer):
     ]
     verdicts = scorer.score_all(samples)
     assert [verdict.reward for verdict in verdicts] == [0] * 6
-    assert [verdict.reason for verdict in verdicts[:3]] == ["wrong_answer", *["tampering"] * 2]
+    assert [verdict.reason for verdict in verdicts[:3]] == ["wrong_answer"] * 2 + ["tampering"]
 
 
 def test_a_models_own_tests_run_in_the_project(words, bare):

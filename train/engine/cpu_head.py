@@ -17,8 +17,8 @@ _SMALLEST_LOGPROB = -60.0  # below it, products become denormal, which slows a C
 
 
 def most_kept(vocabulary: int) -> int:
-    """The most positions whose probabilities are kept."""
-    return MAX_KEPT_BYTES // (4 * vocabulary)
+    """The most positions whose probabilities are kept. A vocabulary of one tile gains nothing."""
+    return MAX_KEPT_BYTES // (4 * vocabulary) if vocabulary > TILE else 0
 
 
 def plain_head(

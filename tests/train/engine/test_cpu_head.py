@@ -10,6 +10,12 @@ from murphy.train.engine.packing import pack
 from murphy.train.engine.policy import prepare
 
 
+@pytest.fixture(autouse=True)
+def small_tile(monkeypatch):
+    """So that these small vocabularies count as large."""
+    monkeypatch.setattr(cpu_head, "TILE", 2)
+
+
 def trls(hidden, weight, labels, temperature):
     settings = temperature, 16, None, 1.0, ("entropy",)
     return ChunkedLogProbFunction.apply(hidden, weight, None, labels, *settings)[:2]

@@ -12,6 +12,7 @@ from murphy.common.errors import InputError
 from murphy.rollout.samplers.attention import PACKED_ARCHITECTURES, why_not_packed, why_not_shared
 from murphy.rollout.tree import Node
 from murphy.train.checkup.measures import peak_bytes
+from murphy.train.engine import cpu_head
 from murphy.train.engine.forward import row_logprobs
 from murphy.train.engine.packing import (
     KEYS_PER_POSITION,
@@ -194,11 +195,13 @@ def test_an_8000_token_answer_trains_past_the_budget():
         )
 
 
-def test_logits_over_a_large_vocabulary_are_never_held_whole():
+@pytest.mark.parametrize(("may_keep", "copies"), [(1 << 30, 1.1), (1 << 27, 0.5)])
+def test_logits_are_held_once_up_to_a_limit_and_in_tiles_beyond(may_keep, copies, monkeypatch):
+    monkeypatch.setattr(cpu_head, "MAX_KEPT_BYTES", may_keep)
     model = prepare(tiny_model(vocab_size=151_936, hidden_size=16, num_hidden_layers=1), 1.0)
     (row,) = pack([Node("0", [1] * 300, list(range(400)))], 4096)
     peak = peak_bytes(lambda: row_logprobs(model, row, CPU, True)[0].sum().backward(), CPU)
-    assert peak < 400 * 151_936 * 4 / 2
+    assert peak < 400 * 151_936 * 4 * copies
 
 
 def test_reading_merged_weights_leaves_the_frozen_ones_bit_identical():

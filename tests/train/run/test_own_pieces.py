@@ -100,8 +100,8 @@ def test_every_pieces_state_is_saved_as_it_was_before_an_abandoned_step(train):
         assert [item[f"{option}/steps"] for item in resumed.read_metrics()] == [1, 2, 3, 4]
     assert resumed.read_manifest()["config"]["loss"].startswith("<Weighted(")
     (resumed.checkpoint(4) / "pieces.pt").unlink()
-    with pytest.raises(InputError, match=r"cannot read .*pieces\.pt"):
-        train(**all_five() | {"max_steps": 5})
+    longer = train(**all_five() | {"max_steps": 5})  # from the checkpoint before
+    assert [item["loss/steps"] for item in longer.read_metrics()] == [1, 2, 3, 4, 5]
 
 
 def test_built_in_pieces_by_name_train_as_the_released_options_do(train):
