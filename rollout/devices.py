@@ -67,7 +67,7 @@ def describe_gpus() -> dict[str, Any]:
 def check_gpu_is_usable(only_warn: bool = False) -> None:
     """Refuse to fall back to the CPU. With a build of torch for CPUs, that may be meant: warn."""
     if why := why_gpu_is_unusable():
-        message = f"this machine has a GPU, but {why}. To use the CPU, set CUDA_VISIBLE_DEVICES=''"
+        message = f"this machine has a GPU, but {why}. To use the CPU, set CUDA_VISIBLE_DEVICES=-1"
         if torch.version.cuda and not only_warn:
             raise InputError(message)
         warnings.warn(message, stacklevel=2)

@@ -10,7 +10,8 @@ from hypothesis import settings
 from murphy.rewards import Scorer, load_tasks
 from murphy.rewards.environments import built_python
 
-BIGCODEBENCH_PYTHON = built_python()  # found before the cache moves
+# Found before the cache moves, and handed on to pytest-xdist's workers.
+BIGCODEBENCH_PYTHON = os.environ.setdefault("MURPHY_TEST_PYTHON", str(built_python() or ""))
 _cache = tempfile.TemporaryDirectory(prefix="murphy-tests-")
 os.environ.update(MURPHY_CACHE=_cache.name, WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", VLLM_NO_USAGE_STATS="1", GLOO_SOCKET_IFNAME="lo")
@@ -62,7 +63,8 @@ def public_tasks(missing):
 
 @pytest.fixture(scope="session")
 def bigcodebench_python(missing):
-    return BIGCODEBENCH_PYTHON or missing("the task environment: murphy env build bigcodebench")
+    lacking = "the task environment: murphy env build bigcodebench"
+    return Path(BIGCODEBENCH_PYTHON or missing(lacking))
 
 
 @pytest.fixture(scope="session")

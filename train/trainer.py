@@ -9,6 +9,7 @@ import copy
 import math
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -138,10 +139,26 @@ class MurphyTrainer(HookedTrainer):
             self.push_to_hub()
         return output
 
-    def push_to_hub(self, commit_message: str | None = None) -> str:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """Export the run and upload that. Returns the repository's URL. Call it on all ranks."""
+    def push_to_hub(  # pyright: ignore[reportIncompatibleMethodOverride]
+        self,
+        commit_message: str | None = None,
+        blocking: bool = True,
+        token: str | None = None,
+        revision: str | None = None,
+        **kwargs: Any,
+    ) -> str | Future[str]:
+        """Export the run and upload that. Returns the repository's URL. Call it on all ranks.
+
+        It always waits for the upload, so without `blocking` the future is already done.
+        """
+        if kwargs:
+            logger.warning("The export writes its own model card, without %s.", ", ".join(kwargs))
+        config = self.plan.store.config | ({"hub_revision": revision} if revision else {})
         with models_built_whole():
-            return Ranks().on_main(lambda: upload_run(self.plan.store.config, commit_message))
+            url = Ranks().on_main(lambda: upload_run(config, commit_message, token))
+        done: Future[str] = Future()
+        done.set_result(url)
+        return url if blocking else done
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         """The examples come from the session, so the batches only count the steps."""

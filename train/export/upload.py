@@ -24,9 +24,11 @@ logger = logging.getLogger(__name__)
 _OUTDATED = ["model*.safetensors", "model.safetensors.index.json", "adapter_*", RETRY_VIEW]
 
 
-def create_repo(repo: str, private: bool | None = None, branch: str | None = None) -> str:
+def create_repo(
+    repo: str, private: bool | None = None, branch: str | None = None, token: str | None = None
+) -> str:
     """Make sure that the repository exists, and return its full name."""
-    api = HfApi()
+    api = HfApi(token=token)
     with _uploading_to(repo):
         repo = api.create_repo(repo, private=private, exist_ok=True).repo_id
         if private and not api.model_info(repo).private:
@@ -43,6 +45,7 @@ def push_export(
     private: bool | None = None,
     branch: str | None = None,
     commit_message: str | None = None,
+    token: str | None = None,
 ) -> str:
     """Upload an export's own files, as they are now. Returns the repository's URL."""
     folder = Path(folder).expanduser()
@@ -51,7 +54,7 @@ def push_export(
         raise InputError(f"{folder} holds no export; make one with `murphy export`")
     if absent := [name for name in record.files if not (folder / name).exists()]:
         raise InputError(f"{folder} lacks {absent[0]}; export it again, with --overwrite")
-    repo, api = create_repo(repo, private, branch), HfApi()
+    repo, api = create_repo(repo, private, branch, token), HfApi(token=token)
     write_text(folder / CARD, loading_from(repo, read_text(folder / CARD)))
     with _uploading_to(repo):
         api.upload_folder(
@@ -66,19 +69,19 @@ def push_export(
     return f"{api.endpoint}/{repo}"
 
 
-def check_upload(config: Mapping[str, Any]) -> str:
+def check_upload(config: Mapping[str, Any], token: str | None = None) -> str:
     """Create the repository that a run's options name, so that a refusal comes before training."""
     repo = config["hub_model_id"] or last_part(config["output_dir"])
-    return create_repo(repo, config["hub_private_repo"], config["hub_revision"])
+    return create_repo(repo, config["hub_private_repo"], config["hub_revision"], token)
 
 
-def upload_run(config: Mapping[str, Any], commit_message: str | None = None) -> str:
+def upload_run(config: Mapping[str, Any], commit_message: str | None, token: str | None) -> str:
     """Export the run with these options and upload it. Returns the repository's URL."""
-    repo, run = check_upload(config), config["output_dir"]
+    repo, run = check_upload(config, token), config["output_dir"]
     with tempfile.TemporaryDirectory(prefix=".upload-", dir=run) as folder:
         export_run(run, folder)
         return push_export(
-            folder, repo, branch=config["hub_revision"], commit_message=commit_message
+            folder, repo, branch=config["hub_revision"], commit_message=commit_message, token=token
         )
 
 

@@ -23,7 +23,7 @@ from murphy.train.checkup.setting import SHAPES, Setting
 from murphy.train.engine.row_attention import SegmentAttention
 from murphy.train.run.model_sizes import ModelSizes
 
-TWO_CPUS = ["", ""]
+TWO_CPUS = ["-1", "-1"]  # vLLM takes an empty name for a GPU that is yet to come
 
 
 @pytest.fixture

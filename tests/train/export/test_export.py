@@ -256,6 +256,14 @@ def test_push_to_hub_uploads_the_export_and_nothing_else(train, hub, monkeypatch
     assert not any(TOKEN.encode() in data for data in files.values())
 
 
+def test_push_to_hub_takes_the_arguments_of_transformers(tiny, scorer, hub, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_TOKEN", "hf_expired")
+    trainer = MurphyTrainer(args=config(tiny(), tmp_path / "coder", max_steps=1), scorer=scorer)
+    trainer.train()
+    assert trainer.push_to_hub("Done", False, TOKEN, "v2").result().endswith("/me/coder")
+    assert "model.safetensors" in hub.files["me/coder", "v2"]
+
+
 def test_public_names_hold_no_path_or_key(tmp_path):
     pieces = {
         "/home/ann/judge.py:Judge(key=sk_1, limit=2)": "judge.py:Judge(key=..., limit=2)",
