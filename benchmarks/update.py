@@ -36,6 +36,7 @@ from murphy.rollout.samplers.base import Completion, Request, Sampler
 from murphy.rollout.tree import Tree
 from murphy.tasks.loading import take
 from murphy.train import Example, FixedWidths, GrpoLoss, MurphyConfig
+from murphy.train.engine.cpu_head import preferred_row
 from murphy.train.engine.packing import pack
 from murphy.train.engine.policy import prepare
 from murphy.train.engine.update import Update
@@ -105,7 +106,8 @@ def ours(model: Any, trees: list[Tree], pack_tokens: int) -> Any:
     def backward() -> dict[str, float]:
         nodes = [node for tree in trees for node in tree.nodes]
         examples = [Example.from_node(node, loss=loss).normalized() for node in nodes]
-        return Update(examples, Accelerator(cpu=True), pack_tokens=pack_tokens).backward(model)[1]
+        sizes = {"pack_tokens": pack_tokens, "preferred_tokens": preferred_row(model)}
+        return Update(examples, Accelerator(cpu=True), **sizes).backward(model)[1]
 
     return backward
 

@@ -67,6 +67,17 @@ def bigcodebench_python(missing):
     return Path(BIGCODEBENCH_PYTHON or missing(lacking))
 
 
+@pytest.fixture
+def avx2_kernels(tmp_path_factory, monkeypatch):
+    """In bf16, vLLM picks kernels by the CPU, and an AVX2 build lacks those of newer ones."""
+    folder = tmp_path_factory.mktemp("avx2")
+    (folder / "sitecustomize.py").write_text(
+        "from torch import cpu\n"
+        "cpu._is_avx512_bf16_supported = cpu._is_amx_tile_supported = lambda: False\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
 @pytest.fixture(scope="session")
 def scorer():
     with Scorer(sys.executable, timeout=20) as scorer:

@@ -30,6 +30,7 @@ from ..rollout.samplers.attention import why_not_packed
 from ..rollout.samplers.base import Sampler, SamplerError
 from .config import MurphyConfig
 from .engine import policy, reference
+from .engine.cpu_head import preferred_row
 from .engine.failures import ending_together, is_out_of_memory
 from .engine.internals import UNUSED_METHODS, HookedTrainer, models_built_whole
 from .engine.launch import check_launch, check_same_sharding, join_deepspeed_on_cpus
@@ -193,6 +194,7 @@ class MurphyTrainer(HookedTrainer):
                     examples,
                     self.accelerator,
                     pack_tokens=args.pack_tokens,
+                    preferred_tokens=preferred_row(self._unwrapped()),
                     share=not self._why_not_packed,
                     max_sampler_ratio=session.max_sampler_ratio,
                 )

@@ -12,6 +12,7 @@ from torch import Tensor
 
 TILE = 512  # words of the vocabulary, for TRL's head
 MAX_KEPT_BYTES = 1 << 30
+_ROW = 2048
 _BLOCK_VALUES = 1 << 17  # a block of positions stays in the cache while it is normalised
 _SMALLEST_LOGPROB = -60.0  # below it, products become denormal, which slows a CPU many times over
 
@@ -19,6 +20,12 @@ _SMALLEST_LOGPROB = -60.0  # below it, products become denormal, which slows a C
 def most_kept(vocabulary: int) -> int:
     """The most positions whose probabilities are kept. A vocabulary of one tile gains nothing."""
     return MAX_KEPT_BYTES // (4 * vocabulary) if vocabulary > TILE else 0
+
+
+def preferred_row(model: Any) -> int | None:
+    """The positions of a row, where this head serves the model. More are no faster."""
+    vocabulary = model.config.get_text_config().vocab_size
+    return _ROW if model.device.type == "cpu" and most_kept(vocabulary) else None
 
 
 def plain_head(

@@ -23,7 +23,6 @@ from .row_loss import RowOutputs, TokenMeans, needs_reference, summed_loss
 
 # Gives a context within which a model with other weights than the policy's can be called.
 OtherModel = Callable[[], contextlib.AbstractContextManager[Any]]
-_CPU_ROW = 2048  # positions. A longer row takes more memory, and is no faster on a CPU.
 
 
 class Update:
@@ -38,18 +37,23 @@ class Update:
         accelerator: Accelerator,
         *,
         pack_tokens: int,
+        preferred_tokens: int | None = None,
         share: bool = True,
         max_sampler_ratio: float | None = None,
     ) -> None:
-        """`share` is for `pack`. Without `max_sampler_ratio`, the sampler is not corrected for."""
+        """Rows have `preferred_tokens`, if that is smaller and repeats little.
+
+        `share` is for `pack`. Without `max_sampler_ratio`, the sampler is not corrected for.
+        """
         self._accelerator, self._ranks = accelerator, Ranks()
-        self._pack_tokens, self._share = pack_tokens, share
+        self._share = share
         self._max_sampler_ratio = max_sampler_ratio
         examples = [example for example in examples if example.trained_tokens]
         losses = {id(example.loss): example.loss for example in examples}.values()
         self._denominators = [(loss, _denominator(loss, examples)) for loss in losses]
         self._examples = [example for example in examples if _has_signal(example)]
-        shards = self._shard(self._examples)
+        budget = smaller_budget(self._examples, pack_tokens, preferred_tokens or pack_tokens)
+        shards = shard_rows(self._examples, budget, self._ranks.count, share=share)
         self._rows = shards[self._ranks.index]
         self._sizes = _sizes(self._examples, [row for shard in shards for row in shard])
         # One entry a row, taken on the first pass and kept for `num_iterations`.
@@ -87,12 +91,6 @@ class Update:
         metrics["time/reference"] = referenced - started
         metrics["time/update"] = time.perf_counter() - referenced
         return total, metrics
-
-    def _shard(self, examples: Sequence[Example]) -> list[list[Row]]:
-        budget = self._pack_tokens
-        if self._accelerator.device.type == "cpu":
-            budget = smaller_budget(examples, budget, _CPU_ROW)
-        return shard_rows(examples, budget, self._ranks.count, share=self._share)
 
     def _logprobs(self, model: Any, row: Row) -> tuple[Tensor, Tensor]:
         with self._accelerator.autocast():

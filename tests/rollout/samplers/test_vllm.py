@@ -45,6 +45,7 @@ def test_in_process(tiny, tmp_path, kind, lora):
         assert answers(tmp_path / "vllm") == answers(tmp_path / "plain")
 
 
+@pytest.mark.usefixtures("avx2_kernels")
 @pytest.mark.parametrize("kind", ["qwen3_moe", "qwen3_5", "olmo3"])
 def test_newer_architectures_reach_the_engine_in_full_and_with_lora(tiny, tmp_path, kind):
     settings = {"use_vllm": True, "max_steps": 1, "num_generations": [3], **SETTINGS}

@@ -77,6 +77,7 @@ def test_a_resume_passes_only_if_the_weights_come_back(check, monkeypatch, resto
     assert check("resume")["resume"].startswith(expected)
 
 
+@pytest.mark.usefixtures("avx2_kernels")
 @pytest.mark.parametrize(("name", "sampler"), [("sync", "vLLM"), ("server", "vLLM server")])
 def test_weights_reach_real_vllm(name, sampler, missing):
     importlib.util.find_spec("vllm") or missing("vLLM")
