@@ -1,0 +1,13 @@
+# SmolLM2-135M on MBPP, at the size of a CPU core: what every method of the experiment `mbpp` shares.
+model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
+train_tasks: mbpp:train
+response_prefix: "```python\n"
+reward: informative  # `fraction` pays for returning the value that the prompt shows
+train_feedback: visible
+retry_view: feedback  # shown its failed code, the model would write it again
+feedback_budget: 400
+max_completion_length: 128
+max_context_length: 2048
+temperature: 0.8
+loss_type: dapo
+prompts_per_step: 4
