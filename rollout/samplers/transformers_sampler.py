@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..cpu_products import speed_up
 from .attention import enable_sharing, why_not_shared
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
 from .decoding import PlainDecoder, SharedDecoder, kept_order
@@ -51,6 +52,7 @@ class TransformersSampler(SteppedSampler):
         self._shared = why_not_shared(model.config) is None
         if self._shared:
             enable_sharing(model)
+        speed_up(model)
         self._queue: dict[tuple[int, ...], list[_Row]] = {}  # rows that wait, by their prompt
         self._batches: list[_Batch] = []
         self._token_budget = 0

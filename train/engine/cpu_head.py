@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...rollout.cpu_products import product
+
 TILE = 512  # words of the vocabulary, for TRL's head
 MAX_KEPT_BYTES = 1 << 30
 _ROW = 2048
@@ -45,7 +47,7 @@ class _KeptProbabilities(torch.autograd.Function):
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         ctx.set_materialize_grads(False)
         # Logits at first. Then probabilities, less 1 at the label: the log-prob's negated gradient.
-        errors = hidden @ weight.T
+        errors = product(hidden, weight)
         size = max(1, _BLOCK_VALUES // len(weight))
         blocks = zip(errors.split(size), labels[:, None].split(size), strict=True)
         logprobs, entropy = map(

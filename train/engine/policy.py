@@ -10,6 +10,7 @@ from peft.tuners.lora import LoraLayer, ParamWrapper
 from trl import get_quantization_config
 
 from ...common.errors import InputError
+from ...rollout.cpu_products import speed_up
 from ...rollout.models import load_pretrained
 from ...rollout.samplers.attention import NAME, enable_sharing, why_not_packed
 from .forward import add_head
@@ -47,6 +48,7 @@ def prepare(model: Any, temperature: float, peft_config: Any = None) -> Any:
         if attention_in_use(base) != NAME:  # it would attend across a row's sequences
             raise RuntimeError(f"{type(base).__name__} did not accept another attention function")
     add_head(base, temperature)
+    speed_up(base)
     if peft_config is not None:
         peft_config.target_modules = peft_config.target_modules or "all-linear"
         try:
