@@ -47,13 +47,13 @@ class Update:
         """
         self._accelerator, self._ranks = accelerator, Ranks()
         self._share = share
+        self._pack_tokens, self._preferred_tokens = pack_tokens, preferred_tokens or pack_tokens
         self._max_sampler_ratio = max_sampler_ratio
         examples = [example for example in examples if example.trained_tokens]
         losses = {id(example.loss): example.loss for example in examples}.values()
         self._denominators = [(loss, _denominator(loss, examples)) for loss in losses]
         self._examples = [example for example in examples if _has_signal(example)]
-        budget = smaller_budget(self._examples, pack_tokens, preferred_tokens or pack_tokens)
-        shards = shard_rows(self._examples, budget, self._ranks.count, share=share)
+        shards = self._shard(self._examples)
         self._rows = shards[self._ranks.index]
         self._sizes = _sizes(self._examples, [row for shard in shards for row in shard])
         # One entry a row, taken on the first pass and kept for `num_iterations`.
@@ -91,6 +91,10 @@ class Update:
         metrics["time/reference"] = referenced - started
         metrics["time/update"] = time.perf_counter() - referenced
         return total, metrics
+
+    def _shard(self, examples: Sequence[Example]) -> list[list[Row]]:
+        budget = smaller_budget(examples, self._pack_tokens, self._preferred_tokens)
+        return shard_rows(examples, budget, self._ranks.count, share=self._share)
 
     def _logprobs(self, model: Any, row: Row) -> tuple[Tensor, Tensor]:
         with self._accelerator.autocast():
