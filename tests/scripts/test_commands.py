@@ -145,7 +145,7 @@ def test_score_continues_after_an_interruption(tmp_path, number):
         ("eval m --tasks starter --out o --repeats 2 --temperature 0", "need a temperature"),
         ("eval http://127.0.0.1:{port} --tasks starter --out o", "Is the server running"),
         ("env build bigcodebench --path .", "is not empty"),
-        ("experiment nothing", "not among ablation, cpu, paper"),
+        ("experiment nothing", "not among ablation, cpu, mbpp"),
     ],
 )
 def test_mistakes_end_in_a_short_message(tmp_path, monkeypatch, capsys, command, message):
