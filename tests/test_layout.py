@@ -85,7 +85,7 @@ def test_the_engine_knows_no_trees_tasks_or_verdicts():
     for path in (ROOT / "train" / "engine").glob("*.py"):
         allowed = ("common.", "train.engine.", "rollout.samplers.attention.")
         allowed += ("train.algorithms.example.", "train.algorithms.loss.")
-        allowed += ("rollout.models.load_pretrained",)
+        allowed += ("rollout.models.load_pretrained", "rollout.samplers.cpu_products.")
         assert [name for name in own_imports(path) if not name.startswith(allowed)] == [], path
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..cpu_products import speed_up
 from .attention import enable_sharing, why_not_shared
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
+from .cpu_products import speed_up
 from .decoding import PlainDecoder, SharedDecoder, kept_order
 from .drawing import draw
 

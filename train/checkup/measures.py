@@ -1,5 +1,6 @@
 """Measures a piece of work on a GPU or a CPU: its seconds, or its tensors' bytes."""
 
+import gc
 import itertools
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
     """The most that torch's allocator held at once, beyond what it held before."""
+    gc.collect()  # earlier garbage that was freed during the work would count against it
     if device.type == "cuda":
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()

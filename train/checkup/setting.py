@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 from tokenizers import ByteLevelBPETokenizer, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
 
@@ -90,13 +91,15 @@ class Setting:
     def model_path(self) -> Path:
         """The first call makes the model, with a tokenizer that has one token a byte."""
         path, staged = self.folder / "model", self.work / "model"
-        if not path.exists():
-            torch.manual_seed(0)
-            with self.device:
-                model = AutoModelForCausalLM.from_config(self.shape.config(), dtype=torch.bfloat16)
-            model.save_pretrained(staged)
-            _byte_tokenizer().save_pretrained(staged)
-            staged.rename(path)
+        with FileLock(self.folder / "model.lock"):  # two ranks may both be first
+            if not path.exists():
+                torch.manual_seed(0)
+                config = self.shape.config()
+                with self.device:
+                    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+                model.save_pretrained(staged)
+                _byte_tokenizer().save_pretrained(staged)
+                staged.rename(path)
         return path
 
 

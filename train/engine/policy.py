@@ -10,9 +10,9 @@ from peft.tuners.lora import LoraLayer, ParamWrapper
 from trl import get_quantization_config
 
 from ...common.errors import InputError
-from ...rollout.cpu_products import speed_up
 from ...rollout.models import load_pretrained
 from ...rollout.samplers.attention import NAME, enable_sharing, why_not_packed
+from ...rollout.samplers.cpu_products import speed_up
 from .forward import add_head
 from .internals import attention_in_use
 

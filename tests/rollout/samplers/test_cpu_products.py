@@ -5,8 +5,8 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
-from murphy.rollout import cpu_products
-from murphy.rollout.cpu_products import Linear, product, speed_up
+from murphy.rollout.samplers import cpu_products
+from murphy.rollout.samplers.cpu_products import Linear, product, speed_up
 
 
 @pytest.fixture(autouse=True)

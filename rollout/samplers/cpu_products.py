@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .internals import onednn_linear
+
 _SMALLEST = 1 << 16  # values in a weight; with fewer, compiling for each new shape costs more
 
 
@@ -26,9 +28,7 @@ def is_quicker() -> bool:
 
 def product(rows: Tensor, weight: Tensor) -> Tensor:
     """`rows @ weight.T`, for use where no gradient is recorded."""
-    if not _suits(rows, weight):
-        return rows @ weight.T
-    return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
+    return onednn_linear(rows, weight) if _suits(rows, weight) else rows @ weight.T
 
 
 def speed_up(model: torch.nn.Module) -> None:
