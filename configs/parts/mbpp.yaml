@@ -1,4 +1,4 @@
-# SmolLM2-135M on MBPP, at the size of a CPU core: what every method of the experiment `mbpp` shares.
+# SmolLM2-135M on MBPP, at the size of a CPU core, for any method.
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 train_tasks: mbpp:train
 response_prefix: "```python\n"

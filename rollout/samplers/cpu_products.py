@@ -1,6 +1,6 @@
 """Float32 matrix products by oneDNN, on the CPUs where torch's own choice is the slower one.
 
-torch multiplies with Intel's MKL, which leaves the AVX-512 of AMD's processors unused. The results
+torch multiplies with Intel's MKL, which is slower on AMD's processors with AVX-512. The results
 differ only by rounding. `torch.backends.mkldnn.enabled = False` turns this off.
 """
 
