@@ -226,7 +226,11 @@ def _reply_in(answer: dict[str, Any], prefix: str = "") -> Reply:
 
 @contextlib.contextmanager
 def open_model(
-    name: str, protocol: EvalSettings, use_vllm: bool | None = None, revision: str | None = None
+    name: str,
+    protocol: EvalSettings,
+    use_vllm: bool | None = None,
+    revision: str | None = None,
+    bf16: bool | None = None,
 ) -> Iterator[SampledModel]:
     """A hub model, a checkpoint or an adapter. `revision` is the hub model's, or the base's."""
     import torch
@@ -237,7 +241,7 @@ def open_model(
     from ..rollout.samplers.vllm_sampler import VllmSampler
 
     check_gpu_is_usable()
-    files, dtype = ModelFiles.find(name, revision), sampling_dtype()
+    files, dtype = ModelFiles.find(name, revision), sampling_dtype(bf16)
     facts = files.facts()
     chat_format = facts.chat_format(
         protocol.max_completion_length, protocol.thinking, protocol.max_context_length

@@ -178,9 +178,9 @@ class ModelFiles:
             tokenizer.save_pretrained(folder)
 
 
-def sampling_dtype() -> torch.dtype:
-    """bf16 on a GPU that has it, else float32."""
-    return torch.bfloat16 if has_bf16() else torch.float32
+def sampling_dtype(bf16: bool | None = None) -> torch.dtype:
+    """By default bf16 on a GPU that has it, else float32."""
+    return torch.bfloat16 if (has_bf16() if bf16 is None else bf16) else torch.float32
 
 
 def wants_vllm(use_vllm: bool | None) -> bool:

@@ -40,6 +40,7 @@ def parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add_model(parser, nargs="?")
+    flag(parser, "--bf16", help="sample in bf16, not float32; default: on a GPU that can")
     sets = "a set's name, a hub id, a file or a folder; T:SPLIT takes one split. "
     sets += "Of several, each gets a folder in --out"
     option(parser, "--tasks", required=True, nargs="+", action="extend", metavar="T", help=sets)
@@ -141,7 +142,7 @@ def _model(
     longest = max(all_settings, key=lambda settings: settings.max_completion_length)
     loaded = functools.cache(
         lambda: stack.enter_context(
-            open_model(args.model, longest, args.use_vllm, args.model_revision)
+            open_model(args.model, longest, args.use_vllm, args.model_revision, args.bf16)
         )
     )
     return None, lambda settings: loaded().with_settings(settings)

@@ -147,7 +147,7 @@ class MemoryUse:
                 return {"vLLM's share": weights + cache + self._part_of_gpu(_VLLM_WORKSPACE)}
             share = own.get("gpu_memory_utilization", args.vllm_gpu_memory_utilization)
             return {"vLLM's share": share * size}
-        own_copy = weights * (self.sharding.name not in ("none", "DDP"))
+        own_copy = weights * (not self._samples_from_the_policy)
         # The transformers sampler takes as many rows as a quarter of the free memory holds.
         free = size - sum(self._state().values()) - own_copy
         room = free / 4 if self.hardware.is_gpu else _CPU_CACHE_GIB * GIB
@@ -167,11 +167,17 @@ class MemoryUse:
 
     def _in_transit(self) -> float:
         """Weights go to the sampler one whole tensor at a time, in its type."""
-        is_the_policy = self.sampler == "transformers" and self.sharding.name in ("none", "DDP")
         gathered = self._stored if self.sharding.stage == 3 else 0
         merged = 2 * 4 * self.sizes.largest_in_layers if self._adapter else 0  # in float32
         whole = self.sizes.largest_tensor * (gathered + self._computed)
-        return 0 if is_the_policy else max(merged, whole)
+        return 0 if self._samples_from_the_policy else max(merged, whole)
+
+    @property
+    def _samples_from_the_policy(self) -> bool:
+        """Else the sampler holds weights of its own."""
+        is_whole = self.sharding.name in ("none", "DDP")
+        needs_rounding = not self.hardware.is_gpu and self._computed != self._stored
+        return self.sampler == "transformers" and is_whole and not needs_rounding
 
     def _part_of_gpu(self, amount: tuple[float, float]) -> float:
         return (amount[0] + amount[1] * self.hardware.size) * self.hardware.is_gpu

@@ -81,9 +81,10 @@ def open_sampler(
         )
     dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else model.dtype
     if sampler_kind(args) == "transformers":
-        if not sharded:
-            return TransformersSampler(model)
         # Ranks sample different amounts, and a sharded forward pass would need them all.
+        # On a CPU, rounding every weight for each token would cost more than bf16 saves.
+        if not sharded and (dtype == model.dtype or args.device.type != "cpu"):
+            return TransformersSampler(model)
         copy = AutoModelForCausalLM.from_config(deepcopy(model.config), dtype=dtype)
         return TransformersSampler(copy.to(args.device), is_copy=True)
     if path is None:

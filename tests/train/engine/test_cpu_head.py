@@ -48,6 +48,26 @@ def test_values_and_gradients_equal_trls_and_the_definition(other, trained, spre
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=3e-5 * max(1, spread) ** 2)
 
 
+@pytest.mark.parametrize("trained", [(True, False), (True, True)])
+@pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
+def test_in_bf16_it_errs_no_more_than_plain_torch(trained, stored):
+    def plain(hidden, weight, labels, temperature):
+        logprobs = ((hidden @ weight.T).float() / temperature).log_softmax(-1)
+        return logprobs.gather(1, labels[:, None])[:, 0], -(logprobs.exp() * logprobs).sum(-1)
+
+    def results(head):
+        mixed = torch.autocast("cpu", torch.bfloat16)(head)
+        return outputs_and_gradients(mixed, hidden, weight.to(stored), labels, factors)
+
+    torch.manual_seed(0)
+    hidden, weight, labels = torch.randn(90, 32), torch.randn(300, 32), torch.randint(300, (90,))
+    factors = [torch.randn(90) if is_trained else None for is_trained in trained]
+    exact = outputs_and_gradients(in_float64, hidden, weight, labels, factors)
+    for ours, theirs, right in zip(results(cpu_head.plain_head), results(plain), exact, strict=True):
+        assert ours.dtype == theirs.dtype
+        assert (ours - right).norm() < 1.2 * (theirs - right).norm() < 0.1 * right.norm()
+
+
 def test_a_label_whose_probability_rounds_to_one_keeps_its_gradient():
     inputs = torch.tensor([[14.0]]), torch.tensor([[1.0], [0.0], [0.0]]), torch.tensor([0])
     factors = torch.ones(1), None
