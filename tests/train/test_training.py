@@ -134,6 +134,34 @@ def test_bf16_computes_over_float32_weights(train, tiny):
     assert 0 < folder.read_metrics()[0]["sampler/logprob_gap"] < 0.05
 
 
+@pytest.mark.parametrize("kind", ["qwen3", "gpt2"])
+def test_in_bf16_a_cpu_samples_from_a_rounded_copy_that_follows_the_policy(
+    train, kind, monkeypatch
+):
+    held, load = [], TransformersSampler.load
+
+    def note_weights(sampler, weights, version):
+        load(sampler, weights, version)
+        held.append({name: one.clone() for name, one in sampler._model.state_dict().items()})
+
+    monkeypatch.setattr(TransformersSampler, "load", note_weights)
+    folder = train(kind=kind, bf16=True, use_cpu=True, learning_rate=1e-2, save_steps=1)
+    for name, weight in weights_in(folder.checkpoint(1)).items():
+        torch.testing.assert_close(held[1][name], weight.bfloat16(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("flags", "dtype"), [([], torch.float32), (["--bf16"], torch.bfloat16)])
+def test_a_cpu_evaluates_in_bf16_only_when_asked(tiny, tmp_path, monkeypatch, flags, dtype):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    seen, step = set(), TransformersSampler._step
+    monkeypatch.setattr(
+        TransformersSampler, "_step", lambda self: seen.add(self._model.dtype) or step(self)
+    )
+    options = "--tasks starter:test --limit 1 --iterations 1 --max-completion-length 4".split()
+    assert main(["eval", str(tiny()), *options, "--out", str(tmp_path), *flags]) == 0
+    assert seen == {dtype}
+
+
 def test_no_signal_is_said_and_changes_nothing(train, tiny, caplog):
     folder = train(reward_funcs=[], max_steps=1)
     assert "No group has a signal" in caplog.text
