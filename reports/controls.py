@@ -1,5 +1,6 @@
 """Blind controls: a model that retries without feedback, which shows what feedback is worth."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
@@ -25,21 +26,22 @@ def is_blind(results: Results) -> bool:
 def find_controls(inputs: Sequence[Results]) -> dict[str, Results]:
     """The name of each blind input whose model is also there with feedback, and that other input.
 
-    The model is known by its method and seed, or else by its weights.
+    The model is known by its method and seed, or else by its weights. Of several evaluations of
+    it, the one with the same sampling seed is taken, or else the last.
     """
-    by_label: dict[object, Results] = {}
-    by_weights: dict[str, Results] = {}
+    by_label: dict[object, dict[int, Results]] = defaultdict(dict)
+    by_weights: dict[str, dict[int, Results]] = defaultdict(dict)
     for results in inputs:
         if (one := results.manifest) and not is_blind(results):
-            by_weights[one.weights or one.model] = results
+            by_weights[one.weights or one.model][one.seed] = results
             if one.method:
-                by_label[one.method, one.train_seed, one.backbone] = results
+                by_label[one.method, one.train_seed, one.backbone][one.seed] = results
     controls = {}
     for results in inputs:
         if (one := results.manifest) and is_blind(results):
-            labelled = by_label.get((one.method, one.train_seed, one.backbone))
-            if twin := labelled or by_weights.get(one.weights or one.model):
-                controls[results.name] = twin
+            labelled = by_label[one.method, one.train_seed, one.backbone]
+            if twins := labelled or by_weights[one.weights or one.model]:
+                controls[results.name] = twins.get(one.seed) or [*twins.values()][-1]
     return controls
 
 

@@ -6,19 +6,23 @@ from itertools import combinations
 from statistics import fmean, stdev
 
 from ..evaluation.pass_rates import mean_interval
+from ..evaluation.records import Manifest
 from . import statistics as stats
 from .controls import find_controls, is_blind
 from .results import Results
 from .standings import rate_matrix
 
+_Seeds = tuple[int | None, int | None]  # `Seed.train_seed` and `Seed.sampling_seed`
+
 
 @dataclass
 class Seed:
-    """One trained model of a method, and its pass rate."""
+    """One trained model of a method, or one sample of an untrained model, and its pass rate."""
 
     train_seed: int | None
     model: str
     pass1: float
+    sampling_seed: int | None = None  # of an untrained model that sampled
 
 
 @dataclass
@@ -59,7 +63,7 @@ def compare_methods(
     A model is left out when a later input has the same method and seed. A method's blind control
     is a method of its own, and is tested only against that method.
     """
-    groups: dict[tuple[str, str | None], dict[int | None, Results]] = {}
+    groups: dict[tuple[str, str | None], dict[_Seeds, Results]] = {}
     left_out = []
     controls = find_controls(inputs)
     with_feedback = {one.manifest.method for one in inputs if one.manifest and not is_blind(one)}
@@ -68,9 +72,9 @@ def compare_methods(
             if is_blind(results) and method in with_feedback:
                 method = f"{method} (blind)"
             seeds = groups.setdefault((method, manifest.backbone), {})
-            if manifest.train_seed in seeds:
-                left_out.append(seeds[manifest.train_seed].name)
-            seeds[manifest.train_seed] = results
+            if (own := _seeds_of(manifest)) in seeds:
+                left_out.append(seeds[own].name)
+            seeds[own] = results
     several_backbones = len({backbone for _, backbone in groups}) > 1
     methods = [
         _method(key, seeds, tasks, iteration, name_backbone=several_backbones)
@@ -95,6 +99,12 @@ def compare_methods(
     return methods, rivals + with_controls, left_out
 
 
+def _seeds_of(manifest: Manifest) -> _Seeds:
+    """What makes it one more draw of its method. A trained model sampled again is not one."""
+    varies = manifest.train_seed is None and manifest.protocol.temperature > 0
+    return manifest.train_seed, manifest.seed if varies else None
+
+
 def _correct(pairs: list[MethodPair]) -> None:
     """Apply Holm's correction to one family of pairs."""
     for pair, adjusted in zip(pairs, stats.holm([one.task_p_value for one in pairs]), strict=True):
@@ -107,25 +117,25 @@ def _correct(pairs: list[MethodPair]) -> None:
 
 def _method(
     key: tuple[str, str | None],
-    members: dict[int | None, Results],
+    members: dict[_Seeds, Results],
     tasks: list[str],
     iteration: int,
     *,
     name_backbone: bool,
 ) -> Method:
-    """The figures of one (method, backbone), from its results by training seed."""
+    """The figures of one (method, backbone), from its results by seed."""
     method, backbone = key
     rates = [rate_matrix(list(members.values()), tasks, k) for k in range(1, iteration + 1)]
     seeds = [
-        Seed(seed, one.name, fmean(row))
-        for (seed, one), row in zip(members.items(), rates[-1], strict=True)
+        Seed(training, one.name, fmean(row), sampling)
+        for ((training, sampling), one), row in zip(members.items(), rates[-1], strict=True)
     ]
     means = [float(matrix.mean()) for matrix in rates]
     return Method(
         name=f"{method} ({backbone})" if name_backbone and backbone else method,
         method=method,
         backbone=backbone,
-        trained=any(seed is not None for seed in members),
+        trained=any(seed.train_seed is not None for seed in seeds),
         seeds=seeds,
         pass1=means[-1],
         std=stdev(seed.pass1 for seed in seeds) if len(seeds) > 1 else None,
@@ -161,8 +171,8 @@ def _pair(
             p_value = stats.seed_test(gaps, [0.0], resolution=1 / samples, exact_single=True)
         else:
             p_value = stats.seed_test(
-                list(rates_a.values()),
-                list(rates_b.values()),
+                [seed.pass1 for seed in a.seeds],
+                [seed.pass1 for seed in b.seeds],
                 resolution=1 / samples,
                 exact_single=untrained is not None and untrained.protocol.temperature == 0,
             )

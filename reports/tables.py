@@ -138,13 +138,17 @@ def _swapped(pair: Pair) -> Pair:
 def _methods(comparison: Comparison) -> Table:
     rows = []
     for method in comparison.methods:
-        seeds = ", ".join(f"{seed.train_seed}: {percent(seed.pass1)}" for seed in method.seeds)
-        row = {"Method": method.name, "Every seed": seeds if method.trained else "untrained"}
+        seeds = ", ".join(
+            f"{seed.train_seed if method.trained else seed.sampling_seed}: {percent(seed.pass1)}"
+            for seed in method.seeds
+        )
+        has_seeds = method.trained or len(method.seeds) > 1
+        row = {"Method": method.name, "Every seed": seeds if has_seeds else "untrained"}
         row |= {f"Iter-{k}": percent(rate) for k, rate in enumerate(method.by_iteration, 1)}
         row |= {"95% CI": interval(method.intervals[-1]), "SD of seeds": percent(method.std)}
         rows.append(row)
     note = (
-        "pass@1 in percent, as the mean over training seeds. "
+        "pass@1 in percent, as the mean over seeds: of training, or else of sampling. "
         "The seeds, CI and SD are at the last iteration."
     )
     several = sum(len(method.seeds) for method in comparison.methods) > 1

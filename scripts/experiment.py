@@ -22,7 +22,7 @@ from ..reports.alignment import align
 from ..reports.sources import load_results
 from ..rollout.models import ModelFiles
 from ..sandbox.guest import kernel
-from ..train.config.experiment import EXPERIMENTS, WARM_START, Experiment, Job
+from ..train.config.experiment import BASE, EXPERIMENTS, WARM_START, Experiment, Job
 from ..train.run.experiment_plan import check_tasks_of, describe_jobs
 from . import compare
 from . import eval as evaluation
@@ -96,7 +96,7 @@ def _asked(job: Job) -> dict[str, Any]:
     def without_hardware(recipe: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in recipe.items() if name != "gpus"}
 
-    training = without_hardware(job.recipe) if job.seed is not None else None
+    training = without_hardware(job.recipe) if job.method != BASE else None
     asked = {"training": training, "evaluation": job.evaluation}
     if job.starts_from:
         asked["warm_start"] = without_hardware(job.starts_from.recipe)
@@ -136,7 +136,7 @@ def _refuse_another_length(part: Job) -> None:
 def _run(experiment: Experiment, job: Job) -> None:
     if job.starts_from and not _is_evaluated(job.starts_from):
         raise InputError(f"{job.name} starts from {job.starts_from.name}; run that job first")
-    if job.seed is not None and not _is_evaluated(job):  # else only controls are missing
+    if job.method != BASE and not _is_evaluated(job):  # else only controls are missing
         _train(experiment, job)
         if job.method == WARM_START:
             _merge(job)

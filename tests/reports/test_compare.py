@@ -7,7 +7,7 @@ import shutil
 from statistics import fmean
 
 import pytest
-from scipy.stats import ttest_rel
+from scipy.stats import ttest_ind, ttest_rel
 from synthetic import first_solved, write_evaluation, write_experiment, write_run
 
 from murphy.common.errors import InputError
@@ -159,6 +159,42 @@ def test_methods_are_judged_over_seeds(compare, tmp_path):
     assert [seed["pass1"] for seed in report["methods"][2]["seeds"]] == [25 / 40, 21 / 40, 23 / 40]
     assert "over GRPO is within noise" in report["conclusion"]
     assert "over Base is more than noise" in report["conclusion"]
+
+
+def write_sampled(folder, method, scores, *, train_seeds=(None,) * 3, **protocol):
+    for seed, (score, train_seed) in enumerate(zip(scores, train_seeds, strict=True)):
+        write_evaluation(
+            folder / f"{method}{seed}",
+            {task: f"0{digit}" for task, digit in first_solved(score).items()},
+            protocol={"temperature": 1} | protocol,
+            method=method,
+            model=f"org/model-{train_seed}",
+            train_seed=train_seed,
+            seed=seed,
+        )
+
+
+def test_an_untrained_model_that_sampled_with_several_seeds_has_their_spread(compare, tmp_path):
+    write_sampled(tmp_path, "Base", [5, 9, 7])
+    write_sampled(tmp_path, "M", [20, 28, 22], train_seeds=[1, 2, 3])
+    write_sampled(tmp_path, "Base-blind", [6, 8, 4], retry_view="blind")
+    report = compare(tmp_path, "--allow-differences")
+    base = next(one for one in report["methods"] if one["name"] == "Base")
+    seeds = [(one["sampling_seed"], 40 * one["pass1"]) for one in base["seeds"]]
+    assert (base["trained"], seeds) == (False, [(0, 5), (1, 9), (2, 7)])
+    welch = ttest_ind([5, 9, 7], [20, 28, 22], equal_var=False)
+    assert report["method_pairs"][0]["p_value"] == pytest.approx(welch.pvalue)
+    (control,) = report["controls"]
+    assert (control["name"], control["rival"]) == ("Base", "Base-blind")
+    assert control["gap"] == pytest.approx(1 / 40)
+
+
+@pytest.mark.parametrize(("train_seed", "temperature"), [(1, 1), (None, 0)])
+def test_another_sampling_seed_is_no_seed_of_a_trained_or_greedy_model(
+    compare, tmp_path, train_seed, temperature
+):
+    write_sampled(tmp_path, "M", [5, 6, 7], train_seeds=[train_seed] * 3, temperature=temperature)
+    assert compare(tmp_path)["repeated_seeds"] == ["M0", "M1"]
 
 
 def test_the_headline_names_who_is_best_at_first_and_at_last(compare, tmp_path):

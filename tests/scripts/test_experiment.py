@@ -98,6 +98,31 @@ def test_a_wrong_control_is_refused_before_training(write, capsys, control, mess
     assert message in capsys.readouterr().err
 
 
+def test_each_seed_can_sample_for_itself_and_base_then_does_with_each(
+    write, tmp_path, monkeypatch, capsys
+):
+    commands = []
+
+    def in_this_process(_, words):
+        commands.append(words[4])
+        assert main(words[4:]) == 0
+
+    monkeypatch.setattr(command, "_call", in_this_process)
+    path = write(seeds=[4, 7], controls={"blind": {"methods": "Base", "retry_view": "blind"}})
+    words = ["--sample_each_seed", "--methods", "A", "--evaluation.temperature", "0.8"]
+    assert main(["experiment", path, *words]) == 0
+    assert (commands.count("train"), commands.count("eval")) == (2, 6)
+    manifests = map(Manifest.load, (tmp_path / "out/model/evaluations").iterdir())
+    assert {one.name: one.seed for one in manifests} == {
+        f"{row}-seed{seed}": seed for row in ("Base", "Base-blind", "A") for seed in (4, 7)
+    }
+    report = json.loads((tmp_path / "out/model/report/report.json").read_text())
+    assert [len(one["seeds"]) for one in report["methods"]] == [2, 2, 2]
+    assert re.search(r"Base .* 4: [\d.]+, 7: [\d.]+", capsys.readouterr().out)
+    with pytest.raises(InputError, match="sample_each_seed sets each evaluation's seed"):
+        load(path, "--sample_each_seed --evaluation.seed 3")
+
+
 def dry_run(capsys, *words):
     assert main(["experiment", *words, "--dry_run"]) == 0
     return [re.split(r"  +", line.strip()) for line in capsys.readouterr().out.splitlines()[1:]]

@@ -157,7 +157,7 @@ def test_a_cpu_evaluates_in_bf16_only_when_asked(tiny, tmp_path, monkeypatch, fl
     monkeypatch.setattr(
         TransformersSampler, "_step", lambda self: seen.add(self._model.dtype) or step(self)
     )
-    options = "--tasks starter:test --limit 1 --iterations 1 --max-completion-length 4".split()
+    options = ["--tasks=starter:test", "--limit=1", "--iterations=1", "--max-completion-length=4"]
     assert main(["eval", str(tiny()), *options, "--out", str(tmp_path), *flags]) == 0
     assert seen == {dtype}
 

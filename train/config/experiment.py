@@ -73,6 +73,7 @@ class _Spec(BaseModel):
     warm_start: _Recipe | None = None
     methods: dict[_Name, _Recipe] = Field(min_length=1)
     evaluation: dict[str, Any]
+    sample_each_seed: bool = False  # else every evaluation draws the same random numbers
     controls: dict[_Name, _Control] = {}
     launcher: list[str] = []
     published: str | None = None
@@ -84,7 +85,7 @@ class Job:
 
     backbone: str
     method: str
-    seed: int | None
+    seed: int | None  # Base has one only under `sample_each_seed`
     folder: Path  # the backbone's
     recipe: _Recipe
     evaluation: dict[str, Any]
@@ -158,7 +159,8 @@ class Job:
         return words
 
     def _with_seed(self, name: str) -> str:
-        return name if self.method in (BASE, WARM_START) else f"{name}-seed{self.seed}"
+        is_shared = self.seed is None or self.method == WARM_START
+        return name if is_shared else f"{name}-seed{self.seed}"
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,8 @@ class Experiment:
             raise InputError(
                 f"{path}: seeds must differ, and no method may be called {BASE} or {WARM_START}"
             )
+        if spec.sample_each_seed and "seed" in spec.evaluation:
+            raise InputError(f"{path}: sample_each_seed sets each evaluation's seed, so give none")
         _check_controls(spec, path)
         published = spec.published and find_config(spec.published, EXPERIMENTS, path.parent)
         return cls(
@@ -274,6 +278,8 @@ def _jobs(spec: _Spec, backbone: str, path: Path, changes: Overrides) -> list[Jo
 
     def job(method: str, seed: int | None, recipe: _Recipe, start: Job | None = None) -> Job:
         def for_its_model(options: dict[str, Any]) -> dict[str, Any]:
+            if spec.sample_each_seed:
+                options = {"seed": seed} | options
             # A revision is the backbone's, and a merged warm start has none.
             return {key: options[key] for key in options if not (start and key == "model_revision")}
 
@@ -284,7 +290,8 @@ def _jobs(spec: _Spec, backbone: str, path: Path, changes: Overrides) -> list[Jo
         }
         return Job(backbone, method, seed, folder, recipe, for_its_model(evaluation), start, own)
 
-    jobs = [job(BASE, None, next(iter(recipes.values())))]
+    base_seeds = spec.seeds if spec.sample_each_seed else [None]
+    jobs = [job(BASE, seed, next(iter(recipes.values()))) for seed in base_seeds]
     start, from_start = None, {}
     if spec.warm_start is not None:
         recipe = _warm_start_recipe(shared, resolve(spec.warm_start, path), path)

@@ -49,6 +49,8 @@ class Overrides:
             content[option] = value if isinstance(value, list) else [] if value is None else [value]
         elif not path and option == "output_dir":
             content[option] = " ".join(words)
+        elif not path and option == "sample_each_seed":
+            content[option] = value
         elif not path and option == "published":
             is_here = isinstance(value, str) and Path(value).is_file()
             content[option] = str(Path(value).absolute()) if is_here else value

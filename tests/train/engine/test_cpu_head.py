@@ -63,7 +63,9 @@ def test_in_bf16_it_errs_no_more_than_plain_torch(trained, stored):
     hidden, weight, labels = torch.randn(90, 32), torch.randn(300, 32), torch.randint(300, (90,))
     factors = [torch.randn(90) if is_trained else None for is_trained in trained]
     exact = outputs_and_gradients(in_float64, hidden, weight, labels, factors)
-    for ours, theirs, right in zip(results(cpu_head.plain_head), results(plain), exact, strict=True):
+    for ours, theirs, right in zip(
+        results(cpu_head.plain_head), results(plain), exact, strict=True
+    ):
         assert ours.dtype == theirs.dtype
         assert (ours - right).norm() < 1.2 * (theirs - right).norm() < 0.1 * right.norm()
 
