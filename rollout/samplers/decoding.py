@@ -12,6 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from .attention import with_attention
 
 _GROWTH = 64  # tokens
+_SNUG = 16  # tokens by which a snug store grows and shrinks
 
 
 def kept_order(count: int, finished: set[int]) -> list[int]:
@@ -25,6 +26,11 @@ def _common_length(first: list[int], second: list[int]) -> int:
     """How many tokens the two begin with alike."""
     differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))
+
+
+def _wants_snug(states: torch.Tensor) -> bool:
+    """A CPU's bf16 product first copies an operand that has gaps, which takes most of its time."""
+    return states.is_cpu and states.dtype == torch.bfloat16
 
 
 class _Store:
@@ -41,11 +47,24 @@ class _Store:
             return
         # Growing by half at least keeps the copying linear.
         slots = old_slots if slots <= old_slots else max(slots, old_slots * 3 // 2)
-        tokens = old_tokens if tokens <= old_tokens else max(tokens + _GROWTH, old_tokens * 3 // 2)
+        if tokens <= old_tokens:
+            tokens = old_tokens
+        elif _wants_snug(like):
+            tokens += -tokens % _SNUG
+        else:
+            tokens = max(tokens + _GROWTH, old_tokens * 3 // 2)
         layers, _, heads, _, size = like.shape
         self.data = like.new_zeros(layers, 2, slots, heads, tokens, size)
         if old.numel():
             self.data[:, :, :old_slots, :, :old_tokens] = old
+
+    def span(self, tokens: int) -> int:
+        """How much to read of each slot, whose longest has `tokens`. A snug store is read whole."""
+        if not _wants_snug(self.data):
+            return tokens
+        if self.data.shape[4] > tokens + 2 * _SNUG:
+            self.data = self.data[:, :, :, :, : tokens + _SNUG].contiguous()
+        return self.data.shape[4]
 
     def reorder(self, order: list[int], lengths: list[int]) -> None:
         """Move slot `order[i]`, which holds `lengths[order[i]]` tokens, to slot i."""
@@ -131,8 +150,9 @@ class SharedDecoder:
         """Feed one token a row. Returns logits as [rows, vocabulary]."""
         device = self._model.device
         rows, prompts = len(tokens), len(self._prompt_lengths)
-        own_span, prompt_span = max(self._lengths) + 1, max(self._prompt_lengths)
-        self._own.reserve(self._like, rows, own_span)
+        self._own.reserve(self._like, rows, max(self._lengths) + 1)
+        own_span = self._own.span(max(self._lengths) + 1)
+        prompt_span = self._prompts.span(max(self._prompt_lengths))
         # A row's seat is its place among the rows of its prompt.
         counts, seats = [0] * prompts, []
         for prompt in self._prompt_of:

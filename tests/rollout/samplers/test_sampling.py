@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 from scipy.stats import chisquare
 from tiny_models import plain_logprobs, tiny_model
 
-from murphy.rollout.samplers import transformers_sampler
+from murphy.rollout.samplers import decoding, transformers_sampler
 from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES
 from murphy.rollout.samplers.base import Request, SamplerError
 from murphy.rollout.samplers.drawing import draw
@@ -40,6 +41,22 @@ def test_logprobs_are_the_models_while_rows_come_and_go(kind):
     assert len({len(completion.ids) for completion in completions}) > 3
     for request, completion in zip(REQUESTS, completions, strict=True):
         assert not set(completion.ids[:-1]) & set(request.stop_ids)
+        expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.7)
+        torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)
+
+
+def test_a_snug_cache_grows_and_shrinks_without_changing_a_logprob(monkeypatch):
+    model, sizes, span = tiny_model(), [], decoding._Store.span
+    monkeypatch.setattr(decoding, "_wants_snug", lambda _: True)  # in float32, to be exact
+    monkeypatch.setattr(decoding, "_SNUG", 3)
+    monkeypatch.setattr(
+        decoding._Store, "span", lambda *args: sizes.append((span(*args), args[1])) or sizes[-1][0]
+    )
+    completions = sample_all(TransformersSampler(model), REQUESTS[::-1], stagger=9)
+    assert all(0 <= read - needed <= 6 for read, needed in sizes)
+    for store in (sizes[::2], sizes[1::2]):
+        assert any(after < before for (before, _), (after, _) in itertools.pairwise(store))
+    for request, completion in zip(REQUESTS[::-1], completions, strict=True):
         expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.7)
         torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)
 
