@@ -183,8 +183,8 @@ class Experiment:
     ) -> "Experiment":
         """From a file, or from one that ships. Methods that could not be compared are refused."""
         path = find_config(name, EXPERIMENTS)
-        content = _read(path) | ({"output_dir": output_dir} if output_dir else {})
-        spec = _validated(content, path)
+        content, origins = _read(path)
+        spec = _validated(content | ({"output_dir": output_dir} if output_dir else {}), path)
         changes = Overrides(spec.model_dump(), overrides)
         spec = _validated(changes.content, COMMAND_LINE)
         if len(set(spec.seeds)) < len(spec.seeds) or {BASE, WARM_START} & spec.methods.keys():
@@ -194,11 +194,15 @@ class Experiment:
         if spec.sample_each_seed and "seed" in spec.evaluation:
             raise InputError(f"{path}: sample_each_seed sets each evaluation's seed, so give none")
         _check_controls(spec, path)
-        published = spec.published and find_config(spec.published, EXPERIMENTS, path.parent)
+        origins = dict.fromkeys(_Spec.model_fields, path) | origins
+        beside = origins["published"].parent
+        published = spec.published and find_config(spec.published, EXPERIMENTS, beside)
         return cls(
             folder=spec.output_dir,
             jobs=[
-                job for backbone in spec.backbones for job in _jobs(spec, backbone, path, changes)
+                job
+                for backbone in spec.backbones
+                for job in _jobs(spec, backbone, path, origins, changes)
             ],
             launcher=[word.replace("{configs}", str(CONFIGS)) for word in spec.launcher],
             published=published or None,
@@ -240,24 +244,28 @@ def _check_controls(spec: _Spec, path: Path) -> None:
             rows.add(f"{method}-{name}")
 
 
-def _read(path: Path, within: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """The file's keys, over those of the experiment that it extends."""
+def _read(path: Path, within: tuple[Path, ...] = ()) -> tuple[dict[str, Any], dict[str, Path]]:
+    """The file's keys, over those of the experiment that it extends, and the file of each key."""
     if path.resolve() in within:
         raise InputError(f"{path} extends itself")
     content = read_yaml(path)
-    parent = content.pop("extends", None)
-    if not parent:
-        return content
-    parent_path = find_config(str(parent), EXPERIMENTS, path.parent)
-    return _read(parent_path, (*within, path.resolve())) | content
+    inherited, origins = {}, {}
+    if parent := content.pop("extends", None):
+        parent_path = find_config(str(parent), EXPERIMENTS, path.parent)
+        inherited, origins = _read(parent_path, (*within, path.resolve()))
+    return inherited | content, origins | dict.fromkeys(content, path)
 
 
-def _jobs(spec: _Spec, backbone: str, path: Path, changes: Overrides) -> list[Job]:
+def _jobs(
+    spec: _Spec, backbone: str, path: Path, origins: dict[str, Path], changes: Overrides
+) -> list[Job]:
+    """A key's relative paths are looked for beside its file among `origins`."""
     folder = spec.output_dir / backbone
-    shared = resolve(spec.train, path) | resolve(spec.backbones[backbone], path)
+    shared = resolve(spec.train, origins["train"])
+    shared |= resolve(spec.backbones[backbone], origins["backbones"])
     shared |= changes.training(backbone)
     recipes = {
-        method: shared | resolve(recipe, path) | changes.training(backbone, method)
+        method: shared | resolve(recipe, origins["methods"]) | changes.training(backbone, method)
         for method, recipe in spec.methods.items()
     }
     configs = {method: MurphyConfig(**recipe, dry_run=True) for method, recipe in recipes.items()}
@@ -294,7 +302,7 @@ def _jobs(spec: _Spec, backbone: str, path: Path, changes: Overrides) -> list[Jo
     jobs = [job(BASE, seed, next(iter(recipes.values()))) for seed in base_seeds]
     start, from_start = None, {}
     if spec.warm_start is not None:
-        recipe = _warm_start_recipe(shared, resolve(spec.warm_start, path), path)
+        recipe = _warm_start_recipe(shared, resolve(spec.warm_start, origins["warm_start"]), path)
         start = job(WARM_START, spec.seeds[0], recipe)
         from_start = {"model_name_or_path": start.model, "model_revision": None}
         jobs.append(start)
