@@ -125,9 +125,27 @@ def test_the_shipped_experiments_have_equal_budgets(tmp_path):
         path.stem: len(Experiment.load(path.stem).jobs) for path in EXPERIMENTS.glob("*.yaml")
     }
     papers = dict.fromkeys(("paper", "paper-bigcodebench", "paper-latest"), 21)
-    assert counts == papers | {"ablation": 16, "cpu": 5, "mbpp": 11, "smollm2": 7}
+    others = {"ablation": 16, "cpu": 5, "mbpp": 12, "mbpp-qwen3": 12, "smollm2": 7}
+    assert counts == papers | others
     (tmp_path / "e.yaml").write_text(
         "extends: cpu\nmethods: {A: {num_generations: 8}, B: {num_generations: [8, 8]}}"
     )
     with pytest.raises(InputError, match="budgets differ"):
         Experiment.load(str(tmp_path / "e.yaml"))
+
+
+def test_an_extended_experiment_finds_its_files_beside_itself(tmp_path):
+    theirs = tmp_path / "theirs"
+    theirs.mkdir()
+    (theirs / "words.yaml").write_text("hint: 'Again. {{ feedback }}'")
+    (theirs / "wide.yaml").write_text("num_generations: [5]")
+    (theirs / "figures.yaml").write_text("figures: {}")
+    (theirs / "e.yaml").write_text(
+        "extends: cpu\ntrain: {extends: starter, templates: words.yaml}\n"
+        "methods: {A: {extends: wide.yaml}}\npublished: figures.yaml"
+    )
+    (tmp_path / "mine.yaml").write_text("extends: theirs/e.yaml\nseeds: [4]")
+    experiment = Experiment.load(str(tmp_path / "mine.yaml"))
+    recipe = experiment.jobs[-1].recipe
+    assert (recipe["templates"], recipe["num_generations"]) == (str(theirs / "words.yaml"), [5])
+    assert experiment.published == theirs / "figures.yaml"
