@@ -68,5 +68,6 @@ nav:
       - api.md
       - architecture.md
   - Measurements:
+      - mbpp.md
       - learning.md
       - benchmarks.md
