@@ -3,6 +3,7 @@
 Both read a prompt once, however many rows continue it.
 """
 
+import sys
 from typing import Any
 
 import torch
@@ -36,27 +37,36 @@ def _wants_snug(states: torch.Tensor) -> bool:
 class _Store:
     """Keys and values as [layers, 2, slots, heads, tokens, size], grown on demand."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
+        """Room to spare is only kept while slots times tokens is within `limit`."""
         self.data = torch.zeros(0, 0, 0, 0, 0, 0)
+        self._limit = limit
 
     def reserve(self, like: torch.Tensor, slots: int, tokens: int) -> None:
-        """Make room. `like`, [layers, 2, heads, tokens, size], gives the other axes and dtype."""
+        """Make room for all slots in use, whose longest has `tokens`. What lies beyond may go.
+
+        `like`, [layers, 2, heads, tokens, size], gives the other axes and dtype.
+        """
         old = self.data
         old_slots, old_tokens = old.shape[2], old.shape[4]
         if slots <= old_slots and tokens <= old_tokens:
             return
+        is_snug = _wants_snug(like)
+        least_tokens = tokens + (-tokens % _SNUG if is_snug else _GROWTH)
         # Growing by half at least keeps the copying linear.
-        slots = old_slots if slots <= old_slots else max(slots, old_slots * 3 // 2)
-        if tokens <= old_tokens:
-            tokens = old_tokens
-        elif _wants_snug(like):
-            tokens += -tokens % _SNUG
-        else:
-            tokens = max(tokens + _GROWTH, old_tokens * 3 // 2)
+        new_slots = old_slots if slots <= old_slots else max(slots, old_slots * 3 // 2)
+        new_tokens = old_tokens
+        if tokens > old_tokens:
+            new_tokens = least_tokens if is_snug else max(least_tokens, old_tokens * 3 // 2)
+        # Many short prompts and then a few long ones must not leave room for many long ones.
+        if new_slots * new_tokens > self._limit:
+            new_tokens = min(new_tokens, least_tokens)
+            new_slots = max(slots, min(new_slots, self._limit // new_tokens))
         layers, _, heads, _, size = like.shape
-        self.data = like.new_zeros(layers, 2, slots, heads, tokens, size)
+        self.data = like.new_zeros(layers, 2, new_slots, heads, new_tokens, size)
         if old.numel():
-            self.data[:, :, :old_slots, :, :old_tokens] = old
+            kept = old[:, :, :slots, :, :new_tokens]
+            self.data[:, :, : kept.shape[2], :, : kept.shape[4]] = kept
 
     def span(self, tokens: int) -> int:
         """How much to read of each slot, whose longest has `tokens`. A snug store is read whole."""
@@ -82,10 +92,11 @@ class SharedDecoder:
     twins, and go through the model as one.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, token_budget: int = sys.maxsize) -> None:
+        """The caller keeps the rows within `token_budget`, and this keeps spare room within it."""
         self._model = model
-        self._prompts = _Store()  # a slot for each prompt
-        self._own = _Store()  # a slot for each row, for the tokens that it has been fed
+        self._prompts = _Store(token_budget)  # a slot for each prompt
+        self._own = _Store(token_budget)  # a slot for each row, for the tokens that it was fed
         self._prompt_ids: list[list[int]] = []  # what each slot among the prompts holds
         self._prompt_of: list[int] = []  # each row's slot among the prompts
         self._lengths: list[int] = []  # of each row, without its prompt
@@ -129,7 +140,7 @@ class SharedDecoder:
         )
         self._like = stacked = torch.stack(states)  # [layers, 2, heads, tokens, size]
         slot, length = len(self._prompt_ids), len(ids)
-        self._prompts.reserve(stacked, slot + 1, length + 1)
+        self._prompts.reserve(stacked, slot + 1, max([length, *self._prompt_lengths]) + 1)
         self._prompts.data[:, :, slot, :, :length] = stacked[:, :, :, :length]
         self._prompt_ids.append(ids)
 

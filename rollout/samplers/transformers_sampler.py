@@ -98,9 +98,10 @@ class TransformersSampler(SteppedSampler):
             joining, self._queue[prompt] = waiting[:count], waiting[count:]
             if not self._queue[prompt]:
                 del self._queue[prompt]
-            if not (self._batches and self._shared):
-                decoder = SharedDecoder if self._shared else PlainDecoder
-                self._batches.append(_Batch(decoder(self._model)))
+            if not self._shared:
+                self._batches.append(_Batch(PlainDecoder(self._model)))
+            elif not self._batches:
+                self._batches.append(_Batch(SharedDecoder(self._model, self._token_budget)))
             self._batches[-1].decoder.add(list(prompt), len(joining))
             self._batches[-1].rows += joining
 

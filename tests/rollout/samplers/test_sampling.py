@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -57,6 +58,27 @@ def test_a_snug_cache_grows_and_shrinks_without_changing_a_logprob(monkeypatch):
     for store in (sizes[::2], sizes[1::2]):
         assert any(after < before for (before, _), (after, _) in itertools.pairwise(store))
     for request, completion in zip(REQUESTS[::-1], completions, strict=True):
+        expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.7)
+        torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)
+
+
+def test_short_and_long_prompts_in_turn_keep_the_cache_within_its_budget(monkeypatch):
+    model, budget, sizes, span = tiny_model(), 600, [], decoding._Store.span
+    token_bytes = transformers_sampler.bytes_per_token(model.config, 4)
+    monkeypatch.setattr(transformers_sampler, "_CPU_CACHE_BYTES", budget * token_bytes)
+    monkeypatch.setattr(decoding, "_GROWTH", 2)
+    monkeypatch.setattr(
+        decoding._Store, "span", lambda *args: sizes.append(args[0].data.nbytes) or span(*args)
+    )
+    draws = random.Random(0)
+    lengths = [4] * 30 + [100] + [5] * 30 + [120, 90] + [3] * 30
+    requests = [
+        Request([draws.randrange(3, 40) for _ in range(length)], 6 + seed % 7, STOPS, seed, 0.7)
+        for seed, length in enumerate(lengths)
+    ]
+    completions = sample_all(TransformersSampler(model), requests)
+    assert budget / 2 < max(sizes) / token_bytes <= budget
+    for request, completion in zip(requests, completions, strict=True):
         expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.7)
         torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)
 
