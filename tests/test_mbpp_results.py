@@ -1,0 +1,44 @@
+"""The results in benchmarks/results/mbpp."""
+
+import json
+import lzma
+import random
+
+import pytest
+from helpers import ROOT
+from kept_results import changed_outcomes, marks_of
+
+from murphy.evaluation.records import Manifest, read_episodes
+
+RESULTS = ROOT / "benchmarks" / "results" / "mbpp"
+EVALUATIONS = sorted((RESULTS / "evaluations").iterdir())
+
+
+@pytest.fixture(scope="module")
+def mbpp(public_tasks):
+    return {task.task_id: task for task in public_tasks("mbpp")}
+
+
+def test_they_are_small_and_name_no_folder_of_a_machine():
+    files = [path for path in RESULTS.rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) < 10e6
+    assert [path for path in files if path.suffix == ".json" and '"/' in path.read_text()] == []
+
+
+@pytest.mark.parametrize("folder", EVALUATIONS, ids=lambda folder: folder.name)
+def test_an_evaluation_is_whole_and_quotes_no_task(folder, mbpp):
+    rows = lzma.decompress((folder / "episodes.jsonl.xz").read_bytes()).decode().splitlines()
+    manifest = (folder / "eval.json").read_text()
+    ids = [json.loads(row)["task_id"] for row in rows]
+    assert sorted(map(int, ids)) == sorted([*range(11, 511)] * 2)
+    for task_id, row in zip(ids, rows, strict=True):
+        lines = [json.dumps(line)[1:-1] for line in marks_of(mbpp[task_id])]
+        assert [line for line in lines if line in row or line in manifest] == []
+
+
+@pytest.mark.parametrize("folder", EVALUATIONS, ids=lambda folder: folder.name)
+def test_a_sample_of_right_and_wrong_answers_scores_as_kept(folder, mbpp, scorer):
+    draws, episodes = random.Random(folder.name), read_episodes(folder)
+    right = [episode for episode in episodes if episode.attempts[-1].solved]
+    sample = draws.sample(right, 5) + draws.sample(episodes, 5)
+    assert list(changed_outcomes(Manifest.load(folder), sample, mbpp, scorer)) == []
