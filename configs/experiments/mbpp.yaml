@@ -1,5 +1,5 @@
 # Does a pretrained model get better on real tasks? SmolLM2-135M on MBPP, with 16 answers a prompt, on one core a job.
-# The settings were chosen on mbpp:validation; docs/mbpp.md has those pilots and the result.
+# The settings were chosen on mbpp:validation; docs/mbpp.md has those pilots.
 output_dir: runs/mbpp
 seeds: [1, 2, 3]
 train:
