@@ -16,6 +16,7 @@ TILE = 512  # words of the vocabulary, for TRL's head
 MAX_KEPT_BYTES = 1 << 30
 _ROW = 2048
 _BLOCK_VALUES = 1 << 17  # a block of positions stays in the cache while it is normalised
+BLOCK_BYTES = 2 * 4 * _BLOCK_VALUES  # two copies of it in float32
 _SMALLEST_LOGPROB = -60.0  # below it, products become denormal, which slows a CPU many times over
 
 

@@ -114,12 +114,24 @@ class ModelSizes:
         gradients = 4 * (row.is_full * self.head + row.positions * hidden)
         if not row.on_gpu:
             vocabulary = self.head // hidden
-            most = cpu_head.most_kept(vocabulary) if row.computed == 4 else 0
-            kept = min(row.positions, most) * (vocabulary + 2 * hidden)
+            most = cpu_head.most_kept(vocabulary)
+            kept = self._kept_by_cpu_head(row, min(row.positions, most)) if most else 0
             tiled = _CPU_TILE_COPIES * positions * cpu_head.TILE if row.positions > most else 0
-            return gradients + 4 * max(kept, tiled)
+            return max(kept, gradients + 4 * tiled)
         casts = 2 * hidden if row.computed != row.stored else 0  # of the tile's weights
         return gradients + row.computed * _GPU_HEAD_TILE * (positions + casts)
+
+    def _kept_by_cpu_head(self, row: Pass, positions: int) -> float:
+        """The logits and cast inputs; and then a block in float32, or else the gradients."""
+        vocabulary, stream = self.head // self._hidden, positions * self._hidden
+        casts = self.head + stream if row.computed != row.stored else 0
+        going_forward = cpu_head.BLOCK_BYTES
+        going_back = 4 * stream + row.computed * (row.is_full * self.head + stream)
+        kept = row.computed * (positions * vocabulary + casts)
+        return max(
+            kept + max(going_forward, going_back),
+            (4 + row.computed) * row.is_full * self.head * (casts > 0),
+        )
 
     def _kept_by_attention(self, row: Pass) -> float:
         """By a layer's first half: its norms, the inputs of its projections, and the kernel."""
