@@ -144,6 +144,14 @@ def _method(
     )
 
 
+def _own_gaps(a: Method, b: Method) -> list[float]:
+    """Each training seed's rate in `a` less that in `b`; none unless they have the same seeds."""
+    rates_a, rates_b = ({seed.train_seed: seed.pass1 for seed in one.seeds} for one in (a, b))
+    if rates_a.keys() != rates_b.keys():
+        return []
+    return [rates_a[seed] - rates_b[seed] for seed in rates_a]
+
+
 def _pair(
     a: Method,
     b: Method,
@@ -165,9 +173,7 @@ def _pair(
         lone = (members[0].manifest for members in (of_a, of_b) if len(members) == 1)
         untrained = next(lone, None)
         samples = min(sum(results.samples[task] for task in tasks) for results in of_a + of_b)
-        rates_a, rates_b = ({seed.train_seed: seed.pass1 for seed in one.seeds} for one in (a, b))
-        if same_models and rates_a.keys() == rates_b.keys():
-            gaps = [rates_a[seed] - rates_b[seed] for seed in rates_a]
+        if same_models and (gaps := _own_gaps(a, b)):
             p_value = stats.seed_test(gaps, [0.0], resolution=1 / samples, exact_single=True)
         else:
             p_value = stats.seed_test(

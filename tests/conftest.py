@@ -62,6 +62,11 @@ def public_tasks(missing):
 
 
 @pytest.fixture(scope="session")
+def mbpp(public_tasks):
+    return {task.task_id: task for task in public_tasks("mbpp")}
+
+
+@pytest.fixture(scope="session")
 def bigcodebench_python(missing):
     lacking = "the task environment: murphy env build bigcodebench"
     return Path(BIGCODEBENCH_PYTHON or missing(lacking))

@@ -3,7 +3,6 @@ import json
 import lzma
 from dataclasses import replace
 
-import pytest
 from helpers import fenced
 from kept_results import changed_outcomes, keep, masked, restored
 from synthetic import write_run
@@ -15,11 +14,6 @@ from murphy.evaluation.records import EvalSettings, Manifest, read_episodes
 from murphy.reports.comparison import compare
 from murphy.reports.sources import load_results
 from murphy.rollout.prompts import Templates
-
-
-@pytest.fixture(scope="module")
-def mbpp(public_tasks):
-    return {task.task_id: task for task in public_tasks("mbpp")}
 
 
 def text_in(folder):

@@ -14,11 +14,6 @@ RESULTS = ROOT / "benchmarks" / "results" / "mbpp"
 EVALUATIONS = sorted((RESULTS / "evaluations").iterdir())
 
 
-@pytest.fixture(scope="module")
-def mbpp(public_tasks):
-    return {task.task_id: task for task in public_tasks("mbpp")}
-
-
 def test_they_are_small_and_name_no_folder_of_a_machine():
     files = [path for path in RESULTS.rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 10e6
