@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..common.errors import InputError
-from ..tasks.loading import load_tasks, parse_spec, select, take
+from ..tasks.loading import load_tasks, parse_spec, select_in_sets, take
 from ..tasks.task import Task
 from .records import MANIFEST
 
@@ -17,15 +17,8 @@ def load_sets(
     specs: Sequence[str], prompt_style: str, task_ids: str | None = None, limit: int | None = None
 ) -> dict[str, list[Task]]:
     """Each set's tasks. `task_ids` lists tasks of any of the sets, and `limit` holds for each."""
-    sets = {spec: load_tasks(spec, prompt_style) for spec in specs}
-    if task_ids is not None:
-        everything = [task for tasks in sets.values() for task in tasks]
-        listed = {task.task_id for task in select(everything, task_ids)}
-        for spec, tasks in sets.items():
-            sets[spec] = [task for task in tasks if task.task_id in listed]
-            if not sets[spec]:
-                raise InputError(f"the list of task ids names no task of {spec}")
-    return {spec: take(tasks, limit) for spec, tasks in sets.items()}
+    sets = select_in_sets([(spec, load_tasks(spec, prompt_style)) for spec in specs], task_ids)
+    return {spec: take(tasks, limit) for spec, tasks in zip(specs, sets, strict=True)}
 
 
 def set_folders(specs: Sequence[str], out: Path) -> dict[str, Path]:

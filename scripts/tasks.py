@@ -11,7 +11,7 @@ from ..common.files import exclusive
 from ..rewards import importing
 from ..tasks.projects.layout import Layout
 from ..tasks.projects.stored import DROPPED, check_destination, write_imported
-from . import show_tasks
+from . import screen_tasks, show_tasks
 from .options import add_sandbox, local_scorer, option, positive
 
 _EXAMPLES = 5  # of the functions that were dropped for one reason
@@ -23,6 +23,7 @@ def main(argv: Sequence[str]) -> int | None:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add_import(commands.add_parser("import", help="make a task of each function of a project"))
     show_tasks.add_commands(commands)
+    screen_tasks.add_command(commands)
     args = parser.parse_args(argv)
     return args.run(args)
 

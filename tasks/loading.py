@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -88,6 +89,20 @@ def select(tasks: list[Task], listing: str) -> list[Task]:
     if not wanted:
         raise InputError("the list of task ids is empty")
     return [task for task in tasks if task.task_id in wanted or task.former_id in wanted]
+
+
+def select_in_sets(sets: Sequence[tuple[str, list[Task]]], listing: str | None) -> list[list[Task]]:
+    """The listed tasks of each named set, or all without a listing. No set may be left empty."""
+    if listing is None:
+        return [tasks for _, tasks in sets]
+    everything = [task for _, tasks in sets for task in tasks]
+    listed = {task.task_id for task in select(everything, listing)}
+    selected = []
+    for name, tasks in sets:
+        selected.append([task for task in tasks if task.task_id in listed])
+        if not selected[-1]:
+            raise InputError(f"the list of task ids names no task of {name}")
+    return selected
 
 
 def _holds_tasks(name: str) -> bool:

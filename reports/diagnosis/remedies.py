@@ -175,6 +175,9 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
                 conflicts_with="thinking",
             ),
             _SET_ASIDE,
+            Change(
+                "train_task_ids", "Leave them out by `murphy tasks screen` and `train_task_ids`."
+            ),
         ],
     ),
     "always_solved": (

@@ -335,7 +335,7 @@ def _warm_start_recipe(shared: _Recipe, own: _Recipe, path: Path) -> _Recipe:
 
 
 def _check_comparable(configs: dict[str, MurphyConfig]) -> None:
-    same = ("model_name_or_path", "train_tasks", "max_train_tasks")
+    same = ("model_name_or_path", "train_tasks", "train_task_ids", "max_train_tasks")
     for option in (*same, *_PASSED_TO_EVALUATION, *_PASSED_WHERE_SET):
         if len({repr(getattr(config, option)) for config in configs.values()}) > 1:
             raise InputError(f"the methods differ in {option}, so they could not be compared")

@@ -27,6 +27,7 @@ CODE_OPTIONS = (
     "eval_retry_view",
     "reward_funcs",
 )
+FILE_OPTIONS = ("templates", "train_task_ids")  # they name a file of data
 
 _RETRIES = Condition("retries", lambda args: len(args.num_generations) > 1 or args.allocation)
 _BINARY = Condition("`reward: binary`", lambda args: args.reward == "binary")
@@ -48,6 +49,11 @@ class TaskOptions:
     eval_tasks: str | None = option(
         None,
         "Evaluated before training, every `eval_steps` and at the end; `none` for no evaluation.",
+        may_change=True,
+    )
+    train_task_ids: str | None = option(
+        None,
+        "A file that lists the tasks to train on, such as `murphy tasks screen` writes.",
         may_change=True,
     )
     max_train_tasks: int | None = option(

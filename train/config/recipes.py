@@ -16,7 +16,7 @@ from ...common.yaml_files import read_yaml
 from .catalog import options_of
 from .declaration import converted
 from .murphy_config import MurphyConfig
-from .options import CODE_OPTIONS
+from .options import CODE_OPTIONS, FILE_OPTIONS
 from .validation import parse_widths, read_value
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
@@ -109,7 +109,7 @@ def _read_option(name: str, value: Any, folder: Path) -> Any:
     value = read_value(options[name], value)
     if name in CODE_OPTIONS:
         return _with_paths(value, name, folder)
-    if name == "templates" and value and not Path(value).exists() and (folder / value).is_file():
+    if name in FILE_OPTIONS and value and not Path(value).exists() and (folder / value).is_file():
         return str(folder / value)  # as for a Python file, the working folder comes first
     is_text = not options[name].is_ours and options[name].kind in _TEXT_TYPES
     is_text = is_text and not isinstance(value, bool)

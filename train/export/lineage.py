@@ -14,13 +14,13 @@ from ...evaluation.runs import RunFolder
 from ...tasks.loading import parse_spec
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
-from ..config.options import CODE_OPTIONS
+from ..config.options import CODE_OPTIONS, FILE_OPTIONS
 from .public_names import hub_id, last_part, public_piece, public_tasks
 from .snapshot import final_step
 
 # They may change when a run is continued, and still belong to its recipe.
 _ALSO_IN_RECIPE = ("max_steps", "max_train_tasks", "max_eval_tasks", "allow_overlap", "eval_steps")
-_ALSO_IN_RECIPE += ("templates",)
+_ALSO_IN_RECIPE += FILE_OPTIONS
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def _public_value(name: str, value: Any) -> Any:
         return [_public_value(name, item) for item in value]
     if name in CODE_OPTIONS and value:
         return public_piece(value)
-    return last_part(value) if name in ("warm_start", "templates") else value
+    return last_part(value) if name in ("warm_start", *FILE_OPTIONS) else value
 
 
 def _as_list(value: str | list[str] | None) -> list[str]:

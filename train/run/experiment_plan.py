@@ -34,7 +34,8 @@ def check_tasks_of(jobs: Sequence[Job]) -> dict[str, int]:
         config = MurphyConfig(**job.recipe, dry_run=True)
         config.max_eval_tasks = None
         is_official = any(part.evaluation.get("protocol") == "official" for part in job.parts)
-        key = repr((config.train_tasks, config.max_train_tasks, config.allow_overlap, is_official))
+        trained_on = config.train_tasks, config.train_task_ids, config.max_train_tasks
+        key = repr((trained_on, config.allow_overlap, is_official))
         if key not in known:
             for spec in job.task_sets:
                 tasks = load_tasks(spec, config.prompt_style)

@@ -4,10 +4,12 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ...common.errors import InputError
-from ...tasks.loading import load_tasks, take
+from ...common.files import read_text
+from ...tasks.loading import load_tasks, select_in_sets, take
 from ...tasks.overlap import find_overlaps
 from ...tasks.task import Task
 from ..algorithms.adaptive_order import TASK_SET
@@ -22,19 +24,21 @@ def load_task_sets(
 ) -> tuple[list[Task], list[Task]]:
     """The two sets, as given or else as the options name them. Refuses sets that overlap."""
 
-    def load(source: TaskSource, most: int | None) -> list[Task]:
+    def load(source: TaskSource) -> list[Task]:
         if isinstance(source, str) and source.lower() == "none":
             return []
         is_named = isinstance(source, str | os.PathLike)
         tasks = load_tasks(source, args.prompt_style) if is_named else list(source or [])
         if len({task.task_id for task in tasks}) < len(tasks):
             raise InputError("two of the tasks have the same task_id")
-        return take(tasks, most)
+        return tasks
 
     sources = [train] if train else listed(args.train_tasks)
-    sets = [load(source, args.max_train_tasks) for source in sources]
+    named = [(f"set {number}", load(source)) for number, source in enumerate(sources, 1)]
+    listing = read_text(Path(args.train_task_ids)) if args.train_task_ids and sources else None
+    sets = [take(tasks, args.max_train_tasks) for tasks in select_in_sets(named, listing)]
     train_tasks = sets[0] if len(sets) == 1 else _mixed(sets)
-    eval_tasks = load(evaluation or args.eval_tasks, args.max_eval_tasks)
+    eval_tasks = take(load(evaluation or args.eval_tasks), args.max_eval_tasks)
     if not train_tasks:
         raise InputError("train_tasks is missing; give it, or a recipe such as `--config starter`")
     if not args.allow_overlap:
