@@ -10,7 +10,6 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -39,10 +38,10 @@ from .engine.restore import restore_weights
 from .engine.teacher import AverageTeacher
 from .engine.update import OtherModel, Update
 from .export.upload import check_upload, upload_run
-from .run.best import Best, Ranking, write_best
-from .run.checkpoints import PieceState, remove_old, staged, write_pieces
-from .run.integrity import set_aside_after, write_manifest
+from .run.checkpoints import PieceState, write_pieces
+from .run.integrity import set_aside_after
 from .run.plan import Plan
+from .run.saving import Saver, ranking_of
 from .run.session import Session, open_session
 from .run.task_sets import TaskSource
 
@@ -83,7 +82,7 @@ class MurphyTrainer(HookedTrainer):
             peft_config=peft_config,
         )
         self._given_scorer, self._given_sampler = scorer, sampler
-        self._ranking = _ranking_of(plan)
+        ranking_of(plan)  # refuses before any weights load
         # `Trainer` would load the best checkpoint under the wrong names, and delete the last.
         plan.args.load_best_model_at_end = False
         join_deepspeed_on_cpus(plan.args)
@@ -175,8 +174,8 @@ class MurphyTrainer(HookedTrainer):
         self.state.compute_steps(self.args, self.args.max_steps)  # not the checkpoint's intervals
         kind, rate = self.plan.pieces.teacher
         self._average = AverageTeacher(self._unwrapped(), rate) if kind == "ema" else None
-        if self._average and self._saved_step:
-            self._average.load(self.plan.store.folder.checkpoint(self._saved_step))
+        if self._average and self._saver.saved_step:
+            self._average.load(self.plan.store.folder.checkpoint(self._saver.saved_step))
         self._session.evaluate_if_due(self.state.global_step)
         self._keep_best()
 
@@ -238,8 +237,8 @@ class MurphyTrainer(HookedTrainer):
             return
         self._update = None
         self._note_piece_state(rollout_in_use=step % args.num_iterations > 0)
-        if session.ranks.gather(self._is_save_due(is_last))[0] or self.control.should_save:
-            self._save_step()
+        if self._saver.is_due(step, self.state.save_steps, is_last) or self.control.should_save:
+            self._saver.save(step)
         with self._saving_on_error():
             evaluated = session.evaluate_if_due(step, is_last)
         if evaluated:
@@ -256,8 +255,7 @@ class MurphyTrainer(HookedTrainer):
     def _run(self, session: Session) -> TrainOutput:
         store, first_step = self.plan.store, session.first_step
         self._session, self._update = session, None
-        self._saved_step, self._saved_at = first_step, time.monotonic()
-        self._best: Best | None = None
+        self._saver = Saver(self.plan, session.ranks, first_step, self._write_step, self._on_saved)
         if first_step:
             check_same_sharding(store.folder.checkpoint(first_step), self.accelerator)
         session.ranks.on_main(lambda: set_aside_after(store.folder, first_step))
@@ -265,11 +263,11 @@ class MurphyTrainer(HookedTrainer):
         try:
             output = super().train(str(store.folder.checkpoint(first_step)) if first_step else None)
         except _Abandoned as abandoned:
-            if self.state.global_step > self._saved_step:
+            if self.state.global_step > self._saver.saved_step:
                 self._unwrapped().zero_grad()
-                self._save_step()
-            if self._saved_step:
-                logger.warning("The run is saved at step %d.", self._saved_step)
+                self._saver.save(self.state.global_step)
+            if self._saver.saved_step:
+                logger.warning("The run is saved at step %d.", self._saver.saved_step)
             session.ranks.gather(None)  # a rank that is still saving is not one that hangs
             raise abandoned.cause from abandoned.cause.__cause__
         self._finish()
@@ -277,17 +275,8 @@ class MurphyTrainer(HookedTrainer):
 
     def _finish(self) -> None:
         """Write the final model into the run's folder, and mark the run as finished."""
-        store, ranks, best = self.plan.store, self._session.ranks, self._best
-        last_step = model_step = self.state.global_step
-        if best and store.config["load_best_model_at_end"]:
-            best, model_step = replace(best, loaded=True), best.step
-            if model_step != last_step:
-                self.read_weights(store.folder.checkpoint(model_step))
-        with staged(store.folder, ranks) as staging:
-            self.save_model(str(staging))
-        if best:
-            ranks.on_main(lambda: write_best(store.folder, best))
-            ranks.on_main(lambda: self._ranking.announce(best))
+        store, ranks, last_step = self.plan.store, self._session.ranks, self.state.global_step
+        model_step = self._saver.save_final(last_step, self.read_weights, self.save_model)
         if self.args.vllm_server_base_url:  # it outlives the run
             self._session.rollouts.sync(model_step)
         ranks.on_main(lambda: store.finish(last_step))
@@ -363,43 +352,21 @@ class MurphyTrainer(HookedTrainer):
         with session.rollouts.held():
             self._piece_state = PieceState(source, session.hooks.snapshot())
 
-    def _is_save_due(self, is_last: bool) -> bool:
-        args, every = self.args, self.state.save_steps
-        by_steps = self.state.global_step // every > self._saved_step // every
-        by_steps = by_steps and args.save_strategy == "steps"
-        by_time = 0 < 60 * args.save_minutes < time.monotonic() - self._saved_at
-        return args.save_strategy != "no" and (by_steps or by_time or is_last)
+    def _write_step(self, checkpoint: Path) -> None:
+        ranks = self._session.ranks
+        self.write_checkpoint(checkpoint.parent)
+        write_pieces(checkpoint, self._piece_state, ranks)
+        if self._average:
+            self._average.save(checkpoint, writes=ranks.is_main)
 
-    def _save_step(self) -> None:
-        folder, ranks, step = self.plan.store.folder, self._session.ranks, self.state.global_step
-        with staged(folder, ranks) as staging:
-            self.write_checkpoint(staging)
-            checkpoint = staging / folder.checkpoint(step).name
-            write_pieces(checkpoint, self._piece_state, ranks)
-            if self._average:
-                self._average.save(checkpoint, writes=ranks.is_main)
-            ranks.gather(None)
-            ranks.on_main(lambda: write_manifest(checkpoint))
-        self._saved_step, self._saved_at = step, time.monotonic()
-        self._remove_old()
+    def _on_saved(self) -> None:
         self.control = self.callback_handler.on_save(self.args, self.state, self.control)
 
-    def _remove_old(self) -> None:
-        folder, best = self.plan.store.folder, self._best and self._best.step
-        self._session.ranks.on_main(lambda: remove_old(folder, self.args.save_total_limit, best))
-
     def _keep_best(self) -> None:
-        """Choose among the evaluations so far. If the best is this step's, see that it is saved."""
-        folder, ranks, state = self.plan.store.folder, self._session.ranks, self.state
-        best = ranks.on_main(lambda: self._ranking.best(state.global_step))
-        if best and best.step > self._saved_step:
-            self._save_step()
-        self._best = best
-        ranks.on_main(lambda: write_best(folder, best))
-        if best:
-            self._remove_old()  # only now that nothing names the best before this one
+        state = self.state
+        if best := self._saver.keep_best(state.global_step):
             state.best_metric, state.best_global_step = best.value, best.step
-            state.best_model_checkpoint = str(folder.checkpoint(best.step))
+            state.best_model_checkpoint = str(self.plan.store.folder.checkpoint(best.step))
 
     @contextlib.contextmanager
     def _saving_on_error(self) -> Iterator[None]:
@@ -421,10 +388,3 @@ class _Abandoned(Exception):
 
     def __init__(self, cause: Exception) -> None:
         self.cause = cause
-
-
-def _ranking_of(plan: Plan) -> Ranking:
-    metric = plan.args.metric_for_best_model
-    if metric and not plan.eval_tasks:
-        raise InputError("choosing the best checkpoint needs eval_tasks")
-    return Ranking(plan.store.folder, metric, bool(plan.args.greater_is_better))
