@@ -82,7 +82,7 @@ class MurphyTrainer(HookedTrainer):
             peft_config=peft_config,
         )
         self._given_scorer, self._given_sampler = scorer, sampler
-        ranking_of(plan)  # refuses before any weights load
+        self._ranking = ranking_of(plan)
         # `Trainer` would load the best checkpoint under the wrong names, and delete the last.
         plan.args.load_best_model_at_end = False
         join_deepspeed_on_cpus(plan.args)
@@ -255,7 +255,9 @@ class MurphyTrainer(HookedTrainer):
     def _run(self, session: Session) -> TrainOutput:
         store, first_step = self.plan.store, session.first_step
         self._session, self._update = session, None
-        self._saver = Saver(self.plan, session.ranks, first_step, self._write_step, self._on_saved)
+        self._saver = Saver(
+            self.plan, self._ranking, session.ranks, first_step, self._write_step, self._on_saved
+        )
         if first_step:
             check_same_sharding(store.folder.checkpoint(first_step), self.accelerator)
         session.ranks.on_main(lambda: set_aside_after(store.folder, first_step))

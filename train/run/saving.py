@@ -27,6 +27,7 @@ class Saver:
     def __init__(
         self,
         plan: Plan,
+        ranking: Ranking,
         ranks: Ranks,
         first_step: int,
         write: Callable[[Path], None],
@@ -34,7 +35,7 @@ class Saver:
     ) -> None:
         """`write` is given the path of a checkpoint, and fills it from the current step."""
         self._plan, self._folder, self._ranks = plan, plan.store.folder, ranks
-        self._ranking = ranking_of(plan)
+        self._ranking = ranking
         self._write, self._on_saved = write, on_saved
         self.saved_step, self._saved_at = first_step, time.monotonic()
         self._best: Best | None = None
