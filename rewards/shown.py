@@ -4,16 +4,14 @@ A test is shown once any one example that it checks is, since copying that examp
 pass it. examples/matching.py says when a text holds an example.
 """
 
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 
 from ..tasks.task import Task
 from .examples import Example, Pattern, Text, examples_of
 from .feedback import quoted_tests
+from .remembering import remembered
 
 _LONGEST_IN_FEEDBACK = 2000  # characters of an example; failures quote less
-_REMEMBERED_TASKS = 256
 _REMEMBERED_TEXTS = 256  # for each task
 
 
@@ -66,13 +64,4 @@ class _Finder:
         return [(test, example) for test, example, pattern in self._examples if holds(pattern)]
 
 
-_finders: OrderedDict[str, _Finder] = OrderedDict()  # by the task's digest, the latest used last
-_finders_lock = threading.Lock()
-
-
-def _finder_of(task: Task) -> _Finder:
-    with _finders_lock:
-        finder = _finders[task.digest] = _finders.pop(task.digest, None) or _Finder(task)
-        if len(_finders) > _REMEMBERED_TASKS:
-            _finders.popitem(last=False)
-    return finder
+_finder_of = remembered(_Finder)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from ..common.errors import InputError
 from ..common.user_code import name_of
 from ..rewards.informative import reward_of
+from ..rewards.signature import signature_score
 from ..rewards.stubs import StubResults
 from ..rewards.verdict import Verdict
 from ..tasks.task import Task
@@ -20,6 +21,14 @@ logger = logging.getLogger(__name__)
 
 RewardFunction = Callable[[Task, Node], float | Awaitable[float]]
 TESTS = "tests"  # the verdict's own entry in `Node.rewards`
+
+
+def signature(task: Task, node: Node) -> float:
+    """From 0 to 1: how far the tests can call the answer. One that passes them has shown that."""
+    return 1.0 if node.solved else signature_score(task, node.code)
+
+
+REWARD_FUNCTIONS: dict[str, RewardFunction] = {"signature": signature}  # built in, by name
 
 
 @dataclass(frozen=True)

@@ -178,7 +178,9 @@ class RewardOptions:
         "copying shown values or returning a constant.",
     )
     fail_fast: bool = option(False, "Stop a suite at its first failure.", _BINARY)
-    reward_funcs: CodeList = option([], "Rewards to add, each as `file.py:name` or `module:name`.")
+    reward_funcs: CodeList = option(
+        [], "Rewards to add, each as `file.py:name`, `module:name` or the built-in `signature`."
+    )
     reward_weights: list[float] = option(
         [], "One for each of `reward_funcs`. Default: 1.", bounds=FINITE
     )

@@ -17,7 +17,7 @@ from ...rewards.scorer import BaseScorer
 from ...rewards.server.client import RemoteScorer
 from ...rewards.server.serving import own_server
 from ...rollout.models import wants_vllm
-from ...rollout.rewarding import RewardFunction
+from ...rollout.rewarding import REWARD_FUNCTIONS, RewardFunction
 from ...rollout.samplers.base import Sampler
 from ...rollout.samplers.server_sampler import ServerSampler
 from ...rollout.samplers.transformers_sampler import TransformersSampler
@@ -101,7 +101,12 @@ def open_sampler(
 
 
 def load_reward_function(spec: str | RewardFunction) -> RewardFunction:
-    """The function that `file.py:name` or `module:name` stands for, or the one that is given."""
+    """The function that a built-in's name, `file.py:name` or `module:name` stands for."""
+    if isinstance(spec, str) and ":" not in spec:
+        if spec.lower() not in REWARD_FUNCTIONS:
+            forms = ", ".join([*REWARD_FUNCTIONS, "file.py:name or module:name"])
+            raise InputError(f"reward_funcs: {spec!r} is not of the form {forms}")
+        return REWARD_FUNCTIONS[spec.lower()]
     function = load_named(spec, "reward_funcs") if isinstance(spec, str) else spec
     if not callable(function):
         raise InputError(f"reward_funcs: {spec} is no function")

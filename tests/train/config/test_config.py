@@ -65,6 +65,7 @@ def test_the_command_line_overrides_recipes_in_order(tmp_path, words):
         ("--eval_repeats 3", "eval_repeats"),
         ("--eval_tasks starter", "45 of the eval_tasks are also in train_tasks"),
         ("--reward_funcs nowhere.py:f", "reward_funcs"),
+        ("--reward_funcs signatures", "not of the form signature, file.py:name or module:name"),
     ],
 )
 def test_bad_options_fail_by_name_before_a_model_loads(tmp_path, capsys, line, message):

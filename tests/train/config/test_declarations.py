@@ -211,6 +211,11 @@ def test_the_options_of_reward_and_feedback_have_their_effect(answered):
     assert (asked["fail_fast"], fast.feedback.count("failed:"), fast.unseen_total) == (True, 1, 0)
 
 
+def test_the_built_in_signature_reward_is_added_with_its_weight(answered):
+    node, _ = answered("signed", reward_funcs="Signature", reward_weights=0.5)
+    assert (node.rewards, node.reward) == ({"tests": 0.25, "signature": 1}, 0.75)
+
+
 def test_a_constant_earns_nothing_under_informative_and_fraction_gets_a_warning(answered, caplog):
     constant = "def add(a, b):\n    return 4"
     assert answered("informative", constant, reward="informative")[0].reward == 0
