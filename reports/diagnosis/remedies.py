@@ -104,6 +104,11 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
                 "num_generations",
                 "Raise `num_generations`{now}, so that a group's answers differ more often.",
             ),
+            Change(
+                "reward_funcs",
+                "With `signature` in `reward_funcs`, an answer that the tests can call earns more.",
+                unless=["signature"],
+            ),
         ],
     ),
     "truncation": (
