@@ -12,6 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from ...common.errors import InputError
+from ...common.pieces import PieceSpec
 from ...common.user_code import load_named
 from ...rewards.scorer import BaseScorer
 from ...rewards.server.client import RemoteScorer
@@ -102,7 +103,7 @@ def open_sampler(
 
 def load_reward_function(spec: str | RewardFunction) -> RewardFunction:
     """The function that a built-in's name, `file.py:name` or `module:name` stands for."""
-    if isinstance(spec, str) and ":" not in spec:
+    if isinstance(spec, str) and PieceSpec(spec).is_built_in:
         if spec.lower() not in REWARD_FUNCTIONS:
             forms = ", ".join([*REWARD_FUNCTIONS, "file.py:name or module:name"])
             raise InputError(f"reward_funcs: {spec!r} is not of the form {forms}")
