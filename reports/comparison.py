@@ -78,6 +78,7 @@ class Comparison:
     controls: list[Lead] = field(default_factory=list)  # feedback against blind retries
     changes: list[Changes] = field(default_factory=list)
     only_controls_differ: bool = False  # `differences` says no more than that they are blind
+    first_method_pairs: list[MethodPair] = field(default_factory=list)  # at Iter-1, if not the last
 
     @property
     def last(self) -> Standings:
@@ -140,8 +141,13 @@ def compare(
     ]
     series = build_series(inputs, methods, tasks, last)
     contests = [Contest(series, standings[-1], method_pairs)]
+    first_pairs = []
     if last > 1:
-        contests.insert(0, Contest(series, standings[0], compare_methods(inputs, tasks, 1)[1]))
+        # A control's first answers are its method's, so there is nothing to test between them.
+        controls = {one.name for one in series if one.control_of}
+        pairs = compare_methods(inputs, tasks, 1)[1]
+        first_pairs = [pair for pair in pairs if not {pair.a, pair.b} & controls]
+        contests.insert(0, Contest(series, standings[0], pairs))
     return Comparison(
         task_ids=tasks,
         baseline=inputs[base].name,
@@ -165,6 +171,7 @@ def compare(
         controls=contests[-1].over_controls() if last > 1 else [],
         changes=find_changes(inputs, series, inputs[base].name, tasks, last),
         only_controls_differ=only_controls_differ(inputs, tasks),
+        first_method_pairs=first_pairs,
     )
 
 

@@ -10,7 +10,7 @@ from ..evaluation.records import Manifest
 from . import statistics as stats
 from .controls import find_controls, is_blind
 from .results import Results
-from .standings import rate_matrix
+from .standings import hidden_rate, rate_matrix
 
 _Seeds = tuple[int | None, int | None]  # `Seed.train_seed` and `Seed.sampling_seed`
 
@@ -38,6 +38,7 @@ class Method:
     std: float | None  # between seeds
     by_iteration: list[float]
     intervals: list[tuple[float, float]]  # over tasks, of the seeds' mean
+    hidden_pass1: float | None = None  # None unless every seed was judged on hidden tests
 
 
 @dataclass
@@ -131,6 +132,8 @@ def _method(
         for ((training, sampling), one), row in zip(members.items(), rates[-1], strict=True)
     ]
     means = [float(matrix.mean()) for matrix in rates]
+    hidden = [hidden_rate(one, tasks, iteration) for one in members.values()]
+    known = [rate for rate in hidden if rate is not None]
     return Method(
         name=f"{method} ({backbone})" if name_backbone and backbone else method,
         method=method,
@@ -141,6 +144,7 @@ def _method(
         std=stdev(seed.pass1 for seed in seeds) if len(seeds) > 1 else None,
         by_iteration=means,
         intervals=[mean_interval(matrix.mean(axis=0).tolist()) for matrix in rates],
+        hidden_pass1=fmean(known) if known == hidden else None,
     )
 
 

@@ -129,7 +129,7 @@ def measure(
                 gain_std_error=stats.paired_std_error(gain),
                 repaired=_changed(results, tasks, iteration, to=True),
                 broken=_changed(results, tasks, iteration, to=False),
-                hidden_pass1=_hidden_rate(results, tasks, iteration),
+                hidden_pass1=hidden_rate(results, tasks, iteration),
                 pass_at_k=_pass_at_k(results, tasks, iteration),
                 failures=_failures(results, tasks, iteration),
                 tokens=tokens_per_task(results, tasks, iteration),
@@ -211,7 +211,7 @@ def _failures(results: Results, tasks: list[str], iteration: int) -> dict[str, i
     return dict(reasons.most_common())
 
 
-def _hidden_rate(results: Results, tasks: list[str], iteration: int) -> float | None:
+def hidden_rate(results: Results, tasks: list[str], iteration: int) -> float | None:
     """pass@1 on the tests that gave no feedback, over the tasks that have some."""
     means = []
     for task in tasks:

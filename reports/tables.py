@@ -9,6 +9,7 @@ from .cells import NONE, Table, gap, interval, percent, table_of, whole
 from .changes import TaskChange
 from .comparison import Comparison, Domain
 from .conclusions import p_text, verdict
+from .methods import MethodPair
 from .spending import Training
 from .standings import Pair, Standing
 
@@ -20,7 +21,10 @@ def build_tables(comparison: Comparison) -> dict[str, Table]:
     """In reading order, less the tables that have nothing to say."""
     tables = {
         "methods": _methods(comparison),
-        "method_pairs": _method_pairs(comparison),
+        "first_method_pairs": _method_pairs(comparison, comparison.first_method_pairs, 1),
+        "method_pairs": _method_pairs(
+            comparison, comparison.method_pairs, comparison.last.iteration
+        ),
         "controls": _controls(comparison),
         "published": _published(comparison),
         "models": _models(comparison),
@@ -146,19 +150,19 @@ def _methods(comparison: Comparison) -> Table:
         row = {"Method": method.name, "Every seed": seeds if has_seeds else "untrained"}
         row |= {f"Iter-{k}": percent(rate) for k, rate in enumerate(method.by_iteration, 1)}
         row |= {"95% CI": interval(method.intervals[-1]), "SD of seeds": percent(method.std)}
-        rows.append(row)
+        rows.append(row | {"Hidden": percent(method.hidden_pass1)})
     note = (
         "pass@1 in percent, as the mean over seeds: of training, or else of sampling. "
-        "The seeds, CI and SD are at the last iteration."
+        "A column that names no iteration is at the last."
     )
     several = sum(len(method.seeds) for method in comparison.methods) > 1
     return table_of("Methods", note, rows if several else [], labels=2)
 
 
-def _method_pairs(comparison: Comparison) -> Table:
+def _method_pairs(comparison: Comparison, pairs: list[MethodPair], iteration: int) -> Table:
     rows = []
     trained = {method.name for method in comparison.methods if method.trained}
-    for pair in comparison.method_pairs:
+    for pair in pairs:
         leader, other = (pair.a, pair.b) if pair.gap >= 0 else (pair.b, pair.a)
         limit = " on these tasks" if pair.significant and pair.task_p_value >= ALPHA else ""
         row = {
@@ -178,7 +182,7 @@ def _method_pairs(comparison: Comparison) -> Table:
         "Task p and ± come from a paired test over tasks; "
         "the verdict, from a t-test over seeds (Holm-corrected), unless neither was trained."
     )
-    return table_of("Method against method", note, rows, labels=2)
+    return table_of(f"Method against method at Iter-{iteration}", note, rows, labels=2)
 
 
 def _controls(comparison: Comparison) -> Table:

@@ -13,7 +13,7 @@ class Change:
 
     option: str
     words: str  # `{now}` stands for the run's value, in brackets, if it has one
-    unless: Any = ...  # the value with which a run has made this change already
+    unless: Any = ...  # the value, or the item of a list, with which a run has made this change
     conflicts_with: str = ""  # an option that rules it out
 
 
@@ -107,7 +107,7 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
             Change(
                 "reward_funcs",
                 "With `signature` in `reward_funcs`, an answer that the tests can call earns more.",
-                unless=["signature"],
+                unless="signature",
             ),
         ],
     ),
@@ -237,6 +237,7 @@ def _advice(changes: Sequence[Change], config: Mapping[str, Any]) -> dict[str, s
     advice = {}
     for change in changes:
         now = config.get(change.option)
-        if now != change.unless and not config.get(change.conflicts_with):
+        is_made = change.unless in (now if isinstance(now, list) else [now])
+        if not is_made and not config.get(change.conflicts_with):
             advice[change.option] = change.words.format(now="" if now is None else f" (now {now})")
     return advice

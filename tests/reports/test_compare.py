@@ -3,6 +3,7 @@ import itertools
 import json
 import lzma
 import random
+import re
 import shutil
 from statistics import fmean
 
@@ -159,6 +160,43 @@ def test_methods_are_judged_over_seeds(compare, tmp_path):
     assert [seed["pass1"] for seed in report["methods"][2]["seeds"]] == [25 / 40, 21 / 40, 23 / 40]
     assert "over GRPO is within noise" in report["conclusion"]
     assert "over Base is more than noise" in report["conclusion"]
+
+
+def test_methods_are_also_tested_at_iter_1_without_their_controls(compare, tmp_path, capsys):
+    first = {"M": [20, 24, 22], "N": [5, 7, 9]}
+    for method, view in [("M", "dialogue"), ("N", "dialogue"), ("M", "blind")]:
+        for seed, score in enumerate(first[method]):
+            write_evaluation(
+                tmp_path / f"{method}-{view}-{seed}",
+                {task: "1" if one == "1" else "01" for task, one in first_solved(score).items()},
+                protocol={"retry_view": view, "temperature": 1},
+                method=method,
+                train_seed=seed,
+            )
+    report = compare(tmp_path, "--allow-differences")
+    (pair,) = report["first_method_pairs"]
+    assert (pair["a"], pair["b"], pair["gap"]) == ("M", "N", pytest.approx(15 / 40))
+    assert pair["p_holm"] == pytest.approx(ttest_ind(*first.values(), equal_var=False).pvalue)
+    assert [one["gap"] for one in report["method_pairs"]] == [0, 0]
+    assert compare(tmp_path, "--allow-differences", "--iteration", 1)["first_method_pairs"] == []
+    main([str(tmp_path), "--allow-differences", "--markdown"])
+    titles = re.findall(r"Method against method.*", capsys.readouterr().out)
+    assert titles == ["Method against method at Iter-1", "Method against method at Iter-2"]
+
+
+def test_a_methods_hidden_rate_is_its_seeds_mean_or_none(compare, tmp_path):
+    def rewrite(folder, hidden_solved):
+        episodes = list(read_journal(folder / "episodes.jsonl"))
+        for episode in episodes:
+            episode["attempts"][0]["hidden_solved"] = hidden_solved
+        write_jsonl(folder / "episodes.jsonl", episodes)
+
+    for name, seed in itertools.product("MN", (0, 1)):
+        write_evaluation(tmp_path / f"{name}{seed}", first_solved(8), method=name, train_seed=seed)
+    rewrite(tmp_path / "M1", True)
+    rewrite(tmp_path / "N1", None)
+    rates = [method["hidden_pass1"] for method in compare(tmp_path)["methods"]]
+    assert rates == [pytest.approx((8 / 40 + 1) / 2), None]
 
 
 def write_sampled(folder, method, scores, *, train_seeds=(None,) * 3, **protocol):

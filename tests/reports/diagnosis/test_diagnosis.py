@@ -181,6 +181,15 @@ def test_a_remedy_gives_the_present_value_and_no_change_that_is_made_or_ruled_ou
     assert finding.options == ("repeat_penalty",)
 
 
+@pytest.mark.parametrize(
+    ("functions", "advised"),
+    [([], True), (["a.py:b"], True), (["signature"], False), (["a.py:b", "signature"], False)],
+)
+def test_a_reward_function_is_not_advised_to_a_run_that_has_it(tmp_path, functions, advised):
+    [finding] = diagnose(replay(tmp_path, no_advantages, reward_funcs=functions)).findings
+    assert ("reward_funcs" in finding.options) == advised
+
+
 def test_every_kind_and_option_is_in_the_manual():
     changes = [*(changes for _, changes in KINDS.values()), *FASTER.values()]
     options = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "options.md").read_text()))
