@@ -8,7 +8,7 @@ import torch
 from scipy.stats import chisquare
 from tiny_models import plain_logprobs, tiny_model
 
-from murphy.rollout.samplers import decoding, transformers_sampler
+from murphy.rollout.samplers import key_store, prompt_cache, transformers_sampler
 from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES
 from murphy.rollout.samplers.base import Request, SamplerError
 from murphy.rollout.samplers.drawing import draw
@@ -47,11 +47,11 @@ def test_logprobs_are_the_models_while_rows_come_and_go(kind):
 
 
 def test_a_snug_cache_grows_and_shrinks_without_changing_a_logprob(monkeypatch):
-    model, sizes, span = tiny_model(), [], decoding._Store.span
-    monkeypatch.setattr(decoding, "_wants_snug", lambda _: True)  # in float32, to be exact
-    monkeypatch.setattr(decoding, "_SNUG", 3)
+    model, sizes, span = tiny_model(), [], key_store.Store.span
+    monkeypatch.setattr(key_store, "_wants_snug", lambda _: True)  # in float32, to be exact
+    monkeypatch.setattr(key_store, "_SNUG", 3)
     monkeypatch.setattr(
-        decoding._Store, "span", lambda *args: sizes.append((span(*args), args[1])) or sizes[-1][0]
+        key_store.Store, "span", lambda *args: sizes.append((span(*args), args[1])) or sizes[-1][0]
     )
     completions = sample_all(TransformersSampler(model), REQUESTS[::-1], stagger=9)
     assert all(0 <= read - needed <= 6 for read, needed in sizes)
@@ -63,12 +63,12 @@ def test_a_snug_cache_grows_and_shrinks_without_changing_a_logprob(monkeypatch):
 
 
 def test_short_and_long_prompts_in_turn_keep_the_cache_within_its_budget(monkeypatch):
-    model, budget, sizes, span = tiny_model(), 600, [], decoding._Store.span
+    model, budget, sizes, span = tiny_model(), 600, [], key_store.Store.span
     token_bytes = transformers_sampler.bytes_per_token(model.config, 4)
     monkeypatch.setattr(transformers_sampler, "_CPU_CACHE_BYTES", budget * token_bytes)
-    monkeypatch.setattr(decoding, "_GROWTH", 2)
+    monkeypatch.setattr(key_store, "_GROWTH", 2)
     monkeypatch.setattr(
-        decoding._Store, "span", lambda *args: sizes.append(args[0].data.nbytes) or span(*args)
+        key_store.Store, "span", lambda *args: sizes.append(args[0].data.nbytes) or span(*args)
     )
     draws = random.Random(0)
     lengths = [4] * 30 + [100] + [5] * 30 + [120, 90] + [3] * 30
@@ -78,6 +78,36 @@ def test_short_and_long_prompts_in_turn_keep_the_cache_within_its_budget(monkeyp
     ]
     completions = sample_all(TransformersSampler(model), requests)
     assert budget / 2 < max(sizes) / token_bytes <= budget
+    for request, completion in zip(requests, completions, strict=True):
+        expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.7)
+        torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("snug", [False, True])
+@pytest.mark.parametrize("budget", [500, 100_000])
+def test_prompts_are_padded_only_to_like_ones_and_share_one_budget(monkeypatch, budget, snug):
+    model, steps, audiences = tiny_model(), [], prompt_cache.PromptCache.audiences
+
+    def watched(cache, prompt_of):
+        found = audiences(cache, prompt_of)
+        steps.append((cache.room, [(~one.padding).sum(1).tolist() for one in found]))
+        return found
+
+    token_bytes = transformers_sampler.bytes_per_token(model.config, 4)
+    monkeypatch.setattr(transformers_sampler, "_CPU_CACHE_BYTES", budget * token_bytes)
+    monkeypatch.setattr(key_store, "_wants_snug", lambda _: snug)
+    monkeypatch.setattr(prompt_cache, "_SHORT", 4)
+    monkeypatch.setattr(prompt_cache.PromptCache, "audiences", watched)
+    draws = random.Random(budget)
+    stems = [[draws.randrange(3, 40) for _ in range(70)] for _ in range(3)]
+    prompts = [[*draws.choice(stems)[: draws.randrange(70)], number] for number in range(30)]
+    requests = [
+        Request(draws.choice(prompts), draws.randint(2, 14), STOPS, seed, 0.7) for seed in range(60)
+    ]
+    completions = sample_all(TransformersSampler(model), requests, stagger=2)
+    assert max(room for room, _ in steps) <= budget
+    assert max(len(shelves) for _, shelves in steps) > 2
+    assert all(max(one) <= max(4, 1.4 * min(one)) for _, shelves in steps for one in shelves)
     for request, completion in zip(requests, completions, strict=True):
         expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.7)
         torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)

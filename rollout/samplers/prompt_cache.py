@@ -1,0 +1,140 @@
+"""Holds each prompt's keys and values once, for all the rows that continue it.
+
+One product reads a whole shelf of prompts, each padded to the longest. A CPU pays for that padding,
+so it has a shelf for each range of lengths. A GPU pays for each product, so it has one shelf.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from .key_store import Store, kept_order
+
+_SHORT = 128  # tokens; prompts up to this length share the first shelf
+_SPREAD = 1.4  # on any other, the longest is at most this many times the shortest
+
+
+@dataclass(eq=False)
+class Prompt:
+    """Stored tokens. It is known by its identity, which is quicker to look up than they are."""
+
+    ids: list[int]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass
+class Shelf:
+    """Prompts of like length, and a slot for each."""
+
+    store: Store
+    prompts: list[Prompt] = field(default_factory=list)
+
+    @property
+    def longest(self) -> int:
+        """The tokens of its longest prompt."""
+        return max(map(len, self.prompts))
+
+
+class Audience:
+    """The rows that continue a shelf's prompts, during one step."""
+
+    def __init__(self, shelf: Shelf, prompt_of: Sequence[Prompt]) -> None:
+        """`prompt_of` has an item for each row of the batch."""
+        slot_of = {prompt: slot for slot, prompt in enumerate(shelf.prompts)}
+        # A row's seat is its place among the rows of its prompt.
+        counts, members = [0] * len(slot_of), []
+        for row, prompt in enumerate(prompt_of):
+            if (slot := slot_of.get(prompt)) is not None:
+                members.append((row, slot, counts[slot], len(prompt)))
+                counts[slot] += 1
+        self.span = shelf.store.span(shelf.longest)
+        self._states = shelf.store.data[:, :, : len(counts), :, : self.span]
+        self._seats = max(counts)
+        device = self._states.device
+        rows, self._slot, self._seat, lengths = torch.tensor(members, device=device).T
+        self.rows = slice(None) if len(members) == len(prompt_of) else rows
+        self.padding = torch.arange(self.span, device=device) >= lengths[:, None]  # [rows, span]
+
+    def scores(self, layer: int, queries: Tensor) -> Tensor:
+        """[rows, heads, group, size] against the keys of each row's prompt."""
+        return self._by_prompt(queries, self._states[layer, 0].mT)
+
+    def mix(self, layer: int, weights: Tensor) -> Tensor:
+        """The values of each row's prompt, summed with [rows, heads, group, span]."""
+        return self._by_prompt(weights, self._states[layer, 1])
+
+    def _by_prompt(self, per_row: Tensor, matrix: Tensor) -> Tensor:
+        """[rows, heads, group, n] times [prompts, heads, n, m], in one product a prompt."""
+        _, heads, group, width = per_row.shape
+        seated = per_row.new_zeros(len(matrix), heads, self._seats, group, width)
+        seated[self._slot, :, self._seat] = per_row
+        product = (seated.flatten(2, 3) @ matrix).unflatten(2, (-1, group))
+        return product[self._slot, :, self._seat]
+
+
+class PromptCache:
+    """The prompts of a batch. States are given and taken as [layers, 2, heads, tokens, size]."""
+
+    def __init__(self, token_budget: int) -> None:
+        """Room to spare is only kept within `token_budget`."""
+        self._budget = token_budget
+        self._shelves: dict[int, Shelf] = {}
+
+    def find(self, ids: list[int]) -> Prompt | None:
+        """The stored prompt with these tokens."""
+        stored = (prompt for shelf in self._shelves.values() for prompt in shelf.prompts)
+        return next((prompt for prompt in stored if prompt.ids == ids), None)
+
+    def beginning_of(self, ids: list[int]) -> Tensor | None:
+        """The states of the longest beginning that they share with a stored prompt, if any."""
+        known, states = 0, None
+        for shelf in self._shelves.values():
+            for slot, stored in enumerate(shelf.prompts):
+                if (length := _common_length(ids, stored.ids)) > known:
+                    known, states = length, shelf.store.data[:, :, slot, :, :length]
+        return states
+
+    def put(self, prompt: Prompt, states: Tensor) -> None:
+        """Store a new prompt."""
+        number = _shelf_number(len(prompt)) if states.is_cpu else 0
+        shelf = self._shelves.setdefault(number, Shelf(Store(self._budget)))
+        slot, length = len(shelf.prompts), len(prompt)
+        shelf.prompts.append(prompt)
+        shelf.store.reserve(states, slot + 1, shelf.longest + 1)
+        shelf.store.data[:, :, slot, :, :length] = states[:, :, :, :length]
+        if self.room > self._budget:
+            for shelf in self._shelves.values():
+                shelf.store.trim(len(shelf.prompts), shelf.longest + 1)
+
+    def keep(self, prompts: set[Prompt]) -> None:
+        """Drop all but these."""
+        for shelf in self._shelves.values():
+            dropped = {slot for slot, prompt in enumerate(shelf.prompts) if prompt not in prompts}
+            order = kept_order(len(shelf.prompts), dropped)
+            shelf.store.reorder(order, [len(prompt) for prompt in shelf.prompts])
+            shelf.prompts = [shelf.prompts[slot] for slot in order]
+        self._shelves = {number: shelf for number, shelf in self._shelves.items() if shelf.prompts}
+
+    def audiences(self, prompt_of: Sequence[Prompt]) -> list[Audience]:
+        """The rows that continue these prompts, by shelf."""
+        return [Audience(shelf, prompt_of) for shelf in self._shelves.values()]
+
+    @property
+    def room(self) -> int:
+        """The tokens that its shelves could hold."""
+        return sum(shelf.store.room for shelf in self._shelves.values())
+
+
+def _shelf_number(tokens: int) -> int:
+    return math.ceil(math.log(max(tokens / _SHORT, 1), _SPREAD))
+
+
+def _common_length(first: list[int], second: list[int]) -> int:
+    """How many tokens the two begin with alike."""
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
