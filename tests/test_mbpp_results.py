@@ -25,7 +25,7 @@ def test_an_evaluation_is_whole_and_quotes_no_task(folder, mbpp):
     rows = lzma.decompress((folder / "episodes.jsonl.xz").read_bytes()).decode().splitlines()
     manifest = (folder / "eval.json").read_text()
     ids = [json.loads(row)["task_id"] for row in rows]
-    assert sorted(map(int, ids)) == sorted([*range(11, 511)] * 2)
+    assert sorted(map(int, ids)) == sorted([*range(11, 511)] * 3)
     for task_id, row in zip(ids, rows, strict=True):
         lines = [json.dumps(line)[1:-1] for line in marks_of(mbpp[task_id])]
         assert [line for line in lines if line in row or line in manifest] == []

@@ -7,9 +7,11 @@ train:
   templates: ../templates/quickstart.yaml
   prompts_per_step: 8
   max_steps: 24
-  learning_rate: 2.0e-5
+  learning_rate: 5.0e-6  # at 2e-5 it soon fits the tasks that it has drawn
+  reward_funcs: [signature]  # most groups hold no right answer, and this still ranks them
+  reward_weights: [0.5]
   timeout_floor: 2
-  save_steps: 4
+  save_steps: 6
 backbones:
   smollm2-135m: {}
 methods:
@@ -23,7 +25,7 @@ evaluation:
   feedback_budget: 400
   temperature: 0.6
   top_p: 0.95
-  repeats: 2
+  repeats: 3
   timeout: 3
 sample_each_seed: true
 controls:
