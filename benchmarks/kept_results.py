@@ -2,6 +2,7 @@
 
 Run: python benchmarks/kept_results.py keep runs/mbpp/smollm2-135m benchmarks/results/mbpp
      python benchmarks/kept_results.py check benchmarks/results/mbpp
+     python benchmarks/kept_results.py curve benchmarks/results/mbpp docs/mbpp.svg
 """
 
 import argparse
@@ -12,11 +13,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+from urllib.request import urlopen
 
 from murphy.common.files import write_json
 from murphy.evaluation.records import EPISODES, MANIFEST, Episode, Manifest, read_episodes
 from murphy.evaluation.runs import RUN_FORMAT, RunFolder
 from murphy.evaluation.summary import SUMMARY
+from murphy.reports.charts import draw_charts
+from murphy.reports.comparison import compare
+from murphy.reports.sources import load_results
 from murphy.rewards import Scorer, Task, load_tasks
 from murphy.rewards.judging import Judging
 
@@ -118,8 +123,15 @@ def check(folder: Path, tasks: Mapping[str, Task]) -> bool:
     return answers > 0 and not changed
 
 
+def curve(folder: Path) -> bytes:
+    """The report's chart of pass@1 by iteration, as SVG."""
+    comparison = compare(load_results([folder]), allow_differences=True)
+    with urlopen(draw_charts(comparison)["iterations"].uri) as image:
+        return image.read()
+
+
 def main() -> None:
-    """Run one of the two commands."""
+    """Run one of the commands."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", default="mbpp:test", help="those that were evaluated")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -127,7 +139,13 @@ def main() -> None:
     keeping.add_argument("source", type=Path, help="a backbone's folder in an experiment")
     keeping.add_argument("folder", type=Path)
     commands.add_parser("check").add_argument("folder", type=Path)
+    drawing = commands.add_parser("curve")
+    drawing.add_argument("folder", type=Path)
+    drawing.add_argument("image", type=Path)
     args = parser.parse_args()
+    if args.command == "curve":
+        args.image.write_bytes(curve(args.folder))
+        return
     tasks = {task.task_id: task for task in load_tasks(args.tasks)}
     if args.command == "keep":
         keep(args.source, args.folder, tasks)
