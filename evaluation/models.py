@@ -258,6 +258,6 @@ def open_model(
             sampler = VllmSampler(str(path), chat_format.context_length, dtype, memory_share=0.85)
         else:
             device = "cuda" if torch.cuda.is_available() else "cpu"
-            sampler = TransformersSampler(files.load(dtype).to(device))
+            sampler = TransformersSampler(files.load(dtype).to(device), is_fixed=True)
         stack.callback(sampler.close)
         yield SampledModel(sampler, chat_format, protocol)

@@ -25,10 +25,15 @@ class SharedDecoder:
     twins, and go through the model as one.
     """
 
-    def __init__(self, model: Any, token_budget: int = sys.maxsize) -> None:
-        """The caller keeps the rows within `token_budget`, and this keeps spare room within it."""
+    def __init__(
+        self, model: Any, token_budget: int = sys.maxsize, retired_budget: int = 0
+    ) -> None:
+        """The caller keeps the rows within `token_budget`, and this keeps spare room within it.
+
+        Another `retired_budget` tokens hold prompts whose rows have finished.
+        """
         self._model = model
-        self._prompts = PromptCache(token_budget)
+        self._prompts = PromptCache(token_budget, retired_budget)
         self._own = Store(token_budget)  # a slot for each row, for the tokens that it was fed
         self._prompt_of: list[Prompt] = []  # of each row, without its last token
         self._lengths: list[int] = []  # of each row, without its prompt
@@ -46,8 +51,10 @@ class SharedDecoder:
 
     def _read(self, ids: list[int]) -> torch.Tensor:
         """The keys and values of these tokens, as [layers, 2, heads, tokens, size]."""
-        stored = self._prompts.beginning_of(ids[:-1])
+        stored = self._prompts.beginning_of(ids)
         known = 0 if stored is None else stored.shape[3]
+        if stored is not None and known == len(ids):
+            return stored.clone()
         # A prompt of one token leaves nothing to read, but the pass still tells the cache's shape.
         new = torch.tensor([ids[known:] or [0]], device=self._model.device)
         mask = causal_lower_right(new.shape[1], known + new.shape[1]) if known else None

@@ -15,6 +15,7 @@ from .key_store import Store, kept_order
 
 _SHORT = 128  # tokens; prompts up to this length share the first shelf
 _SPREAD = 1.4  # on any other, the longest is at most this many times the shortest
+_MOST_RETIRED = 512  # prompts, since each new one is compared with them all
 
 
 @dataclass(eq=False)
@@ -38,6 +39,10 @@ class Shelf:
     def longest(self) -> int:
         """The tokens of its longest prompt."""
         return max(map(len, self.prompts))
+
+    def states(self, slot: int) -> Tensor:
+        """A view of one prompt's keys and values."""
+        return self.store.data[:, :, slot, :, : len(self.prompts[slot])]
 
 
 class Audience:
@@ -80,10 +85,15 @@ class Audience:
 class PromptCache:
     """The prompts of a batch. States are given and taken as [layers, 2, heads, tokens, size]."""
 
-    def __init__(self, token_budget: int) -> None:
-        """Room to spare is only kept within `token_budget`."""
-        self._budget = token_budget
+    def __init__(self, token_budget: int, retired_budget: int = 0) -> None:
+        """Room to spare is only kept within `token_budget`.
+
+        Prompts that no row continues are retired: the latest stay, up to `retired_budget` tokens,
+        since a retry often begins as one of them does.
+        """
+        self._budget, self._retired_budget = token_budget, retired_budget
         self._shelves: dict[int, Shelf] = {}
+        self._retired: dict[tuple[int, ...], Tensor] = {}  # the oldest first
 
     def find(self, ids: list[int]) -> Prompt | None:
         """The stored prompt with these tokens."""
@@ -96,29 +106,43 @@ class PromptCache:
         for shelf in self._shelves.values():
             for slot, stored in enumerate(shelf.prompts):
                 if (length := _common_length(ids, stored.ids)) > known:
-                    known, states = length, shelf.store.data[:, :, slot, :, :length]
-        return states
+                    known, states = length, shelf.states(slot)
+        for stored, retired in self._retired.items():
+            if (length := _common_length(ids, stored)) > known:
+                known, states = length, retired
+        return None if states is None else states[:, :, :, :known]
 
     def put(self, prompt: Prompt, states: Tensor) -> None:
         """Store a new prompt."""
         number = _shelf_number(len(prompt)) if states.is_cpu else 0
         shelf = self._shelves.setdefault(number, Shelf(Store(self._budget)))
-        slot, length = len(shelf.prompts), len(prompt)
+        slot = len(shelf.prompts)
         shelf.prompts.append(prompt)
         shelf.store.reserve(states, slot + 1, shelf.longest + 1)
-        shelf.store.data[:, :, slot, :, :length] = states[:, :, :, :length]
+        shelf.states(slot).copy_(states[:, :, :, : len(prompt)])
+        self._retired.pop(tuple(prompt.ids), None)
         if self.room > self._budget:
             for shelf in self._shelves.values():
                 shelf.store.trim(len(shelf.prompts), shelf.longest + 1)
 
     def keep(self, prompts: set[Prompt]) -> None:
-        """Drop all but these."""
+        """Retire all but these."""
         for shelf in self._shelves.values():
             dropped = {slot for slot, prompt in enumerate(shelf.prompts) if prompt not in prompts}
+            for slot in dropped:
+                self._retire(shelf.prompts[slot], shelf.states(slot))
             order = kept_order(len(shelf.prompts), dropped)
             shelf.store.reorder(order, [len(prompt) for prompt in shelf.prompts])
             shelf.prompts = [shelf.prompts[slot] for slot in order]
         self._shelves = {number: shelf for number, shelf in self._shelves.items() if shelf.prompts}
+
+    def _retire(self, prompt: Prompt, states: Tensor) -> None:
+        if not 0 < len(prompt) <= self._retired_budget:
+            return
+        retired, room = self._retired, self._retired_budget - len(prompt)
+        while len(retired) >= _MOST_RETIRED or sum(map(len, retired)) > room:
+            del retired[next(iter(retired))]
+        retired[tuple(prompt.ids)] = states.clone()
 
     def audiences(self, prompt_of: Sequence[Prompt]) -> list[Audience]:
         """The rows that continue these prompts, by shelf."""
@@ -134,7 +158,7 @@ def _shelf_number(tokens: int) -> int:
     return math.ceil(math.log(max(tokens / _SHORT, 1), _SPREAD))
 
 
-def _common_length(first: list[int], second: list[int]) -> int:
+def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
     """How many tokens the two begin with alike."""
     differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))

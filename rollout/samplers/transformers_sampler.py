@@ -45,10 +45,13 @@ class TransformersSampler(SteppedSampler):
 
     capacity = _MAX_ROWS
 
-    def __init__(self, model: Any, *, is_copy: bool = False) -> None:
-        """`model` is the one being trained, unless `is_copy`. Its generation config is not read."""
+    def __init__(self, model: Any, *, is_copy: bool = False, is_fixed: bool = False) -> None:
+        """`model` is the one being trained, unless `is_copy`. Its generation config is not read.
+
+        With `is_fixed` its weights never change, so finished prompts are kept for their retries.
+        """
         super().__init__()
-        self._model, self._is_copy = model, is_copy
+        self._model, self._is_copy, self._is_fixed = model, is_copy, is_fixed
         self._shared = why_not_shared(model.config) is None
         if self._shared:
             enable_sharing(model)
@@ -59,6 +62,10 @@ class TransformersSampler(SteppedSampler):
 
     def load(self, weights: Weights, version: int) -> None:
         """Copy the weights in, unless the model is the one being trained."""
+        if self._is_fixed:
+            raise SamplerError(
+                "this sampler keeps what its weights computed, so it takes no others"
+            )
         if self._is_copy:
             parameters = dict(self._model.named_parameters())
             for name, tensor in weights.module_tensors():
@@ -101,7 +108,10 @@ class TransformersSampler(SteppedSampler):
             if not self._shared:
                 self._batches.append(_Batch(PlainDecoder(self._model)))
             elif not self._batches:
-                self._batches.append(_Batch(SharedDecoder(self._model, self._token_budget)))
+                retired = self._token_budget // 2 if self._is_fixed else 0
+                self._batches.append(
+                    _Batch(SharedDecoder(self._model, self._token_budget, retired))
+                )
             self._batches[-1].decoder.add(list(prompt), len(joining))
             self._batches[-1].rows += joining
 

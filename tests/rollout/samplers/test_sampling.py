@@ -9,8 +9,9 @@ from scipy.stats import chisquare
 from tiny_models import plain_logprobs, tiny_model
 
 from murphy.rollout.samplers import key_store, prompt_cache, transformers_sampler
-from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES
+from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES, enable_sharing
 from murphy.rollout.samplers.base import Request, SamplerError
+from murphy.rollout.samplers.decoding import SharedDecoder
 from murphy.rollout.samplers.drawing import draw
 from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 
@@ -104,7 +105,7 @@ def test_prompts_are_padded_only_to_like_ones_and_share_one_budget(monkeypatch, 
     requests = [
         Request(draws.choice(prompts), draws.randint(2, 14), STOPS, seed, 0.7) for seed in range(60)
     ]
-    completions = sample_all(TransformersSampler(model), requests, stagger=2)
+    completions = sample_all(TransformersSampler(model, is_fixed=True), requests, stagger=2)
     assert max(room for room, _ in steps) <= budget
     assert max(len(shelves) for _, shelves in steps) > 2
     assert all(max(one) <= max(4, 1.4 * min(one)) for _, shelves in steps for one in shelves)
@@ -140,6 +141,37 @@ def test_common_beginnings_are_read_once_and_finished_rows_are_dropped():
     for request, completion in zip(requests, completions, strict=True):
         expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.03)
         torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(("retired_budget", "read"), [(0, [22, 20]), (29, [2, 0]), (9, [22, 20])])
+def test_a_finished_prompt_is_not_read_again_while_it_is_among_the_latest(retired_budget, read):
+    model, counts = tiny_model(), []
+    enable_sharing(model)
+    model.get_input_embeddings().register_forward_hook(
+        lambda _, inputs, __: counts.append(inputs[0].numel())
+    )
+    decoder = SharedDecoder(model, retired_budget=retired_budget)
+
+    @torch.no_grad()
+    def tokens_read(prompt):
+        counts.clear()
+        decoder.add(prompt, 1)
+        count, logits = sum(counts), decoder.step([99, prompt[-1]])
+        decoder.keep([0])
+        torch.testing.assert_close(logits[1], model(torch.tensor([prompt])).logits[0, -1])
+        return count
+
+    decoder.add([98, 99], 1)  # a row that keeps the batch going
+    first = list(range(21))
+    assert tokens_read(first) == 20
+    assert [tokens_read([*first[:20], 7, 7, 7]), tokens_read(first)] == read
+    assert tokens_read(list(range(50, 61))) == 10  # leaves no room for the others
+    assert tokens_read(first) == 20
+
+
+def test_a_fixed_sampler_takes_no_weights():
+    with pytest.raises(SamplerError, match="takes no others"):
+        TransformersSampler(tiny_model(), is_fixed=True).load(None, 1)
 
 
 @pytest.mark.parametrize(
