@@ -6,7 +6,7 @@ import random
 
 import pytest
 from helpers import ROOT
-from kept_results import changed_outcomes, marks_of
+from kept_results import changed_outcomes, curve, marks_of
 
 from murphy.evaluation.records import Manifest, read_episodes
 
@@ -37,3 +37,9 @@ def test_a_sample_of_right_and_wrong_answers_scores_as_kept(folder, mbpp, scorer
     right = [episode for episode in episodes if episode.attempts[-1].solved]
     sample = draws.sample(right, 5) + draws.sample(episodes, 5)
     assert list(changed_outcomes(Manifest.load(folder), sample, mbpp, scorer)) == []
+
+
+def test_the_curve_names_each_method():
+    image = curve(RESULTS).decode()
+    methods = {Manifest.load(folder).method for folder in EVALUATIONS}
+    assert [method for method in methods if method not in image] == []

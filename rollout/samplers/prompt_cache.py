@@ -5,7 +5,7 @@ so it has a shelf for each range of lengths. A GPU pays for each product, so it 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -102,28 +102,36 @@ class PromptCache:
 
     def beginning_of(self, ids: list[int]) -> Tensor | None:
         """The states of the longest beginning that they share with a stored prompt, if any."""
-        known, states = 0, None
-        for shelf in self._shelves.values():
-            for slot, stored in enumerate(shelf.prompts):
-                if (length := _common_length(ids, stored.ids)) > known:
-                    known, states = length, shelf.states(slot)
-        for stored, retired in self._retired.items():
+        known, longest = 0, None
+        for stored, states in self._everything():
             if (length := _common_length(ids, stored)) > known:
-                known, states = length, retired
-        return None if states is None else states[:, :, :, :known]
+                known, longest = length, states
+        return None if longest is None else longest[:, :, :, :known]
+
+    def _everything(self) -> Iterator[tuple[Sequence[int], Tensor]]:
+        """The tokens and states of each prompt, stored or retired."""
+        for shelf in self._shelves.values():
+            for slot, prompt in enumerate(shelf.prompts):
+                yield prompt.ids, shelf.states(slot)
+        yield from self._retired.items()
 
     def put(self, prompt: Prompt, states: Tensor) -> None:
         """Store a new prompt."""
         number = _shelf_number(len(prompt)) if states.is_cpu else 0
-        shelf = self._shelves.setdefault(number, Shelf(Store(self._budget)))
+        if number not in self._shelves:
+            self._shelves[number] = Shelf(Store(self._budget))
+        shelf = self._shelves[number]
         slot = len(shelf.prompts)
         shelf.prompts.append(prompt)
         shelf.store.reserve(states, slot + 1, shelf.longest + 1)
         shelf.states(slot).copy_(states[:, :, :, : len(prompt)])
         self._retired.pop(tuple(prompt.ids), None)
         if self.room > self._budget:
-            for shelf in self._shelves.values():
-                shelf.store.trim(len(shelf.prompts), shelf.longest + 1)
+            self._trim()
+
+    def _trim(self) -> None:
+        for shelf in self._shelves.values():
+            shelf.store.trim(len(shelf.prompts), shelf.longest + 1)
 
     def keep(self, prompts: set[Prompt]) -> None:
         """Retire all but these."""
@@ -139,9 +147,12 @@ class PromptCache:
     def _retire(self, prompt: Prompt, states: Tensor) -> None:
         if not 0 < len(prompt) <= self._retired_budget:
             return
-        retired, room = self._retired, self._retired_budget - len(prompt)
-        while len(retired) >= _MOST_RETIRED or sum(map(len, retired)) > room:
-            del retired[next(iter(retired))]
+        retired = self._retired
+        excess = sum(map(len, retired)) + len(prompt) - self._retired_budget
+        while len(retired) >= _MOST_RETIRED or excess > 0:
+            oldest = next(iter(retired))
+            excess -= len(oldest)
+            del retired[oldest]
         retired[tuple(prompt.ids)] = states.clone()
 
     def audiences(self, prompt_of: Sequence[Prompt]) -> list[Audience]:

@@ -13,8 +13,9 @@ import torch
 from .attention import enable_sharing, why_not_shared
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
 from .cpu_products import speed_up
-from .decoding import PlainDecoder, SharedDecoder, kept_order
+from .decoding import PlainDecoder, SharedDecoder
 from .drawing import draw
+from .key_store import kept_order
 
 _CPU_CACHE_BYTES = 4 << 30
 _MAX_ROWS = 128
