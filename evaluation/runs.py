@@ -26,10 +26,14 @@ class RunFolder:
 
     path: Path
 
+    def __init__(self, path: Path | str) -> None:
+        object.__setattr__(self, "path", Path(path))
+
     @classmethod
-    def open(cls, path: Path) -> "RunFolder":
+    def open(cls, path: Path | str) -> "RunFolder":
         """The run in this folder. If there is none, the error suggests one that lies below it."""
         run = cls(path)
+        path = run.path
         if not path.is_dir():
             raise InputError(f"{path}: no such folder; name a training run's output_dir")
         if run.manifest.exists():

@@ -129,3 +129,9 @@ def test_a_later_format_is_refused(tmp_path):
     write_json(RunFolder(tmp_path).manifest, {"format": 3})
     with pytest.raises(InputError, match="format 3, but"):
         RunFolder.open(tmp_path)
+
+
+def test_a_run_can_be_named_by_a_string(tmp_path):
+    write_json(tmp_path / "run.json", {"format": 2, "step": 3})
+    assert RunFolder(str(tmp_path)).read_manifest()["step"] == 3
+    assert RunFolder.open(str(tmp_path)) == RunFolder(tmp_path)

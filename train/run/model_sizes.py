@@ -126,12 +126,11 @@ class ModelSizes:
         vocabulary, stream = self.head // self._hidden, positions * self._hidden
         casts = self.head + stream if row.computed != row.stored else 0
         going_forward = cpu_head.BLOCK_BYTES
-        going_back = 4 * stream + row.computed * (row.is_full * self.head + stream)
+        head_gradient = self.head if row.is_full else 0
+        going_back = 4 * stream + row.computed * (head_gradient + stream)
         kept = row.computed * (positions * vocabulary + casts)
-        return max(
-            kept + max(going_forward, going_back),
-            (4 + row.computed) * row.is_full * self.head * (casts > 0),
-        )
+        casting_back = (4 + row.computed) * head_gradient if casts else 0
+        return max(kept + max(going_forward, going_back), casting_back)
 
     def _kept_by_attention(self, row: Pass) -> float:
         """By a layer's first half: its norms, the inputs of its projections, and the kernel."""
