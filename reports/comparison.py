@@ -14,7 +14,7 @@ from ..evaluation.pass_rates import mean_interval
 from ..evaluation.records import EvalSettings
 from .alignment import align, only_controls_differ, some
 from .changes import Changes, TaskChange, find_changes
-from .controls import is_blind
+from .controls import find_controls, is_blind
 from .leads import Contest, Lead, Leader
 from .methods import Method, MethodPair, compare_methods
 from .references import Published, PublishedFile, match_published
@@ -144,7 +144,8 @@ def compare(
     first_pairs = []
     if last > 1:
         # A control's first answers are its method's, so there is nothing to test between them.
-        controls = {one.name for one in series if one.control_of}
+        blind = find_controls(inputs).keys()
+        controls = {one.name for one in methods if all(seed.model in blind for seed in one.seeds)}
         pairs = compare_methods(inputs, tasks, 1)[1]
         first_pairs = [pair for pair in pairs if not {pair.a, pair.b} & controls]
         contests.insert(0, Contest(series, standings[0], pairs))

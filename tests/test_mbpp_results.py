@@ -9,9 +9,12 @@ from helpers import ROOT
 from kept_results import changed_outcomes, curve, marks_of
 
 from murphy.evaluation.records import Manifest, read_episodes
+from murphy.reports.comparison import compare
+from murphy.reports.sources import load_results
 
 RESULTS = ROOT / "benchmarks" / "results" / "mbpp"
 EVALUATIONS = sorted((RESULTS / "evaluations").iterdir())
+METHODS = {"Base", "GRPO", "MURPHY-MaRS", "Focused"}
 
 
 def test_they_are_small_and_name_no_folder_of_a_machine():
@@ -41,5 +44,11 @@ def test_a_sample_of_right_and_wrong_answers_scores_as_kept(folder, mbpp, scorer
 
 def test_the_curve_names_each_method():
     image = curve(RESULTS).decode()
-    methods = {Manifest.load(folder).method for folder in EVALUATIONS}
-    assert [method for method in methods if method not in image] == []
+    assert [name for name in (*METHODS, "blind control") if name not in image] == []
+
+
+def test_controls_of_single_seeds_are_not_tested_at_iter_1():
+    first_seed = [folder for folder in EVALUATIONS if folder.name.endswith("seed1")]
+    pairs = compare(load_results(first_seed), allow_differences=True).first_method_pairs
+    assert len(pairs) == 6
+    assert {name for pair in pairs for name in (pair.a, pair.b)} == METHODS
