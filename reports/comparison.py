@@ -14,9 +14,9 @@ from ..evaluation.pass_rates import mean_interval
 from ..evaluation.records import EvalSettings
 from .alignment import align, only_controls_differ, some
 from .changes import Changes, TaskChange, find_changes
-from .controls import find_controls, is_blind
+from .controls import is_blind
 from .leads import Contest, Lead, Leader
-from .methods import Method, MethodPair, compare_methods
+from .methods import Method, MethodPair, methods_at
 from .references import Published, PublishedFile, match_published
 from .results import Results
 from .series import Series, build_series
@@ -127,7 +127,8 @@ def compare(
     base = _default_baseline(inputs) if baseline is None else _find(inputs, baseline, "--baseline")
     anchored = None if anchor is None else _find(inputs, anchor, "--anchor")
     entrants = [_entrant(results, tasks, last) for results in inputs]
-    methods, method_pairs, repeated = compare_methods(inputs, tasks, last)
+    compared = methods_at(inputs, tasks, last)
+    methods = compared.methods
     manifests = [results.manifest for results in inputs if results.manifest]
     backbones = {manifest.backbone or manifest.model for manifest in manifests}
     runs = [entrant.training for entrant in entrants if entrant.training]
@@ -140,15 +141,12 @@ def compare(
         for k in range(1, last + 1)
     ]
     series = build_series(inputs, methods, tasks, last)
-    contests = [Contest(series, standings[-1], method_pairs)]
+    contests = [Contest(series, standings[-1], compared.pairs)]
     first_pairs = []
     if last > 1:
-        # A control's first answers are its method's, so there is nothing to test between them.
-        blind = find_controls(inputs).keys()
-        controls = {one.name for one in methods if all(seed.model in blind for seed in one.seeds)}
-        pairs = compare_methods(inputs, tasks, 1)[1]
-        first_pairs = [pair for pair in pairs if not {pair.a, pair.b} & controls]
-        contests.insert(0, Contest(series, standings[0], pairs))
+        at_first = methods_at(inputs, tasks, 1)
+        first_pairs = at_first.rivals  # a control's first answers are its method's
+        contests.insert(0, Contest(series, standings[0], at_first.pairs))
     return Comparison(
         task_ids=tasks,
         baseline=inputs[base].name,
@@ -157,8 +155,8 @@ def compare(
         entrants=entrants,
         iterations=standings,
         methods=methods,
-        method_pairs=method_pairs,
-        repeated_seeds=repeated,
+        method_pairs=compared.pairs,
+        repeated_seeds=compared.left_out,
         domains=_domains(inputs, tasks, last, domains or {}),
         differences=differences,
         unusable={

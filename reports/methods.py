@@ -56,14 +56,31 @@ class MethodPair:
     task_p_holm: float = 1.0
 
 
+@dataclass
+class ComparedMethods:
+    """The methods at one iteration, and the tests between them."""
+
+    methods: list[Method]
+    rivals: list[MethodPair]  # in which neither is a blind control
+    with_controls: list[MethodPair]  # a method and its own blind control
+    left_out: list[str]  # models for which a later input has the same method and seed
+
+    @property
+    def pairs(self) -> list[MethodPair]:
+        """Those of both kinds."""
+        return self.rivals + self.with_controls
+
+
 def compare_methods(
     inputs: Sequence[Results], tasks: list[str], iteration: int
 ) -> tuple[list[Method], list[MethodPair], list[str]]:
-    """The methods, their pairs, and the models that were left out.
+    """`methods_at` as a tuple: the methods, all their pairs, and the models that were left out."""
+    compared = methods_at(inputs, tasks, iteration)
+    return compared.methods, compared.pairs, compared.left_out
 
-    A model is left out when a later input has the same method and seed. A method's blind control
-    is a method of its own, and is tested only against that method.
-    """
+
+def methods_at(inputs: Sequence[Results], tasks: list[str], iteration: int) -> ComparedMethods:
+    """A method's blind control is a method of its own, and is tested only against that method."""
     groups: dict[tuple[str, str | None], dict[_Seeds, Results]] = {}
     left_out = []
     controls = find_controls(inputs)
@@ -97,7 +114,7 @@ def compare_methods(
     # These answer two questions, so adding a control changes no verdict on who is best.
     _correct(rivals)
     _correct(with_controls)
-    return methods, rivals + with_controls, left_out
+    return ComparedMethods(methods, rivals, with_controls, left_out)
 
 
 def _seeds_of(manifest: Manifest) -> _Seeds:

@@ -5,7 +5,7 @@ so it has a shelf for each range of lengths. A GPU pays for each product, so it 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -102,18 +102,16 @@ class PromptCache:
 
     def beginning_of(self, ids: list[int]) -> Tensor | None:
         """The states of the longest beginning that they share with a stored prompt, if any."""
-        known, longest = 0, None
-        for stored, states in self._everything():
-            if (length := _common_length(ids, stored)) > known:
-                known, longest = length, states
-        return None if longest is None else longest[:, :, :, :known]
-
-    def _everything(self) -> Iterator[tuple[Sequence[int], Tensor]]:
-        """The tokens and states of each prompt, stored or retired."""
+        known, place = 0, None
         for shelf in self._shelves.values():
             for slot, prompt in enumerate(shelf.prompts):
-                yield prompt.ids, shelf.states(slot)
-        yield from self._retired.items()
+                if (length := _common_length(ids, prompt.ids)) > known:
+                    known, place = length, (shelf, slot)
+        longest = place[0].states(place[1]) if place else None
+        for retired, states in self._retired.items():
+            if (length := _common_length(ids, retired)) > known:
+                known, longest = length, states
+        return None if longest is None else longest[:, :, :, :known]
 
     def put(self, prompt: Prompt, states: Tensor) -> None:
         """Store a new prompt."""
