@@ -1,7 +1,7 @@
 """Shows what training changed in the first answers of an experiment's kept results.
 
 Run: python benchmarks/first_answers.py benchmarks/results/mbpp
-     python benchmarks/first_answers.py benchmarks/results/mbpp --read 50
+     python benchmarks/first_answers.py benchmarks/results/mbpp --read 50 --seed 1
 """
 
 import argparse
@@ -117,9 +117,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tasks", default="mbpp:test", help="those that were evaluated")
     parser.add_argument("--read", type=int, metavar="N", help="print N that turned right")
+    parser.add_argument("--seed", type=int, help="use this seed's answers alone")
     args = parser.parse_args()
     tasks = {task.task_id: task for task in load_tasks(args.tasks)}
-    answers = first_answers(args.folder, tasks)
+    answers = [one for one in first_answers(args.folder, tasks) if args.seed in (None, one.seed)]
     if not args.read:
         print(kinds_table(answers), turns_table(answers), sep="\n\n")
         return

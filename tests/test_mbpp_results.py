@@ -1,10 +1,13 @@
 """The results in benchmarks/results/mbpp."""
 
+import csv
 import json
 import lzma
 import random
+from collections import Counter
 
 import pytest
+from first_answers import first_answers, turned_right
 from helpers import ROOT
 from kept_results import changed_outcomes, curve, marks_of
 
@@ -15,6 +18,7 @@ from murphy.reports.sources import load_results
 RESULTS = ROOT / "benchmarks" / "results" / "mbpp"
 EVALUATIONS = sorted((RESULTS / "evaluations").iterdir())
 METHODS = {"Base", "GRPO", "MURPHY-MaRS", "Focused"}
+PAGE = (ROOT / "docs" / "mbpp.md").read_text()
 
 
 def test_they_are_small_and_name_no_folder_of_a_machine():
@@ -52,3 +56,12 @@ def test_controls_of_single_seeds_are_not_tested_at_iter_1():
     pairs = compare(load_results(first_seed), allow_differences=True).first_method_pairs
     assert len(pairs) == 6
     assert {name for pair in pairs for name in (pair.a, pair.b)} == METHODS
+
+
+def test_the_labels_are_of_the_seeded_sample_and_the_docs_count_them(mbpp):
+    answers = [answer for answer in first_answers(RESULTS, mbpp) if answer.seed == 1]
+    read = [(one.method, one.task_id, str(one.repeat)) for _, one in turned_right(answers, 50)]
+    rows = list(csv.DictReader((RESULTS / "model-labelled.csv").read_text().splitlines()))
+    assert [(row["method"], row["task_id"], row["repeat"]) for row in rows] == read
+    for label, count in Counter(row["label"] for row in rows).items():
+        assert f"| {label} | {count} |" in PAGE
