@@ -98,7 +98,7 @@ class Setting:
                 with self.device:
                     model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
                 model.save_pretrained(staged)
-                _byte_tokenizer().save_pretrained(staged)
+                byte_tokenizer().save_pretrained(staged)
                 staged.rename(path)
         return path
 
@@ -108,7 +108,8 @@ def judged(passes: bool, subject: str, text: str) -> Finding:
     return "ok" if passes else "FAIL", subject, text
 
 
-def _byte_tokenizer() -> PreTrainedTokenizerFast:
+def byte_tokenizer() -> PreTrainedTokenizerFast:
+    """One token a byte, and a chat template."""
     symbols = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend: Any = ByteLevelBPETokenizer(dict(zip(symbols, range(256), strict=True)), [])
     return PreTrainedTokenizerFast(

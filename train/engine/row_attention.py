@@ -4,6 +4,9 @@ So the cost is not the square of the row. Both kinds gather the keys of all path
 segment's queries are the last positions on its path.
 """
 
+import inspect
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +15,10 @@ from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from .packing import Row
+
+# The kernel takes grouped heads. torch 2.13 must be told to expect them, and 2.11 cannot be.
+_ASKS = "enable_gqa" in inspect.signature(varlen_attn).parameters
+_GROUPED: dict[str, Any] = {"enable_gqa": True} if _ASKS else {}
 
 
 class SegmentAttention:
@@ -68,7 +75,7 @@ class SegmentAttention:
             max(self._spans),
             scale=scale,
             window_size=(window - 1 if window else -1, 0),  # keys before and after a query's own
-            enable_gqa=True,
+            **_GROUPED,
         )
         assert isinstance(output, Tensor)
         return output

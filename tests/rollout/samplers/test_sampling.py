@@ -36,14 +36,14 @@ def sample_all(sampler, requests, stagger=0):
 
 
 @pytest.mark.parametrize("kind", [*SHARING_ARCHITECTURES, "gpt2"])
-def test_logprobs_are_the_models_while_rows_come_and_go(kind):
-    model = tiny_model(kind)
+def test_logprobs_are_the_models_while_rows_come_and_go(kind, device):
+    model = tiny_model(kind).to(device)
     model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=2.0)
     completions = sample_all(TransformersSampler(model), REQUESTS, stagger=3)
     assert len({len(completion.ids) for completion in completions}) > 3
     for request, completion in zip(REQUESTS, completions, strict=True):
         assert not set(completion.ids[:-1]) & set(request.stop_ids)
-        expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.7)
+        expected = plain_logprobs(model, request.prompt_ids, completion.ids, 0.7).cpu()
         torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)
 
 
@@ -114,8 +114,8 @@ def test_prompts_are_padded_only_to_like_ones_and_share_one_budget(monkeypatch, 
         torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)
 
 
-def test_an_answer_depends_on_its_seed_and_not_on_its_batch(monkeypatch):
-    sampler = TransformersSampler(tiny_model())
+def test_an_answer_depends_on_its_seed_and_not_on_its_batch(monkeypatch, device):
+    sampler = TransformersSampler(tiny_model().to(device))
     together = [completion.ids for completion in sample_all(sampler, REQUESTS)]
     monkeypatch.setattr(transformers_sampler, "_MAX_ROWS", 2)
     backwards = sample_all(sampler, REQUESTS[::-1], stagger=5)
@@ -178,10 +178,10 @@ def test_a_fixed_sampler_takes_no_weights():
     ("temperature", "top_p", "expected"),
     [(1, 1, [0.5, 0.3, 0.15, 0.05]), (0.5, 1, [0.25, 0.09, 0.0225, 0.0025]), (1, 0.7, [0.5, 0.3])],
 )
-def test_draws_follow_the_distribution(temperature, top_p, expected):
+def test_draws_follow_the_distribution(temperature, top_p, expected, device):
     places, count = [700, 3, 4, 299], 4000
-    logits = torch.full((count, 701), -torch.inf)
-    logits[:, places] = torch.tensor([0.5, 0.3, 0.15, 0.05]).log()
+    logits = torch.full((count, 701), -torch.inf, device=device)
+    logits[:, places] = logits.new_tensor([0.5, 0.3, 0.15, 0.05]).log()
     tokens, logprobs = draw(
         logits,
         [temperature] * count,

@@ -1,4 +1,4 @@
-"""The checks that need a GPU: `pytest -m gpu`. Without one they skip, in CI too."""
+"""What only a GPU has: flash attention, vLLM's sleep, NCCL and QLoRA. Run `pytest -m gpu`."""
 
 import importlib.util
 import json
@@ -25,10 +25,7 @@ from murphy.train.engine.forward import row_logprobs
 from murphy.train.engine.packing import pack
 from murphy.train.engine.policy import prepare
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
-]
+pytestmark = pytest.mark.gpu
 ON_GPU = {"use_cpu": False, "learning_rate": 3e-3, "temperature": 0.8, "beta": 0.05}
 
 
@@ -43,7 +40,7 @@ def trained(folder):
     )
 
 
-@pytest.mark.parametrize("kind", ["qwen3", "olmo2"])
+@pytest.mark.parametrize("kind", ["qwen3", "olmo2", "olmo3", "llama"])
 def test_packing_in_bf16(kind):
     model, nodes = (
         prepare(tiny_model(kind), 1.0).cuda().train(),

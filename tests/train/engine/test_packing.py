@@ -84,9 +84,9 @@ def test_short_answers_to_a_long_prompt_gather_a_bounded_number_of_keys():
 
 @pytest.mark.parametrize("variant", ["full", "lora", "checkpointing", "lora+checkpointing"])
 @pytest.mark.parametrize("kind", [*PACKED_ARCHITECTURES, "gpt2"])
-def test_packed_gradients_equal_plain_ones(kind, variant):
+def test_packed_gradients_equal_plain_ones(kind, variant, device):
     assert (why_not_packed(tiny_model(kind).config) is None) == (kind != "gpt2")
-    assert_gradients_are_plain(tiny_model(kind), variant)
+    assert_gradients_are_plain(tiny_model(kind).to(device), variant)
 
 
 def assert_gradients_are_plain(model, variant="checkpointing"):
@@ -101,10 +101,9 @@ def assert_gradients_are_plain(model, variant="checkpointing"):
     if "checkpointing" in variant:
         model.gradient_checkpointing_enable()
     for row in pack(nodes, 70, share=share):
-        weights = torch.tensor(
-            [node.advantage for node in row.examples for _ in node.completion_ids]
-        )
-        (weights * row_logprobs(model, row, CPU, share)[0]).sum().backward()
+        weights = [node.advantage for node in row.examples for _ in node.completion_ids]
+        logprobs = row_logprobs(model, row, model.device, share)[0]
+        logprobs.dot(logprobs.new_tensor(weights)).backward()
     torch.testing.assert_close(gradients(model), plain, rtol=1e-3, atol=2e-4)
 
 
@@ -116,8 +115,8 @@ WINDOWS = {
 
 
 @pytest.mark.parametrize("kind", WINDOWS)
-def test_a_sliding_window_is_packed_but_not_shared_by_the_sampler(kind):
-    model = tiny_model(kind, **WINDOWS[kind])
+def test_a_sliding_window_is_packed_but_not_shared_by_the_sampler(kind, device):
+    model = tiny_model(kind, **WINDOWS[kind]).to(device)
     assert (why_not_packed(model.config), "sliding" in why_not_shared(model.config)) == (None, True)
     assert_gradients_are_plain(model)
 
@@ -126,8 +125,8 @@ def test_a_routers_balancing_loss_is_not_trained():
     assert_gradients_are_plain(tiny_model("qwen3_moe", output_router_logits=True))
 
 
-def test_linear_attention_trains_unpacked_and_says_why():
-    model = tiny_model("qwen3_5")
+def test_linear_attention_trains_unpacked_and_says_why(device):
+    model = tiny_model("qwen3_5").to(device)
     assert "linear attention" in why_not_packed(model.config)
     assert_gradients_are_plain(model)
 

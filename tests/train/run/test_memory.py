@@ -11,6 +11,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 import yaml
+from backbones import BACKBONES, shape
 from tiny_models import arguments, byte_tokenizer, config, tiny_model
 from transformers import AutoConfig
 from trl.kernels.chunked_logprob import ChunkedLogProbFunction
@@ -30,23 +31,6 @@ from murphy.train.engine.row_attention import SegmentAttention
 from murphy.train.run.hardware import GIB
 from murphy.train.run.memory import plan_memory
 
-FIELDS = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
-
-
-def shape(*values, **rest):
-    return dict(zip(FIELDS.split(), values, strict=True)) | rest
-
-
-# Qwen3's are those of torchtune's builders, and OLMo-2's those of LitGPT's table.
-QWEN3 = {"vocab_size": 151936, "head_dim": 128, "tie_word_embeddings": True}
-QWEN3 |= {"max_position_embeddings": 40960}
-BACKBONES = {
-    "Qwen/Qwen3-1.7B": AutoConfig.for_model("qwen3", **shape(2048, 6144, 28, 16, 8, **QWEN3)),
-    "Qwen/Qwen3-4B": AutoConfig.for_model("qwen3", **shape(2560, 9728, 36, 32, 8, **QWEN3)),
-    "allenai/OLMo-2-1124-7B-Instruct": AutoConfig.for_model(
-        "olmo2", **shape(4096, 11008, 32, 32, 32, vocab_size=100352, max_position_embeddings=4096)
-    ),
-}
 SMALL = {
     "qwen3": shape(128, 384, 3, 4, 2, vocab_size=4096),
     "llama": shape(96, 512, 4, 3, 1, vocab_size=2048),
