@@ -1,9 +1,10 @@
-"""The configs of the recipes' models, for work that needs their shapes and not their weights."""
+"""The shapes of the recipes' models and the sizes of their cards, for work without weights."""
 
 from typing import Any
 
 from transformers import AutoConfig
 
+CARD_GIB = {"24": 22, "80": 79}  # what the smallest cards of that name really have
 FIELDS = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
 
 

@@ -17,14 +17,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from backbones import BACKBONES
-from transformers import AutoModelForCausalLM
+from backbones import BACKBONES, CARD_GIB
 
 from murphy.evaluation.runs import RunFolder
 from murphy.rollout.samplers.base import Completion, Request, Sampler
 from murphy.train import Algorithm, Example, MurphyConfig, MurphyTrainer, Tree
 from murphy.train.checkup.gradients import random_tree
-from murphy.train.checkup.setting import Shape, byte_tokenizer
+from murphy.train.checkup.setting import Shape, save_random_model
 from murphy.train.config.recipes import read_recipe
 from murphy.train.run.hardware import GIB
 from murphy.train.run.memory import plan_memory
@@ -35,7 +34,6 @@ RECIPES = [
     "murphy-qwen3-4b-1x80",
     "murphy-olmo2-7b-1x80",
 ]
-CARD_GIB = {"24": 22, "80": 79}  # what the smallest cards of that name really have
 TREE = Shape(0, 0, vocabulary=100_000, answer_tokens=256)
 SHORT_RUN = {
     "train_tasks": "starter:train",
@@ -80,11 +78,7 @@ def largest_examples(args: MurphyConfig) -> list[Example]:
 def saved_model(name: str, folder: Path) -> Path:
     """Random weights of this model's shape."""
     if not (path := folder / name.rpartition("/")[2]).exists():
-        with torch.device("cuda"):
-            model = AutoModelForCausalLM.from_config(BACKBONES[name], dtype=torch.bfloat16)
-        model.save_pretrained(path)
-        byte_tokenizer().save_pretrained(path)
-        del model
+        save_random_model(BACKBONES[name], path, torch.device("cuda"))
         torch.cuda.empty_cache()
     return path
 

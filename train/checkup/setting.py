@@ -7,7 +7,12 @@ from typing import Any
 import torch
 from filelock import FileLock
 from tokenizers import ByteLevelBPETokenizer, pre_tokenizers
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
+from transformers import (
+    AutoModelForCausalLM,
+    PreTrainedConfig,
+    PreTrainedTokenizerFast,
+    Qwen3Config,
+)
 
 from ...rollout.devices import has_bf16
 
@@ -89,16 +94,11 @@ class Setting:
         return self.device.type == "cpu" or has_bf16()
 
     def model_path(self) -> Path:
-        """The first call makes the model, with a tokenizer that has one token a byte."""
+        """The first call makes the model."""
         path, staged = self.folder / "model", self.work / "model"
         with FileLock(self.folder / "model.lock"):  # two ranks may both be first
             if not path.exists():
-                torch.manual_seed(0)
-                config = self.shape.config()
-                with self.device:
-                    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-                model.save_pretrained(staged)
-                byte_tokenizer().save_pretrained(staged)
+                save_random_model(self.shape.config(), staged, self.device)
                 staged.rename(path)
         return path
 
@@ -108,8 +108,16 @@ def judged(passes: bool, subject: str, text: str) -> Finding:
     return "ok" if passes else "FAIL", subject, text
 
 
-def byte_tokenizer() -> PreTrainedTokenizerFast:
-    """One token a byte, and a chat template."""
+def save_random_model(config: PreTrainedConfig, folder: Path, device: torch.device) -> None:
+    """Seeded weights in bf16, made on `device`, and a tokenizer that has one token a byte."""
+    torch.manual_seed(0)
+    with device:
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder)
+    _byte_tokenizer().save_pretrained(folder)
+
+
+def _byte_tokenizer() -> PreTrainedTokenizerFast:
     symbols = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend: Any = ByteLevelBPETokenizer(dict(zip(symbols, range(256), strict=True)), [])
     return PreTrainedTokenizerFast(

@@ -11,7 +11,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 import yaml
-from backbones import BACKBONES, shape
+from backbones import BACKBONES, CARD_GIB, shape
 from tiny_models import arguments, byte_tokenizer, config, tiny_model
 from transformers import AutoConfig
 from trl.kernels.chunked_logprob import ChunkedLogProbFunction
@@ -146,7 +146,7 @@ def test_every_recipe_fits_the_hardware_that_it_states(path):
     if stated[1] == "a CPU":
         assert plan_memory(parse_config(["--config", path.stem, "--use_cpu"])).peak < 16 * GIB
         return
-    size = {"24": 22, "80": 79}[stated[3]]  # what the smallest cards of that name really have
+    size = CARD_GIB[stated[3]]
     launcher = ["accelerate", "launch"]
     launcher += ["--config_file", str(CONFIGS.parent / stated[5])] if stated[5] else []
     assert plan_of(f"--config {path.stem} --gpus {stated[2]}x{size}", launcher).verdict == "fits"
