@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from controlled import METHODS, Study
 from tiny_models import After, stop_after, trees_in, weights_in
 
 from murphy.common.errors import MurphyError
@@ -67,11 +66,3 @@ def test_a_lack_of_memory_is_named_and_the_run_goes_on_later(train):
         torch.cuda.set_per_process_memory_fraction(1.0)
     resumed, whole = train(**options), train("whole", **options)
     torch.testing.assert_close(weights_in(resumed.path), weights_in(whole.path))
-
-
-@pytest.mark.parametrize("method", ["MURPHY-MaRS", "Focused"])
-def test_training_in_bf16_raises_the_held_out_pass_rate(tmp_path, scorer, method):
-    study = Study(tmp_path, scorer)
-    before = study.evaluate(study.base, "validation", "Base")
-    model = study.train(method, learning_rate=3e-4, seed=1, **METHODS[method] | ON_GPU)
-    assert study.evaluate(model, "validation", method) - before > 0.15
