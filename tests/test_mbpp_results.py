@@ -7,18 +7,30 @@ import random
 from collections import Counter
 
 import pytest
-from first_answers import first_answers, turned_right
+from first_answers import first_answers, kinds_table, turned_right, turns_table
 from helpers import ROOT
 from kept_results import changed_outcomes, curve, marks_of
 
 from murphy.evaluation.records import Manifest, read_episodes
 from murphy.reports.comparison import compare
+from murphy.reports.outputs import to_markdown
 from murphy.reports.sources import load_results
 
 RESULTS = ROOT / "benchmarks" / "results" / "mbpp"
 EVALUATIONS = sorted((RESULTS / "evaluations").iterdir())
-METHODS = {"Base", "GRPO", "MURPHY-MaRS", "Focused"}
+IN_THE_README = {"Base": "Base", "GRPO": "GRPO", "MURPHY-MaRS": "MURPHY", "Focused": "`focused`"}
+METHODS = set(IN_THE_README)
 PAGE = (ROOT / "docs" / "mbpp.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    return compare(load_results([RESULTS]), allow_differences=True)
+
+
+@pytest.fixture(scope="module")
+def answers(mbpp):
+    return first_answers(RESULTS, mbpp)
 
 
 def test_they_are_small_and_name_no_folder_of_a_machine():
@@ -46,6 +58,27 @@ def test_a_sample_of_right_and_wrong_answers_scores_as_kept(folder, mbpp, scorer
     assert list(changed_outcomes(Manifest.load(folder), sample, mbpp, scorer)) == []
 
 
+@pytest.mark.parametrize(
+    "title", ["Methods", "Method against method at Iter-1", "Method against method at Iter-3"]
+)
+def test_the_docs_show_the_reports_table(comparison, title):
+    blocks = to_markdown(comparison).split("\n\n")
+    assert f"\n\n{blocks[blocks.index(f'## {title}') + 1]}\n\n" in PAGE
+
+
+def test_the_readme_shows_each_methods_first_and_last_rate(comparison):
+    readme = (ROOT / "README.md").read_text()
+    rates = {method.name: method.by_iteration for method in comparison.methods}
+    for name, shown in IN_THE_README.items():
+        first, *_, last = rates[name]
+        assert f"{shown} {100 * first:.1f} / {100 * last:.1f}%" in readme
+
+
+def test_the_docs_show_what_changed_in_the_first_answers(answers):
+    assert kinds_table(answers) in PAGE
+    assert turns_table(answers) in PAGE
+
+
 def test_the_curve_names_each_method():
     image = curve(RESULTS).decode()
     assert [name for name in (*METHODS, "blind control") if name not in image] == []
@@ -58,9 +91,9 @@ def test_controls_of_single_seeds_are_not_tested_at_iter_1():
     assert {name for pair in pairs for name in (pair.a, pair.b)} == METHODS
 
 
-def test_the_labels_are_of_the_seeded_sample_and_the_docs_count_them(mbpp):
-    answers = [answer for answer in first_answers(RESULTS, mbpp) if answer.seed == 1]
-    read = [(one.method, one.task_id, str(one.repeat)) for _, one in turned_right(answers, 50)]
+def test_the_labels_are_of_the_seeded_sample_and_the_docs_count_them(answers):
+    turned = turned_right([answer for answer in answers if answer.seed == 1], 50)
+    read = [(one.method, one.task_id, str(one.repeat)) for _, one in turned]
     rows = list(csv.DictReader((RESULTS / "model-labelled.csv").read_text().splitlines()))
     assert [(row["method"], row["task_id"], row["repeat"]) for row in rows] == read
     for label, count in Counter(row["label"] for row in rows).items():
