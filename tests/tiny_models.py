@@ -17,6 +17,7 @@ from murphy.common.files import read_journal
 from murphy.rollout.tree import Node, Tree
 from murphy.train import MurphyConfig
 
+ON_GPU = {"use_cpu": False, "use_vllm": False}  # training options, with the transformers sampler
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"

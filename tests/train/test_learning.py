@@ -2,6 +2,7 @@
 
 import pytest
 from controlled import METHODS, Study
+from tiny_models import ON_GPU
 from transformers import AutoModelForCausalLM
 
 from murphy.evaluation.runs import RunFolder
@@ -27,8 +28,8 @@ def gain(study):
 
 @pytest.mark.parametrize("method", ["MURPHY-MaRS", "Focused"])
 def test_training_raises_the_held_out_pass_rate(gain, method, device):
-    on_gpu = {"use_cpu": False, "use_vllm": False} if device == "cuda" else {}
-    assert gain(f"{method}-{device}", method, **on_gpu) > 0.15
+    options = ON_GPU if device == "cuda" else {}
+    assert gain(f"{method}-{device}", method, **options) > 0.15
 
 
 def test_it_does_so_on_samples_that_are_four_steps_stale(study, gain, monkeypatch):

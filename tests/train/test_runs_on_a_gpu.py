@@ -2,13 +2,12 @@
 
 import pytest
 import torch
-from tiny_models import After, stop_after, trees_in, weights_in
+from tiny_models import ON_GPU, After, stop_after, trees_in, weights_in
 
 from murphy.common.errors import MurphyError
 from murphy.train.run.stopping import Stopped
 
 pytestmark = pytest.mark.gpu
-ON_GPU = {"use_cpu": False, "use_vllm": False}
 VARIANTS = {
     "murphy": {"beta": 0.1},
     "lora": {"beta": 0.1, "use_peft": True},
