@@ -21,9 +21,9 @@ def draw(
         divisors = logits.new_tensor([temperature or 1.0 for temperature in temperatures])
         logits = logits / divisors[:, None]
     probabilities = logits.softmax(-1)
-    for row, top_p in enumerate(top_ps):
-        if top_p < 1 and temperatures[row]:
-            _keep_nucleus(probabilities[row], top_p)
+    if cut := [row for row, top_p in enumerate(top_ps) if top_p < 1 and temperatures[row]]:
+        rows = slice(None) if len(cut) == len(top_ps) else cut  # a slice copies nothing
+        probabilities[rows] = _keep_nucleus(probabilities[rows], logits.new_tensor(top_ps)[rows])
     tokens = _race(probabilities, streams)
     if greedy := [row for row, temperature in enumerate(temperatures) if not temperature]:
         tokens[greedy] = logits[greedy].argmax(-1)
@@ -52,12 +52,21 @@ def _race(probabilities: torch.Tensor, streams: Sequence[np.random.Generator]) -
     return block * _BLOCK + place_in_block
 
 
-def _keep_nucleus(probabilities: torch.Tensor, top_p: float) -> None:
-    """Leave only the likeliest tokens that make up `top_p` of one row, in place."""
-    largest = probabilities.topk(min(_BLOCK, len(probabilities))).values
-    if largest.sum() < top_p:  # rare, so the whole vocabulary is seldom sorted
-        largest = probabilities.sort(descending=True).values
-    last_kept = (largest.cumsum(0) < top_p).sum().clamp(max=len(largest) - 1)
-    threshold = largest[last_kept]
-    probabilities.masked_fill_(probabilities < threshold, 0)
-    probabilities /= probabilities.sum()
+def _keep_nucleus(probabilities: torch.Tensor, top_ps: torch.Tensor) -> torch.Tensor:
+    """Leave only the likeliest tokens that make up each row's `top_p`, in place.
+
+    All rows go at once, since a GPU would otherwise be waited for at each.
+    """
+    largest = probabilities.topk(min(_BLOCK, probabilities.shape[1])).values
+    least = _least_kept(largest, top_ps)
+    if (is_flat := largest.sum(-1) < top_ps).any():  # rare, so a whole vocabulary is seldom sorted
+        ordered = probabilities[is_flat].sort(descending=True).values
+        least[is_flat] = _least_kept(ordered, top_ps[is_flat])
+    probabilities.masked_fill_(probabilities < least, 0)
+    return probabilities.div_(probabilities.sum(-1, keepdim=True))
+
+
+def _least_kept(descending: torch.Tensor, top_ps: torch.Tensor) -> torch.Tensor:
+    """[rows, 1]: the probability with which each row's running sum reaches its `top_p`."""
+    place = (descending.cumsum(-1) < top_ps[:, None]).sum(-1, keepdim=True)
+    return descending.gather(1, place.clamp(max=descending.shape[1] - 1))

@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.stats import chisquare
 from tiny_models import plain_logprobs, tiny_model
+from transformers import TopPLogitsWarper
 
 from murphy.rollout.samplers import key_store, prompt_cache, transformers_sampler
 from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES, enable_sharing
@@ -193,6 +194,20 @@ def test_draws_follow_the_distribution(temperature, top_p, expected, device):
     assert chisquare(counts, shares * count).pvalue > 0.001
     assert logprobs[0] == pytest.approx(np.log(shares[places.index(tokens[0])]), abs=1e-5)
     assert draw(logits[:1], [0], [1], [np.random.default_rng(0)])[0] == [700]
+
+
+@pytest.mark.parametrize("top_ps", [[0.3, 0.9, 0.95], [0.3, 1, 0.95]])
+def test_each_row_draws_from_its_own_nucleus_however_wide(top_ps, device):
+    top_ps, seeded = top_ps * 20, torch.Generator().manual_seed(0)
+    spreads = torch.tensor([0.3, 6.0] * 30)[:, None]  # a nucleus of 400 tokens or more; of a few
+    logits = torch.randn(60, 2000, generator=seeded) * spreads
+    streams = [np.random.default_rng(seed) for seed in range(60)]
+    tokens, logprobs = draw(logits.to(device), [1] * 60, top_ps, streams)
+    expected = [
+        TopPLogitsWarper(top_p)(None, row[None])[0].log_softmax(-1)[token].item()
+        for row, top_p, token in zip(logits, top_ps, tokens, strict=True)
+    ]
+    assert logprobs == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_broken_model_is_an_error():
