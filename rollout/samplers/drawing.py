@@ -7,6 +7,7 @@ import torch
 from torch.nn.functional import pad
 
 _BLOCK = 256
+_SORTED_ROWS = 16  # whole rows sorted at a time: a sort needs several times their memory
 
 
 def draw(
@@ -59,9 +60,10 @@ def _keep_nucleus(probabilities: torch.Tensor, top_ps: torch.Tensor) -> torch.Te
     """
     largest = probabilities.topk(min(_BLOCK, probabilities.shape[1])).values
     least = _least_kept(largest, top_ps)
-    if (is_flat := largest.sum(-1) < top_ps).any():  # rare, so a whole vocabulary is seldom sorted
-        ordered = probabilities[is_flat].sort(descending=True).values
-        least[is_flat] = _least_kept(ordered, top_ps[is_flat])
+    flat = (largest.sum(-1) < top_ps).nonzero()[:, 0]  # few, so a vocabulary is seldom sorted
+    for start in range(0, len(flat), _SORTED_ROWS):
+        rows = flat[start : start + _SORTED_ROWS]
+        least[rows] = _least_kept(probabilities[rows].sort(descending=True).values, top_ps[rows])
     probabilities.masked_fill_(probabilities < least, 0)
     return probabilities.div_(probabilities.sum(-1, keepdim=True))
 
