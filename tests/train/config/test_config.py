@@ -126,8 +126,8 @@ def test_the_shipped_experiments_have_equal_budgets(tmp_path):
         path.stem: len(Experiment.load(path.stem).jobs) for path in EXPERIMENTS.glob("*.yaml")
     }
     papers = dict.fromkeys(("paper", "paper-bigcodebench", "paper-latest"), 21)
-    others = {"ablation": 16, "cpu": 5, "mbpp": 12, "mbpp-qwen3": 12, "smollm2": 7}
-    assert counts == papers | others
+    mbpp = {"mbpp": 12, "mbpp-qwen3": 12, "mbpp-replication": 8}
+    assert counts == papers | mbpp | {"ablation": 16, "cpu": 5, "smollm2": 7}
     (tmp_path / "e.yaml").write_text(
         "extends: cpu\nmethods: {A: {num_generations: 8}, B: {num_generations: [8, 8]}}"
     )
