@@ -1,4 +1,4 @@
-"""The results in benchmarks/results/mbpp."""
+"""The results of `mbpp` and its replication, in benchmarks/results."""
 
 import csv
 import json
@@ -17,7 +17,8 @@ from murphy.reports.outputs import to_markdown
 from murphy.reports.sources import load_results
 
 RESULTS = ROOT / "benchmarks" / "results" / "mbpp"
-EVALUATIONS = sorted((RESULTS / "evaluations").iterdir())
+REPLICATION = RESULTS.with_name("mbpp-replication")
+EVALUATIONS = sorted([*RESULTS.glob("evaluations/*"), *REPLICATION.glob("evaluations/*")])
 IN_THE_README = {"Base": "Base", "GRPO": "GRPO", "MURPHY-MaRS": "MURPHY", "Focused": "`focused`"}
 METHODS = set(IN_THE_README)
 PAGE = (ROOT / "docs" / "mbpp.md").read_text()
@@ -34,7 +35,7 @@ def answers(mbpp):
 
 
 def test_they_are_small_and_name_no_folder_of_a_machine():
-    files = [path for path in RESULTS.rglob("*") if path.is_file()]
+    files = [path for path in [*RESULTS.rglob("*"), *REPLICATION.rglob("*")] if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 10e6
     assert [path for path in files if path.suffix == ".json" and '"/' in path.read_text()] == []
 
