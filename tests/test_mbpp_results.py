@@ -18,7 +18,9 @@ from murphy.reports.sources import load_results
 
 RESULTS = ROOT / "benchmarks" / "results" / "mbpp"
 REPLICATION = RESULTS.with_name("mbpp-replication")
-EVALUATIONS = sorted([*RESULTS.glob("evaluations/*"), *REPLICATION.glob("evaluations/*")])
+EVALUATIONS = sorted(
+    folder for kept in (RESULTS, REPLICATION) for folder in (kept / "evaluations").iterdir()
+)
 IN_THE_README = {"Base": "Base", "GRPO": "GRPO", "MURPHY-MaRS": "MURPHY", "Focused": "`focused`"}
 METHODS = set(IN_THE_README)
 PAGE = (ROOT / "docs" / "mbpp.md").read_text()
