@@ -24,11 +24,23 @@ EVALUATIONS = sorted(
 IN_THE_README = {"Base": "Base", "GRPO": "GRPO", "MURPHY-MaRS": "MURPHY", "Focused": "`focused`"}
 METHODS = set(IN_THE_README)
 PAGE = (ROOT / "docs" / "mbpp.md").read_text()
+README = (ROOT / "README.md").read_text()
+
+
+def table(comparison, title):
+    """The report's table of this title, with the empty lines around it."""
+    blocks = to_markdown(comparison).split("\n\n")
+    return f"\n\n{blocks[blocks.index(f'## {title}') + 1]}\n\n"
 
 
 @pytest.fixture(scope="module")
 def comparison():
     return compare(load_results([RESULTS]), allow_differences=True)
+
+
+@pytest.fixture(scope="module")
+def replication():
+    return compare(load_results([REPLICATION]))
 
 
 @pytest.fixture(scope="module")
@@ -65,21 +77,38 @@ def test_a_sample_of_right_and_wrong_answers_scores_as_kept(folder, mbpp, scorer
     "title", ["Methods", "Method against method at Iter-1", "Method against method at Iter-3"]
 )
 def test_the_docs_show_the_reports_table(comparison, title):
-    blocks = to_markdown(comparison).split("\n\n")
-    assert f"\n\n{blocks[blocks.index(f'## {title}') + 1]}\n\n" in PAGE
+    assert table(comparison, title) in PAGE
+
+
+@pytest.mark.parametrize("title", ["Methods", "Method against method at Iter-1"])
+def test_the_docs_show_the_replications_table(replication, title):
+    assert table(replication, title) in PAGE
+
+
+def test_the_readme_shows_the_replications_rates(replication):
+    rates = {method.name: 100 * method.by_iteration[0] for method in replication.methods}
+    assert f"from {rates['Base']:.1f} to {rates['GRPO']:.1f}%" in README
 
 
 def test_the_readme_shows_each_methods_first_and_last_rate(comparison):
-    readme = (ROOT / "README.md").read_text()
     rates = {method.name: method.by_iteration for method in comparison.methods}
     for name, shown in IN_THE_README.items():
         first, *_, last = rates[name]
-        assert f"{shown} {100 * first:.1f} / {100 * last:.1f}%" in readme
+        assert f"{shown} {100 * first:.1f} / {100 * last:.1f}%" in README
 
 
 def test_the_docs_show_what_changed_in_the_first_answers(answers):
     assert kinds_table(answers) in PAGE
     assert turns_table(answers) in PAGE
+
+
+def test_the_docs_show_what_changed_in_the_replications_first_answers(mbpp):
+    rows = [
+        row.strip("| ").split(" | ")
+        for row in turns_table(first_answers(REPLICATION, mbpp)).splitlines()
+    ]
+    points = {kind: gain for kind, *_, gain in rows}
+    assert f"brings {points['Wrong name']} points, and *Other* brings {points['Other']}." in PAGE
 
 
 def test_the_curve_names_each_method():
