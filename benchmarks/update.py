@@ -31,7 +31,8 @@ from murphy.common.files import read_journal, write_jsonl
 from murphy.common.records import read_records
 from murphy.rewards import Scorer, load_tasks
 from murphy.rollout.growth import TreeBuilder
-from murphy.rollout.models import ModelFacts, locate
+from murphy.rollout.model_facts import ModelFacts
+from murphy.rollout.models import locate
 from murphy.rollout.samplers.base import Completion, Request, Sampler
 from murphy.rollout.tree import Tree
 from murphy.tasks.loading import take

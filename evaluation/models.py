@@ -3,10 +3,8 @@
 import contextlib
 import os
 import re
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from ..common.errors import InputError
@@ -233,12 +231,9 @@ def open_model(
     bf16: bool | None = None,
 ) -> Iterator[SampledModel]:
     """A hub model, a checkpoint or an adapter. `revision` is the hub model's, or the base's."""
-    import torch
-
     from ..rollout.devices import check_gpu_is_usable
-    from ..rollout.models import ModelFiles, sampling_dtype, wants_vllm
-    from ..rollout.samplers.transformers_sampler import TransformersSampler
-    from ..rollout.samplers.vllm_sampler import VllmSampler
+    from ..rollout.models import ModelFiles, sampling_dtype
+    from ..rollout.samplers.fixed import open_fixed_sampler
 
     check_gpu_is_usable()
     files, dtype = ModelFiles.find(name, revision), sampling_dtype(bf16)
@@ -246,18 +241,5 @@ def open_model(
     chat_format = facts.chat_format(
         protocol.max_completion_length, protocol.thinking, protocol.max_context_length
     )
-    with contextlib.ExitStack() as stack:
-        sampler: Sampler
-        if wants_vllm(use_vllm):
-            path = files.base
-            if files.adapter:
-                path = Path(
-                    stack.enter_context(tempfile.TemporaryDirectory(prefix="murphy-merged-"))
-                )
-                files.save_merged(path, dtype)
-            sampler = VllmSampler(str(path), chat_format.context_length, dtype, memory_share=0.85)
-        else:
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-            sampler = TransformersSampler(files.load(dtype).to(device), is_fixed=True)
-        stack.callback(sampler.close)
+    with open_fixed_sampler(files, chat_format.context_length, dtype, use_vllm) as sampler:
         yield SampledModel(sampler, chat_format, protocol)

@@ -8,7 +8,8 @@ from ..common.console import say
 from ..common.yaml_files import read_yaml
 from ..evaluation.licenses import tasks_license
 from ..rewards.environments import build_bigcodebench, default_python
-from ..rollout.models import ModelFacts, locate
+from ..rollout.model_facts import ModelFacts
+from ..rollout.models import locate
 from ..sandbox.environment import Environment
 from ..tasks.loading import load_tasks
 from ..train.config.experiment import EXPERIMENTS, Experiment

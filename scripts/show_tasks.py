@@ -157,7 +157,8 @@ def _renderer(model: str | None, origin: Origin, settings: EvalSettings) -> _Ren
             f"--- {message['role']} ---\n{message['content']}"
             for message in [*next(iter(conversations)), *begun]
         )
-    from ..rollout.models import ModelFacts, adapter_base, locate
+    from ..rollout.model_facts import ModelFacts
+    from ..rollout.models import adapter_base, locate
 
     revision = origin.options.get("model_revision")
     path = locate(model, weights=False)

@@ -9,7 +9,8 @@ from transformers import AutoTokenizer
 
 from ...common.errors import InputError
 from ...common.files import writing
-from ...rollout.models import ModelFacts, ModelFiles
+from ...rollout.model_facts import ModelFacts
+from ...rollout.models import ModelFiles
 from .snapshot import Snapshot
 
 logger = logging.getLogger(__name__)

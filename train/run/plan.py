@@ -13,7 +13,8 @@ from ...common.errors import InputError
 from ...common.pieces import PieceSpec
 from ...common.user_code import code_digest, name_of
 from ...rollout.chat_format import ChatFormat
-from ...rollout.models import ModelFacts, adapter_base, locate
+from ...rollout.model_facts import ModelFacts
+from ...rollout.models import adapter_base, locate
 from ...rollout.prompts import Templates
 from ...rollout.rewarding import RewardFunction, WeightedReward, weighted_rewards
 from ...tasks.task import Task
