@@ -9,6 +9,8 @@ from ..common.files import write_json
 from .records import FORMAT, read_versioned
 
 RECORD = "murphy.json"
+# A subfolder, since transformers would apply an adapter in the model's own folder a second time.
+ADAPTER = "adapter"
 TEMPLATES = "templates.yaml"
 RETRY_VIEW = "retry_view.py"  # the user's own, if the run had one
 # The training options that say how the model is to be prompted, besides the templates and the view.
@@ -59,6 +61,14 @@ class ExportRecord:
     results: list[Result]
     versions: dict[str, str]
     files: list[str]  # all that belong to the export
+    has_fine_changes: bool = False  # which rounding to the nearest bf16 values would remove
+
+    @property
+    def needs_rounding(self) -> bool:
+        """Whether it is in float32, with changes that only stochastic rounding would keep."""
+        recipe = self.stages[-1].recipe  # which tells it in a record from before that field
+        is_fine = self.has_fine_changes or "use_peft" in recipe or "peft_config" in recipe
+        return self.dtype == "float32" and is_fine
 
     def save(self, folder: Path) -> None:
         """Write murphy.json."""
@@ -74,7 +84,8 @@ class ExportRecord:
             stages = [Stage(**stage) for stage in fields.pop("stages")]
             results = [Result(**result) for result in fields.pop("results")]
             record = cls(**fields, stages=stages, results=results)
-            if any(Path(name).name != name for name in record.files):
+            inner = (name.removeprefix(f"{ADAPTER}/") for name in record.files)
+            if any(Path(name).name != name for name in inner):
                 raise TypeError("`files` names one outside its folder")
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / RECORD}: not an export's record ({error})") from None

@@ -14,8 +14,10 @@ from transformers import AutoModelForCausalLM
 
 from ..common.errors import InputError
 from ..common.files import writing
+from .adapters import apply_adapter, own_tokenizer
 from .devices import has_bf16
 from .model_facts import ModelFacts
+from .samplers.rounding import round_stochastically
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "README.md"]
@@ -86,41 +88,47 @@ class ModelFiles:
 
     base: Path
     adapter: Path | None = None
+    # How training read the weights in `base`, where that is known. In float32 it left changes in
+    # them that are finer than 16 bits; in a narrower type, the policy is their nearest values.
+    trained_in: torch.dtype | None = None
+    quantization: Any = None  # a `BitsAndBytesConfig`, for QLoRA
 
     @classmethod
-    def find(cls, name: str, revision: str | None = None) -> "ModelFiles":
+    def find(cls, name: str, revision: str | None = None, *, weights: bool = True) -> "ModelFiles":
         """`revision` is that of a hub model, or of a local adapter's base."""
-        path = locate(name, revision)
+        path = locate(name, revision, weights=weights)
         adapter = _adapter_config(path)
         if not adapter:
             return cls(path)
+        if not (base_name := adapter.get("base_model_name_or_path")):
+            raise InputError(f"{path / _ADAPTER_CONFIG} names no base_model_name_or_path")
         is_local = Path(name).expanduser().is_dir()
         base_revision = (revision if is_local else None) or adapter.get("revision")
-        return cls(locate(adapter["base_model_name_or_path"], base_revision), path)
+        return cls(locate(base_name, base_revision, weights=weights), path)
 
     def facts(self) -> ModelFacts:
-        """Those of the base model."""
-        return ModelFacts.read(self.base)
+        """Those of the base model, but with the tokenizer or template saved with the adapter."""
+        return ModelFacts.read(self.base, self.adapter and own_tokenizer(self.adapter, self.base))
 
-    def load(self, dtype: torch.dtype) -> Any:
-        """The whole model. An adapter is merged in float32, where its small changes survive."""
-        if self.adapter is None:
+    def loads_as_stored(self, dtype: torch.dtype) -> bool:
+        """Whether `base`, converted to `dtype` as any loader would, is the policy."""
+        is_finer = self.trained_in == torch.float32 and dtype != torch.float32
+        return self.adapter is None and not is_finer
+
+    def load(self, dtype: torch.dtype, *, merged: bool = True) -> Any:
+        """The whole model, which keeps what training has changed also in 16 bits.
+
+        Unless it must be `merged`, plain LoRA layers stay apart there, as they are in the trainer.
+        """
+        if self.loads_as_stored(dtype):
             return load_pretrained(self.base, dtype=dtype)
-        from peft import PeftModel
-
-        base = load_pretrained(self.base, dtype=torch.float32)
-        try:
-            adapted: Any = PeftModel.from_pretrained(
-                base, self.adapter, strict_adapter_check="error"
-            )
-        except RuntimeError as error:
-            raise InputError(
-                f"the adapter in {self.adapter} does not fit {self.base}: {str(error)[:300]}"
-            ) from None
-        merged = adapted.merge_and_unload()
-        for parameter in merged.parameters():  # `to` would also round the rotary frequencies
-            parameter.data = parameter.data.to(dtype)
-        return merged
+        model = self._load_base()
+        if self.adapter:
+            apart = not merged and dtype != torch.float32
+            model = apply_adapter(model, self.adapter, plain_layers_apart=apart)
+        for name, parameter in model.named_parameters():  # `to` would round rotary frequencies too
+            parameter.data = round_stochastically(parameter.data, dtype, name)
+        return model
 
     def save_merged(self, folder: Path, dtype: torch.dtype) -> None:
         """Write the whole model with its tokenizer."""
@@ -128,6 +136,28 @@ class ModelFiles:
         with writing(folder):
             model.save_pretrained(folder)
             tokenizer.save_pretrained(folder)
+
+    def _load_base(self) -> Any:
+        """In float32, with the values that training computed with."""
+        options: dict[str, Any] = {"dtype": self.trained_in or torch.float32}
+        if self.quantization is None:
+            model = load_pretrained(self.base, **options)
+        else:
+            model = _load_dequantised(self.base, self.quantization, **options)
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to("cpu", torch.float32)
+        return model.cpu()
+
+
+def _load_dequantised(path: Path, quantization: Any, dtype: torch.dtype) -> Any:
+    """A plain model whose weights are the values that its four bits stand for."""
+    if find_spec("bitsandbytes") is None:
+        raise InputError(
+            f"the adapter was trained on {path} in 4 bits, so run `pip install bitsandbytes`"
+        )
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    options = {"quantization_config": quantization, "device_map": {"": device}}
+    return load_pretrained(path, dtype=dtype, **options).dequantize(dtype)
 
 
 def sampling_dtype(bf16: bool | None = None) -> torch.dtype:

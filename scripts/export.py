@@ -39,8 +39,8 @@ def _parser() -> argparse.ArgumentParser:
     option(parser, "--out", type=Path, required=True, metavar="DIR")
     which = "default: the run's final model, or the last checkpoint of an unfinished run"
     option(parser, "--checkpoint", metavar="best|last|STEP", help=which)
-    kinds = f"{', '.join(DTYPES)} (default: %(default)s, which keeps the run's log-probs)"
-    option(parser, "--dtype", default="float32", help=kinds)
+    kinds = f"{', '.join(DTYPES)} (default: one that keeps the run's policy under `vllm serve`)"
+    option(parser, "--dtype", help=kinds)
     results = "more results for the card: folders of `murphy eval`, of this model or its base"
     option(parser, "--evaluations", type=Path, nargs="+", default=[], metavar="DIR", help=results)
     option(parser, "--license", metavar="ID", help="for the card (default: the base model's)")

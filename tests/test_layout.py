@@ -86,6 +86,7 @@ def test_the_engine_knows_no_trees_tasks_or_verdicts():
         allowed = ("common.", "train.engine.", "rollout.samplers.attention.")
         allowed += ("train.algorithms.example.", "train.algorithms.loss.")
         allowed += ("rollout.models.load_pretrained", "rollout.samplers.cpu_products.")
+        allowed += ("rollout.samplers.rounding.",)
         allowed += ("rollout.samplers.base.Sampler",)  # which takes weights and token ids alone
         assert [name for name in own_imports(path) if not name.startswith(allowed)] == [], path
 

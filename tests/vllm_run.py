@@ -99,10 +99,10 @@ class Compare(TrainerCallback):
 
     def check_a_lost_update_is_noticed(self, model):
         class OneTensorLost(PolicyWeights):
-            def tensors(self):
+            def tensors(self, dtype):
                 return (
                     (name, tensor)
-                    for name, tensor in super().tensors()
+                    for name, tensor in super().tensors(dtype)
                     if "layers.1.self_attn.o_proj" not in name
                 )
 

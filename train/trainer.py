@@ -27,6 +27,7 @@ from ..rewards.scorer import BaseScorer
 from ..rollout.rewarding import RewardFunction
 from ..rollout.samplers.attention import why_not_packed
 from ..rollout.samplers.base import Sampler, SamplerError
+from ..rollout.samplers.lora_layers import round_outputs_once
 from .config import MurphyConfig
 from .engine import policy, reference
 from .engine.cpu_head import preferred_row
@@ -302,7 +303,9 @@ class MurphyTrainer(HookedTrainer):
             self.reference_model = reference.frozen_copy(
                 model, load, temperature, policy.frozen_dtype(args)
             )
-        return policy.prepare(model, temperature, peft_config)
+        model = policy.prepare(model, temperature, peft_config)
+        round_outputs_once(model)
+        return model
 
     def _reference(self) -> OtherModel | None:
         if self._has_adapter:

@@ -28,7 +28,7 @@ VLLM_SERVER_DEV_MODE=1 srun --overlap --nodes=1 --ntasks=1 --nodelist="$sampler"
     --worker-extension-cls murphy.rollout.checksum.WorkerExtension &
 
 for url in "${reward_urls[@]}"; do
-    curl --silent --fail --retry 60 --retry-delay 5 --retry-all-errors "$url/health"
+    curl --noproxy '*' --silent --fail --retry 60 --retry-delay 5 --retry-all-errors "$url/health"
 done
 
 # shellcheck disable=SC2016  # each node expands its own SLURM_NODEID

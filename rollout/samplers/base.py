@@ -63,11 +63,17 @@ class Weights(Protocol):
         """Each tensor's whole shape, in the order of `tensors`."""
         ...
 
-    def tensors(self) -> Iterator[tuple[str, "torch.Tensor"]]:
-        """Whole tensors under their checkpoint names, with any adapter merged in."""
+    def tensors(self, dtype: "torch.dtype | None" = None) -> Iterator[tuple[str, "torch.Tensor"]]:
+        """Whole tensors under their checkpoint names, with any adapter merged in.
+
+        A sampler that holds 16 bits must ask for its `dtype`. Converting the tensors afterwards
+        would round most of an adapter's change away.
+        """
         ...
 
-    def module_tensors(self) -> Iterator[tuple[str, "torch.Tensor"]]:
+    def module_tensors(
+        self, dtype: "torch.dtype | None" = None
+    ) -> Iterator[tuple[str, "torch.Tensor"]]:
         """The same values, under the names and in the shapes of transformers' own modules."""
         ...
 

@@ -43,17 +43,16 @@ def repack_experts(model: Any) -> None:
 
 
 class ChecksummedTensors:
-    """Passes named tensors on in the sampler's dtype, and keeps their checksum."""
+    """Passes named tensors on, and keeps their checksum."""
 
-    def __init__(self, tensors: Iterable[tuple[str, torch.Tensor]], dtype: torch.dtype) -> None:
-        self._tensors, self._dtype = tensors, dtype
+    def __init__(self, tensors: Iterable[tuple[str, torch.Tensor]]) -> None:
+        self._tensors = tensors
         self.checksum = 0
 
     def __iter__(self) -> Iterator[tuple[str, torch.Tensor]]:
         for name, tensor in self._tensors:
-            converted = tensor.to(self._dtype)
-            self.checksum += checksum([converted])
-            yield name, converted
+            self.checksum += checksum([tensor])
+            yield name, tensor
 
 
 class WorkerExtension:

@@ -7,6 +7,7 @@ gateways that send their headers before the model has begun.
 import asyncio
 import logging
 import re
+import socket
 import time
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
@@ -48,12 +49,13 @@ class Endpoint:
         """`patience` is how many seconds the server may keep failing, besides those it asks for."""
         self.url = checked_url(url).removesuffix("/v1")
         self.concurrency, self._patience = concurrency, patience
+        # A proxy is for the internet, not for the next node.
+        self.uses_proxy = self.url.startswith("https:")
         self._settings: dict[str, Any] = {
             "headers": {"Authorization": f"Bearer {api_key}"} if api_key else {},
             "timeout": httpx.Timeout(_ANSWER_SECONDS, connect=10),
             "verify": httpx.create_ssl_context(),
-            # A proxy is for the internet, not for the next node.
-            "trust_env": self.url.startswith("https:"),
+            "trust_env": self.uses_proxy,
         }
         # A semaphore works in one event loop only, so each loop gets its own.
         self._slots: WeakKeyDictionary[Any, asyncio.Semaphore] = WeakKeyDictionary()
@@ -120,6 +122,12 @@ class Endpoint:
             return list(self.call("GET", "/v1/models", wait=wait).json()["data"])
         except (ValueError, KeyError, TypeError):
             raise SamplerError(f"{self.url} is not an OpenAI-compatible server") from None
+
+    def own_address(self) -> str:
+        """This machine's IPv4 address on the network that leads to the server."""
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
+            route.connect((httpx.URL(self.url).host, 1))  # it chooses a route, and sends nothing
+            return route.getsockname()[0]
 
     def _checked(self, path: str, response: httpx.Response) -> httpx.Response:
         if not response.is_success:

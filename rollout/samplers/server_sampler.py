@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from ...common.files import writing
 from .base import Completion, Request, Sampler, SamplerError, Weights
-from .checksum import ChecksummedTensors
+from .checksum import ChecksummedTensors, checksum
 from .vllm_server import VllmServer
 
 logger = logging.getLogger(__name__)
@@ -110,14 +110,24 @@ class ServerSampler(Sampler):
                     server,
                     self._max_staleness + 1,
                 )
+        if self._sync == "adapter" and first.dtype != torch.float32 and self._sends:
+            logger.warning(
+                "With `vllm_sync: adapter`, vLLM adds the adapter's outputs to ones that it has "
+                "rounded to 16 bits, and so loses most of a small change. The default keeps it."
+            )
 
     def _send_adapter(self, weights: Weights, version: int) -> None:
         """Each version has its own name, so that a request fails rather than get other weights."""
         folder, name = self._step_folder(version), self._adapter_name(version)
         weights.save_adapter(folder)
-        if self._sends:
-            keep = set(map(self._adapter_name, self._versions)) - {name}
-            self._on_all(lambda server: server.load_adapter(name, folder, self._prefix, keep))
+        if not self._sends:
+            return
+        keep = set(map(self._adapter_name, self._versions)) - {name}
+        self._on_all(lambda server: server.load_adapter(name, folder, self._prefix, keep))
+        if not self.loads_while_sampling:  # or the probe would wait for a slot among the adapters
+            sent = checksum(load_file(folder / "adapter_model.safetensors").values())
+            salt = self._salt(version)
+            self._on_all(lambda server: server.verify_adapter(name, sent, version, salt))
 
     def _send_tensors(self, weights: Weights, version: int) -> None:
         if not self._sends:  # gathering them needs every rank
@@ -125,7 +135,7 @@ class ServerSampler(Sampler):
                 deque(weights.tensors(), maxlen=0)
         elif self._sync == "nccl":
             for server in self._servers:
-                sent = ChecksummedTensors(weights.tensors(), server.dtype)
+                sent = ChecksummedTensors(weights.tensors(server.dtype))
                 with self._changing(server, sent, version):
                     server.broadcast(weights.shapes(), iter(sent))
         else:
@@ -133,7 +143,7 @@ class ServerSampler(Sampler):
 
     def _send_folder(self, weights: Weights, version: int) -> None:
         folder = self._step_folder(version)
-        sent = ChecksummedTensors(weights.tensors(), self._servers[0].dtype)
+        sent = ChecksummedTensors(weights.tensors(self._servers[0].dtype))
         has_experts = any(".experts." in name for name in weights.shapes())
         with writing(folder):
             _write_shards(iter(sent), folder)

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from transformers import AutoConfig
@@ -44,6 +45,7 @@ class VllmSampler(SteppedSampler):
         _set_environment()
         import vllm
 
+        self._shares_group = torch.distributed.is_initialized()  # else vLLM starts its own
         settings = _engine_settings(model, max_length, memory_share) | options
         with _own_state_kept():
             try:
@@ -72,7 +74,7 @@ class VllmSampler(SteppedSampler):
             torch.cuda.empty_cache()
             self._llm.wake_up(tags=["weights"])
         worker = self._engine.model_executor.driver_worker
-        sent = ChecksummedTensors(weights.tensors(), self._dtype)
+        sent = ChecksummedTensors(weights.tensors(self._dtype))
         with torch.no_grad():  # the model's own `load_weights` would skip the kernels' layouts
             worker.reload_weights(weights_iterator=iter(sent))
             repack_experts(worker.get_model())
@@ -95,8 +97,13 @@ class VllmSampler(SteppedSampler):
             self.version, self._asleep = None, True
 
     def close(self) -> None:
-        """Shut the engine down."""
-        self._engine.engine_core.shutdown()
+        """Shut the engine down. The process group that training's ranks share stays."""
+        if asleep := self._engine.model_executor.sleeping_tags:
+            # On CUDA, vLLM would release that memory a second time (vllm-project/vllm#36651).
+            torch.cuda.empty_cache()
+            self._llm.wake_up(tags=sorted(asleep))
+        with _default_group_kept() if self._shares_group else contextlib.nullcontext():
+            self._engine.engine_core.shutdown()
 
     def _add(self, key: int, request: Request) -> None:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
@@ -172,7 +179,9 @@ def _own_state_kept() -> Iterator[None]:
     """Undo what starting vLLM does to the rest of the process."""
     threads = torch.get_num_threads()
     devices = [torch.cuda.current_device()] if torch.cuda.is_available() else []
-    with torch.random.fork_rng(devices=devices):
+    # vLLM would turn `tf32` off. torch has two sets of switches for it, which cannot both be read.
+    tf32_kept = patch("torch.set_float32_matmul_precision", lambda _: None)
+    with torch.random.fork_rng(devices=devices), tf32_kept:
         yield
     torch.set_num_threads(threads)
     for name, module in list(sys.modules.items()):
@@ -181,6 +190,17 @@ def _own_state_kept() -> Iterator[None]:
                 bases = value.__bases__ if isinstance(value, type) else ()
                 if any(base.__module__.startswith("vllm.") for base in bases):
                     _restore_class(value)
+
+
+def _default_group_kept() -> contextlib.AbstractContextManager[Any]:
+    """vLLM destroys the groups that it made, and then the default one. Within this, not that."""
+    destroy = torch.distributed.destroy_process_group
+
+    def destroy_named(group: Any = None) -> None:
+        if group is not None:
+            destroy(group)
+
+    return patch("torch.distributed.destroy_process_group", destroy_named)
 
 
 @functools.cache

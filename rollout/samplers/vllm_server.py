@@ -1,10 +1,12 @@
 """One `vllm serve` process: checks how it was started, changes its weights, and verifies them."""
 
 import contextlib
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -102,8 +104,10 @@ class VllmServer:
         from trl.generation.vllm_client import VLLMClient
 
         try:
-            self._nccl = VLLMClient(base_url=self.url, group_port=port, connection_timeout=wait)
-            self._nccl.init_communicator(device=torch.cuda.current_device())
+            with patch.dict(os.environ, self._nccl_variables()):
+                self._nccl = VLLMClient(base_url=self.url, group_port=port, connection_timeout=wait)
+                self._nccl.session.trust_env = self._endpoint.uses_proxy
+                self._nccl.init_communicator(device=torch.cuda.current_device())
         except Exception as error:  # TRL raises plain exceptions
             raise SamplerError(f"cannot set up NCCL with {self}: {error}") from error
 
@@ -157,6 +161,20 @@ class VllmServer:
         if problem:
             raise SamplerError(f"{self} does not hold the weights of step {version}: {problem}")
 
+    def verify_adapter(self, name: str, sent: int, version: int, salt: str) -> None:
+        """vLLM skips, without a word, an adapter's layers that it knows under other names."""
+        if problem := self._standstill(sent, self._probe_answers(salt, name), "log-probs"):
+            raise SamplerError(f"{self} does not apply the adapter of step {version}: {problem}")
+
+    def _nccl_variables(self) -> dict[str, str]:
+        """The environment in which TRL's client reaches the server as our own requests do.
+
+        The client tells the server to connect to this node's address on the way to the internet,
+        which is 0.0.0.0 on an offline node. It would also send its requests to `http_proxy`.
+        """
+        variables = {"VLLM_HOST_IP": os.environ.get("VLLM_HOST_IP") or self._endpoint.own_address()}
+        return variables if self._endpoint.uses_proxy else variables | {"no_proxy": "*"}
+
     def _has_checksum(self) -> bool:
         """Whether each engine has one worker, which holds our tensors and can add them up."""
         settings, workers = self._settings, self._settings["parallel_config"]
@@ -187,9 +205,9 @@ class VllmServer:
                 return f"the {subject} of engine {engine} have not moved"
         return ""
 
-    def _probe_answers(self, salt: str) -> list[object]:
+    def _probe_answers(self, salt: str, adapter: str | None = None) -> list[object]:
         """Each engine's log-probs for one fixed request."""
-        body, answers = self._body(_PROBE, None, salt), []
+        body, answers = self._body(_PROBE, adapter, salt), []
         for engine in range(self._engines):
             route = {"X-data-parallel-rank": str(engine)}
             response = self._endpoint.call("POST", "/v1/completions", body, headers=route)

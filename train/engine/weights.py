@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 from ...common.errors import MurphyError
 from ...rollout.samplers.base import Sampler, SamplerError
+from ...rollout.samplers.rounding import KeptChange, round_stochastically
 from .failures import first_line, is_out_of_memory
 from .internals import as_saved
 from .policy import base_of
@@ -23,8 +24,12 @@ _PEFT_PREFIX = "base_model.model."
 class PolicyWeights:
     """Whole tensors, one at a time, whether the model is plain, sharded or quantised."""
 
-    def __init__(self, model: Any, writes: bool) -> None:
-        """Every rank takes part in reading. Only the one that `writes` makes files."""
+    def __init__(self, model: Any, writes: bool, autocast: torch.dtype | None = None) -> None:
+        """Every rank takes part in reading. Only the one that `writes` makes files.
+
+        `autocast` is the type to which the trainer's own passes round the weights, if they do.
+        """
+        self._autocast = autocast
         self._model, self._base, self._writes = model, base_of(model), writes
         self._is_sharded = any(map(is_sharded, model.parameters()))
         self._failure: MurphyError | None = None  # once every rank knows of it
@@ -54,31 +59,41 @@ class PolicyWeights:
             shapes |= {saved_name: list(part.shape) for saved_name, part in saved.items()}
         return shapes
 
-    def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
+    def tensors(self, dtype: torch.dtype | None = None) -> Iterator[tuple[str, torch.Tensor]]:
         """Each tensor as a checkpoint holds it, which is the form that vLLM reads."""
-        for name, tensor in self.module_tensors():
+        for name, tensor in self.module_tensors(dtype):
             yield from as_saved(self._base, name, tensor).items()
 
-    def module_tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
+    def module_tensors(
+        self, dtype: torch.dtype | None = None
+    ) -> Iterator[tuple[str, torch.Tensor]]:
         """Each tensor as transformers' modules hold it, with any adapter added to a copy.
 
-        Merging and unmerging in place would wear the frozen weights down.
+        Merging and unmerging in place would wear the frozen weights down. In a narrower `dtype`
+        the tensors keep the adapter's change, or the last is followed by an error.
         """
         adapters = {
             f"{_plain_name(name)}.{getattr(module, 'parameter_name', 'weight')}": module
             for name, module in self._base.named_modules()
             if isinstance(module, LoraLayer)
         }
-        for name, parameter in self._base_parameters():
-            self._before_gathering()
-            if hasattr(parameter, "quant_state"):
-                owner = self._base.get_submodule(name.rpartition(".")[0])
-                tensor = dequantize_module_weight(owner).detach()
-            else:
-                tensor = whole(parameter)
-            if (adapter := adapters.get(_plain_name(name))) is not None:
-                tensor = _adapter_change(adapter, tensor.dim()).add_(tensor)
-            yield _plain_name(name), tensor
+        kept = KeptChange()
+        for wrapped_name, parameter in self._base_parameters():
+            name, exact = _plain_name(wrapped_name), self._read(wrapped_name, parameter)
+            if dtype and self._autocast:
+                exact = exact.to(self._autocast)
+            change = _adapter_change(adapters[name], exact.dim()) if name in adapters else None
+            if change is not None:
+                exact = change + exact
+            tensor = round_stochastically(exact, dtype or exact.dtype, name)
+            if change is not None and tensor.dtype != exact.dtype:
+                kept.add(change, exact, tensor)
+            yield name, tensor
+        if kept.is_too_small:
+            raise SamplerError(
+                f"the sampler's weights, in {dtype}, have only {kept.share:.0%} of the adapter's "
+                "change, so it would not sample from the policy"
+            )
 
     def save_adapter(self, folder: Path) -> None:
         """Write the adapter in PEFT's format, under the layers' names in the base's checkpoint."""
@@ -91,6 +106,13 @@ class PolicyWeights:
         if self._writes:
             self._model.peft_config["default"].save_pretrained(folder)
             save_file(tensors, folder / "adapter_model.safetensors")
+
+    def _read(self, name: str, parameter: Any) -> torch.Tensor:
+        self._before_gathering()
+        if hasattr(parameter, "quant_state"):
+            owner = self._base.get_submodule(name.rpartition(".")[0])
+            return dequantize_module_weight(owner).detach()
+        return whole(parameter)
 
     def _base_parameters(self) -> list[tuple[str, Any]]:
         named = self._base.named_parameters()

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from ...evaluation.exports import RETRY_VIEW, TEMPLATES, ExportRecord, Result
+from ...evaluation.exports import ADAPTER, RETRY_VIEW, TEMPLATES, ExportRecord, Result
 from ...rollout.prompts import Templates
 from ...sandbox.suite import Suite
 from ...tasks.task import Task
@@ -45,6 +45,7 @@ def model_card(name: str, record: ExportRecord, templates: Templates) -> str:
         "Trained with murphy-rl to write Python that passes its tests. "
         f"These are the weights of step {record.step}, in {record.dtype}.",
         *_usage(name, record, templates),
+        *_weights(record),
         *_results(record),
         *_licenses(record),
         *_training(record),
@@ -91,6 +92,18 @@ def _usage(name: str, record: ExportRecord, templates: Templates) -> Iterator[st
     yield _block("python", code)
     if RETRY_VIEW in record.files:
         yield f"What a retry sees is decided by `{RETRY_VIEW}`, which runs only if you name it."
+
+
+def _weights(record: ExportRecord) -> Iterator[str]:
+    if record.needs_rounding:
+        yield "Serve it with `--dtype float32`: the nearest bf16 values lack much of its training."
+    elif record.has_fine_changes:
+        yield "The weights were rounded stochastically, which keeps small changes from training."
+    if any(name.startswith(f"{ADAPTER}/") for name in record.files):
+        yield (
+            f"`{ADAPTER}/` holds the LoRA adapter, for the model that it names. These weights "
+            "include it already, so do not apply it to them."
+        )
 
 
 def _results(record: ExportRecord) -> Iterator[str]:
@@ -157,7 +170,7 @@ def _training(record: ExportRecord) -> Iterator[str]:
         yield f"{_code(stage.method)}, up to step {stage.steps}. Other options have their defaults."
         yield _block("yaml", _as_yaml(stage.recipe))
         if stage.recipe.get("load_in_4bit"):
-            yield "That adapter was trained on a 4-bit base, and is merged into the full one."
+            yield "That adapter was trained on a 4-bit base, and is merged into that base's values."
     versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
     yield f"Versions: {versions}."
 

@@ -11,10 +11,11 @@ from pathlib import Path
 import torch
 
 from ...common.errors import InputError
-from ...common.files import LOCK_FILE, exclusive, write_text
-from ...evaluation.exports import RECORD, ExportRecord
+from ...common.files import exclusive, write_text
+from ...evaluation.exports import ADAPTER, RECORD, ExportRecord
 from ...evaluation.origin import trained_templates
 from ...evaluation.provenance import weights_digest
+from ...evaluation.trained_files import has_fine_changes
 from ..run.best import read_best
 from .card import CARD, model_card
 from .lineage import Lineage
@@ -34,7 +35,7 @@ def export_run(
     out: str | os.PathLike[str],
     *,
     checkpoint: str | int | None = None,
-    dtype: str | torch.dtype = "float32",
+    dtype: str | torch.dtype | None = None,
     evaluations: Sequence[str | os.PathLike[str]] = (),
     license: str | None = None,
     templates: str | None = None,
@@ -51,7 +52,7 @@ def export_run(
     digests = set(snapshot.digests)
     if earlier and earlier.source_weights in digests:
         digests.add(weights_digest(folder) or "")
-    record = _describe(snapshot, dtype_name(dtype), license)
+    record = _describe(snapshot, dtype_name(dtype, snapshot), license)
     more = results_in([Path(one) for one in evaluations], snapshot, digests)
     record = replace(record, results=record.results + more)
 
@@ -72,8 +73,7 @@ def export_run(
         )
     with _staged(folder, replaced=earlier.files if earlier else []) as staging:
         save_model(snapshot, record.dtype, staging)
-        written = {path.name for path in staging.iterdir()} - {LOCK_FILE}
-        record = replace(record, files=sorted({*written, *texts, CARD, RECORD}))
+        record = replace(record, files=sorted({*_files_in(staging), *texts, CARD, RECORD}))
         texts[CARD] = model_card(_name_in_card(folder), record, trained_with)
         for file_name, text in texts.items():
             write_text(staging / file_name, text)
@@ -101,6 +101,7 @@ def _describe(snapshot: Snapshot, dtype: str, license: str | None) -> ExportReco
         results=results_in_run(snapshot),
         versions=manifest["versions"],
         files=[],
+        has_fine_changes=has_fine_changes(snapshot.run),
     )
 
 
@@ -132,15 +133,28 @@ def _staged(folder: Path, replaced: list[str]) -> Iterator[Path]:
     staging = folder / _STAGING
     with exclusive(staging):
         try:
-            for path in staging.glob("[!.]*"):  # left by an export that was killed
-                path.unlink()
+            for name in _files_in(staging):  # left by an export that was killed
+                (staging / name).unlink()
             yield staging
+            written = _files_in(staging)
+            if taken := [
+                name for name in written - {*replaced, RECORD} if (folder / name).exists()
+            ]:
+                raise InputError(f"{folder / taken[0]} is no part of the export there; move it")
             # The record comes first and config.json last. In between, the folder is known to be
             # an export, and nothing takes it for a model.
             for name in sorted(set(replaced) - {RECORD}, key=lambda name: name != "config.json"):
                 (folder / name).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # there is none, or it holds the user's files
+                (folder / ADAPTER).rmdir()
             order = {RECORD: 0, "config.json": 2}
-            for path in sorted(staging.glob("[!.]*"), key=lambda path: order.get(path.name, 1)):
-                path.replace(folder / path.name)
+            for name in sorted(written, key=lambda name: order.get(name, 1)):
+                (folder / name).parent.mkdir(exist_ok=True)
+                (staging / name).replace(folder / name)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+
+
+def _files_in(folder: Path) -> set[str]:
+    """Their paths within it, but for hidden ones."""
+    return {str(path.relative_to(folder)) for path in folder.rglob("[!.]*") if path.is_file()}

@@ -13,7 +13,7 @@ from huggingface_hub import HfApi
 from ...common.errors import InputError, MurphyError
 from ...common.files import read_text, write_text
 from ...common.hub import HubError
-from ...evaluation.exports import RETRY_VIEW, ExportRecord
+from ...evaluation.exports import ADAPTER, RETRY_VIEW, ExportRecord
 from .card import CARD, loading_from
 from .folder import export_run
 from .public_names import last_part
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # An earlier upload's, which a loader could take in place of the new weights or prompts.
 _OUTDATED = ["model*.safetensors", "model.safetensors.index.json", "adapter_*", RETRY_VIEW]
+_OUTDATED += [f"{ADAPTER}/*"]
 
 
 def create_repo(

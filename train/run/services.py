@@ -63,6 +63,11 @@ def sampler_kind(args: MurphyConfig) -> str:
     return "vLLM" if wants_vllm(asked) else "transformers"
 
 
+def autocast_dtype(args: MurphyConfig) -> torch.dtype | None:
+    """The 16-bit type that training computes in; None if it computes in the weights' own."""
+    return torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else None
+
+
 def open_sampler(
     args: MurphyConfig, model: Any, path: Path | None, context: int, *, sharded: bool, run_id: str
 ) -> Sampler:
@@ -80,7 +85,7 @@ def open_sampler(
             group_port=args.vllm_group_port,
             max_staleness=args.max_staleness,
         )
-    dtype = torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else model.dtype
+    dtype = autocast_dtype(args) or model.dtype
     if sampler_kind(args) == "transformers":
         # Ranks sample different amounts, and a sharded forward pass would need them all.
         # On a CPU, rounding every weight for each token would cost more than bf16 saves.

@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from murphy.evaluation.exports import ExportRecord
 from murphy.evaluation.origin import Origin
 from murphy.evaluation.records import Manifest, read_episodes
 from murphy.evaluation.runs import RunFolder
+from murphy.evaluation.trained_files import trained_files
 from murphy.rollout.prompts import Templates
 from murphy.scripts.main import main
 from murphy.train import MurphyTrainer
@@ -54,6 +56,15 @@ def project(tiny, scorer, tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="module")
+def published(tiny, tmp_path_factory):
+    """The options of one small step, from weights that are bf16 values, as published ones are."""
+    folder = shutil.copytree(tiny(), tmp_path_factory.mktemp("published") / "base")
+    AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16).save_pretrained(folder)
+    small = {"num_generations": [3], "prompts_per_step": 1, "max_train_tasks": 1, "max_steps": 1}
+    return {"model_name_or_path": str(folder), **small}
+
+
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     with local_hub(monkeypatch, tmp_path / "hub-cache") as hub:
@@ -70,6 +81,14 @@ def evaluate(model, project, out):
     return Manifest.load(out), read_episodes(out)
 
 
+def files_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def flat(weights):
+    return torch.cat([weights[name].detach().float().flatten() for name in sorted(weights)])
+
+
 def gap_to_the_run(folder, run, step):
     """The weights of one step sampled the next step's trees."""
     model = AutoModelForCausalLM.from_pretrained(folder)
@@ -83,14 +102,68 @@ def gap_to_the_run(folder, run, step):
 @pytest.mark.parametrize("name", ["full", "lora"])
 def test_an_export_has_the_runs_logprobs_in_plain_transformers(project, tmp_path, name):
     run = project / "runs" / name
-    assert export(run / "checkpoint-1", tmp_path) == 0
+    assert export(run / "checkpoint-1", tmp_path, "--dtype", "float32") == 0
     assert gap_to_the_run(tmp_path, run, 1) < 1e-4 < 1e-2 < gap_to_the_run(project / "base", run, 1)
-    files = sorted(path.name for path in tmp_path.iterdir())
+    files = files_in(tmp_path)
     assert files == ExportRecord.find(tmp_path).files
-    assert not [name for name in files if name.startswith(("adapter", "optimizer", "training"))]
+    assert not [name for name in files if name.startswith(("adapter_", "optimizer", "training"))]
     assert json.loads((tmp_path / "config.json").read_text())["use_cache"]
-    for path in tmp_path.iterdir():
-        assert not re.search(f"{project.parent}|{ROOT}".encode(), path.read_bytes()), path
+    for file in files:
+        assert not re.search(f"{project.parent}|{ROOT}".encode(), (tmp_path / file).read_bytes())
+    assert "--dtype float32" in (tmp_path / "README.md").read_text()
+
+
+def test_the_adapter_lies_beside_the_model_and_goes_with_its_export(project, tmp_path, hub):
+    run, out = project / "runs" / "lora", tmp_path / "out"
+    assert export(run / "checkpoint-1", out, "--push", "me/coder") == 0
+    assert sorted(hub.files["me/coder", "main"]) == files_in(out)
+    with contextlib.chdir(project):  # where its base is
+        trained_files(str(out / "adapter")).save_merged(tmp_path / "whole", torch.float32)
+    assert gap_to_the_run(tmp_path / "whole", run, 1) < 1e-4
+
+    assert export(project / "runs" / "full", out, "--overwrite", "--push", "me/coder") == 0
+    assert sorted(hub.files["me/coder", "main"]) == files_in(out)
+    assert not (out / "adapter").exists()
+    (out / "adapter").mkdir()
+    (out / "adapter" / "adapter_config.json").write_text("mine")
+    with pytest.raises(InputError, match="no part of the export"):
+        export_run(run, out, overwrite=True)
+    assert (out / "adapter" / "adapter_config.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("lora", "bf16"), [(True, True), (True, False), (False, False)])
+def test_a_small_step_is_kept_by_whatever_holds_it_in_bf16(published, tmp_path, train, lora, bf16):
+    """vLLM rounds a float32 model to the nearest bf16 values."""
+    rate = 1e-5 if lora else 2e-6
+    run = train(use_peft=lora, bf16=bf16, learning_rate=rate, **published).path
+    exact = export_run(run, tmp_path / "exact", dtype="float32")
+    base = flat(weights_in(Path(published["model_name_or_path"])))
+    change = flat(weights_in(exact)) - base
+
+    def kept(weights):
+        return float((flat(weights).bfloat16() - base).dot(change) / change.dot(change))
+
+    assert kept(weights_in(exact)) < 0.3
+    assert kept(weights_in(export_run(run, tmp_path / "out"))) == pytest.approx(1, abs=0.1)
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "out").dtype == torch.bfloat16
+    if lora:  # as an export of release 0.1 has it
+        record = json.loads((exact / "murphy.json").read_text())
+        del record["has_fine_changes"]
+        (exact / "murphy.json").write_text(json.dumps(record))
+    for folder in (run, exact):
+        evaluated = trained_files(str(folder)).load(torch.bfloat16)
+        torch.testing.assert_close(
+            dict(evaluated.named_parameters()), weights_in(tmp_path / "out"), rtol=0, atol=0
+        )
+
+
+def test_a_whole_model_trained_in_bf16_ships_as_its_trainer_rounded_it(published, tmp_path, train):
+    run = train(bf16=True, **published).path
+    out = export_run(run, tmp_path / "out")
+    torch.testing.assert_close(weights_in(out), weights_in(run), rtol=0, atol=0)
+    for folder in (run, out):
+        evaluated = dict(trained_files(str(folder)).load(torch.bfloat16).named_parameters())
+        assert torch.equal(flat(evaluated), flat(weights_in(run)).bfloat16().float())
 
 
 @pytest.mark.parametrize(("checkpoint", "step"), [(None, 1), ("best", 1), ("last", 2), (2, 2)])
@@ -102,8 +175,9 @@ def test_the_chosen_step_gives_its_weights_and_results(project, tmp_path, checkp
         path.write_text(path.read_text().replace('"pass@1": 0.0', f'"pass@1": 0.{number}5'))
     (run.checkpoint(2) / "optimizer.pt").unlink()
     out = export_run(run.path, tmp_path / "out", checkpoint=checkpoint, dtype="bf16")
-    expected = {name: value.bfloat16() for name, value in weights_in(run.checkpoint(step)).items()}
-    torch.testing.assert_close(weights_in(out), expected, rtol=0, atol=0)
+    torch.testing.assert_close(
+        flat(weights_in(out)), flat(weights_in(run.checkpoint(step))), rtol=2**-7, atol=0
+    )
     assert AutoModelForCausalLM.from_pretrained(out).dtype == torch.bfloat16
     card = (out / "README.md").read_text()
     assert re.findall(r"\| (Before training|This model) \| ([\d.]+)", card) == [
@@ -117,11 +191,11 @@ def test_an_export_is_evaluated_as_its_run_is_also_from_the_hub(project, tmp_pat
     run, out = project / "runs" / "full", tmp_path / "out"
     hub.create('{"organization": "me", "name": "coder"}')
     hub.files["me/coder", "main"] = {"adapter_config.json": b"{}", "LICENSE": b"mine"}
-    assert export(run, out) == 0
+    assert export(run, out, "--dtype", "float32") == 0
     (out / "notes.txt").write_text("not for the hub")
     with (out / "README.md").open("a") as card:
         card.write("A line of my own.\n")
-    assert export(run, out, "--push", "me/coder") == 0
+    assert export(run, out, "--dtype", "float32", "--push", "me/coder") == 0
     own = {name: (out / name).read_bytes() for name in ExportRecord.find(out).files}
     assert hub.files["me/coder", "main"] == own | {"LICENSE": b"mine"}
     assert own["README.md"].endswith(b"A line of my own.\n")
@@ -206,7 +280,7 @@ def test_templates_that_a_run_did_not_store_must_be_unchanged(project, tmp_path)
     with pytest.raises(InputError, match=r"moved/words\.yaml holds other templates"):
         export_run(run.path, tmp_path / "out")
     (root / "words.yaml").write_text(json.dumps(TEMPLATES))
-    out = export_run(run.path, tmp_path / "out")
+    out = export_run(run.path, tmp_path / "out", dtype="float32")
     assert Origin.of(str(out)).templates() == Templates(**TEMPLATES)
     torch.testing.assert_close(weights_in(out), weights_in(run.checkpoint(2)))
 
@@ -223,7 +297,7 @@ def test_mistakes_end_in_a_message_and_lose_nothing(project, tmp_path, hub, monk
         "out --out new": "it has no run.json",
         "run --out run --overwrite": "but no export",
         "run --out run/run.json": "run/run.json: Not a directory",
-        "run --out out --dtype bfloat16": "holds another export (step 2",
+        "run --out out --dtype float32": "holds another export (step 2",
         "run --out new --dtype int8": "dtype must be one of",
         "run --out new --checkpoint best": "has kept no best checkpoint",
         "run --out new --checkpoint 7": "its checkpoints: 1, 2",
@@ -252,7 +326,8 @@ def test_push_to_hub_uploads_the_export_and_nothing_else(train, hub, monkeypatch
     files = hub.files["me/coder", "v1"]
     assert (hub.private, hub.files["me/coder", "main"]) == ({"me/coder": True}, {})
     assert sorted(files) == json.loads(files["murphy.json"])["files"]
-    assert files["model.safetensors"] == (run.path / "model.safetensors").read_bytes()
+    exported = export_run(run.path, tmp_path / "out") / "model.safetensors"
+    assert files["model.safetensors"] == exported.read_bytes()
     assert not any(TOKEN.encode() in data for data in files.values())
 
 
