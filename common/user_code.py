@@ -1,7 +1,8 @@
 """Loads the functions and classes that users name, and tells whether they have changed.
 
 A digest covers compiled code, so comments, docstrings and layout do not count. It follows the
-helpers and constants that the code names, and stops at installed libraries.
+helpers and constants that the code names, and stops at installed libraries. Where the code uses a
+whole module of the user's, as in `helpers.score(...)`, all of that module's source counts.
 """
 
 import contextlib
@@ -12,20 +13,17 @@ import inspect
 import os
 import re
 import runpy
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from enum import Enum
 from numbers import Number
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .errors import InputError
 from .hashing import stable_hash
+from .user_modules import LIBRARY_FOLDERS, imported_names, is_ours, sources_of
 
-_OWN_PACKAGE = __name__.partition(".")[0]
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages())
 _CONSTANTS = (type(None), Number, str, bytes, Enum, re.Pattern, os.PathLike, range)
 _CLASS_BOOKKEEPING = re.compile(r"__\w+__|_abc_impl")
 
@@ -77,13 +75,22 @@ def arguments_of(thing: Any) -> dict[str, Any]:
     }
 
 
-def code_digest(thing: Any, *, fresh: bool = False) -> str:
+def code_digest(thing: Any, *, fresh: bool = False, modules: bool = True) -> str:
     """Of what a function or object computes. Digests from different Pythons cannot be compared.
 
     A list or dict that the code merely reaches may be a cache or a log, so it counts only if the
-    code is `fresh`: just loaded, and never called.
+    code is `fresh`: just loaded, and never called. Without `modules`, no source file is read, which
+    is enough to compare things within one process.
     """
-    return f"{stable_hash(_Describer(fresh).describe(thing, contents=True)):016x}"
+    describer = _Describer(fresh)
+    digest = f"{stable_hash(describer.describe(thing, contents=True)):016x}"
+    sources = sources_of(describer.modules) if modules else []
+    return f"{digest}+{stable_hash(sources):016x}" if sources else digest
+
+
+def is_same_code(stored: str, digests: str) -> bool:
+    """Whether stored digests are these. One that was made without the modules' source may be."""
+    return stored in (digests, re.sub(r"\+\w+", "", digests))
 
 
 class _Describer:
@@ -92,6 +99,8 @@ class _Describer:
     def __init__(self, fresh: bool) -> None:
         self._fresh = fresh
         self._within: list[int] = []
+        # Those that the code uses whole, and the names of those that it imports as it runs.
+        self.modules: set[ModuleType | str] = set()
 
     def describe(self, value: Any, *, contents: bool = False) -> Any:
         """`contents` says that a list or dict here is an argument, so that what it holds counts."""
@@ -129,15 +138,18 @@ class _Describer:
                 return self._function(value)
             case type():
                 return self._class(value)
+            case ModuleType():
+                self.modules.add(value)
         if hasattr(type(value), "__get__") and hasattr(value, "__wrapped__"):  # a decorator
             return describe(value.__wrapped__)
         kind = type(value)
-        configured = not _is_library(kind.__module__) or _is_ours(kind.__module__)
+        configured = not _is_library(kind.__module__) or is_ours(kind.__module__)
         return [self.describe(kind), describe(arguments_of(value)) if configured else None]
 
     def _function(self, function: FunctionType) -> Any:
         if _is_library(function.__module__):
             return [function.__qualname__, self.describe(getattr(function, "__wrapped__", None))]
+        self.modules.update(_imported(function), _submodules(function))
         defaults = (function.__defaults__, tuple((function.__kwdefaults__ or {}).items()))
         reached = [(name, self.describe(value)) for name, value in _reached(function)]
         return [self.describe(function.__code__), self.describe(defaults), reached]
@@ -172,6 +184,31 @@ def _reached(function: FunctionType) -> Iterator[tuple[str, Any]]:
                 yield name, cell.cell_contents
 
 
+def _submodules(function: FunctionType) -> set[ModuleType]:
+    """The modules that a function reaches through a package, as in `package.helpers.score`."""
+    steps = _instructions(function.__code__)
+    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    waiting = [value for _, value in _reached(function)]
+    found: set[ModuleType] = set()
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, ModuleType) and value not in found:
+            found.add(value)
+            waiting += [vars(value).get(name) for name in attributes]
+    return found
+
+
+def _imported(function: FunctionType) -> Iterator[str]:
+    """The modules that a function imports in its body, with those that may lie in them."""
+    steps = list(_instructions(function.__code__))
+    package = function.__globals__.get("__package__")
+    for index, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            loads = [item.argval for item in steps[:index] if item.opname != "EXTENDED_ARG"]
+            level, names = loads[-2:]
+            yield from imported_names(step.argval, names or (), level, package)
+
+
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
@@ -179,14 +216,10 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(constant)
 
 
-def _is_ours(module_name: str | None) -> bool:
-    return str(module_name).partition(".")[0] == _OWN_PACKAGE
-
-
 def _is_library(module_name: str | None) -> bool:
-    if _is_ours(module_name) or module_name in sys.builtin_module_names:
+    if is_ours(module_name) or module_name in sys.builtin_module_names:
         return True
     if module_name == "__main__":
         return False
     file = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
-    return file.startswith(_LIBRARY_FOLDERS)
+    return file.startswith(LIBRARY_FOLDERS)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from murphy.common.errors import InputError
-from murphy.common.user_code import code_digest, load_named
+from murphy.common.user_code import code_digest, is_same_code, load_named
 
 SOURCE = """
 import functools
@@ -109,3 +109,42 @@ def test_what_cannot_be_loaded_is_named(tmp_path, monkeypatch, spec, message):
     (tmp_path / "broken.py").write_text("1 / 0")
     with pytest.raises(InputError, match=f"loss: .*{message}"):
         load_named(spec, "loss")
+
+
+HELPERS = {
+    "own_helpers.py": "from own_package import limits\ndef score(x):\n    return x + limits.MOST\n",
+    "own_package/__init__.py": "",
+    "own_package/limits.py": "from .base import ONE\nMOST = 3 * ONE\n",
+    "own_package/base.py": '"""Units."""\nONE = 1\n',
+}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import own_helpers\ndef reward(x):\n    return own_helpers.score(x)",
+        "from own_helpers import score\ndef reward(x):\n    return score(x)",
+        "import own_package.limits\ndef reward(x):\n    return own_package.limits.MOST",
+        "def reward(x):\n    import own_helpers as h\n    return h.score(x)",
+        "def reward(x):\n    from own_package import limits\n    return limits.MOST",
+    ],
+)
+def test_a_change_in_another_module_of_the_users_is_noticed(tmp_path, monkeypatch, source):
+    (tmp_path / "own_package").mkdir()
+    (tmp_path / "idea.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def digest_with(old="", new=""):
+        for name, text in HELPERS.items():
+            (tmp_path / name).write_text(text.replace(old, new))
+        try:
+            return code_digest(load_named(f"{tmp_path}/idea.py:reward", "reward_funcs"))
+        finally:
+            for name in [name for name in sys.modules if name.startswith("own_")]:
+                del sys.modules[name]
+
+    first = digest_with()
+    assert digest_with("Units.", "Other words.") == digest_with("= 1", "= (1)  # so") == first
+    assert not is_same_code(first, digest_with("ONE = 1", "ONE = 2"))
+    assert is_same_code(first.partition("+")[0], first)  # as it was stored without the modules

@@ -132,7 +132,8 @@ class ExampleMaker:
                     raise PieceError(
                         f"an algorithm gave an example a wrong loss: {error}"
                     ) from None
-                by_id[id(example.loss)] = by_content.setdefault(code_digest(loss), loss)
+                content = code_digest(loss, modules=False)
+                by_id[id(example.loss)] = by_content.setdefault(content, loss)
         return [replace(example, loss=by_id[id(example.loss)]) for example in examples]
 
 
