@@ -11,6 +11,7 @@ from typing import Any
 from ..common.console import listing, progress
 from ..common.errors import InputError
 from ..common.files import append_journal, exclusive, write_jsonl
+from ..common.user_code import is_same_code
 from ..rewards.checks import ENVIRONMENT_REMEDY, check_tasks
 from ..rewards.judging import Judging
 from ..rewards.scorer import BaseScorer
@@ -20,10 +21,13 @@ from ..tasks.task import Task, tests_digest_of
 from .difficulty import difficulty_of
 from .loop import Refiner
 from .models import Model
-from .records import EPISODES, MANIFEST, Episode, Manifest, read_episodes
-from .summary import write_results
+from .records import EPISODES, MANIFEST, REPLACED, Episode, Manifest, read_episodes
+from .rescoring import outdated_episodes
+from .summary import SUMMARY, write_results
 
 logger = logging.getLogger(__name__)
+
+_MODEL_SETUP = ("sampler", "dtype", "model_files")
 
 
 def evaluate(
@@ -35,36 +39,85 @@ def evaluate(
     templates: Templates,
     retry_view: RetryView | None = None,
 ) -> dict[str, Any]:
-    """Returns the summary. The model and the scorer are opened only if something is left to do."""
+    """Returns the summary. The model is opened only if something is left to do."""
     manifest = replace(manifest, tests_digest=tests_digest_of(tasks))
     with exclusive(folder):
         manifest, episodes = _continue(folder, manifest, tasks)
-        done = {(episode.task_id, episode.repeat) for episode in episodes}
-        jobs = [
-            (task, repeat)
-            for task in tasks
-            for repeat in range(manifest.protocol.repeats)
-            if (task.task_id, repeat) not in done
-        ]
-        if not jobs:
-            return write_results(folder, manifest, episodes)
-        if episodes:
-            logger.info("Continuing: %d episodes are done, %d remain", len(episodes), len(jobs))
-        with open_scorer() as scorer, open_model() as model:
-            judgings = settle_judging(scorer, tasks, manifest.judgings)
-            manifest = replace(manifest, judgings=judgings, unusable=unusable_tasks(scorer, tasks))
-            manifest.save(folder)
-            refiner = Refiner(
-                model, scorer, manifest.protocol, manifest.seed, templates, retry_view
-            )
-            with progress("episodes", len(jobs)) as advance:
-
-                def record(episode: Episode) -> None:
-                    append_journal(folder / EPISODES, asdict(episode))
-                    advance()
-
-                episodes += asyncio.run(refiner.run(jobs, record))
+        with open_scorer() as scorer:
+            is_new_runtime = manifest.runtime != scorer.fingerprint
+            if is_new_runtime or _jobs(manifest, tasks, episodes):
+                manifest = _in_runtime(manifest, scorer, tasks)
+            if episodes and is_new_runtime:
+                episodes = _still_valid(folder, manifest, scorer, tasks, episodes)
+            if jobs := _jobs(manifest, tasks, episodes):
+                if episodes:
+                    done = len(episodes)
+                    logger.info("Continuing: %d episodes are done, %d remain", done, len(jobs))
+                with open_model() as model:
+                    manifest.save(folder)
+                    settings, seed = manifest.protocol, manifest.seed
+                    refiner = Refiner(model, scorer, settings, seed, templates, retry_view)
+                    episodes += _run(refiner, jobs, folder)
         return write_results(folder, manifest, episodes)
+
+
+def _jobs(
+    manifest: Manifest, tasks: Sequence[Task], episodes: Sequence[Episode]
+) -> list[tuple[Task, int]]:
+    """The task and the repeat of each episode that is missing."""
+    done = {(episode.task_id, episode.repeat) for episode in episodes}
+    return [
+        (task, repeat)
+        for task in tasks
+        for repeat in range(manifest.protocol.repeats)
+        if (task.task_id, repeat) not in done
+    ]
+
+
+def _run(refiner: Refiner, jobs: list[tuple[Task, int]], folder: Path) -> list[Episode]:
+    with progress("episodes", len(jobs)) as advance:
+
+        def record(episode: Episode) -> None:
+            append_journal(folder / EPISODES, asdict(episode))
+            advance()
+
+        return asyncio.run(refiner.run(jobs, record))
+
+
+def _in_runtime(manifest: Manifest, scorer: BaseScorer, tasks: Sequence[Task]) -> Manifest:
+    """The manifest with this scorer's runtime, and with what the tasks' references do there."""
+    stored = manifest.judgings
+    if manifest.runtime not in (None, scorer.fingerprint):
+        # How to judge a task was decided by its reference, so not well where that failed.
+        stored = {name: stored[name] for name in stored if name not in manifest.unusable}
+    judgings = settle_judging(scorer, tasks, stored)
+    unusable = unusable_tasks(scorer, tasks)
+    return replace(manifest, judgings=judgings, unusable=unusable, runtime=scorer.fingerprint)
+
+
+def _still_valid(
+    folder: Path,
+    manifest: Manifest,
+    scorer: BaseScorer,
+    tasks: Sequence[Task],
+    episodes: list[Episode],
+) -> list[Episode]:
+    """The episodes whose verdicts hold in this runtime. The others move to a file of their own."""
+    outdated = outdated_episodes(scorer, tasks, episodes, manifest.protocol.timeout)
+    if not outdated:
+        return episodes
+    logger.warning(
+        "In this runtime, %d of the %d stored episodes get other verdicts. They are redone, and "
+        "the earlier ones are kept in %s.",
+        *(len(outdated), len(episodes), folder / REPLACED),
+    )
+    for episode in outdated:
+        append_journal(folder / REPLACED, asdict(episode))
+    redone = set(map(id, outdated))
+    valid = [episode for episode in episodes if id(episode) not in redone]
+    (folder / SUMMARY).unlink(missing_ok=True)  # the evaluation is no longer finished
+    write_jsonl(folder / EPISODES, map(asdict, valid))
+    return valid
 
 
 def settle_judging(
@@ -109,6 +162,11 @@ def _continue(
         if stored.tests_digest is None:
             stored = _upgraded(stored, manifest, tasks)
         before, now = _identity(stored), _identity(manifest)
+        # What an earlier version did not record is accepted, and recorded from now on.
+        if stored.runtime is None:
+            before |= {name: now[name] for name in _MODEL_SETUP}
+        if is_same_code(before["retry_view"], now["retry_view"]):
+            before["retry_view"] = now["retry_view"]
         changed = [
             f"{key} was {before[key]!r}, is {now[key]!r}" for key in now if before[key] != now[key]
         ]
@@ -116,7 +174,9 @@ def _continue(
             raise InputError(
                 f"{folder} holds another evaluation ({'; '.join(changed)}); choose another --out"
             )
-        manifest = replace(manifest, unusable=stored.unusable, judgings=stored.judgings)
+        manifest = replace(
+            manifest, unusable=stored.unusable, judgings=stored.judgings, runtime=stored.runtime
+        )
         new_ids = {task.former_id: task.task_id for task in tasks if task.former_id}
         levels = {task.task_id: difficulty_of(task) for task in tasks}
         for episode in episodes:
@@ -130,14 +190,8 @@ def _upgraded(stored: Manifest, manifest: Manifest, tasks: Sequence[Task]) -> Ma
     """A manifest of release 0.1 in today's terms. That knew tasks by their tests alone."""
     same_tasks = stored.task_digest in (manifest.tests_digest, manifest.task_digest)
     same_ids = set(stored.task_ids) == {task.former_id or task.task_id for task in tasks}
-    corrected = sum(task.corrected for task in tasks)
-    if not same_tasks and same_ids and corrected:
-        same_tasks = True
-        logger.warning(
-            "%d of the tasks are read in a corrected way since this evaluation began. Its earlier "
-            "verdicts are kept; another --out would have them all anew.",
-            corrected,
-        )
+    # A corrected task has another digest. Its stored answers are scored again.
+    same_tasks |= same_ids and any(task.corrected for task in tasks)
     return replace(
         stored,
         task_digest=manifest.task_digest if same_tasks else stored.task_digest,
@@ -154,5 +208,6 @@ def _identity(manifest: Manifest) -> dict[str, Any]:
         "the task set": manifest.task_digest,
         "seed": manifest.seed,
         "judge": manifest.judge,
+        **{name: getattr(manifest, name) for name in _MODEL_SETUP},
         **asdict(manifest.protocol),
     }

@@ -13,6 +13,7 @@ from .licenses import tasks_license
 from .runs import RunFolder
 
 _STAGE = "warm_start.json"
+_DECIDING_FILES = ("*config.json", "tokenizer.*", "chat_template.*", "vocab.json", "merges.txt")
 _PROBES = 7  # places in each weights file
 _PROBE_BYTES = 1 << 16
 
@@ -60,12 +61,22 @@ def inherited_view(config: Mapping[str, Any]) -> str:
     return view
 
 
-def weights_digest(folder: Path) -> str | None:
+def weights_digest(folder: Path, pattern: str = "*.safetensors") -> str | None:
     """From some bytes within each weights file, which training is all but sure to change."""
     pieces = []
-    for path in sorted(folder.glob("*.safetensors")):
+    for path in sorted(folder.glob(pattern)):
         with path.open("rb") as file:
             for probe in range(1, _PROBES + 1):
                 file.seek(path.stat().st_size * probe // (_PROBES + 1))
                 pieces.append(file.read(_PROBE_BYTES))
     return f"{stable_hash(pieces):016x}" if pieces else None
+
+
+def files_digest(*folders: Path) -> str:
+    """Of all that decides the replies of the model in these folders: its own, and any base's."""
+    parts: list[Any] = []
+    for folder in folders:
+        small = sorted(path for pattern in _DECIDING_FILES for path in folder.glob(pattern))
+        parts += [(path.name, path.read_bytes()) for path in small]
+        parts.append(weights_digest(folder) or weights_digest(folder, "*model*.bin"))
+    return f"{stable_hash(parts):016x}"

@@ -14,6 +14,7 @@ from ..rewards.feedback import DEFAULT_BUDGET
 FORMAT = 1
 MANIFEST = "eval.json"
 EPISODES = "episodes.jsonl"
+REPLACED = "replaced.jsonl"  # episodes that were redone, since their verdicts had changed
 CONTROL_TEMPERATURE = 0.6  # where an evaluation cannot be greedy, and none is given
 
 FeedbackMode = Literal["visible", "self", "all", "resample"]
@@ -146,6 +147,12 @@ class Manifest:
     revision: str | None = None  # of a hub model
     judge: str = "auto"
     judgings: dict[str, dict[str, Any]] = field(default_factory=dict)  # how each task is judged
+
+    # These four are None where they are not known, as for a model behind an endpoint.
+    sampler: str | None = None  # `transformers` or `vLLM`
+    dtype: str | None = None  # that it computes in
+    model_files: str | None = None  # a digest of its config, its tokenizer and an adapter's base
+    runtime: str | None = None  # the scorer's fingerprint: Python, libraries, limits and rules
 
     def save(self, folder: Path) -> None:
         """Write eval.json."""

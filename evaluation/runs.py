@@ -80,6 +80,10 @@ class RunFolder:
         """The folder of that step's checkpoint."""
         return self.path / f"checkpoint-{step}"
 
+    def has_begun(self) -> bool:
+        """Whether the run has logged or saved anything, so that its options are fixed."""
+        return bool(self.checkpoint_steps() or self.read_metrics())
+
     def read_manifest(self) -> dict[str, Any]:
         """Refuses a manifest of an unknown format."""
         return read_versioned(self.manifest, newest=RUN_FORMAT)

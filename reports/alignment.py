@@ -9,6 +9,9 @@ from .controls import find_controls
 from .results import Results
 
 _MAY_DIFFER = ("iterations", "repeats")
+_REMEDIES = {
+    "runtime": " Run the earlier `murphy eval` again, which redoes only what the change affects."
+}
 
 
 def align(inputs: Sequence[Results], *, allow_differences: bool) -> tuple[list[str], list[str]]:
@@ -30,6 +33,7 @@ def align(inputs: Sequence[Results], *, allow_differences: bool) -> tuple[list[s
         *_content_differences(inputs),
         *_benchmark_differences(inputs),
         *_protocol_differences(inputs),
+        *_setup_differences(inputs),
     ]
     if differences and not allow_differences:
         raise InputError(
@@ -47,6 +51,7 @@ def only_controls_differ(inputs: Sequence[Results], tasks: list[str]) -> bool:
         *_id_differences(inputs, tasks),
         *_content_differences(inputs),
         *_benchmark_differences(inputs),
+        *_setup_differences(inputs),
         *_protocol_differences(others),
         *_protocol_differences(inputs, may_differ=(*_MAY_DIFFER, "feedback", "retry_view")),
     ]
@@ -99,6 +104,16 @@ def _protocol_differences(
         first = next(iter(values.values()))
         if option not in may_differ and any(value != first for value in values.values()):
             yield f"The protocol differs in {option}: {_by_value(values)}."
+
+
+def _setup_differences(inputs: Sequence[Results]) -> Iterator[str]:
+    """Among the evaluations that recorded how they were sampled and scored."""
+    manifests = {one.name: one.manifest for one in inputs if one.manifest}
+    for part in ("runtime", "sampler", "dtype"):
+        values = {name: getattr(manifest, part) for name, manifest in manifests.items()}
+        known = {name: value for name, value in values.items() if value}
+        if len(set(known.values())) > 1:
+            yield f"The {part} differs: {_by_value(known)}.{_REMEDIES.get(part, '')}"
 
 
 def _by_value(values: Mapping[str, object]) -> str:

@@ -18,7 +18,7 @@ from ..evaluation.evaluate import evaluate
 from ..evaluation.exports import PROMPT_OPTIONS
 from ..evaluation.models import Model, endpoint_model, open_model
 from ..evaluation.origin import Origin
-from ..evaluation.provenance import weights_digest
+from ..evaluation.provenance import files_digest, weights_digest
 from ..evaluation.records import CONTROL_TEMPERATURE, EvalSettings, FeedbackMode, Manifest
 from ..evaluation.summary import curves, summary_table
 from ..evaluation.task_sets import load_sets, set_folders
@@ -172,7 +172,20 @@ def _manifest(
         licenses=origin.licenses(model),
         revision=args.model_revision,
         judge=args.judge,
+        **({} if served_name else _model_setup(args)),
     )
+
+
+def _model_setup(args: argparse.Namespace) -> dict[str, Any]:
+    """How a model that is loaded here will be sampled, as fields of `Manifest`."""
+    from ..rollout.models import ModelFiles, sampling_dtype, wants_vllm
+
+    files = ModelFiles.find(args.model, args.model_revision)
+    return {
+        "sampler": "vLLM" if wants_vllm(args.use_vllm) else "transformers",
+        "dtype": str(sampling_dtype(args.bf16)).removeprefix("torch."),
+        "model_files": files_digest(*filter(None, (files.base, files.adapter))),
+    }
 
 
 def _log_to_wandb(
