@@ -15,6 +15,7 @@ from ..common.console import printable, say
 from ..common.errors import InputError, MurphyError
 from ..common.files import write_json
 from ..evaluation.provenance import mark_stage
+from ..evaluation.records import Manifest
 from ..evaluation.runs import RunFolder
 from ..evaluation.summary import SUMMARY
 from ..evaluation.task_sets import set_folders
@@ -24,6 +25,7 @@ from ..rollout.models import ModelFiles
 from ..sandbox.guest import kernel
 from ..train.config.experiment import BASE, EXPERIMENTS, WARM_START, Experiment, Job
 from ..train.run.experiment_plan import check_tasks_of, describe_jobs
+from ..train.run.former_defaults import former_defaults_of
 from . import compare
 from . import eval as evaluation
 from .options import flag, option
@@ -60,6 +62,8 @@ def main(argv: Sequence[str]) -> None:
     for number, job in enumerate(missing, 1):
         say(f"Job {number} of {len(missing)}: {job.name}")
         _run(experiment, job)
+    if args.job is None:
+        _bring_to_one_runtime(jobs)
     if args.job in (None, "report"):
         _report(experiment, compared_before=not missing)
 
@@ -143,14 +147,43 @@ def _run(experiment: Experiment, job: Job) -> None:
     group = ["--wandb-group", experiment.group] if _uses_wandb(job) else []
     for part in job.parts:
         if not _is_evaluated(part):
-            _call(part, [*_PYTHON, "murphy.scripts", "eval", *part.eval_arguments(), *group])
+            _evaluate(part, *group)
             write_json(part.results / _DONE, _asked(part))
+
+
+def _evaluate(part: Job, *options: str) -> None:
+    _call(part, [*_PYTHON, "murphy.scripts", "eval", *part.eval_arguments(), *options])
+
+
+def _bring_to_one_runtime(jobs: Sequence[Job]) -> None:
+    """If the runtime changed between jobs, each evaluation redoes what that affects."""
+    by_backbone: dict[Path, list[Job]] = {}
+    for job in jobs:
+        by_backbone.setdefault(job.folder, []).extend(job.parts)
+    for parts in by_backbone.values():
+        folders = [folder for part in parts for folder in part.results_by_set.values()]
+        if len({Manifest.load(folder).runtime for folder in folders} - {None}) > 1:
+            say("The evaluations were scored in different runtimes, so each is checked again.")
+            for part in parts:
+                _evaluate(part)
+
+
+def _former_defaults(experiment: Experiment, job: Job) -> dict[str, Any]:
+    """Those that any of the experiment's runs began with. All its runs take them, to compare."""
+    former: dict[str, Any] = {}
+    for other in experiment.jobs:
+        former |= former_defaults_of(RunFolder(other.run), named=other.recipe)
+    former = {name: value for name, value in former.items() if name not in job.recipe}
+    for name, value in former.items():
+        say(f"This experiment goes on with `{name}: {value}`, as it began.")
+    return former
 
 
 def _train(experiment: Experiment, job: Job) -> None:
     recipe = job.folder / "recipes" / f"{job.label}.yaml"
     own = {"seed": job.seed, "output_dir": str(job.run), "run_name": job.name}
-    write_json(recipe, job.recipe | own | {"wandb_group": experiment.group})
+    options = _former_defaults(experiment, job) | job.recipe | own
+    write_json(recipe, options | {"wandb_group": experiment.group})
     launcher = [*experiment.launcher, "--module"] if experiment.launcher else _PYTHON
     _call(job, [*launcher, "murphy.scripts", "train", "--config", str(recipe)])
     if not RunFolder(job.run).read_manifest()["finished"]:

@@ -1,16 +1,20 @@
 """`murphy train`, which is also what `accelerate launch train_grpo.py` runs."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from ..common.console import say
 from ..reports.before_and_after import print_before_and_after
 from ..train.config.recipes import parse_config
+from ..train.run.default_recipe import default_recipe
 from ..train.run.estimate import dry_run
 from ..train.trainer import MurphyTrainer
 
 
 def main(argv: Sequence[str]) -> None:
     """Train, or with `--dry_run` only describe the run."""
-    args = parse_config(argv)
+    args = parse_config(argv, _announced_recipe)
     is_main = args.process_index == 0
     if not args.dry_run:
         trainer = MurphyTrainer(args=args)
@@ -19,3 +23,10 @@ def main(argv: Sequence[str]) -> None:
             print_before_and_after(trainer.plan.store.folder)
     elif is_main:
         print(dry_run(args))
+
+
+def _announced_recipe(flags: Mapping[str, Any]) -> str:
+    name, machine = default_recipe(flags)
+    if os.environ.get("RANK", "0") == "0":
+        say(f"No recipe or model is named. For {machine}, this is `--config {name}`.")
+    return name

@@ -7,9 +7,9 @@ import copy
 import math
 import os
 from collections.abc import Callable, Collection
-from dataclasses import Field, dataclass, field
+from dataclasses import Field, dataclass, field, fields
 from functools import cache
-from typing import Any, get_args, get_origin
+from typing import Any, Self, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -109,6 +109,22 @@ def declaration_of(item: Field[Any]) -> Declaration | None:
 def default_of(item: Field[Any]) -> Any:
     """A field's default, also where a factory makes it."""
     return item.default_factory() if callable(item.default_factory) else item.default
+
+
+class KnowsNamedOptions:
+    """A base for a config, which can then tell the options that the user set from the others."""
+
+    named: frozenset[str]
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        """A parser passes every option, so then only those that differ from their default count."""
+        config = super().__new__(cls)
+        defaults = {item.name: default_of(item) for item in fields(cls) if item.init}  # pyright: ignore[reportArgumentType]
+        given = {name: value for name, value in options.items() if value is not None}
+        if options.keys() == defaults.keys():
+            given = {name: value for name, value in given.items() if value != defaults[name]}
+        config.named = frozenset(given)
+        return config
 
 
 def converted(name: str, kind: Any, value: Any) -> Any:

@@ -16,7 +16,7 @@ from ...rewards.server.credentials import without_credentials
 from ...rollout.devices import check_gpu_is_usable, has_bf16
 from ...rollout.prompts import Templates
 from ...rollout.retry_views import view_name
-from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, option
+from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, KnowsNamedOptions, option
 from .inherited import PEFT
 from .objective import Objective
 from .options import CODE_OPTIONS, MurphyOptions
@@ -28,7 +28,7 @@ _EVAL_METRIC = re.compile(r"(eval[/_])?(?P<name>(hidden_)?iter_(?P<iteration>[1-
 
 
 @dataclass
-class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
+class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments, KnowsNamedOptions):
     """Every training option; docs/options.md lists them. A wrong one raises `InputError`."""
 
     # The inherited options whose defaults differ here.
@@ -46,7 +46,9 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
         "Default: on a GPU that can.",
         may_change=True,
     )
-    gradient_checkpointing: bool | None = option(None, "Default: on a GPU.", may_change=True)
+    gradient_checkpointing: bool | None = option(
+        None, "Default: on a GPU, and wherever the run would not fit without it.", may_change=True
+    )
     save_steps: float = option(50, "Steps between checkpoints.", bounds=POSITIVE, may_change=True)
     save_total_limit: int | None = option(
         2, "Checkpoints to keep.", bounds=POSITIVE, may_change=True

@@ -4,7 +4,7 @@ import argparse
 import difflib
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -61,26 +61,32 @@ def resolve(
     return options
 
 
-def parse_config(argv: Sequence[str]) -> MurphyConfig:
-    """The command line overrides the recipes, and later recipes override earlier ones."""
+def parse_config(
+    argv: Sequence[str], default_recipe: Callable[[Mapping[str, Any]], str] | None = None
+) -> MurphyConfig:
+    """The command line overrides the recipes, and later recipes override earlier ones.
+
+    If it names neither a recipe nor a model, `default_recipe` is given its flags and names one.
+    """
     first = argparse.ArgumentParser("murphy train", _USAGE, add_help=False, allow_abbrev=False)
     first.add_argument("--config", nargs="+", action="extend", default=[])
     first.add_argument("--num_generations", "--num-generations", nargs="+")  # also takes "[8,8]"
     known, rest = first.parse_known_args(argv)
+    parser = _Parser([MurphyConfig], prog=first.prog, usage=_USAGE, allow_abbrev=False)  # pyright: ignore[reportArgumentType]
+    parser.follow_declarations()
+    flags = parser.given_flags(rest)
+    recipes = known.config
+    if default_recipe and not recipes and "model_name_or_path" not in flags:
+        recipes = [default_recipe(flags)]
     options: dict[str, Any] = {}
-    for recipe in known.config:
+    for recipe in recipes:
         options |= read_recipe(recipe)
     if known.num_generations:
         options["num_generations"] = parse_widths(known.num_generations)
-    parser = _Parser([MurphyConfig], prog=first.prog, usage=_USAGE, allow_abbrev=False)  # pyright: ignore[reportArgumentType]
-    parser.follow_declarations()
     parser.set_defaults_with_config(**options)
-    values, unknown = parser.parse_known_args(rest)
-    if unknown:
-        name = re.sub(r"^-+|=.*", "", unknown[0]).replace("-", "_")
-        _refuse_unknown(name, vars(values))
-        raise InputError(f"unexpected argument {unknown[0]!r}")
-    return MurphyConfig(**vars(values))
+    config = MurphyConfig(**vars(parser.parse_args(rest)))
+    config.named = frozenset(name for name, value in (options | flags).items() if value is not None)
+    return config
 
 
 class _Parser(TrlParser):
@@ -97,6 +103,16 @@ class _Parser(TrlParser):
                 action.nargs, action.const = "?", True
             if action.dest == "distill_repairs":  # a weight, or a switch
                 action.nargs, action.const, action.type = "?", True, str
+
+    def given_flags(self, words: Sequence[str]) -> dict[str, Any]:
+        """The options that these words set, without any default. An unknown one is refused."""
+        names = options_of(MurphyConfig)
+        unset = argparse.Namespace(**dict.fromkeys(names, None))
+        values, unknown = self.parse_known_args(words, unset)
+        if unknown:
+            _refuse_unknown(re.sub(r"^-+|=.*", "", unknown[0]).replace("-", "_"), names)
+            raise InputError(f"unexpected argument {unknown[0]!r}")
+        return {name: value for name, value in vars(values).items() if value is not None}
 
     def error(self, message: str) -> NoReturn:
         """Raise the message, which would otherwise come under a page of usage."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...common.hashing import stable_hash
+from ...common.user_code import is_same_code
+from ...evaluation.runs import RunFolder
 from ...rollout.prompts import Templates
-from ...tasks.task import Task, digest_of, tests_digest_of
+from ...tasks.task import Task, digest_of
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
-from ..engine.ranks import main_rank_logger
-
-logger = main_rank_logger(__name__)
+from .format_1 import has_same_tasks
 
 _CODE = f"code in Python {sys.version_info.major}.{sys.version_info.minor}"
 
@@ -47,20 +47,23 @@ class Identity:
         defaults = {name: options[name].default for name in names}
         return cls(identity, defaults, {"train_tasks": train, "eval_tasks": evaluation})
 
-    def changes(self, manifest: Mapping[str, Any], allow_code_changes: bool) -> list[str]:
-        """How this differs from the run with that manifest, in words."""
-        before = self._stored(manifest)
+    def changes(
+        self, run: RunFolder, manifest: Mapping[str, Any], allow_code_changes: bool
+    ) -> list[str]:
+        """How this differs from that run, which has that manifest, in words."""
+        before = self._stored(run, manifest)
         changes = [
             f"{name} was {before[name]}, is {value}"
             for name, value in self.values.items()
             if name != _CODE and before.get(name, value) != value
         ]
         for name, digest in self.values[_CODE].items():
-            if before.get(_CODE, {}).get(name, digest) != digest and not allow_code_changes:
+            stored = before.get(_CODE, {}).get(name, digest)
+            if not (is_same_code(stored, digest) or allow_code_changes):
                 changes.append(f"the code of {name} has changed, which allow_code_changes accepts")
         return changes
 
-    def _stored(self, manifest: Mapping[str, Any]) -> dict[str, Any]:
+    def _stored(self, run: RunFolder, manifest: Mapping[str, Any]) -> dict[str, Any]:
         """The stored identity in today's terms."""
         config = manifest.get("config", {})
         before = {name: config.get(name, default) for name, default in self.defaults.items()}
@@ -69,7 +72,7 @@ class Identity:
             # It judged every task shared. Its stored checks keep that so under `auto` too.
             before["judge"] = "auto" if self.values["judge"] == "auto" else "shared"
             for name, tasks in self.task_sets.items():
-                if _is_released_content(before[name], tasks):
+                if has_same_tasks(run, manifest, name, tasks):
                     before[name] = self.values[name]
         return before
 
@@ -83,16 +86,3 @@ def _content(tasks: Sequence[Task]) -> str:
     """Pieces and rewards read a task's metadata, so that counts too."""
     metadata = sorted(stable_hash(task.task_id, sorted(task.metadata.items())) for task in tasks)
     return f"{len(tasks)} tasks, {stable_hash(digest_of(tasks), metadata):x}"
-
-
-def _is_released_content(stored: str, tasks: Sequence[Task]) -> bool:
-    """Whether release 0.1 would have written this for these tasks, as far as can be told."""
-    count = f"{len(tasks)} tasks, "
-    digest = stable_hash(tests_digest_of(tasks), sorted(task.prompt for task in tasks))
-    if stored == f"{count}{digest:x}":
-        return True
-    corrected = sum(task.corrected for task in tasks)
-    if corrected and stored.startswith(count):
-        logger.warning("%d tasks are read in a corrected way since this run began", corrected)
-        return True
-    return False

@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
@@ -24,11 +24,17 @@ logger = main_rank_logger(__name__)
 
 _FSDP2 = "accelerate launch --config_file configs/accelerate/fsdp2.yaml"
 _CHANGE_LEARNING = ("use_peft", "load_in_4bit", "max_context_length")
+# What a run may set by itself, since it leaves the learning as it is. The mildest comes first.
+_ONLY_SAVE_MEMORY = ("gradient_checkpointing", "pack_tokens")
+_KEEP_LEARNING = (*_ONLY_SAVE_MEMORY, "vllm_enable_sleep_mode", "vllm_gpu_memory_utilization")
 _MOST_REMEDIES = 3
 
 
+@dataclass(frozen=True)
 class MemoryPlan(MemoryUse):
     """A run's use of memory, judged against its hardware."""
+
+    changes: dict[str, Any] = field(default_factory=dict)  # the options that `fitted` has set
 
     @property
     def fits(self) -> bool:
@@ -38,9 +44,11 @@ class MemoryPlan(MemoryUse):
     @property
     def verdict(self) -> str:
         """One line: `fits`, or `does not fit` with the cause and the options that would help."""
+        if self.fits and self.changes:
+            return f"fits, as it sets {as_flags(self.changes)} by itself"
         if self.fits:
             return "fits"
-        remedies = "; or with ".join(map(_as_text, self.remedies()))
+        remedies = "; or with ".join(map(as_flags, self.remedies()))
         advice = f"It would fit with {remedies}" if remedies else "It needs more or larger GPUs"
         return f"does not fit on {self.hardware}, as {' and '.join(self._problems())}. {advice}"
 
@@ -53,12 +61,34 @@ class MemoryPlan(MemoryUse):
             described[phase] = {name: _gib(size) for name, size in totalled.items()}
         return described | {"total on one device": _gib(self.peak)}
 
+    def fitted(self) -> "MemoryPlan":
+        """The plan with the fewest changes that make it fit and leave the learning as it is.
+
+        An option that the user has set is never changed. If nothing is enough, it still makes the
+        changes that can only help, since a real run's rows are often shorter than planned.
+        """
+        if self.fits:
+            return self
+        possible = dict(self._possible_changes())
+        free = [name for name in _KEEP_LEARNING if name in possible and name not in self.args.named]
+        enough = (
+            options
+            for options in _subsets({name: possible[name] for name in free})
+            if self._changed(options).fits
+        )
+        helpful = {name: possible[name] for name in free if name in _ONLY_SAVE_MEMORY}
+        changes = next(enough, helpful)
+        return replace(self._changed(changes), changes=changes)
+
     def check(self) -> None:
-        """Refuse a run whose weights, gradients and optimiser cannot fit; warn of any other."""
+        """Refuse a run that cannot fit however short its rows are; warn of any other."""
         state = self._state()
-        needed = state["weights"] + state["gradients"]
-        needed += 0 if "paged" in self.args.optim else state["optimiser"]
-        if needed > self.hardware.size:
+        if "paged" in self.args.optim:
+            del state["optimiser"]
+        # A GPU reports a lack of memory at once. On a CPU the run is killed, minutes later.
+        reserve = 0 if self.hardware.is_gpu else self._reserve
+        needed = sum(state.values())
+        if needed + reserve > self.hardware.size:
             raise InputError(
                 f"weights, gradients and optimiser alone take {_gib(needed)} GiB a device. The run "
                 f"{self.verdict}. --dry_run lists every term."
@@ -68,9 +98,7 @@ class MemoryPlan(MemoryUse):
 
     def remedies(self) -> list[dict[str, Any]]:
         """A few smallest sets of options that fit. Those that keep what is learned come first."""
-        changes = list(self._possible_changes())
-        sizes = range(1, len(changes) + 1)
-        sets = [dict(chosen) for size in sizes for chosen in itertools.combinations(changes, size)]
+        sets = _subsets(dict(self._possible_changes()))
         sets.sort(key=lambda options: sum(name in _CHANGE_LEARNING for name in options))
         found: list[dict[str, Any]] = []
         for options in sets:
@@ -128,13 +156,13 @@ def plan_memory(
     pieces: Pieces | None = None,
     peft_config: Any = None,
 ) -> MemoryPlan:
-    """The plan for these options. `launcher` is the command that would start such a run.
+    """The plan for these options, `fitted`. `launcher` is the command that would start the run.
 
     The model's `config` and the `pieces` are read here unless they are given.
     """
     hardware = Hardware.of(args)
     config = config or _read_config(str(args.model_name_or_path), args.model_revision)
-    return MemoryPlan(
+    plan = MemoryPlan(
         args=args,
         pieces=pieces or Pieces.build(args),
         sizes=ModelSizes.of(config),
@@ -144,6 +172,7 @@ def plan_memory(
         is_packed=why_not_packed(config.get_text_config()) is None,
         peft_config=peft_config,
     )
+    return plan.fitted()
 
 
 def planned_sampler(args: MurphyConfig) -> str:
@@ -154,6 +183,15 @@ def planned_sampler(args: MurphyConfig) -> str:
     return sampler_kind(args)
 
 
+def _subsets(options: dict[str, Any]) -> list[dict[str, Any]]:
+    """Every choice of one or more of the options, the smaller ones first."""
+    return [
+        dict(chosen)
+        for size in range(1, len(options) + 1)
+        for chosen in itertools.combinations(options.items(), size)
+    ]
+
+
 def _read_config(name: str, revision: str | None) -> PreTrainedConfig:
     path = locate(name, revision, weights=False)
     try:
@@ -162,7 +200,8 @@ def _read_config(name: str, revision: str | None) -> PreTrainedConfig:
         raise InputError(f"cannot read the config of {name}: {error}".partition("\n")[0]) from None
 
 
-def _as_text(options: dict[str, Any]) -> str:
+def as_flags(options: dict[str, Any]) -> str:
+    """The options as one would type them."""
     flags = (f"--{name} {value}".lower() for name, value in options.items() if name != "launcher")
     return " and ".join(filter(None, (options.get("launcher"), " ".join(flags))))
 

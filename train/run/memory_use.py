@@ -24,7 +24,9 @@ CHARACTERS_PER_TOKEN = 3
 FIRST_PROMPT = 2048  # tokens, where no `max_context_length` bounds a sequence
 _QUANTISED_BYTES = 0.5625  # four bits, and a float32 scale for each 64 weights
 _VLLM_WORKSPACE = 1 * GIB, 0.04  # of its share, for its own passes and graphs: bytes, and a part
-_RESERVE = 1 * GIB, 0.05  # for CUDA itself and the allocator's gaps: bytes, and a part of the GPU
+# For the allocator's gaps, and for CUDA itself or a CPU's libraries and reward server: bytes, and a
+# part of the device.
+_RESERVE = 1 * GIB, 0.05
 _CPU_CACHE_GIB = 4  # of either sampler
 # The values that an optimiser keeps for a parameter, by the first of these that its name has.
 _STATES = {"galore": 0, "apollo": 0, "lomo": 0, "adafactor": 0, "free_sgd": 1, "sgd": 0}
@@ -49,7 +51,7 @@ class MemoryUse:
         """The terms of each phase, without those that are 0."""
         state, sampler, row = self._state(), self._sampler(), self.row
         lasting = {name: size for name, size in state.items() if name != "gradients"}
-        reserve = {"reserve": self._part_of_gpu(_RESERVE)}
+        reserve = {"reserve": self._reserve}
         stays = self.sampler == "vLLM" and not self.args.vllm_enable_sleep_mode
         idle = sampler if stays else {"sampler's weights": sampler.get("sampler's weights", 0)}
         passes = {"activations": self.sizes.activations(row), "logits": self.sizes.logits(row)}
@@ -144,7 +146,7 @@ class MemoryUse:
         if self.sampler == "vLLM":
             own: Any = args.vllm_engine_kwargs or {}
             if cache := own.get("kv_cache_memory_bytes"):
-                return {"vLLM's share": weights + cache + self._part_of_gpu(_VLLM_WORKSPACE)}
+                return {"vLLM's share": weights + cache + self._part_of_device(_VLLM_WORKSPACE)}
             share = own.get("gpu_memory_utilization", args.vllm_gpu_memory_utilization)
             return {"vLLM's share": share * size}
         own_copy = weights * (not self._samples_from_the_policy)
@@ -163,7 +165,7 @@ class MemoryUse:
         """It starts only if its share holds the weights, and the cache of one whole context."""
         weights = self.sizes.parameters * self._computed
         cache = self.sizes.cache(self._context, self._computed)
-        return weights + cache + self._part_of_gpu(_VLLM_WORKSPACE)
+        return weights + cache + self._part_of_device(_VLLM_WORKSPACE)
 
     def _in_transit(self) -> float:
         """Weights go to the sampler one whole tensor at a time, in its type."""
@@ -179,8 +181,12 @@ class MemoryUse:
         needs_rounding = not self.hardware.is_gpu and self._computed != self._stored
         return self.sampler == "transformers" and is_whole and not needs_rounding
 
-    def _part_of_gpu(self, amount: tuple[float, float]) -> float:
-        return (amount[0] + amount[1] * self.hardware.size) * self.hardware.is_gpu
+    def _part_of_device(self, amount: tuple[float, float]) -> float:
+        return amount[0] + amount[1] * self.hardware.size
+
+    @property
+    def _reserve(self) -> float:
+        return self._part_of_device(_RESERVE)
 
     @property
     def _computed(self) -> int:

@@ -22,11 +22,15 @@ from ..config.murphy_config import MurphyConfig
 from ..config.options import CODE_OPTIONS
 from ..config.pieces import Pieces
 from ..config.service_options import ScorerOptions
+from ..engine.ranks import Ranks, main_rank_logger
+from .former_defaults import keep_former_defaults
 from .identity import Identity
-from .memory import MemoryPlan, plan_memory, planned_sampler
+from .memory import MemoryPlan, as_flags, plan_memory, planned_sampler
 from .services import load_reward_function
 from .store import RunStore
 from .task_sets import TaskSource, load_task_sets, planned_steps
+
+logger = main_rank_logger(__name__)
 
 # What PEFT fills in by itself, and what says nothing of the adapter that is trained.
 _PEFT_BOOKKEEPING = ("base_model_name_or_path", "revision", "peft_version", "inference_mode")
@@ -69,6 +73,7 @@ class Plan:
                 "model_name_or_path is missing; give it, or a recipe such as `--config starter`"
             )
         args.model_name_or_path = str(name)
+        keep_former_defaults(args)
         kind, templates, pieces = (
             planned_sampler(args),
             Templates.load(args.templates),
@@ -96,7 +101,10 @@ class Plan:
         chat_format = facts.chat_format(
             args.max_completion_length, args.thinking, args.max_context_length
         )
-        plan = cls(
+        if not (is_loaded or args.dry_run):
+            _fit_to_memory(args, facts, pieces, peft_config)
+            store.config = _stored_config(args)
+        return cls(
             args=_for_trainer(args),
             scorer_options=args,
             train_tasks=train,
@@ -110,9 +118,6 @@ class Plan:
             sampler_kind=kind,
             eval_steps=_in_steps(args.eval_steps, args.max_steps),
         )
-        if not (is_loaded or args.dry_run):
-            plan.memory(peft_config).check()
-        return plan
 
     @property
     def codec(self) -> ChatFormat:
@@ -127,6 +132,18 @@ class Plan:
     def weights_path(self) -> Path:
         """The folder of the model's weights, which are downloaded if need be."""
         return locate(str(self.args.model_name_or_path), self.args.model_revision)
+
+
+def _fit_to_memory(args: MurphyConfig, facts: ModelFacts, pieces: Pieces, peft_config: Any) -> None:
+    """Set the options that the memory plan needs, or refuse a run that cannot fit."""
+    memory = plan_memory(args, facts.config, pieces=pieces, peft_config=peft_config)
+    memory.check()
+    # Ranks must pack their rows alike, so all follow the one with the smallest device.
+    by_rank = Ranks().gather((memory.hardware.size, memory.changes))
+    _, changes = min(by_rank, key=lambda pair: pair[0])
+    if changes:
+        logger.info("To fit its memory, the run sets %s. It learns the same.", as_flags(changes))
+        vars(args).update(changes)
 
 
 def _load_rewards(

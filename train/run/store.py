@@ -12,9 +12,13 @@ from typing import Any
 from ...common.errors import InputError
 from ...common.files import exclusive, write_json, write_jsonl
 from ...evaluation.runs import RUN_FORMAT, RunFolder
+from ..engine.ranks import main_rank_logger
 from .identity import Identity
 from .integrity import last_whole_step
 
+logger = main_rank_logger(__name__)
+
+_INFORMATIVE_FORMULA = 2  # a run that stores none began with the first
 _LIBRARIES = "murphy-rl torch transformers trl peft accelerate vllm datasets wandb"
 _NOT_OURS = "config.json adapter_config.json checkpoint-* metrics.jsonl trees evaluations"
 
@@ -39,8 +43,8 @@ class RunStore:
                 )
             return {}
         manifest = folder.read_manifest()
-        changes = self._identity.changes(manifest, self.config["allow_code_changes"])
-        if changes and (folder.read_metrics() or folder.checkpoint_steps()):
+        changes = self._identity.changes(folder, manifest, self.config["allow_code_changes"])
+        if changes and folder.has_begun():
             raise InputError(
                 f"output_dir {folder.path} holds a run with other settings ({'; '.join(changes)}). "
                 "Restore them to continue it, or choose another output_dir."
@@ -84,9 +88,20 @@ class RunStore:
 
     def begin(self, step: int, **facts: Any) -> None:
         """Store the manifest with these `facts`, and drop what was written after `step`."""
-        identity = self._identity.values
+        is_mended = step > 0 and self._manifest.get("informative") != _INFORMATIVE_FORMULA
+        if is_mended and self.config["reward"] == "informative":
+            logger.warning(
+                "From step %d on, `informative` has its mended formula: a reward no longer "
+                "depends on what feedback has shown. Its curve may jump there.",
+                step + 1,
+            )
         self._update(
-            finished=False, config=self.config, versions=_versions(), identity=identity, **facts
+            finished=False,
+            config=self.config,
+            versions=_versions(),
+            identity=self._identity.values,
+            informative=_INFORMATIVE_FORMULA,
+            **facts,
         )
         folder = self.folder
         write_jsonl(folder.metrics, [row for row in folder.read_metrics() if row["step"] <= step])

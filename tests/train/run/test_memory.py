@@ -28,6 +28,7 @@ from murphy.train.engine import cpu_head
 from murphy.train.engine.forward import row_logprobs
 from murphy.train.engine.packing import pack
 from murphy.train.engine.row_attention import SegmentAttention
+from murphy.train.run.default_recipe import default_recipe
 from murphy.train.run.hardware import GIB
 from murphy.train.run.memory import plan_memory
 
@@ -173,7 +174,7 @@ def test_vllms_share_is_counted_unless_it_sleeps_or_is_elsewhere():
             "--config murphy-qwen3-4b-1x80 --gpus 1x40 --vllm_gpu_memory_utilization 0.2",
             "vLLM needs",
         ),
-        ("--config murphy --gpus 1x80 --gradient_checkpointing false", "the update phase takes"),
+        ("--config murphy --gpus 1x48 --gradient_checkpointing false", "the update phase takes"),
     ],
 )
 def test_each_remedy_is_accepted_and_fits(line, cause):
@@ -181,7 +182,62 @@ def test_each_remedy_is_accepted_and_fits(line, cause):
     assert re.match(rf"does not fit on \d+x\d+, as {cause}", problem)
     assert remedies
     for remedy in remedies.split("; or with "):
-        assert plan_of(f"{line} {remedy}").verdict == "fits", remedy
+        assert plan_of(f"{line} {remedy}").fits, remedy
+
+
+@pytest.mark.parametrize(
+    ("line", "changes", "fits"),
+    [
+        ("--config murphy-qwen3-1.7b-1x24 --gpus 1x24", {}, True),
+        ("--config murphy-qwen3-1.7b-1x24 --gpus 1x14", {"vllm_enable_sleep_mode": True}, True),
+        ("--config murphy-qwen3-1.7b --gpus 1x24", {"pack_tokens": 2048}, False),
+        ("--config murphy-qwen3-1.7b --gpus 1x24 --pack_tokens 4096", {}, False),
+    ],
+)
+def test_the_plan_sets_only_what_the_user_has_not(line, changes, fits):
+    plan = plan_of(line)
+    assert (plan.changes, plan.fits) == (changes, fits)
+
+
+def test_a_run_on_a_cpu_turns_on_gradient_checkpointing_to_fit(tiny, tmp_path, monkeypatch, caplog):
+    def made(**options):
+        return MurphyTrainer(args=config(tiny(), tmp_path, **options))
+
+    monkeypatch.setattr("murphy.train.run.memory_use._RESERVE", (0, 0))
+    assert not made().args.gradient_checkpointing
+    peaks = [made(gradient_checkpointing=on).plan.memory().peak for on in (True, False)]
+    monkeypatch.setattr("murphy.train.run.hardware._ram", lambda: sum(peaks) / 2)
+    with caplog.at_level(logging.INFO):
+        trainer = made()
+    assert "the run sets --gradient_checkpointing true" in caplog.text
+    assert trainer.args.gradient_checkpointing
+    assert trainer.plan.store.config["gradient_checkpointing"]
+    assert not made(gradient_checkpointing=False).args.gradient_checkpointing
+
+
+@pytest.mark.parametrize(
+    ("flags", "recipe"),
+    [
+        ("--use_cpu", "quickstart"),
+        ("--dry_run --gpus 1x16", "quickstart"),
+        ("--dry_run --gpus 1x22", "murphy-qwen3-1.7b-1x24"),
+        ("--dry_run --gpus 4x40", "murphy-qwen3-1.7b-1x24"),
+        ("--dry_run --gpus 1x79", "murphy-qwen3-1.7b-1x80"),
+        ("--dry_run --gpus 2x140", "murphy-qwen3-1.7b-1x80"),
+        ("--dry_run --gpus 8x79", "murphy-qwen3-1.7b-8x80"),
+    ],
+)
+def test_without_a_recipe_or_a_model_one_is_chosen_that_fits(flags, recipe):
+    args = parse_config([*flags.split(), "--seed", "5"], lambda given: default_recipe(given)[0])
+    assert (args.output_dir, args.seed) == (f"runs/{recipe}", 5)
+    assert plan_memory(args, BACKBONES.get(args.model_name_or_path)).fits
+
+
+def test_the_chosen_recipe_is_named_and_a_model_keeps_it_away(tiny, tmp_path, capsys):
+    assert main(["train", "--use_cpu", "--dry_run"]) == 0
+    assert "For a CPU, this is `--config quickstart`" in capsys.readouterr().err
+    assert main(["train", *arguments(tiny(), tmp_path), "--dry_run"]) == 0
+    assert "--config quickstart" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
