@@ -1,12 +1,13 @@
 """Starts Weights & Biases runs the same way for training, evaluation and comparison."""
 
-import netrc
+import contextlib
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
+from .errors import InputError
 from .files import writing
 
 DEFAULT_PROJECT = "murphy-rl"
@@ -29,31 +30,45 @@ def start_wandb(
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # read when wandb is imported
     with writing(directory):
         directory.mkdir(parents=True, exist_ok=True)
-    if not os.access(Path.home(), os.W_OK):  # as on many compute nodes
-        for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
-            os.environ.setdefault(name, str(directory.absolute() / "wandb" / "home"))
+    if not os.access(os.path.expanduser("~"), os.W_OK):  # as on many compute nodes
+        # Not WANDB_CONFIG_DIR: it is only read, and names the server that the user logged in to.
+        for variable in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+            os.environ.setdefault(variable, str(directory.absolute() / "wandb" / "home"))
     import wandb
 
     mode: Any = os.environ.get("WANDB_MODE") or ("online" if _logged_in() else "offline")
-    return wandb.init(
-        project=project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
-        name=name,
-        dir=str(directory.absolute()),
-        group=group,
-        id=run_id,
-        resume="allow" if run_id else None,
-        job_type=job_type,
-        config=dict(config or {}),
-        mode=mode,
-    )
+    with _arguments_hidden():
+        return wandb.init(
+            project=project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
+            name=name,
+            dir=str(directory.absolute()),
+            group=group,
+            id=run_id,
+            resume="allow" if run_id else None,
+            job_type=job_type,
+            config=dict(config or {}),
+            mode=mode,
+        )
 
 
 def _logged_in() -> bool:
-    """Whether W&B would find a login, so that starting online cannot prompt for one."""
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    host = urlsplit(os.environ.get("WANDB_BASE_URL") or "https://api.wandb.ai").netloc
+    """Whether W&B has a login for the server that it is set to use. After `wandb offline`, no."""
+    import wandb
+    from wandb.errors import AuthenticationError
+
+    if wandb.run is not None:  # `login` then answers False, whatever it has
+        return not wandb.run.offline
     try:
-        return host in netrc.netrc(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")).hosts
-    except (OSError, UnicodeError, netrc.NetrcParseError):
-        return False
+        return wandb.login(prompt=False, verify=False)
+    except AuthenticationError as error:
+        raise InputError(f"W&B cannot use its login: {error}") from None
+
+
+@contextlib.contextmanager
+def _arguments_hidden() -> Iterator[None]:
+    """W&B would store the command line, which may hold a token. The config has the options."""
+    arguments, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        yield
+    finally:
+        sys.argv = arguments
