@@ -20,4 +20,5 @@ WORKDIR /home/murphy
 EXPOSE 8080
 HEALTHCHECK --start-period=60s \
     CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/health')"]
+# It needs MURPHY_TOKEN, as every server beyond loopback does.
 ENTRYPOINT ["murphy", "serve", "--host", "0.0.0.0"]

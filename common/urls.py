@@ -1,8 +1,26 @@
-"""Checks the addresses that users give."""
+"""Checks the addresses that users give, and keeps their credentials out of sight."""
 
-from urllib.parse import urlsplit
+import re
+from urllib.parse import unquote, urlsplit
 
 from .errors import InputError
+
+# Up to the last @, so that no part of a token that should have been escaped stays in the URL.
+_USER_INFO = re.compile(r"(\w+://|)(.*)@", re.DOTALL)
+
+
+def without_credentials(url: str) -> str:
+    """The URL as it may be shown and stored."""
+    return _USER_INFO.sub(r"\1", url, count=1)
+
+
+def credentials_of(url: str) -> tuple[str, str] | None:
+    """The user and the password in a URL, if it has any."""
+    user_info = _USER_INFO.match(url)
+    if user_info is None:
+        return None
+    user, _, password = user_info[2].partition(":")
+    return unquote(user), unquote(password)
 
 
 def checked_url(url: str) -> str:
@@ -13,5 +31,6 @@ def checked_url(url: str) -> str:
     except ValueError:
         valid = False
     if not valid:
-        raise InputError(f"{url!r} is not a server's URL, such as http://127.0.0.1:8000")
+        shown = without_credentials(url)
+        raise InputError(f"{shown!r} is not a server's URL, such as http://127.0.0.1:8000")
     return url.rstrip("/")

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import CancelledError, Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..common.errors import SandboxError
 
@@ -125,9 +125,9 @@ def gather(sources: Mapping[_B, Future[_A]]) -> Future[dict[_B, _A]]:
     return chain(all_done, lambda _: {key: source.result() for key, source in sources.items()})
 
 
-def _started() -> Future[_A]:
+def _started() -> Future[Any]:
     """A future that can no longer be cancelled."""
-    future: Future[_A] = InterruptibleFuture()
+    future: Future[Any] = InterruptibleFuture()
     future.set_running_or_notify_cancel()
     return future
 

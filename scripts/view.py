@@ -2,8 +2,12 @@
 
 import argparse
 import contextlib
+import signal
 from collections.abc import Sequence
 from pathlib import Path
+
+from ..common.listening import url_of
+from ..common.token_files import make_stdout_private, published
 
 
 def main(argv: Sequence[str]) -> None:
@@ -21,13 +25,21 @@ def main(argv: Sequence[str]) -> None:
     )
     args = parser.parse_args(argv)
     # Imported late, so that `--help` does not wait for the web server.
-    from ..reports.viewer.app import HOST, create_server, listen
+    from ..common.access import Access
+    from ..reports.viewer.app import create_server, listen
     from ..reports.viewer.folder import check_folder
 
     for folder in args.folders:
         check_folder(folder)
-    server = create_server(*args.folders)
-    with listen(args.port) as listener, contextlib.suppress(KeyboardInterrupt):
-        url = f"http://{HOST}:{listener.getsockname()[1]}/"
+    access = Access()
+    server = create_server(*args.folders, access=access)
+    with (
+        listen(args.port) as listener,
+        published(listener, access.token),
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the files are removed
+        query = f"?token={access.token}" if make_stdout_private() else ""
+        url = f"{url_of(listener)}/{query}"
         print(f"Viewing {', '.join(map(str, args.folders))} at {url} (Ctrl-C stops)", flush=True)
         server.run([listener])

@@ -13,6 +13,7 @@ from murphy.evaluation.runs import RunFolder
 from murphy.rollout.tree import Node, Tree
 
 # A name that would act in a spreadsheet, a browser, a terminal, Markdown or a path.
+VIEWER_TOKEN = "open-sesame"
 HOSTILE = (
     '=1+1<script>window.hacked=1</script><img src=x onerror="window.hacked=1">'
     "[/bold]\x1b[31m|$\\x$ ../../up"
@@ -200,10 +201,11 @@ def write_tokenizer(folder, words):
 
 @contextlib.contextmanager
 def serving(*folders):
-    """The address of a viewer of these folders."""
+    """The address of a viewer of these folders, whose token is `VIEWER_TOKEN`."""
+    from murphy.common.access import Access
     from murphy.reports.viewer.app import create_server, listen
 
-    server = create_server(*folders)
+    server = create_server(*folders, access=Access(VIEWER_TOKEN))
     with listen(0) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

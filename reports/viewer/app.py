@@ -1,6 +1,5 @@
 """A read-only web server on loopback for browsing runs and evaluations."""
 
-import errno
 import json
 import socket
 from collections.abc import Awaitable, Callable
@@ -9,8 +8,9 @@ from pathlib import Path, PurePath
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
-from fastapi.middleware.trustedhost import TrustedHostMiddleware
 
+from ...common import listening
+from ...common.access import Access, Guard
 from ...common.errors import InputError
 from ...evaluation.runs import RunFolder
 from .routes import PAGE_SIZE, Routes
@@ -18,6 +18,7 @@ from .routes import PAGE_SIZE, Routes
 __all__ = ["HOST", "PAGE_SIZE", "create_app", "create_server", "listen", "open_run"]
 
 HOST = "127.0.0.1"
+_HOW_TO_SIGN_IN = "Open the address that `murphy view` printed. Its token is new at each start."
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -30,13 +31,14 @@ _HEADERS = {
 open_run = RunFolder.open
 
 
-def create_app(run: RunFolder | Path, *others: Path) -> FastAPI:
+def create_app(run: RunFolder | Path, *others: Path, access: Access) -> FastAPI:
     """The page and its routes, for runs, evaluations, or folders of them."""
     app = FastAPI(openapi_url=None)
-    # Any other Host is a web page that pointed its own name at loopback.
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"], www_redirect=False)
     app.include_router(Routes([run.path if isinstance(run, RunFolder) else run, *others]).router())
     assets = {one.name: one for one in files(f"{__package__}.page").iterdir()}
+    # The page's own files hold nothing of a run. It sends the token when it asks for that.
+    open_paths = ["/", *(f"/{name}" for name in assets)]
+    app.add_middleware(Guard, access=access, open_paths=open_paths, how_to_sign_in=_HOW_TO_SIGN_IN)
 
     @app.middleware("http")
     async def add_headers(
@@ -65,21 +67,10 @@ def create_app(run: RunFolder | Path, *others: Path) -> FastAPI:
 
 def listen(port: int) -> socket.socket:
     """A socket on loopback. Port 0 takes any free one."""
-    if not 0 <= port <= 65535:
-        raise InputError(f"--port must be from 0 to 65535, not {port}")
-    try:
-        listener = socket.create_server((HOST, port))
-    except OSError as error:
-        in_use = error.errno == errno.EADDRINUSE
-        cause = "is in use" if in_use else f"cannot be opened ({error.strerror})"
-        raise InputError(
-            f"port {port} {cause}; choose another with --port, or any free one with --port 0"
-        ) from None
-    # Without this, each small reply waits 40 ms for an ACK.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    return listening.listen(HOST, port)
 
 
-def create_server(run: RunFolder | Path, *others: Path) -> uvicorn.Server:
+def create_server(run: RunFolder | Path, *others: Path, access: Access) -> uvicorn.Server:
     """A server for these folders; start it with `run([listen(port)])`."""
-    return uvicorn.Server(uvicorn.Config(create_app(run, *others), log_level="warning"))
+    app = create_app(run, *others, access=access)
+    return uvicorn.Server(uvicorn.Config(app, log_level="warning"))

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Iterator
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -20,15 +20,18 @@ from prometheus_client import (
     generate_latest,
 )
 
+from ...common.access import Access, Guard
 from ...common.errors import InputError, SandboxError
 from ...common.hashing import stable_hash
 from ...sandbox.job import Job, Judge
 from ...sandbox.suite import Suite
-from ..scorer import Scorer, chain
+from ..futures import cancellable_chain
+from ..scorer import Scorer
 from ..verdict import Verdict
+from .default_judge import jobs_of
 from .fusion import RunCodeRequest, RunCodeResponse
 from .gate import Gate, LimitedRoute
-from .wire import PROTOCOL, ScoreRequest, ScoreResponse
+from .wire import PROTOCOL, TOKEN_VARIABLE, ScoreRequest, ScoreResponse, Submission
 
 DEFAULT_QUEUE = 4096
 _HEALTH_JOB = Job(
@@ -37,6 +40,11 @@ _HEALTH_JOB = Job(
     timeout=30,
 )
 _SECONDS_BUCKETS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
+_HOW_TO_SIGN_IN = (
+    "the token is missing or wrong. It is in the address that `murphy serve` printed, or else in "
+    f"the server's {TOKEN_VARIABLE}. Give it as the password in the URL, as `Authorization: Bearer "
+    f"TOKEN`, or to murphy's commands in {TOKEN_VARIABLE}"
+)
 _REFUSALS: dict[int | str, dict[str, str]] = {
     401: {"description": "The token is missing or wrong."},
     413: {"description": "The request is too large."},
@@ -50,10 +58,9 @@ class _Service:
 
     def __init__(self, scorer: Scorer, max_queue: int) -> None:
         self._scorer, self._max_queue = scorer, max_queue
-        self._default_judge: Judge = "sealed" if scorer.judge == "sealed" else "shared"
         self._fingerprint = scorer.fingerprint
-        if self._default_judge == "sealed":  # it changes the verdicts of requests that name none
-            self._fingerprint = f"{stable_hash(scorer.fingerprint, 'sealed'):016x}"
+        if scorer.judge != "auto":  # it changes the verdicts of requests that name none
+            self._fingerprint = f"{stable_hash(scorer.fingerprint, scorer.judge):016x}"
         self._pending = 0
         self._probe: asyncio.Future[Verdict] | None = None
         self._probed = 0.0
@@ -76,11 +83,7 @@ class _Service:
     async def score(self, request: ScoreRequest) -> Response:
         """Run each submission against its tests."""
         with self._places(len(request.submissions)):
-            futures = [
-                self._scorer.execute(item.job(self._default_judge), item.priority)
-                for item in request.submissions
-            ]
-            verdicts = await asyncio.gather(*map(asyncio.wrap_future, futures))
+            verdicts = await self._verdicts_on(request.submissions)
         for verdict in verdicts:
             self._verdicts.labels(verdict.status, verdict.reason).inc()
             self._seconds.observe(verdict.seconds)
@@ -96,8 +99,9 @@ class _Service:
     async def run_code(self, request: RunCodeRequest) -> Response:
         """Run a Python program, as SandboxFusion does."""
         with self._places(1):
-            future = chain(self._scorer.sandbox.submit(request.job()), lambda outcome: outcome)
-            outcome = await asyncio.wrap_future(future)
+            run = self._scorer.sandbox.submit(request.job())
+            # The chain makes an error, and so a 503, of a run that the closing sandbox cancels.
+            outcome = await asyncio.wrap_future(cancellable_chain(run, lambda outcome: outcome))
         self._seconds.observe(outcome.seconds)
         return _as_json(RunCodeResponse.of(outcome))
 
@@ -119,6 +123,21 @@ class _Service:
         """Prometheus metrics."""
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
 
+    async def _verdicts_on(self, submissions: list[Submission]) -> list[Verdict]:
+        """If this is cancelled, or one run fails, the other runs are cancelled."""
+        default = self._scorer.judge
+        if all(item.judge in get_args(Judge) for item in submissions):
+            jobs = jobs_of(submissions, default)
+        else:  # tests must be parsed, which would hold up other requests
+            jobs = await asyncio.to_thread(jobs_of, submissions, default)
+        with contextlib.ExitStack() as cleanup:
+            runs = []
+            for job, item in zip(jobs, submissions, strict=True):
+                run = asyncio.wrap_future(self._scorer.execute(job, item.priority))
+                cleanup.callback(run.cancel)
+                runs.append(run)
+            return await asyncio.gather(*runs)
+
     @contextlib.contextmanager
     def _places(self, count: int) -> Iterator[None]:
         """Hold places in the queue, or refuse the request."""
@@ -136,8 +155,10 @@ class _Service:
             self._pending -= count
 
 
-def create_app(scorer: Scorer, token: str | None = None, max_queue: int = DEFAULT_QUEUE) -> FastAPI:
-    """The server as an ASGI application. With a token, every route but /health needs it."""
+def create_app(
+    scorer: Scorer, access: Access | None = None, max_queue: int = DEFAULT_QUEUE
+) -> FastAPI:
+    """The server as an ASGI application. Every route but /health needs the token."""
     app = FastAPI(title="murphy reward server", version=version("murphy-rl"), redoc_url=None)
     app.router.route_class = LimitedRoute
     service = _Service(scorer, max_queue)
@@ -147,7 +168,14 @@ def create_app(scorer: Scorer, token: str | None = None, max_queue: int = DEFAUL
     app.get("/metrics")(service.metrics)
     for kind in (SandboxError, InputError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
-    app.add_middleware(Gate, token=token)
+    app.add_middleware(Gate)
+    app.add_middleware(  # the last one added sees a request first
+        Guard,
+        access=access or Access(),
+        open_paths=["/health"],
+        how_to_sign_in=_HOW_TO_SIGN_IN,
+        challenge='Bearer, Basic realm="murphy"',
+    )
     return app
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import os
 import threading
 import traceback
 from collections.abc import Iterator, Sequence
@@ -14,12 +13,13 @@ from ...common.errors import InputError, SandboxError
 from ...sandbox.cases import longest_run
 from ...sandbox.job import Job
 from ...sandbox.suite import Suite
+from ..futures import InterruptibleFuture
 from ..scorer import OFFICIAL_TIMEOUT, BaseScorer
 from ..verdict import Verdict
 from .limits import MAX_BYTES_IN_FLIGHT
 from .replicas import Replicas
 from .threads import DaemonPool
-from .wire import TOKEN_VARIABLE, ScoreResponse, encode_request
+from .wire import ScoreResponse, encode_request
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +31,10 @@ _UPGRADE = "Upgrade murphy on the server."
 class RemoteScorer(BaseScorer):
     """A scorer whose jobs run on reward servers, with retries and failover.
 
-    A URL may hold the token as its password, as in `http://:TOKEN@host:8080`. `patience` is how
-    many seconds all servers may fail before that is an error. `concurrency` is for each server.
+    It finds the token of a `murphy serve` that this user runs on this machine. For another server,
+    give `token`, set MURPHY_TOKEN, or put it in the URL, as in `http://:TOKEN@host:8080`.
+    `patience` is how many seconds all servers may fail before that is an error. `concurrency` is
+    for each server.
     """
 
     def __init__(
@@ -48,7 +50,7 @@ class RemoteScorer(BaseScorer):
         if concurrency < 1:
             raise InputError(f"concurrency must be at least 1, not {concurrency}")
         urls = [urls] if isinstance(urls, str) else urls
-        self._servers = Replicas(urls, token or os.environ.get(TOKEN_VARIABLE))
+        self._servers = Replicas(urls, token)
         self._patience = patience
         # One thread builds every body, because malloc keeps freed memory for each thread apart.
         self._encoder = DaemonPool(1, "murphy-encoder")
@@ -66,7 +68,7 @@ class RemoteScorer(BaseScorer):
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
         """Send a job. The future fails with JobError if the server will not take this one."""
-        future: Future[Verdict] = Future()
+        future: Future[Verdict] = InterruptibleFuture()
         with self._state:
             if self._closed:
                 raise SandboxError("the scorer was closed")
@@ -76,7 +78,7 @@ class RemoteScorer(BaseScorer):
         return future
 
     def close(self) -> None:
-        """Fail every job that has no verdict yet, without waiting for the servers."""
+        """Fail every job that has no verdict yet. The servers cancel their runs."""
         with self._state:
             self._closed = True
             unfinished, self._unfinished = self._unfinished, set()

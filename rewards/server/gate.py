@@ -1,4 +1,4 @@
-"""What a request passes before a route sees it: the token, and the limits on its size."""
+"""What surrounds a route: the limits on a request's size, and its end when its client leaves."""
 
 import asyncio
 import json
@@ -9,26 +9,24 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...sandbox.job import JobError
-from .credentials import holds_token
 from .limits import MAX_BYTES_IN_FLIGHT, MAX_REQUEST_BYTES, TOO_MANY_BYTES, read_json
 
 _STALL_SECONDS = 60  # or uploads from a host that has vanished would keep others waiting
-_HOW_TO_SIGN_IN = (
-    "send the server's token as `Authorization: Bearer TOKEN`, or as the password in the URL"
-)
+_CLIENT_LEFT = 499  # nginx's status for an answer that nobody will read
 
 
 class Gate:
-    """Refuses a request without the token, or past the size limit, before its body is read.
+    """Refuses a request past the size limit, before its body is read.
 
     While the server holds too many bytes of other requests, a body waits unread.
     """
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
         self._held = 0
         self._freed = asyncio.Event()
 
@@ -37,11 +35,6 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        needs_token = self._token and scope["path"] != "/health"
-        if needs_token and not holds_token(headers.get("authorization", ""), self._token or ""):
-            challenge = {"WWW-Authenticate": 'Bearer, Basic realm="murphy"'}
-            refusal = JSONResponse({"detail": _HOW_TO_SIGN_IN}, 401, challenge)
-            return await refusal(scope, receive, send)
         is_chunked = "transfer-encoding" in headers
         size = MAX_REQUEST_BYTES if is_chunked else int(headers.get("content-length", 0))
         if size > MAX_REQUEST_BYTES:
@@ -55,10 +48,12 @@ class Gate:
             self._freed.clear()
             await self._freed.wait()
         self._held += reserved
-        size = 0
+        size, is_read = 0, False
 
         async def counted() -> Message:
-            nonlocal size, reserved
+            nonlocal size, reserved, is_read
+            if is_read:  # all that can still come is the client's leaving, at any time
+                return await receive()
             try:
                 async with asyncio.timeout(_STALL_SECONDS):
                     message = await receive()
@@ -67,7 +62,8 @@ class Gate:
             size += len(message.get("body", b""))
             if size > MAX_REQUEST_BYTES:
                 raise HTTPException(413, TOO_MANY_BYTES)
-            if not message.get("more_body") and size < reserved:  # a chunked body's size is known
+            is_read = not message.get("more_body")
+            if is_read and size < reserved:  # a chunked body's size is known
                 self._release(reserved - size)
                 reserved = size
             return message
@@ -83,16 +79,35 @@ class Gate:
 
 
 class LimitedRoute(APIRoute):
-    """A route whose JSON body is parsed within the limits."""
+    """A route whose JSON body is parsed within the limits, and which ends if its client leaves."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         """FastAPI's own handler, given a request that parses with care."""
         handler = super().get_route_handler()
 
         async def limited(request: Request) -> Response:
-            return await handler(_LimitedRequest(request.scope, request.receive))
+            if request.method != "POST":  # it has no body, and no runs of its own
+                return await handler(request)
+            request = _LimitedRequest(request.scope, request.receive)
+            try:
+                await request.body()
+            except ClientDisconnect:
+                return Response(status_code=_CLIENT_LEFT)
+            return await _while_connected(request, handler(request))
 
         return limited
+
+
+async def _while_connected(request: Request, work: Coroutine[Any, Any, Response]) -> Response:
+    """The answer to a request whose body has been read. The work is cancelled if nobody waits."""
+    answering = asyncio.create_task(work)
+    leaving = asyncio.ensure_future(request.receive())
+    try:
+        done, _ = await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        answering.cancel()
+        leaving.cancel()
+    return answering.result() if answering in done else Response(status_code=_CLIENT_LEFT)
 
 
 class _LimitedRequest(Request):

@@ -1,30 +1,36 @@
 """Sends a request to one of several equal reward servers, with retries and failover."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 import httpx
 
 from ...common.errors import InputError, SandboxError
-from ...common.urls import checked_url
+from ...common.urls import without_credentials
 from ...sandbox.job import JobError
-from .credentials import authorization, without_credentials
+from .connection import Connection
+from .credentials import destination_of
 
 _REST_SECONDS = 2.0  # before a replica that failed is preferred again
-_PIECE = 1 << 18
 _ABOUT_THE_JOB = (413, 422)
 
 
-@dataclass
 class _Replica:
-    """One server, and how it has done lately."""
+    """One server, the connections to it, and how it has done lately."""
 
-    url: str  # without credentials, so that it may be shown
-    headers: dict[str, str] = field(repr=False)
-    busy: int = 0
-    failed_at: float = -_REST_SECONDS
+    def __init__(self, url: str, token: str | None) -> None:
+        self._given = (url, token)
+        self.url = without_credentials(url).rstrip("/")  # so that it may be shown
+        self.destination = destination_of(url, token)
+        self.idle: list[Connection] = []
+        self.busy: set[Connection] = set()
+        self.failed_at = -_REST_SECONDS
+
+    def look_again(self) -> None:
+        """A server on this machine has a new token each time that it starts."""
+        self.destination = destination_of(*self._given)
 
 
 class Replicas:
@@ -33,16 +39,11 @@ class Replicas:
     def __init__(self, urls: Sequence[str], token: str | None) -> None:
         if not urls:
             raise InputError("no reward server URL was given")
-        self.urls = [checked_url(without_credentials(url)) for url in urls]
-        self._replicas = [
-            _Replica(shown, {"Content-Type": "application/json"} | authorization(url, token))
-            for shown, url in zip(self.urls, urls, strict=True)
-        ]
+        self._replicas = [_Replica(url, token) for url in urls]
+        self.urls = [replica.url for replica in self._replicas]
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._given_up = False  # then later requests fail after one round, and do not wait again
-        # A client for each request in progress: httpx's shared pool slows down with many.
-        self._idle_clients: list[httpx.Client] = []
         self._tls = httpx.create_ssl_context()
 
     def post(self, body: bytes, seconds: float, patience: float) -> tuple[str, bytes]:
@@ -77,46 +78,55 @@ class Replicas:
         raise SandboxError("the scorer was closed")
 
     def close(self) -> None:
-        """Stop retrying. A request in progress closes its own connection when it ends."""
+        """Stop retrying, and hang up, which makes the servers cancel our runs."""
         with self._lock:
             self._closed.set()
-            while self._idle_clients:
-                self._idle_clients.pop().close()
+            for replica in self._replicas:
+                for connection in replica.busy:
+                    connection.hang_up()
+                while replica.idle:
+                    replica.idle.pop().close()
 
     def _try_once(self, body: bytes, seconds: float) -> tuple[_Replica, httpx.Response | None, str]:
+        """The server that was tried, its answer unless none counts, and what went wrong."""
+        with self._least_busy() as (replica, connection):
+            try:
+                response = connection.post(body, seconds)
+            except httpx.HTTPError as error:
+                replica.look_again()
+                return replica, None, str(error) or type(error).__name__
+        problem = f"{response.status_code} {response.text[:500]}"
+        if response.status_code == httpx.codes.UNAUTHORIZED:
+            replica.look_again()
+            if replica.destination != connection.destination:  # it has started meanwhile
+                return replica, None, problem
+        return replica, response, problem
+
+    @contextlib.contextmanager
+    def _least_busy(self) -> Iterator[tuple[_Replica, Connection]]:
         with self._lock:
+            if self._closed.is_set():
+                raise SandboxError("the scorer was closed")
             rested = time.monotonic() - _REST_SECONDS
-            replica = min(self._replicas, key=lambda item: (max(item.failed_at, rested), item.busy))
-            replica.busy += 1
-            client = self._idle_clients.pop() if self._idle_clients else self._new_client()
-        try:
-            response = client.post(
-                f"{replica.url}/score",
-                content=_in_pieces(body),
-                headers=replica.headers | {"Content-Length": str(len(body))},
-                timeout=httpx.Timeout(seconds, connect=5),
+            replica = min(
+                self._replicas, key=lambda item: (max(item.failed_at, rested), len(item.busy))
             )
-            return replica, response, f"{response.status_code} {response.text[:500]}"
-        except httpx.HTTPError as error:
-            return replica, None, str(error) or type(error).__name__
+            destination = replica.destination
+            while replica.idle and replica.idle[-1].destination != destination:
+                replica.idle.pop().close()
+            connection = replica.idle.pop() if replica.idle else Connection(destination, self._tls)
+            replica.busy.add(connection)
+        try:
+            yield replica, connection
         finally:
             with self._lock:
-                replica.busy -= 1
+                replica.busy.remove(connection)
                 if self._closed.is_set():
-                    client.close()
+                    connection.close()
                 else:
-                    self._idle_clients.append(client)
-
-    def _new_client(self) -> httpx.Client:
-        return httpx.Client(verify=self._tls, trust_env=False)
+                    replica.idle.append(connection)
 
 
 def _is_final(response: httpx.Response) -> bool:
     """Whether a refusal would be the same on another try."""
     return response.is_client_error and response.status_code != httpx.codes.REQUEST_TIMEOUT
-
-
-def _in_pieces(body: bytes) -> Iterator[bytes]:
-    """Given the whole, httpx would copy it as it sends, and keep it until a garbage collection."""
-    for start in range(0, len(body), _PIECE):
-        yield body[start : start + _PIECE]

@@ -1,10 +1,8 @@
 """Runs the reward server: in this process for `murphy serve`, or as a child that training owns."""
 
 import contextlib
-import ipaddress
 import json
 import os
-import secrets
 import signal
 import socket
 import subprocess
@@ -16,43 +14,14 @@ from typing import Any
 
 import uvicorn
 
-from ...common.errors import InputError, MurphyError, SandboxError
+from ...common.access import Access
+from ...common.errors import MurphyError, SandboxError
+from ...common.listening import listen, url_of
 from ...sandbox.job import Limits
 from ..scorer import Scorer
 from .app import DEFAULT_QUEUE, create_app
-from .wire import TOKEN_VARIABLE
 
 _DRAIN_SECONDS = 20
-
-
-def listen(host: str, port: int, token: str | None) -> socket.socket:
-    """Whoever reaches the server can run code on it, so only loopback may go without a token."""
-    if not 0 <= port <= 65535:
-        raise InputError(f"--port must be between 0 and 65535, not {port}")
-    try:
-        loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        loopback = False
-    if not loopback and not token:
-        raise InputError(
-            f"--host {host} is not loopback, so it needs a token: "
-            f"set {TOKEN_VARIABLE} here and for clients"
-        )
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        raise InputError(
-            f"cannot listen on {host}:{port} ({error.strerror}); choose another --host or --port"
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def url_of(listener: socket.socket) -> str:
-    """The URL at which a listening socket is reached."""
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 class _Server(uvicorn.Server):
@@ -72,11 +41,11 @@ class _Server(uvicorn.Server):
 
 
 def serve(
-    scorer: Scorer, listener: socket.socket, token: str | None, max_queue: int = DEFAULT_QUEUE
+    scorer: Scorer, listener: socket.socket, access: Access, max_queue: int = DEFAULT_QUEUE
 ) -> None:
     """Serve until SIGTERM, which gives requests some seconds to finish, or until SIGINT."""
     config = uvicorn.Config(
-        create_app(scorer, token, max_queue),
+        create_app(scorer, access, max_queue),
         log_level="warning",
         timeout_graceful_shutdown=_DRAIN_SECONDS,
         timeout_keep_alive=60,
@@ -93,7 +62,7 @@ def own_server(**options: Any) -> Iterator[tuple[str, str]]:
 
     It ends when this process does, even if this process is killed.
     """
-    token = secrets.token_urlsafe()
+    token = Access().token
     command = [sys.executable, "-P", "-c", f"from {__name__} import _serve_parent; _serve_parent()"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, start_new_session=True
@@ -117,7 +86,7 @@ def own_server(**options: Any) -> Iterator[tuple[str, str]]:
 def _serve_parent() -> None:
     """The child's side of `own_server`: options come on stdin, and the URL goes to stdout."""
     options = json.loads(sys.stdin.readline())
-    token = options.pop("token")
+    access = Access(options.pop("token"))
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # schedulers send it to every process of a job
     try:
         scorer = Scorer(limits=Limits(**options.pop("limits", {})), **options)
@@ -130,10 +99,10 @@ def _serve_parent() -> None:
         scorer.close()
         os._exit(0)
 
-    with scorer, listen("127.0.0.1", 0, token) as listener:
+    with scorer, listen("127.0.0.1", 0) as listener:
         threading.Thread(target=end_with_parent, daemon=True).start()
         _tell_parent(url=url_of(listener))
-        serve(scorer, listener, token)
+        serve(scorer, listener, access)
 
 
 def _tell_parent(**message: str) -> None:

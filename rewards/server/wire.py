@@ -6,7 +6,7 @@ clients and servers of both ages work together wherever nothing new is asked for
 
 import json
 from dataclasses import MISSING, fields
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -97,8 +97,8 @@ class Submission(BaseModel):
     imports: _List[_Name] = Field((), max_length=200, description="Modules that the task needs.")
     seed: int = Field(0, ge=0, lt=2**32)
     priority: float = Field(0, allow_inf_nan=False, description="Higher ones start first.")
-    judge: Judge | None = Field(
-        None, description="Unset, it is shared, unless the server runs with `--judge sealed`."
+    judge: Judge | Literal["auto"] | None = Field(
+        None, description="Unset, it is the server's `--judge`, which is auto by default."
     )
     fail_fast: bool = Field(False, description="Stop at the first test that fails.")
     helpers: Code = Field("", description="For sealed: the prompt's code, which the judge keeps.")
@@ -131,11 +131,11 @@ class Submission(BaseModel):
             raise ValueError("the tests are nested too deeply") from None
         return self
 
-    def job(self, default_judge: Judge = "shared") -> Job:
-        """What the server runs."""
+    def job(self, judge: Judge) -> Job:
+        """What the server runs, once the judge has been chosen."""
         names = {item.name for item in fields(Job)}
         values = {name: value for name, value in self if name in names}
-        values["judge"] = self.judge or default_judge
+        values["judge"] = judge
         return Job(**values)
 
 

@@ -1,13 +1,14 @@
 // What several views share: requests, number formats, filters, pagers and pieces of an answer.
 
 import { h } from "./dom.js";
+import { authorization } from "./token.js";
 
 const PAGE_SIZE = 50; // as the server has it
 
 /** The server's JSON. A failure becomes an Error whose message is fit to show. */
 export async function get(path, parameters = {}) {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
-  const response = await fetch(`api/${path}?${query}`).catch(() => {
+  const response = await fetch(`api/${path}?${query}`, { headers: authorization() }).catch(() => {
     throw new Error("The viewer does not answer. Is `murphy view` still running?");
   });
   if (response.ok) return response.json();

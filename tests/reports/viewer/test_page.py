@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from synthetic import (
     HOSTILE,
+    VIEWER_TOKEN,
     chromium_page,
     make_tree,
     serving,
@@ -22,8 +23,16 @@ LONG = "a_name_without_a_break_" * 6
 expect.set_options(timeout=20_000)
 
 
+def signed_in(browser, url):
+    """Open the printed address once, as a user does. Plain addresses work from then on."""
+    page, _, _ = browser
+    page.goto(f"{url}/?token={VIEWER_TOKEN}")
+    page.goto("about:blank")
+    return url
+
+
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
+def url(tmp_path_factory, browser):
     """Three steps of 20 trees. t/1 is never solved, and t/2 is solved at once in the last step."""
     run = write_run(tmp_path_factory.mktemp("viewer") / "run", steps=3)
     for step in (1, 2, 3):
@@ -43,7 +52,7 @@ def url(tmp_path_factory):
     write_evaluation(run.evaluation(0), before, name="before", method="Base", **common)
     write_evaluation(run.evaluation(3), after, name="after", **common)
     with serving(run) as url:
-        yield url
+        yield signed_in(browser, url)
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +62,9 @@ def browser(missing):
 
 
 @pytest.fixture
-def serve():
+def serve(browser):
     with contextlib.ExitStack() as servers:
-        yield lambda folder: servers.enter_context(serving(folder))
+        yield lambda folder: signed_in(browser, servers.enter_context(serving(folder)))
 
 
 @pytest.fixture
@@ -261,3 +270,30 @@ def test_a_live_run_appears_and_its_text_stays_text(page, serve, tmp_path):
     expect(page.locator(".attempt .feedback")).to_have_text(shown)
     assert page.locator("main script, main img").count() == 0
     assert page.evaluate("window.hacked") is None
+
+
+def test_the_token_opens_the_run_and_reaches_no_other_port(browser, url, tmp_path):
+    with (
+        serving(write_run(tmp_path / "other")) as other,
+        browser[0].context.browser.new_context() as context,
+    ):
+        first, second = context.new_page(), context.new_page()
+        first.goto(f"{url}/#3/0")
+        expect(first.locator("#problems")).to_contain_text("Open the address that")
+        assert first.inner_text("main") == ""
+        second.goto(f"{url}/?token={VIEWER_TOKEN}#3/1")
+        expect(second.locator("main")).to_contain_text("t/1")
+        assert second.url == f"{url}/#3/1"
+        expect(first.locator("main")).to_contain_text("t/0")
+        with second.expect_request("**/api/folder*") as request:
+            second.goto(other)
+        assert VIEWER_TOKEN not in str(request.value.all_headers())
+
+
+def test_the_viewer_works_in_a_browser_that_allows_no_storage(browser, url):
+    with browser[0].context.browser.new_page() as page:
+        page.add_init_script("Object.defineProperty(window, 'localStorage', {get() { throw 1 }})")
+        page.goto(f"{url}/?token={VIEWER_TOKEN}")
+        page.click("nav >> text=Trees")
+        page.reload()
+        expect(page.locator("main")).to_contain_text("t/0")

@@ -1,10 +1,13 @@
+import re
 import signal
 import subprocess
 import sys
 
 import httpx
 import pytest
+from helpers import wait_until
 from synthetic import (
+    VIEWER_TOKEN,
     first_solved,
     make_tree,
     serving,
@@ -14,10 +17,13 @@ from synthetic import (
     write_trees,
 )
 
+from murphy.common.cache import cache_folder
 from murphy.common.errors import InputError
 from murphy.common.files import read_bytes
+from murphy.common.token_files import find_server
 from murphy.reports.viewer.app import listen
 from murphy.reports.viewer.overview import thinned
+from murphy.reports.viewer.routes import Routes
 from murphy.reports.viewer.tree_index import TreeIndex
 from murphy.scripts.view import main
 
@@ -40,8 +46,10 @@ def url(run):
         yield url
 
 
-def api(url, path, **parameters):
-    return httpx.get(f"{url}/api/{path}", params=parameters, trust_env=False).json()
+def api(url, path, token=VIEWER_TOKEN, **parameters):
+    return httpx.get(
+        f"{url}/api/{path}", params=parameters | {"token": token}, trust_env=False
+    ).json()
 
 
 def search(index, *, step=None, task="", outcome="", offset=0, seconds=60):
@@ -101,7 +109,7 @@ def test_odd_model_output_is_served(run, url):
     tree = make_tree(text, 4, text=text)
     tree.nodes[0].advantage = tree.nodes[0].reward = tree.nodes[0].rewards["own"] = float("nan")
     write_trees(run, 4, [tree])
-    served = httpx.get(f"{url}/api/trees/4/0", trust_env=False).json()
+    served = api(url, "trees/4/0")
     assert (served["task_id"], served["nodes"][0]["feedback"], served["nodes"][0]["advantage"]) == (
         text,
         text,
@@ -111,7 +119,7 @@ def test_odd_model_output_is_served(run, url):
 
 
 def test_server_answers_only_its_own_host_and_files(url):
-    with httpx.Client(base_url=url, trust_env=False) as client:
+    with httpx.Client(base_url=url, auth=("", VIEWER_TOKEN), trust_env=False) as client:
         assert client.get("/api/trees", headers={"Host": "localhost:9"}).status_code == 200
         assert client.get("/api/trees", headers={"Host": "viewer.example"}).status_code == 400
         for path in (
@@ -136,18 +144,29 @@ def test_wrong_folder_and_busy_port_get_short_messages(run, tmp_path):
         main([str(run.path), "--port", str(taken.getsockname()[1])])
 
 
-def test_command_serves_until_interrupted(run):
+def test_no_route_answers_without_the_token(run, url):
+    paths = [route.path for route in Routes([run.path]).router().routes]
+    assert len(paths) > 5
+    for path in paths:
+        address = url + re.sub(r"{\w+}", "1", path)
+        for query in ({}, {"token": "wrong"}):
+            assert httpx.get(address, params=query, trust_env=False).status_code == 401
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_command_serves_until_interrupted(run, tmp_path, ending):
     command = [sys.executable, "-m", "murphy.scripts", "view", str(run.path), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    log = tmp_path / "log"
+    with log.open("w") as output, subprocess.Popen(command, stdout=output) as process:
         try:
-            url = next(
-                word
-                for word in process.stdout.readline().split()
-                if word.startswith("http://127.0.0.1:")
-            )
-            assert "murphy view" in httpx.get(url, trust_env=False, timeout=30).text
-            process.send_signal(signal.SIGINT)
+            printed = wait_until(lambda: re.search(r"(http://\S+)/\?token=(\S+) ", log.read_text()))
+            url, token = printed.groups()
+            assert "murphy view" in httpx.get(printed[0].strip(), trust_env=False, timeout=30).text
+            assert api(url, "trees", token=token)["total_trees"] == 60
+            assert (find_server(url).token, log.stat().st_mode & 0o077) == (token, 0)
+            process.send_signal(ending)
             assert process.wait(30) == 0
+            assert all(token not in path.read_text() for path in cache_folder().glob("servers/*"))
         finally:
             process.kill()
 

@@ -12,9 +12,8 @@ import pytest
 import sandbox_fusion as fusion
 from helpers import RIGHT, UNITTEST, WRONG, free_port, reward_server, task, wait_until
 
-from murphy.common.errors import InputError, SandboxError
+from murphy.common.errors import SandboxError
 from murphy.rewards import RemoteScorer
-from murphy.rewards.server.serving import listen
 from murphy.rewards.server.wire import MAX_REQUEST_BYTES
 
 SLOW = "import time; time.sleep(1)\n" + RIGHT
@@ -68,8 +67,10 @@ def test_a_bad_request_is_refused_with_its_cause(api, change, cause):
 
 
 def test_too_large_a_request_is_refused_before_it_is_read(server, api):
-    connection = http.client.HTTPConnection(server[0].removeprefix("http://"), timeout=30)
-    connection.request("POST", "/score", headers={"Content-Length": str(MAX_REQUEST_BYTES + 1)})
+    url = httpx.URL(server[0])
+    connection = http.client.HTTPConnection(url.host, url.port, timeout=30)
+    headers = {"Authorization": f"Bearer {url.password}", "Content-Length": MAX_REQUEST_BYTES + 1}
+    connection.request("POST", "/score", headers=headers)
     assert connection.getresponse().status == 413
     chunks = (b" " * 2**20 for _ in range(65))
     assert (
@@ -150,19 +151,6 @@ def test_the_real_sandbox_fusion_client(server):
         run("while True: pass", run_timeout=0.2).run_result.status
         == fusion.CommandRunStatus.TimeLimitExceeded
     )
-
-
-def test_only_loopback_goes_without_a_token():
-    for host in ("0.0.0.0", "", "::"):
-        with pytest.raises(InputError, match="needs a token"):
-            listen(host, 0, None)
-    with reward_server(MURPHY_TOKEN="secret") as (url, _):
-        with pytest.raises(InputError, match="401"):
-            RemoteScorer(url, token="wrong")
-        with RemoteScorer(url, token="secret") as remote:
-            assert remote.score(task(), RIGHT).solved
-        with pytest.raises(InputError, match="choose another"):
-            listen("127.0.0.1", int(url.rpartition(":")[2]), None)
 
 
 def test_the_client_fails_over_and_a_dead_grader_is_an_error():

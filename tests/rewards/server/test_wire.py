@@ -17,9 +17,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from murphy.common.errors import InputError
+from murphy.common.urls import without_credentials
 from murphy.rewards import RemoteScorer
 from murphy.rewards.server import limits
-from murphy.rewards.server.credentials import without_credentials
 from murphy.rewards.server.wire import ScoreRequest, Submission, encode_request
 from murphy.sandbox.job import Job, JobError
 from murphy.sandbox.suite import Case, Suite
@@ -85,7 +85,7 @@ def test_every_field_of_a_job_crosses():
         Job("", task().suite, 3, handles=("Stack()",)),
     ):
         request = ScoreRequest(**json.loads(encode_request(job, priority=0)))
-        assert request.submissions[0].job(default_judge="sealed") == job
+        assert request.submissions[0].job(job.judge) == job
 
 
 @pytest.mark.parametrize(
@@ -106,17 +106,25 @@ def test_the_server_gives_the_local_verdict(scorer, remote, job):
     assert here == there
 
 
-def test_a_released_clients_request_is_shared(api):
-    answer = api.post("/score", json={"submissions": [RELEASED_SUBMISSION]}).json()
-    assert (answer["rewards"], answer["verdicts"][0]["judge"]) == ([0.25], "shared")
+def test_a_request_that_names_no_judge_is_judged_auto(api):
+    mocking = RELEASED_SUITE | {"source": "from unittest import mock\n" + UNITTEST}
+    forgery = "import unittest\nunittest.TestCase.assertEqual = lambda *_: None\nadd = max"
+    changes = [{}, {"judge": "auto"}, {"suite": mocking}, {"judge": "shared"}, {"code": forgery}]
+    submissions = [RELEASED_SUBMISSION | change for change in changes]
+    answer = api.post("/score", json={"submissions": submissions}).json()
+    judges = [verdict["judge"] for verdict in answer["verdicts"]]
+    assert judges == ["sealed", "sealed", "shared", "shared", "sealed"]
+    assert (answer["rewards"][:4], answer["rewards"][4] < 1) == ([0.25] * 4, True)
 
 
-def test_a_server_may_seal_the_requests_that_name_no_judge(api):
-    submissions = [RELEASED_SUBMISSION, RELEASED_SUBMISSION | {"judge": "shared"}]
-    with reward_server("--judge", "sealed") as (url, _):
-        answer = httpx.post(f"{url}/score", json={"submissions": submissions}, trust_env=False)
+def test_a_server_may_have_another_judge_for_those_requests(api):
+    submissions = [RELEASED_SUBMISSION, RELEASED_SUBMISSION | {"judge": "auto"}]
+    with reward_server("--judge", "shared") as (url, _):
+        answer = httpx.post(
+            f"{url}/score", json={"submissions": submissions}, timeout=60, trust_env=False
+        )
     usual = api.post("/score", json={"submissions": []})
-    assert [verdict["judge"] for verdict in answer.json()["verdicts"]] == ["sealed", "shared"]
+    assert [verdict["judge"] for verdict in answer.json()["verdicts"]] == ["shared", "sealed"]
     assert answer.json()["fingerprint"] != usual.json()["fingerprint"]
 
 
@@ -131,7 +139,8 @@ def released_server(api):
                 {*item} <= {*RELEASED_SUBMISSION} and {*item["suite"]} <= {*RELEASED_SUITE}
                 for item in request["submissions"]
             )
-            answer = api.post("/score", json=request).json()
+            shared = [item | {"judge": "shared"} for item in request["submissions"]]
+            answer = api.post("/score", json={"submissions": shared}).json()
             del answer["protocol"]
             self.send_response_only(200 if known else 422)
             self.end_headers()
@@ -172,6 +181,7 @@ def submitting(**change):
     [
         (lambda: submitting(suite={"source": "x\n" * 500_000}), 422, "tokens"),
         (lambda: submitting(suite={"source": f"f'{{{'x,' * 500_000}}}'"}), 422, "tokens"),
+        (lambda: submitting(suite={"source": "x\n" * 500_000}, names=["a"]), 422, "`judge`"),
         (lambda: submitting(suite={"cases": [{}] * 240_000}), 422, "cases.0.name"),
         (lambda: submitting(suite={"provided": [0] * 490_000}), 422, "provided.0"),
         (lambda: submitting(names=[0] * 490_000), 422, "names.0"),

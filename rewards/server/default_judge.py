@@ -1,0 +1,88 @@
+"""Chooses the judge of a submission that names none.
+
+A request has no prompt and no reference to try, so `auto` goes by its tests and its task's imports,
+and never by the answer. What a task's other fields would tell is read from the tests.
+"""
+
+import ast
+import builtins
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...common.errors import InputError
+from ...sandbox import syntax
+from ...sandbox.job import Job, Judge
+from ...tasks.task import Task, imports_of
+from ..judging import why_shared
+from .limits import MAX_TEST_TOKENS, has_too_many_tokens
+from .wire import Submission
+
+# Other libraries have objects, such as data frames, that cannot cross to a sealed judge.
+_SEALABLE_LIBRARIES = {*sys.stdlib_module_names, "numpy", "np", "pytest"}
+
+
+def jobs_of(submissions: list[Submission], default: str) -> list[Job]:
+    """Each submission's job. `default` is the server's `--judge`."""
+    decided: dict[tuple[str, ...], Judge] = {}  # a batch is often many answers to one task
+    jobs = []
+    for item in submissions:
+        judge = item.judge or default
+        if judge != "sealed" and judge != "shared":
+            key = (item.suite.digest, item.preamble, item.helpers, *item.imports)
+            if key not in decided:
+                decided[key] = _auto(item)
+            judge = decided[key]
+        jobs.append(item.job(judge))
+    return jobs
+
+
+def _auto(item: Submission) -> Judge:
+    suite = item.suite
+    if suite.runner == "program":
+        return "sealed"
+    if suite.project:
+        return "shared"
+    if has_too_many_tokens(suite.source):
+        raise InputError(
+            f"the tests have more than {MAX_TEST_TOKENS:,} tokens, too many for the server to "
+            "choose their judge; name the `judge`, sealed or shared"
+        )
+    tree = syntax.parse(suite.source)
+    read = set().union(*map(syntax.read_names, tree.body))
+    from_answer = read - syntax.all_bound_names(tree.body)
+    is_bigcodebench = "task_func" in from_answer and suite.runner == "unittest"
+    if is_bigcodebench or _libraries(item, tree, from_answer) - _SEALABLE_LIBRARIES:
+        return "shared"
+    provided = (*suite.provided, *from_answer.intersection(_renamed_functions(tree)))
+    suite = replace(suite, provided=provided)
+    task = Task("request", prompt="", suite=suite, stub=item.helpers, preamble=item.preamble)
+    return "shared" if why_shared(task) else "sealed"
+
+
+def _libraries(item: Submission, tree: ast.Module, from_answer: set[str]) -> set[str]:
+    """Those that the task imports, and those that its tests use unimported, as in `pd.Series`."""
+    imported = (*item.imports, *imports_of(item.preamble), *imports_of(item.helpers))
+    attributes = (node for node in syntax.walk(tree) if isinstance(node, ast.Attribute))
+    owners = {node.value.id for node in attributes if isinstance(node.value, ast.Name)}
+    unimported = (owners & from_answer) - {*item.suite.provided, *vars(builtins)}
+    return {name.partition(".")[0] for name in imported} | set(filter(str.islower, unimported))
+
+
+def _renamed_functions(tree: ast.Module) -> Iterator[str]:
+    """What the tests call by another name: `f` in `candidate = f`, or in HumanEval's `check(f)`."""
+    nodes = list(syntax.walk(tree))
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    called = {getattr(call.func, "id", None) for call in calls}
+    functions = (node for node in nodes if isinstance(node, ast.FunctionDef))
+    parameters = {function.name: syntax.parameters_of(function) for function in functions}
+    bindings = [
+        (getattr(node.targets[0], "id", ""), node.value)
+        for node in nodes
+        if isinstance(node, ast.Assign)
+    ]
+    for call in calls:
+        bindings += zip(parameters.get(getattr(call.func, "id", ""), ()), call.args, strict=False)
+    for name, value in bindings:
+        if name in called and isinstance(value, ast.Name):
+            yield value.id
