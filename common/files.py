@@ -11,7 +11,6 @@ import lzma
 import os
 import shutil
 import tempfile
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +23,7 @@ MAX_FILE_BYTES = 2 << 30  # of a file that is read whole
 MAX_GZIP_BYTES = 32 << 20
 MAX_GZIP_RATIO = 200
 LOCK_FILE = ".lock"
+_LEASE_SECONDS = 60.0
 _PIECE = 1 << 20
 _GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\0"  # how such files begin
 DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError)  # what unpacking may raise
@@ -135,23 +135,31 @@ def exclusive(folder: Path) -> Iterator[None]:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / LOCK_FILE).open("a")
-    with lock:
+    with lock, contextlib.ExitStack() as stack:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            _take(lock, stack)
+        except (BlockingIOError, TimeoutError):
             raise InputError(
                 f"another process is writing to {folder}; wait for it, or choose another folder"
             ) from None
-        except OSError as error:  # some cluster file systems are mounted without locks
-            warnings.warn(
-                f"cannot lock {folder} ({error.strerror}); see that nothing else writes there",
-                stacklevel=3,
-            )
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):  # a forked child would otherwise keep it
-                fcntl.flock(lock, fcntl.LOCK_UN)
+        yield
+
+
+def _take(lock: IO[str], stack: contextlib.ExitStack) -> None:
+    """Hold the lock until the stack closes."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:
+        # Some cluster file systems are mounted without locks. A lease needs none: its holder keeps
+        # renewing it, and that of a killed process runs out.
+        from filelock import SoftFileLease
+
+        lease = SoftFileLease(f"{lock.name}.lease", lease_duration=_LEASE_SECONDS)
+        stack.enter_context(lease.acquire(timeout=1.5 * _LEASE_SECONDS))
+    else:
+        stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child would otherwise keep it
 
 
 def read_bytes(path: Path) -> bytes:

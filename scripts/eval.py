@@ -22,6 +22,7 @@ from ..evaluation.provenance import files_digest, weights_digest
 from ..evaluation.records import CONTROL_TEMPERATURE, EvalSettings, FeedbackMode, Manifest
 from ..evaluation.summary import curves, summary_table
 from ..evaluation.task_sets import load_sets, set_folders
+from ..rewards.default_runtime import check_default_runtime
 from ..rollout.chat_format import read_prefix
 from ..tasks.task import digest_of
 from .eval_setup import Setup, TaskSet, add_prompt_options
@@ -81,6 +82,7 @@ def main(argv: Sequence[str]) -> None:
     loaded = load_sets(args.tasks, setup.prompt_style, task_ids, args.limit)
     sets = [setup.task_set(spec, tasks) for spec, tasks in loaded.items()]
     every_task = [task for one in sets for task in one.tasks]  # the sandbox hides all their files
+    check_default_runtime(every_task, args.python, args.reward_urls)
     with contextlib.ExitStack() as stack:
         served_name, model_for = _model(args, [one.settings for one in sets], stack)
         for one in sets:

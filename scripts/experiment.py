@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..common.console import printable, say
 from ..common.errors import InputError, MurphyError
 from ..common.files import write_json
@@ -19,9 +17,10 @@ from ..evaluation.records import Manifest
 from ..evaluation.runs import RunFolder
 from ..evaluation.summary import SUMMARY
 from ..evaluation.task_sets import set_folders
+from ..evaluation.trained_files import trained_files
 from ..reports.alignment import align
 from ..reports.sources import load_results
-from ..rollout.models import ModelFiles
+from ..rollout.models import sampling_dtype
 from ..sandbox.guest import kernel
 from ..train.config.experiment import BASE, EXPERIMENTS, WARM_START, Experiment, Job
 from ..train.run.experiment_plan import check_tasks_of, describe_jobs
@@ -203,7 +202,7 @@ def _refuse_moving_the_start(experiment: Experiment, start: Job) -> None:
 def _merge(job: Job) -> None:
     """Write the warm start as a whole model. The methods load that, so it is their KL reference."""
     folder = Path(job.model)
-    ModelFiles.find(str(job.run)).save_merged(folder, torch.float32)
+    trained_files(str(job.run)).save_merged(folder, sampling_dtype())
     mark_stage(folder, RunFolder(job.run))
 
 

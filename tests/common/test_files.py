@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from murphy.common.errors import InputError, WriteError
-from murphy.common.files import append_journal, read_journal, writing
+from murphy.common.files import append_journal, exclusive, read_journal, writing
 
 # Runs on a real file system of 64 KiB.
 FILLING = """
@@ -75,3 +75,15 @@ def test_a_journal_may_be_packed(tmp_path, suffix, module):
     packed.write_bytes(packed.read_bytes()[:-9])
     with pytest.raises(InputError, match=f"{suffix}: the .* data is damaged"):
         read_journal(tmp_path / "rows.jsonl")
+
+
+def test_a_folder_has_one_writer_also_where_files_cannot_be_locked(tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    monkeypatch.setattr("murphy.common.files._LEASE_SECONDS", 1.5)
+    with exclusive(tmp_path), pytest.raises(InputError, match="another process is writing"):
+        exclusive(tmp_path).__enter__()
+    with exclusive(tmp_path):
+        assert (tmp_path / ".lock.lease").exists()

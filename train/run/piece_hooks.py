@@ -18,6 +18,7 @@ from .piece_calls import seeded
 logger = main_rank_logger(__name__)
 
 _PLAIN = (int, float, str, list, dict, set, tuple)
+_CHANGED = "attributes that it changed"  # the state of a piece that declares none
 
 
 class PieceHooks:
@@ -30,7 +31,8 @@ class PieceHooks:
         for option, piece in pieces:
             seen[option] += 1
             self._pieces[option if seen[option] == 1 else f"{option}_{seen[option]}"] = piece
-        # Pieces that save nothing, with their attributes as they began.
+        self._warned: set[str] = set()
+        # Pieces that declare no state, with their attributes as they began.
         self._stateless = {
             name: _attributes(piece)
             for name, piece in self._pieces.items()
@@ -62,8 +64,10 @@ class PieceHooks:
     def restore(self, snapshot: bytes) -> None:
         """Continue from a snapshot."""
         for name, state in _loaded(snapshot).items():
-            if state:
-                piece = self._pieces[name]
+            piece = self._pieces[name]
+            if isinstance(state, dict) and _CHANGED in state:
+                _restore_attributes(piece, state[_CHANGED])
+            elif state:
                 with blaming(name, piece):
                     getattr(piece, "load_state_dict", vars(piece).update)(state)
 
@@ -87,8 +91,7 @@ class PieceHooks:
     def _state(self, name: str) -> Any:
         piece, state = self._pieces[name], self._call(name, "state_dict")
         if not state:
-            self._warn_if_changed(name)
-            return None
+            return self._changed_attributes(name)
         try:
             return _loaded(_saved(state))
         except Exception:  # pickling fails in many ways
@@ -98,18 +101,39 @@ class PieceHooks:
             )
             raise PieceError.of(name, piece, problem) from None
 
-    def _warn_if_changed(self, name: str) -> None:
-        before, now = self._stateless.get(name), _attributes(self._pieces[name])
-        if before is not None and now != before:
-            del self._stateless[name]
-            changed = ", ".join(key for key in now if now[key] != before.get(key))
-            logger.warning(
-                "The %s %s has changed its %s, but its `state_dict` holds nothing, so a resumed "
-                "run would start it afresh.",
-                name,
-                name_of(self._pieces[name]),
-                changed,
-            )
+    def _changed_attributes(self, name: str) -> dict[str, Any] | None:
+        """What a piece without a `state_dict` has changed, so that a resumed run goes on alike."""
+        piece, before = self._pieces[name], self._stateless.get(name)
+        if before is None:
+            return None
+        changed = {}
+        for key, text in _attributes(piece).items():
+            if text == before.get(key):
+                continue
+            value = vars(piece)[key]
+            try:
+                is_remade = isinstance(value, defaultdict) and key in before
+                plain = dict(value) if is_remade else value
+                changed[key] = _loaded(_saved(plain))
+            except Exception:  # pickling fails in many ways
+                self._warn_once(
+                    f"The {name} {name_of(piece)} has changed its {key}, which a checkpoint cannot "
+                    "hold, so a resumed run would start that afresh. Give it a `state_dict`."
+                )
+        return {_CHANGED: changed} if changed else None
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            logger.warning(message)
+
+
+def _restore_attributes(piece: Any, saved: Mapping[str, Any]) -> None:
+    for key, value in saved.items():
+        initial = vars(piece).get(key)
+        if isinstance(initial, defaultdict):  # a checkpoint holds no function, so not its factory
+            value = defaultdict(initial.default_factory, value)
+        vars(piece)[key] = value
 
 
 def _attributes(piece: Any) -> dict[str, str]:

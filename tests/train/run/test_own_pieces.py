@@ -189,13 +189,14 @@ def test_a_piece_that_fails_later_leaves_the_run_saved(train, tmp_path):
     assert RunFolder(tmp_path / "run").checkpoint_steps() == [1]
 
 
-def test_state_that_would_be_lost_is_warned_of(train, caplog):
+def test_state_that_a_checkpoint_cannot_hold_is_warned_of(train, caplog):
     def propose(self, draw):
-        self.seen = draw.step
+        self.step, self.seen = draw.step, [object()]
         return draw.tasks[: draw.count]
 
     train(task_sampler=piece(TaskSampler, propose=propose))
-    assert caplog.text.count("Mine has changed its seen, but its `state_dict` holds nothing") == 1
+    assert caplog.text.count("which a checkpoint cannot hold") == 1
+    assert "Mine has changed its seen" in caplog.text
 
 
 def test_losses_made_anew_for_each_example_share_one_denominator(train):
