@@ -15,9 +15,8 @@ from murphy.common.files import read_journal
 from murphy.evaluation.runs import RunFolder
 from murphy.rewards import Scorer, Task, Verdict, load_tasks
 from murphy.rewards.informative import REWARDS, reward_of
-from murphy.rewards.shown import shown_tests
-from murphy.rewards.stubs import stub_results
-from murphy.rollout.tree import Node, Tree
+from murphy.rewards.shortcuts import baselines_of
+from murphy.rollout.tree import Tree
 from murphy.sandbox.suite import parse
 
 TIMEOUT = 4.0
@@ -25,11 +24,10 @@ TIMEOUT = 4.0
 
 @dataclass(frozen=True)
 class Answer:
-    """A stored answer, with the feedback that came before it."""
+    """A stored answer."""
 
     task: Task
     code: str
-    feedback: list[str]
 
 
 def read_answers(run: RunFolder, tasks: Sequence[Task]) -> list[Answer]:
@@ -38,17 +36,8 @@ def read_answers(run: RunFolder, tasks: Sequence[Task]) -> list[Answer]:
     answers = []
     for step in run.tree_steps():
         for tree in map(Tree.from_json, read_journal(run.trees(step))):
-            nodes = {node.id: node for node in tree.nodes}
-            answers += [
-                Answer(by_id[tree.task_id], node.code, _feedback_before(node, nodes))
-                for node in tree.nodes
-            ]
+            answers += [Answer(by_id[tree.task_id], node.code) for node in tree.nodes]
     return answers
-
-
-def _feedback_before(node: Node, nodes: dict[str, Node]) -> list[str]:
-    parent = nodes.get(node.parent)
-    return [*_feedback_before(parent, nodes), parent.feedback] if parent else []
 
 
 def is_constant(answer: Answer) -> bool:
@@ -73,13 +62,12 @@ def rescore(scorer: Scorer, answers: Sequence[Answer]) -> list[tuple[Verdict, di
     The reward is not given the code, so the stubs alone must account for every constant.
     """
     tasks = {answer.task.task_id: answer.task for answer in answers}
-    stubs = stub_results(scorer, list(tasks.values()))
+    baselines = baselines_of(scorer, list(tasks.values()))
     futures = [scorer.submit(answer.task, answer.code, timeout=TIMEOUT) for answer in answers]
     scored = []
     for answer, future in zip(answers, futures, strict=True):
-        verdict, shown = future.result(), shown_tests(answer.task, answer.feedback)
-        own_stubs = stubs[answer.task.task_id]
-        rewards = {kind: reward_of(kind, verdict, shown, own_stubs) for kind in REWARDS}
+        verdict, baseline = future.result(), baselines[answer.task.task_id]
+        rewards = {kind: reward_of(kind, answer.task, "", verdict, baseline) for kind in REWARDS}
         scored.append((verdict, rewards))
     return scored
 

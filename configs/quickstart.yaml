@@ -7,5 +7,4 @@ retry_view: feedback  # shown its failed code, the model would write it again
 templates: templates/quickstart.yaml
 feedback_budget: 200
 max_completion_length: 160
-reward: informative
 output_dir: runs/quickstart

@@ -5,6 +5,5 @@ num_generations: [72]
 algorithm: sdpo
 teacher: ema
 reward: binary
-train_feedback: visible
 beta: 0.0
 output_dir: runs/sdpo

@@ -3,14 +3,14 @@
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, as_completed
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 
 from ..common.files import write_json
 from ..sandbox.job import Job, Judge
 from ..tasks.task import Task
 from .decisions import cache_path, make_job
-from .futures import chain, completed, gather, then
+from .futures import as_completed, chain, completed, gather, then
 from .judging import Judging
 from .scorer import OFFICIAL_TIMEOUT, BaseScorer
 from .verdict import Verdict

@@ -1,12 +1,13 @@
 """Tells a model how its answer did, within a budget, and reads back which tests that gave away."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
 from .verdict import Verdict
 
 DEFAULT_BUDGET = 1500
+ONLY_HIDDEN_FAIL = "It fails tests that you cannot see."
 _MAX_FAILURES = 3
 _MIN_SHARE = 200  # characters, below which a failure says too little to be worth quoting
 _SEPARATOR = "\n\n"
@@ -39,6 +40,22 @@ def describe(verdict: Verdict, budget: int = DEFAULT_BUDGET) -> Feedback:
         parts.append(verdict.error)
     parts = _fit(parts, budget - len(head))
     return Feedback(_SEPARATOR.join([head, *filter(None, parts)])[:budget], shown)
+
+
+def describe_visible(verdict: Verdict, visible: Collection[str], budget: int) -> str:
+    """Feedback on a failed answer that says nothing of any test but the `visible` ones."""
+    if visible and verdict.total == len(visible):  # they ran alone
+        return ONLY_HIDDEN_FAIL if verdict.solved else describe(verdict, budget).text
+    # What went wrong outside any one test may quote a hidden one, if the module itself runs it.
+    error = "" if "In the test:" in verdict.error else verdict.error
+    if not visible and error and verdict.reason in ("no_code", "truncated", "syntax_error"):
+        return shorten(error, budget)
+    passed = sum(name in visible for name in verdict.passing)
+    if passed == len(visible):
+        return ONLY_HIDDEN_FAIL
+    failures = {name: text for name, text in verdict.failures.items() if name in visible}
+    part = replace(verdict, passed=passed, total=len(visible), failures=failures, error=error)
+    return describe(part, budget).text
 
 
 def quoted_tests(text: str, names: Iterable[str]) -> list[str]:

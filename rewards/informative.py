@@ -1,55 +1,69 @@
 """The three ways to turn a verdict into a reward.
 
-`fraction` is the share of tests passed, and so pays for returning a constant or copying a shown
-value. `binary` pays only for passing everything. `informative` keeps partial credit, but only for
-tests that were not shown, and only beyond what the best stub passes.
+`informative`, the default, gives partial credit for what an answer passes beyond all that it could
+pass without work. `binary` pays only for passing everything. `fraction` is the share of tests
+passed, as in the MURPHY paper, and so pays for returning a constant or copying a shown value.
 """
 
-from collections.abc import Collection, Mapping
-from types import MappingProxyType
+from dataclasses import dataclass
+from typing import Literal
 
 from ..common.errors import InputError
-from .stub_code import is_constant_answer
+from ..tasks.task import Task
+from .lookups import is_constant_answer, table_rows
 from .verdict import Verdict
 
 REWARDS = ("fraction", "binary", "informative")
-_Stubs = Mapping[str, Collection[str]]
+DEFAULT_REWARD = "informative"
+PASSED_WHOLE = {
+    "stub": "a stub that gives one constant passes every test",
+    "copy": "a copy of what its prompt and its visible tests show passes every test",
+}
 
 
-def informative_reward(
-    verdict: Verdict, shown: Collection[str], stubs: _Stubs, code: str = ""
-) -> float:
-    """1 for passing everything, else max(0, (passed - b) / (total - b)) over the unshown tests.
+@dataclass(frozen=True)
+class Baseline:
+    """What can be passed of one task without solving it. `measure_shortcuts` works it out."""
 
-    b is the most of those tests that one stub passes, and the reward is 0 where b is all of them.
-    `shown` comes from `shown_tests`, and `stubs` from `stub_results`. Given the answer's `code`, an
-    answer that is itself a constant counts as a stub, also if no stub that was tried is like it.
+    shown: tuple[str, ...] = ()  # the tests whose values the prompt or a visible test shows
+    stub_passes: int = 0  # the most of the other tests, the hidden ones, that one stub passes
+    passed_whole_by: Literal["", "stub", "copy"] = ""  # empty also for a task of one test
+    # A plain table of at most so many rows earns nothing, even if it passes every test. None where
+    # a table may be the solution: the task has one test, or its reference is a table.
+    copied_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shown", tuple(self.shown))  # JSON gives a list
+
+    def hidden(self, task: Task) -> set[str]:
+        """The tests whose values neither the prompt nor any visible test shows."""
+        return set(task.suite.names).difference(self.shown)
+
+
+def reward_of(kind: str, task: Task, code: str, verdict: Verdict, baseline: Baseline) -> float:
+    """The reward of this kind, one of `REWARDS`, for the `code` that got this `verdict`.
+
+    `informative` is (passed / total) * max(0, (h - b) / (H - b)). H counts the hidden tests, h
+    those of them that pass, and b is `baseline.stub_passes`. Where H = b it is all or nothing.
     """
-    if verdict.solved:
-        return 1.0
-    shown = frozenset(shown)
-    total = verdict.total - len(shown)
-    passed = len({*verdict.passing} - shown)
-    if len(verdict.passing) == verdict.total:  # it failed outside the tests, which costs one
-        passed -= 1
-    baseline = max((len({*tests} - shown) for tests in stubs.values()), default=0)
-    if passed <= baseline or total <= baseline or is_constant_answer(code):
-        return 0.0
-    return (passed - baseline) / (total - baseline)
-
-
-def reward_of(
-    kind: str,
-    verdict: Verdict,
-    shown: Collection[str] = frozenset(),
-    stubs: _Stubs = MappingProxyType({}),
-    code: str = "",
-) -> float:
-    """The reward of this kind, one of `REWARDS`. Only `informative` reads the later arguments."""
     check_reward_name(kind)
-    if kind == "informative":
-        return informative_reward(verdict, shown, stubs, code)
-    return float(verdict.solved) if kind == "binary" else verdict.reward
+    if kind == "fraction":
+        return verdict.reward
+    if verdict.solved:
+        return 0.0 if _is_lucky_copy(code, baseline) else 1.0
+    hidden = baseline.hidden(task)
+    gain = len(hidden.intersection(verdict.passing)) - baseline.stub_passes
+    if kind == "binary" or gain <= 0 or is_constant_answer(code):
+        return 0.0
+    return verdict.reward * gain / (len(hidden) - baseline.stub_passes)
+
+
+def _is_lucky_copy(code: str, baseline: Baseline) -> bool:
+    """Where all hidden tests expect one value, a copy that falls back on it passes every test."""
+    if baseline.copied_rows is None:
+        return False
+    rows = table_rows(code)
+    return rows is not None and rows <= baseline.copied_rows
 
 
 def check_reward_name(kind: str) -> None:

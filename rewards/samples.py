@@ -1,7 +1,7 @@
 """Reads a file of samples, scores it so that an interruption loses little, and lays out results."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, as_completed
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import cached_property
@@ -18,6 +18,7 @@ from ..tasks import fields
 from ..tasks.task import Task
 from .checks import priority_of
 from .extraction import extract_code
+from .futures import as_completed
 from .scorer import BaseScorer
 from .verdict import Verdict
 

@@ -1,28 +1,34 @@
-"""Measures what each reward pays for a stub, and for a copy of the values that the prompt shows."""
+"""Measures what each task gives away to answers that do no work. Results are cached on disk."""
 
+import contextlib
+import json
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from statistics import fmean
 
+from ..common.files import write_json
 from ..common.hashing import stable_hash
 from ..tasks.task import Task
-from .informative import REWARDS, check_reward_name, reward_of
+from .decisions import cache_path
+from .informative import REWARDS, Baseline, reward_of
 from .scorer import BaseScorer
-from .shown import shown_examples, shown_tests
-from .stubs import StubResults, StubTrial, load_cached, save_cached, stub_results
-from .verdict import Verdict
+from .shown import shown_tests
+from .stubs import StubTrial, Tried
 
-WARNING_SAMPLE = 16  # tasks that are tried before training
-_TASKS_AT_ONCE = 32  # few enough that what was read and run for the stubs is still remembered
+WARNING_SAMPLE = 16  # tasks that are tried before training with `fraction`
+_TASKS_AT_ONCE = 32  # enough to keep the sandbox busy, and few enough to hold in memory
+_CACHE = "shortcuts-1"  # the number is that of the way in which stubs are chosen
 
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """What a first answer to one task earns without solving it."""
+    """What an answer to one task earns without solving it."""
 
-    shown: tuple[str, ...]  # the tests that the prompt shows
-    stub: dict[str, float]  # under each reward, the most that None or a constant earns
-    copy: dict[str, float]  # under each reward, what a table of the prompt's examples earns
+    baseline: Baseline
+    shown: list[str]  # the tests that the prompt shows
+    stub: dict[str, float]  # under each reward, the most that a constant earns
+    copy: dict[str, float]  # under each reward, what a table of the shown examples earns
 
 
 def measure_shortcuts(
@@ -32,80 +38,88 @@ def measure_shortcuts(
     refresh: bool = False,
     on_done: Callable[[], None] = lambda: None,
 ) -> dict[str, Shortcuts]:
-    """Try the stubs and the copy on each task. Results are cached, and given by the task's id."""
-    measured = {}
-    for start in range(0, len(tasks), _TASKS_AT_ONCE):
-        batch = tasks[start : start + _TASKS_AT_ONCE]
-        stubs = stub_results(scorer, batch, refresh=refresh, on_done=on_done)
-        copies = _copy_results(scorer, batch, refresh)
-        for task in batch:
-            measured[task.task_id] = _earnings(task, stubs[task.task_id], copies[task.task_id])
-    return measured
+    """Try the stubs and the copies on each task, and give the results by the task's id.
 
-
-def shortcut_warning(scorer: BaseScorer, tasks: Sequence[Task], reward: str) -> str:
-    """What to tell a user whose reward pays for stubs or copying; empty if it does not.
-
-    It tries at most `WARNING_SAMPLE` of the tasks, the same ones each time. Passing every test is
-    worth 1 under any reward, so only `fraction` is tried, and the others cost nothing.
+    Call `check_tasks` first, so that each run's time limit follows from the reference's time.
     """
-    check_reward_name(reward)
-    if reward != "fraction":
-        return ""
+    measured, untried = {}, []
+    for task in tasks:
+        if known := None if refresh else _cached(scorer, task):
+            measured[task.task_id] = known
+            on_done()
+        else:
+            untried.append(task)
+    for start in range(0, len(untried), _TASKS_AT_ONCE):
+        trials = [StubTrial(scorer, task) for task in untried[start : start + _TASKS_AT_ONCE]]
+        for trial in trials:
+            trial.start_stubs()
+        for trial in trials:
+            trial.start_copies()
+        for trial in trials:
+            shortcuts = measured[trial.task.task_id] = _shortcuts_of(trial)
+            if trial.settled:
+                with contextlib.suppress(OSError):  # the cache may be read-only
+                    write_json(_path(scorer, trial.task), asdict(shortcuts))
+            on_done()
+    return {task.task_id: measured[task.task_id] for task in tasks}
+
+
+def baselines_of(
+    scorer: BaseScorer, tasks: Sequence[Task], on_done: Callable[[], None] = lambda: None
+) -> dict[str, Baseline]:
+    """What `reward_of` needs to know of each task, by its id."""
+    measured = measure_shortcuts(scorer, tasks, on_done=on_done)
+    return {task_id: shortcuts.baseline for task_id, shortcuts in measured.items()}
+
+
+def fraction_warning(scorer: BaseScorer, tasks: Sequence[Task]) -> str:
+    """What to tell a user who has chosen `fraction`; empty if it pays nothing for no work.
+
+    It tries at most `WARNING_SAMPLE` of the tasks, the same ones each time.
+    """
     sample = sorted(tasks, key=lambda task: stable_hash(task.task_id))[:WARNING_SAMPLE]
     measured = measure_shortcuts(scorer, sample).values()
-    paying = sum(bool(task.stub[reward] or task.copy[reward]) for task in measured)
+    paying = sum(bool(task.stub["fraction"] or task.copy["fraction"]) for task in measured)
     if not paying:
         return ""
-    stub = fmean(task.stub[reward] for task in measured)
-    copy = fmean(task.copy[reward] for task in measured)
+    stub = fmean(task.stub["fraction"] for task in measured)
+    copy = fmean(task.copy["fraction"] for task in measured)
     return (
-        f"`reward: {reward}` pays for answers that solve nothing, in {paying} of the {len(sample)} "
+        f"`reward: fraction` pays for answers that solve nothing, in {paying} of the {len(sample)} "
         f"tasks tried: on average a stub that returns a constant earns {stub:.2f}, and a copy of "
-        f"the values that the prompt shows earns {copy:.2f}. A model can learn that while its pass "
-        "rate falls. Use `reward: informative` or `binary`; `murphy check` tries every task."
+        f"the shown values earns {copy:.2f}. A model can learn that while its pass rate falls. "
+        "The default reward pays for neither."
     )
 
 
-def _copy_results(
-    scorer: BaseScorer, tasks: Sequence[Task], refresh: bool
-) -> dict[str, Sequence[str]]:
-    """The tests that each task's copy passes."""
-    results: dict[str, Sequence[str]] = {}
-    trials = []
-    for task in tasks:
-        known = {} if refresh else load_cached(scorer, task, "copy") or {}
-        results[task.task_id] = known.get("copy", ())
-        if not known and shown_examples(task):
-            trials.append(StubTrial(scorer, task))
-    started = [(trial.task, future) for trial in trials if (future := trial.start_copy())]
-    for task, future in started:
-        verdict = future.result()
-        results[task.task_id] = verdict.passing
-        if verdict.settled:
-            save_cached(scorer, task, "copy", {"copy": list(verdict.passing)})
-    return results
+def _shortcuts_of(trial: StubTrial) -> Shortcuts:
+    task, baseline = trial.task, trial.baseline()
+    by_tests_alone = replace(baseline, copied_rows=None)  # as for a table that is not plain
 
+    def most_earned(answers: Collection[Tried]) -> dict[str, float]:
+        earned = dict.fromkeys(REWARDS, 0.0)
+        for kind in REWARDS:
+            for code, verdict in answers:
+                reward = reward_of(kind, task, code, verdict, by_tests_alone)
+                earned[kind] = max(earned[kind], reward)
+        return earned
 
-def _earnings(task: Task, stubs: StubResults, copied: Collection[str]) -> Shortcuts:
-    names, shown = task.suite.names, shown_tests(task)
-
-    def earned(passing: Collection[str], kind: str) -> float:
-        solved = {*passing} >= {*names}
-        verdict = Verdict(
-            status="pass" if solved else "fail",
-            reason="passed" if solved else "wrong_answer",
-            passed=len(passing),
-            total=len({*names, *passing}),
-            passing=tuple(passing),
-        )
-        return reward_of(kind, verdict, shown, stubs)
-
+    in_prompt = shown_tests(task)
     return Shortcuts(
-        shown=tuple(name for name in names if name in shown),
-        stub={
-            kind: max((earned(tests, kind) for tests in stubs.values()), default=0.0)
-            for kind in REWARDS
-        },
-        copy={kind: earned(copied, kind) for kind in REWARDS},
+        baseline=baseline,
+        shown=[name for name in task.suite.names if name in in_prompt],
+        stub=most_earned(trial.stubs().values()),
+        copy=most_earned(trial.copies()),
     )
+
+
+def _cached(scorer: BaseScorer, task: Task) -> Shortcuts | None:
+    try:
+        stored = json.loads(_path(scorer, task).read_text())
+        return Shortcuts(**stored | {"baseline": Baseline(**stored["baseline"])})
+    except (OSError, ValueError, TypeError, KeyError):
+        return None
+
+
+def _path(scorer: BaseScorer, task: Task) -> Path:
+    return cache_path(_CACHE, scorer, task)

@@ -12,8 +12,8 @@ from statistics import fmean
 from ..tasks.task import Task
 from .code_blocks import try_parse
 from .examples import Example, examples_of
+from .lookups import is_constant_answer
 from .remembering import remembered
-from .stub_code import is_constant_answer
 
 _NAME_ALONE = 0.5
 _RAISED_BY_A_BAD_CALL = re.compile(r"\b(TypeError|Exception)\b")

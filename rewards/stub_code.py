@@ -1,26 +1,38 @@
 """Writes answers that do no work: a stub that gives one constant, and a copy of shown values."""
 
-import ast
 import builtins
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
 
 from ..tasks.task import Task
 from .code_blocks import try_parse
-from .examples import Example, SuiteExamples
+from .examples import RAISE, Example, SuiteExamples
+from .lookups import names_in
 
-_PURE_BUILTINS = frozenset(
-    {"bool", "bytes", "complex", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple"}
-)
-_MAX_CONSTANT_CODE = 20_000  # characters; longer code is not examined
-_PROBE_MARK = "The reference returns: "
-_PROBED = re.compile(rf"^RuntimeError: {_PROBE_MARK}(.*);$", re.MULTILINE)
+_PROBED = re.compile(r"^RuntimeError: Probed blank: (.*);(?:\nProbed value: (.*);$)?", re.MULTILINE)
 _TELLING = """
+def _blank(value):
+    kind = type(value)
+    if kind is tuple and len(value) < 10:
+        return "(" + "".join(_blank(item) + ", " for item in value) + ")"
+    if value is None:
+        return "None"
+    if kind.__name__ == "ndarray":
+        return "__import__('numpy').array([])"
+    if kind.__name__.startswith("Axes"):
+        return "__import__('matplotlib.pyplot').pyplot.gca()"
+    if kind.__module__ == "builtins":
+        return kind.__name__ + "()"
+    return "__import__(%r, fromlist='_').%s()" % (kind.__module__, kind.__name__)
 def _telling(function):
     def tell(*arguments, **named):
         value = function(*arguments, **named)
-        large = hasattr(type(value), "__len__") and len(value) > 2000
-        raise RuntimeError("" if large else {mark!r} + repr(value) + ";")
+        text = "Probed blank: " + _blank(value) + ";"
+        if not isinstance(value, (str, bytes, list, tuple, set, dict)) or len(value) < 2000:
+            text += "\\nProbed value: " + repr(value) + ";"
+        raise RuntimeError(text)
     return tell
 """
 _PROBE = """
@@ -30,18 +42,30 @@ globals().update(_reference)
 for _name in {names!r}:
     globals()[_name] = _telling(_reference[_name])
 """
-_LOOKUP = """
+_LOOKUP = f"""
 from math import inf, nan
-def _answer(*arguments, **named):
-    given = [*arguments, *named.values()]
-    for known, result in _TABLE:
-        try:
-            if eval(known) == given:
-                return eval(result)
-        except Exception:
-            pass
-    return {default}
+def {RAISE}(kind, *message):
+    kind = kind[0] if isinstance(kind, tuple) else kind
+    raise kind.__new__(kind, *message)
+def _is_row(row, given):
+    try:
+        known = eval(row)
+        return repr(known) == repr(given) or bool(known == given)
+    except Exception:
+        return False
+def _answer(name, arguments, named):
+    for function, row, result in _TABLE:
+        if function == name and _is_row(row, [*arguments, *named.values()]):
+            return eval(result)
+    return eval(_OWN_FALLBACKS.get(name, _FALLBACK))
 """
+
+
+class Probed(NamedTuple):
+    """What the reference returned to a test's first call, as source. Either may be empty."""
+
+    value: str = ""
+    blank: str = ""  # an empty value of the same type, such as `list()`
 
 
 class StubWriter:
@@ -49,64 +73,75 @@ class StubWriter:
 
     def __init__(self, task: Task, examples: SuiteExamples) -> None:
         self._task, self._examples = task, examples
-        imported = re.findall(r"\w+", " ".join(examples.imports))
-        self._known_names = {*vars(builtins), "inf", "nan", *imported}
+        given_imports = re.findall(r"^(?:import|from) .*", task.preamble, re.MULTILINE)
+        imported = re.findall(r"\w+", " ".join([*examples.imports, *given_imports]))
+        self._known_names = {*vars(builtins), "inf", "nan", RAISE, *imported}
+
+    @property
+    def nothing(self) -> str:
+        """The constant of a stub that does nothing."""
+        suite = self._task.suite
+        if suite.runner == "program":
+            return "null" if suite.function else ""
+        return "None"
 
     def can_give(self, constant: str) -> bool:
         """Whether an expected value can be made outside the test that holds it."""
         if self._task.suite.runner == "program":
             return True
         tree = try_parse(constant)
-        return bool(constant) and tree is not None and _names(tree) <= self._known_names
+        return bool(constant) and tree is not None and names_in(tree) <= self._known_names
 
-    def stub(self, constant: str) -> str:
-        """An answer that returns or prints `constant`, whatever it is given."""
-        return self._answer((), constant)
+    def answer(
+        self,
+        fallback: str,
+        table: Sequence[Example] = (),
+        own_fallbacks: Mapping[str, str] = MappingProxyType({}),
+    ) -> str:
+        """An answer that looks its input up in `table`, or else gives the constant `fallback`.
 
-    def copy(self, shown: Sequence[Example]) -> str:
-        """An answer that looks up the shown inputs, and otherwise gives the first shown value.
-
-        Empty when no shown example has a value to copy.
+        `own_fallbacks` has other constants for some functions or methods, by their names.
         """
-        usable = [example for example in shown if self.can_give(example.constant)]
-        return self._answer(usable, usable[0].constant) if usable else ""
+        suite = self._task.suite
+        if suite.runner == "program" and not suite.function:
+            outputs = {tuple(example.arguments[0].split()): example.constant for example in table}
+            lookup = f"{outputs!r}.get(tuple(open(0).read().split()), {fallback!r})"
+            return f"print({lookup if table else repr(fallback)}, end='')"
+        rows = [(item.function, f"[{', '.join(item.arguments)}]", item.constant) for item in table]
+        if suite.runner == "program":
+            rows = [(name, _from_json(given), _from_json(result)) for name, given, result in rows]
+            fallback, names = _from_json(fallback), [suite.function]
+        else:
+            names = self._examples.solution_names
+        values = [
+            f"_TABLE = {rows!r}",
+            f"_FALLBACK = {fallback!r}",
+            f"_OWN_FALLBACKS = {dict(own_fallbacks)!r}",
+        ]
+        definitions = map(self._definition, dict.fromkeys([*names, *self._supporting_names()]))
+        return "\n".join([*self._imports_for(" ".join(values)), *values, _LOOKUP, *definitions])
 
     def probe(self) -> str:
-        """An answer that fails each test with what the reference returns; see `probed_value`.
+        """An answer that fails each test with what the reference returns; see `probed`.
 
         Empty when there is no reference, or no function to ask.
         """
         names = [name for name in self._examples.solution_names if not self._is_class(name)]
         if not (names and self._task.reference):
             return ""
-        telling = _TELLING.format(mark=_PROBE_MARK)
         if self._task.suite.project:  # where an answer must be a definition
-            return f"{telling}@_telling\n{self._task.reference}"
-        return telling + _PROBE.format(reference=self._task.reference, names=names)
+            return f"{_TELLING}@_telling\n{self._task.reference}"
+        return _TELLING + _PROBE.format(reference=self._task.reference, names=names)
 
-    def _answer(self, table: Sequence[Example], default: str) -> str:
-        suite = self._task.suite
-        if suite.runner == "program" and not suite.function:
-            outputs = {tuple(example.arguments[0].split()): example.constant for example in table}
-            lookup = f"{outputs!r}.get(tuple(open(0).read().split()), {default!r})"
-            return f"print({lookup if table else repr(default)}, end='')"
-        rows = [(f"[{', '.join(example.arguments)}]", example.constant) for example in table]
-        if suite.runner == "program":
-            rows = [(_from_json(given), _from_json(result)) for given, result in rows]
-            default, names = _from_json(default), [suite.function]
-        else:
-            names = self._examples.solution_names
-        parts = [
-            *self._imports_for(" ".join([default, *(given + result for given, result in rows)])),
-            f"_TABLE = {rows!r}",
-            _LOOKUP.format(default=default),
-            *map(self._definition, dict.fromkeys([*names, *self._supporting_names()])),
-        ]
-        return "\n".join(parts)
+    def probed(self, failure: str) -> Probed:
+        """What the probe put into a test's failure, as far as a stub can give it."""
+        found = _PROBED.search(failure)
+        blank, value = found.groups("") if found else ("", "")
+        return Probed(value if self.can_give(value) else "", blank if self.can_give(blank) else "")
 
     def _imports_for(self, values: str) -> list[str]:
         """The tests' imports that these values may need."""
-        used = set(re.findall(r"[A-Za-z_]\w*", values))
+        used = set(re.findall(r"[A-Za-z_]\w*", values)) - {"from", "import", "as"}
         return [line for line in self._examples.imports if used & {*re.findall(r"\w+", line)}]
 
     def _supporting_names(self) -> list[str]:
@@ -126,59 +161,18 @@ class StubWriter:
 
     def _definition(self, name: str) -> str:
         if not self._is_class(name):
-            return f"def {name}(*arguments, **named):\n    return _answer(*arguments, **named)"
+            return _function(name)
         reference = self._task.reference
         called = {example.function for test in self._examples.by_test.values() for example in test}
         called.update(re.findall(r"^[ \t]+def +([^\W_]\w*)", reference, re.MULTILINE))
-        methods = [f"    {method} = staticmethod(_answer)" for method in sorted(called - {name})]
-        return "\n".join([f"class {name}:", "    def __init__(*_, **__): pass", *methods])
+        lines = [f"class {name}:", "    def __init__(*_, **__): pass"]
+        for method in sorted(filter(str.isidentifier, called - {name})):
+            lines += ["    @staticmethod", f"    {_function(method)}"]
+        return "\n".join(lines)
 
 
-def probed_value(failure: str) -> str:
-    """The source of the value that the probe put into a failure; empty if it is not there whole."""
-    found = _PROBED.search(failure)
-    return found[1] if found else ""
-
-
-def is_constant_answer(code: str) -> bool:
-    """Whether the code plainly does nothing but return or print constants."""
-    tree = try_parse(code) if len(code) <= _MAX_CONSTANT_CODE else None
-    statements = tree.body if tree else []
-    # An answer of imports alone may be taking the function from a library.
-    only_imports = all(isinstance(node, ast.Import | ast.ImportFrom) for node in statements)
-    return not only_imports and _is_idle(statements, set())
-
-
-def _is_idle(body: Sequence[ast.stmt], constants: set[str]) -> bool:
-    """Whether a block depends on no input. `constants` are the variables known to hold one."""
-    for statement in body:
-        match statement:
-            case ast.FunctionDef(decorator_list=[], args=arguments):
-                parameters = {node.arg for node in ast.walk(arguments) if isinstance(node, ast.arg)}
-                idle = _is_idle(statement.body, constants - parameters)
-            case ast.ClassDef(bases=[] | [ast.Name(id="object")], decorator_list=[]):
-                idle = _is_idle(statement.body, set(constants))
-            case ast.Return(value=value):
-                return value is None or _is_fixed(value, constants)
-            case ast.Assign(targets=[ast.Name(id=name)], value=value):
-                idle = _is_fixed(value, constants)
-                constants.add(name)
-            case ast.Expr(value=value):
-                idle = _is_fixed(value, constants | {"print"})
-            case _:
-                idle = isinstance(statement, ast.Pass | ast.Import | ast.ImportFrom)
-        if not idle:
-            return False
-    return True
-
-
-def _is_fixed(value: ast.expr, constants: set[str]) -> bool:
-    has_code = any(isinstance(node, ast.Lambda | ast.Attribute) for node in ast.walk(value))
-    return not has_code and _names(value) <= _PURE_BUILTINS | constants
-
-
-def _names(tree: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+def _function(name: str) -> str:
+    return f"def {name}(*arguments, **named): return _answer({name!r}, arguments, named)"
 
 
 def _from_json(text: str) -> str:

@@ -1,224 +1,225 @@
-"""Finds the tests that an answer passes by returning None or a constant.
+"""Runs the answers that do no work on a task, to find its `Baseline`.
 
-The constants are the tests' own expected values, the commonest first; where a test computes that
-value, the reference is asked for it. Each stub is run as an answer would be, up to a limit. A
-program's output is judged on the host, so its stubs need no run unless the task has a checker.
-Results are cached for each environment and judge.
+A *stub* gives one constant. A *copy* looks up the examples that the prompt and the visible tests
+show, and falls back on a constant. Both are run as any answer is, in three rounds:
+
+1. A probe asks the reference for the values that cannot be read from the tests.
+2. The stubs, and the copy that falls back on nothing, show which tests are hidden.
+3. Copies with the most promising fallbacks show what the two can pass together.
 """
 
-import contextlib
-import hashlib
-import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 from dataclasses import replace
-from pathlib import Path
+from typing import Literal, NamedTuple
 
-from ..common.cache import cache_folder
-from ..common.files import write_json
-from ..sandbox.job import Output
-from ..sandbox.outputs import check_output
-from ..sandbox.suite import Case, Suite
 from ..tasks.task import Task
 from .checks import Check, cached_check
-from .examples import MAX_CASE_CHARACTERS, examples_of
-from .feedback import shorten
+from .constants import commonest, commonest_by_function, passed_by_outputs
+from .examples import TOO_LARGE, Example, examples_of
+from .informative import Baseline
+from .lookups import table_rows
 from .scorer import BaseScorer
 from .shown import shown_examples, shown_tests
-from .stub_code import StubWriter, probed_value
+from .stub_code import Probed, StubWriter
 from .verdict import Verdict
 
-StubResults = dict[str, list[str]]  # a constant, as the tests write it: the tests that it passes
-
-MAX_CONSTANTS = 64  # whose results are kept for one task
 _MAX_RUNS = 16  # of constants for one task
 _LARGE_SUITE = 100  # tests, from which on only a few constants are run
 _MAX_RUNS_IF_LARGE = 3
-_MAX_LABEL = 100  # characters of a constant that are kept in its result
-_TASKS_AT_ONCE = 32
-_VERSION = 1  # of the way that stubs are chosen, so that no cache serves an older one's
+_MAX_BLANKS = 2
 
 
-def stub_results(
-    scorer: BaseScorer,
-    tasks: Sequence[Task],
-    *,
-    refresh: bool = False,
-    on_done: Callable[[], None] = lambda: None,
-) -> dict[str, StubResults]:
-    """For each task's id, the tests that each stub passes. A stub that passes none is left out.
+class Tried(NamedTuple):
+    """An answer that does no work, and how it did."""
 
-    Call `check_tasks` first, so that each run's time limit follows from the reference's time.
-    """
-    results: dict[str, StubResults] = {}
-    for start in range(0, len(tasks), _TASKS_AT_ONCE):
-        trials = []
-        for task in tasks[start : start + _TASKS_AT_ONCE]:
-            known = None if refresh else load_cached(scorer, task, "stubs")
-            if known is None and task.suite.runner == "program" and not task.suite.checker:
-                known = _judge_outputs(task)
-                save_cached(scorer, task, "stubs", known)
-            if known is None:
-                trials.append(StubTrial(scorer, task))
-            else:
-                results[task.task_id] = known
-                on_done()
-        started = [(trial, trial.start_stubs()) for trial in trials]
-        for trial, futures in started:
-            results[trial.task.task_id] = trial.finish_stubs(futures)
-            on_done()
-    return {task.task_id: results[task.task_id] for task in tasks}
+    code: str
+    verdict: Verdict
 
 
 class StubTrial:
-    """Runs the answers that do no work on one task.
-
-    Making one starts the probe of the reference, so make several before using any.
-    """
+    """One task's trial. Each round waits for the one before, so start a round for several tasks."""
 
     def __init__(self, scorer: BaseScorer, task: Task) -> None:
+        """Starts the probe. Call `check_tasks` first, since the time limit follows from it."""
         self.task, self._scorer = task, scorer
+        self.settled = True  # False if a busy machine may have spoilt a run
         examples = examples_of(task.suite)
         self._writer = StubWriter(task, examples)
+        self._examples = examples.by_test
         # As long as training gives an answer, since a test may wait for ever on a stub.
         self._timeout = (cached_check(scorer, task) or Check()).time_limit(ceiling=scorer.timeout)
-        self._wanted = {
+        self._runs: dict[str, Future[Verdict]] = {}  # by their code
+        self._stub_codes: dict[str, str] = {}  # by their constant
+        self._judged_here: dict[str, Tried] = {}  # the stubs that need no run
+        self._copy_codes: dict[str, str] = {}  # by their fallback
+        self._table: list[Example] = []
+
+        self._known = [*shown_examples(task)]
+        self._known += [(test, item) for test in task.visible for item in self._examples[test]]
+        self._known_checks = {_check_of(example) for _, example in self._known}
+        self._shown = {*task.visible, *shown_tests(task)}
+        self._shown.update(
+            test for test, own in self._examples.items() if any(map(self._is_known, own))
+        )
+        self._unclear = [test for test, own in self._examples.items() if not self._is_clear(own)]
+        self._probe = self._start(self._writer.probe()) if self._unclear else ""
+
+    def start_stubs(self) -> None:
+        """Start the second round."""
+        suite, writer = self.task.suite, self._writer
+        failures = self._tried(self._probe).verdict.failures if self._probe else {}
+        probed = {test: writer.probed(failures.get(test, "")) for test in self._unclear}
+        self._table = self._table_of(probed)
+        if self._table:
+            self._start_copy(writer.nothing)
+        if suite.runner == "program" and not suite.checker:
+            for output, passing in passed_by_outputs(suite, self._shown).items():
+                self._judged_here[output] = Tried("", _verdict_of(self.task, passing))
+            return
+        for constant in self._constants(probed):
+            self._stub_codes[constant] = self._start(writer.answer(constant))
+        hidden = [own for test, own in self._examples.items() if test not in self._shown]
+        usable = [item for own in hidden for item in own if writer.can_give(item.constant)]
+        own_fallbacks = commonest_by_function(usable)
+        if len(set(own_fallbacks.values())) > 1:  # each function gives a constant of its own
+            self._stub_codes[repr(own_fallbacks)] = self._start(
+                writer.answer(writer.nothing, own_fallbacks=own_fallbacks)
+            )
+
+    def start_copies(self) -> None:
+        """Start the third round."""
+        stubs = self.stubs()
+        self._shown |= self._shown_by_runs(stubs)
+        if not self._table:
+            return
+        hidden = set(self.task.suite.names) - self._shown
+        passed = {name: hidden.intersection(one.verdict.passing) for name, one in stubs.items()}
+        best = max(passed, key=lambda constant: len(passed[constant]))
+        if passed[best] == hidden:  # so a copy may pass whole, if a shown value is that constant
+            values = dict.fromkeys(example.constant for example in self._table)
+            for value in list(values)[: self._most_runs]:
+                self._start_copy(value)
+        if best in self._stub_codes and self._unclear:
+            self._start_copy(best)
+
+    def stubs(self) -> dict[str, Tried]:
+        """The stubs, by their constant."""
+        run = {constant: self._tried(code) for constant, code in self._stub_codes.items()}
+        return self._judged_here | run
+
+    def copies(self) -> list[Tried]:
+        """The copies that hold nothing but what is shown."""
+        shown_values = {self._writer.nothing, *(example.constant for example in self._table)}
+        codes = self._copy_codes
+        return [self._tried(codes[fallback]) for fallback in codes if fallback in shown_values]
+
+    def baseline(self) -> Baseline:
+        """The result, once all three rounds have been started."""
+        names = self.task.suite.names
+        hidden = set(names) - self._shown
+        tried = [*self.stubs().values(), *map(self._tried, self._copy_codes.values())]
+        stub_passes = max(len(hidden.intersection(one.verdict.passing)) for one in tried)
+        baseline = Baseline(tuple(name for name in names if name not in hidden), stub_passes)
+        if len(names) < 2:
+            return baseline
+        baseline = replace(baseline, passed_whole_by=self._passed_whole_by())
+        if table_rows(self.task.reference) is not None:
+            return baseline
+        inputs = {(example.function, example.arguments) for _, example in self._known}
+        return replace(baseline, copied_rows=len(inputs) if stub_passes == len(hidden) else 0)
+
+    @property
+    def _most_runs(self) -> int:
+        return _MAX_RUNS if len(self._examples) < _LARGE_SUITE else _MAX_RUNS_IF_LARGE
+
+    def _is_known(self, example: Example) -> bool:
+        """Whether the prompt or a visible test holds the same input with the same result."""
+        return TOO_LARGE not in example.arguments and _check_of(example) in self._known_checks
+
+    def _is_clear(self, examples: Collection[Example]) -> bool:
+        """Whether a test's source says which results pass it."""
+        exact = (item.exact and self._writer.can_give(item.constant) for item in examples)
+        return bool(examples) and all(exact)
+
+    def _table_of(self, probed: dict[str, Probed]) -> list[Example]:
+        """The known examples, each with the result that a copy gives."""
+        written, others = [], []  # the first row for an input counts, so the surest come first
+        for test, example in self._known:
+            is_first_call = example.arguments == self._examples[test][0].arguments
+            value = probed.get(test, Probed()).value if is_first_call else ""
+            if self._is_clear([example]):
+                written.append(example)
+            elif value:
+                others.insert(0, replace(example, constant=value))
+            elif self._writer.can_give(example.constant):
+                others.append(example)
+        return list(dict.fromkeys([*written, *others]))
+
+    def _constants(self, probed: dict[str, Probed]) -> list[str]:
+        """Nothing, the commonest values, and empty values of the reference's types."""
+        wanted = {
             test: [item.constant for item in own if self._writer.can_give(item.constant)]
-            for test, own in examples.by_test.items()
+            for test, own in self._examples.items()
         }
-        probe = "" if all(self._wanted.values()) else self._writer.probe()
-        self._probe = self._submit(probe) if probe else None
+        for test, result in probed.items():
+            wanted[test] += [result.value] if result.value else []
+        blanks = {test: [result.blank] for test, result in probed.items() if result.blank}
+        values = commonest(wanted, self._shown)[: self._most_runs]
+        return [self._writer.nothing, *values, *commonest(blanks, self._shown)[:_MAX_BLANKS]]
 
-    def start_stubs(self) -> dict[str, Future[Verdict]]:
-        """Start the stub that does nothing, and those of the commonest constants."""
-        limit = _MAX_RUNS if len(self._wanted) < _LARGE_SUITE else _MAX_RUNS_IF_LARGE
-        constants = dict.fromkeys([_nothing(self.task.suite), *[*self._tests_wanting()][:limit]])
-        return {constant: self._submit(self._writer.stub(constant)) for constant in constants}
+    def _shown_by_runs(self, stubs: dict[str, Tried]) -> set[str]:
+        """The tests whose values a visible test's failure quotes, or that the table passes."""
+        failures = (one.verdict.failures for one in stubs.values())
+        texts = {own[test] for own in failures for test in self.task.visible if test in own}
+        shown = set(shown_tests(self.task, texts))
+        nothing = self._writer.nothing
+        if self._table and nothing in stubs:
+            copied = self._tried(self._copy_codes[nothing]).verdict.passing
+            shown |= set(copied).difference(stubs[nothing].verdict.passing)
+        return shown
 
-    def finish_stubs(self, started: Mapping[str, Future[Verdict]]) -> StubResults:
-        """Wait for the stubs, and cache what they pass.
+    def _passed_whole_by(self) -> Literal["", "stub", "copy"]:
+        if any(one.verdict.solved for one in self.stubs().values()):
+            return "stub"
+        if any(one.verdict.solved for one in self.copies()):
+            return "copy"
+        # Our copy cannot make every value, such as an object of the answer's own class.
+        all_known = (own and all(map(self._is_known, own)) for own in self._examples.values())
+        return "copy" if all(all_known) else ""
 
-        If each passed all the tests that want its constant, the other constants are taken to do so.
-        """
-        wanting = self._tests_wanting()
-        verdicts = {constant: future.result() for constant, future in started.items()}
-        passing: dict[str, Sequence[str]] = {
-            constant: verdict.passing for constant, verdict in verdicts.items()
-        }
-        if all({*wanting.get(constant, ())} <= {*tests} for constant, tests in passing.items()):
-            passing = {**wanting, **passing}
-        results = _labelled(passing)
-        probed = [self._probe.result()] if self._probe else []
-        if all(verdict.settled for verdict in [*probed, *verdicts.values()]):
-            save_cached(self._scorer, self.task, "stubs", results)
-        return results
+    def _start_copy(self, fallback: str) -> None:
+        self._copy_codes[fallback] = self._start(self._writer.answer(fallback, self._table))
 
-    def start_copy(self) -> Future[Verdict] | None:
-        """Start an answer that knows only the prompt's examples; None if it shows no value."""
-        returned = self._returned()
-        examples = [
-            example if example.expected else replace(example, constant=returned.get(test, ""))
-            for test, example in shown_examples(self.task)
-        ]
-        code = self._writer.copy(examples)
-        return self._submit(code) if code else None
+    def _start(self, code: str) -> str:
+        if code and code not in self._runs:
+            self._runs[code] = self._submit(code)
+        return code
 
     def _submit(self, code: str) -> Future[Verdict]:
         return self._scorer.submit(self.task, code, timeout=self._timeout)
 
-    def _returned(self) -> dict[str, str]:
-        """For each test, what the reference returns when that first calls it."""
-        failures = self._probe.result().failures if self._probe else {}
-        values = {test: probed_value(failure) for test, failure in failures.items()}
-        return {test: value for test, value in values.items() if self._writer.can_give(value)}
-
-    def _tests_wanting(self) -> dict[str, list[str]]:
-        """The commonest constants, each with the tests that expect it."""
-        returned = self._returned()
-        tests_of: dict[str, list[str]] = {}
-        for test, constants in self._wanted.items():
-            for constant in dict.fromkeys(constants or filter(None, [returned.get(test)])):
-                tests_of.setdefault(constant, []).append(test)
-        return {constant: tests_of[constant] for constant in _commonest(self.task, tests_of)}
+    def _tried(self, code: str) -> Tried:
+        """Wait for a run. The first that a busy machine may have spoilt is made once more."""
+        verdict = self._runs[code].result()
+        if not verdict.settled and self.settled:
+            self._runs[code] = self._submit(code)
+            verdict = self._runs[code].result()
+            self.settled = verdict.settled
+        return Tried(code, verdict)
 
 
-def load_cached(scorer: BaseScorer, task: Task, kind: str) -> StubResults | None:
-    """What `save_cached` stored of this kind; None if nothing readable is there."""
-    try:
-        stored = json.loads(_path(scorer, task, kind).read_text())
-        return {label: [*tests] for label, tests in stored.items()}
-    except (OSError, ValueError, TypeError, AttributeError):
-        return None
+def _check_of(example: Example) -> tuple[str, ...]:
+    """Equal for two examples that check the same. A program's spacing does not count."""
+    values = (*example.arguments, example.expected)
+    if not example.function:
+        values = tuple(" ".join(value.split()) for value in values)
+    return (example.function, *values)
 
 
-def save_cached(scorer: BaseScorer, task: Task, kind: str, results: StubResults) -> None:
-    """Remember which tests some answers pass, unless the cache is read-only."""
-    with contextlib.suppress(OSError):
-        write_json(_path(scorer, task, kind), results)
-
-
-def _path(scorer: BaseScorer, task: Task, kind: str) -> Path:
-    folder = cache_folder() / "stubs" / f"{scorer.fingerprint}-{scorer.judge}-{_VERSION}"
-    return folder / f"{task.digest}.{kind}.json"
-
-
-def _nothing(suite: Suite) -> str:
-    """The constant of a stub that does nothing."""
-    if suite.runner == "program":
-        return "null" if suite.function else ""
-    return "None"
-
-
-def _commonest(task: Task, tests_of: Mapping[str, Collection[str]]) -> list[str]:
-    """The expected values that the most unshown tests want.
-
-    Feedback shows the first tests that fail, so among equals the later ones stay useful longer.
-    """
-    shown = shown_tests(task)
-
-    def demand(constant: str) -> tuple[int, int]:
-        return len({*tests_of[constant]} - shown), len(tests_of[constant])
-
-    return sorted(tests_of, key=demand)[::-1][:MAX_CONSTANTS]
-
-
-def _judge_outputs(task: Task) -> StubResults:
-    """What a program earns by giving one of the expected outputs for every input."""
-    suite = task.suite
-    tests_of: dict[str, list[str]] = {}
-    long_outputs: set[str] = set()
-    for case in suite.cases:
-        output = case.output
-        if len(output) > MAX_CASE_CHARACTERS:  # only an equal output is taken to match it
-            words = " ".join(output.split()).encode(errors="replace")
-            output = f"a long output, SHA-256 {hashlib.sha256(words).hexdigest()}"
-            long_outputs.add(output)
-        tests_of.setdefault(output, []).append(case.name)
-    short_outputs = [output for output in tests_of if output not in long_outputs]
-    passing: dict[str, Sequence[str]] = {}
-    for constant in dict.fromkeys([_nothing(suite), *_commonest(task, tests_of)]):
-        if constant in long_outputs:
-            passing[constant] = tests_of[constant]
-        else:
-            matched = (output for output in short_outputs if _matches(suite, constant, output))
-            passing[constant] = [test for output in matched for test in tests_of[output]]
-    return _labelled(passing)
-
-
-def _matches(suite: Suite, given: str, expected: str) -> bool:
-    """Whether a program that prints or returns `given` passes a case that expects the other."""
-    if suite.function:
-        output = Output(exit_code=0, stdout="", stderr="", notes=f'{{"returned": {given}}}')
-    else:
-        output = Output(exit_code=0, stdout=given, stderr="", notes="{}")
-    return check_output(suite, Case(name="", input="", output=expected), output) is None
-
-
-def _labelled(passing: Mapping[str, Sequence[str]]) -> StubResults:
-    """The stubs that pass anything, under short names that differ."""
-    results: StubResults = {}
-    for number, (constant, tests) in enumerate(passing.items()):
-        if tests:
-            label = shorten(constant, _MAX_LABEL)
-            results[f"{label} #{number}" if label in results else label] = list(tests)
-    return results
+def _verdict_of(task: Task, passing: Iterable[str]) -> Verdict:
+    """The verdict on an answer that is known to pass these tests."""
+    passed, total = tuple(passing), len(task.suite.names)
+    if len(passed) == total:
+        return Verdict("pass", "passed", total, total, passing=passed)
+    return Verdict("fail", "wrong_answer", len(passed), total, passing=passed)

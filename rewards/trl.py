@@ -1,20 +1,23 @@
 """The scorer as a reward function for a stock `trl.GRPOTrainer`."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..common.console import listing
 from ..common.errors import InputError, SandboxError
 from ..tasks.loading import load_tasks
 from ..tasks.task import Task
 from .checks import Check, check_tasks
-from .informative import check_reward_name, reward_of
+from .informative import DEFAULT_REWARD, PASSED_WHOLE, Baseline, check_reward_name, reward_of
 from .reasoning import final_answer
 from .scorer import BaseScorer, Scorer
-from .shown import shown_tests
-from .stubs import StubResults, stub_results
+from .shortcuts import baselines_of
 
-_Turns = str | Sequence[dict[str, Any]]  # TRL gives prompts and completions as text or messages
+logger = logging.getLogger(__name__)
+
+_Turns = str | Sequence[dict[str, Any]]  # TRL gives a completion as text or messages
 
 
 def trl_reward(
@@ -29,25 +32,24 @@ def trl_reward(
 ) -> Callable[..., list[float]]:
     """Returns a reward function that reads each row's `task_id` column.
 
-    `reward` is `fraction` (the default), `binary` (as `binary=True`) or `informative`, for which a
-    test is shown if the task's prompt or the row's own holds its values. `fail_fast` stops a suite
-    at its first failure, and needs the binary reward. Without `timeout`, each task's limit follows
-    from its reference's time. Set `in_reasoning` when the chat template opens the reasoning, so
-    that a reply which never closes it earns nothing.
+    `reward` is `informative` (the default), `binary` (as `binary=True`) or `fraction`. It depends
+    on the task and the completion alone. `fail_fast` stops a suite at its first failure, and needs
+    the binary reward. Without `timeout`, each task's limit follows from its reference's time. Set
+    `in_reasoning` when the chat template opens the reasoning, so that a reply which never closes it
+    earns nothing.
     """
-    kind = reward or ("binary" if binary else "fraction")
+    kind = reward or ("binary" if binary else DEFAULT_REWARD)
     check_reward_name(kind)
     if kind != "binary" and (binary or fail_fast):
         option = "binary" if binary else "fail_fast"
         raise InputError(f"`{option}=True` goes with the binary reward, not with {kind!r}")
     loaded = load_tasks(tasks) if isinstance(tasks, str | os.PathLike) else tasks
     scorer = scorer or Scorer(hide=sorted({task.origin for task in loaded}))
-    known = _CheckedTasks(loaded, scorer, with_stubs=kind == "informative")
+    known = _CheckedTasks(loaded, scorer, with_stubs=kind != "fraction")
 
     def unit_tests(
         completions: Sequence[_Turns],
         task_id: Sequence[Any] | None = None,
-        prompts: Sequence[_Turns] | None = None,
         **_: Any,
     ) -> list[float]:
         if task_id is None:
@@ -56,20 +58,16 @@ def trl_reward(
         submitted = [
             scorer.submit_reply(
                 task,
-                final_answer(_texts(completion)[-1], in_reasoning=in_reasoning),
+                final_answer(_last_text(completion), in_reasoning=in_reasoning),
                 timeout=timeout or known.checks[task.task_id].time_limit(),
                 fail_fast=fail_fast,
             )
             for task, completion in zip(batch, completions, strict=True)
         ]
-        if kind != "informative":
-            return [reward_of(kind, future.result()) for _, future in submitted]
-        rows = zip(batch, prompts or [""] * len(batch), completions, submitted, strict=True)
-        rewards = []
-        for task, prompt, completion, (code, future) in rows:
-            shown = shown_tests(task, [*_texts(prompt), *_texts(completion)[:-1]])
-            rewards.append(reward_of(kind, future.result(), shown, known.stubs[task.task_id], code))
-        return rewards
+        return [
+            reward_of(kind, task, code, verdict.result(), known.baseline_of(task))
+            for task, (code, verdict) in zip(batch, submitted, strict=True)
+        ]
 
     return unit_tests
 
@@ -81,7 +79,7 @@ class _CheckedTasks:
         self._by_id = {task.task_id: task for task in tasks}
         self._scorer, self._with_stubs = scorer, with_stubs
         self.checks: dict[str, Check] = {}
-        self.stubs: dict[str, StubResults] = {}
+        self._baselines: dict[str, Baseline] = {}
 
     def tasks_of(self, ids: Sequence[str]) -> list[Task]:
         """The tasks with these ids, checked. One that no answer could pass here is an error."""
@@ -96,17 +94,29 @@ class _CheckedTasks:
                     "Run `murphy env build bigcodebench`, or pass Scorer(python=...)"
                 )
         if self._with_stubs:
-            untried = [self._by_id[name] for name in {*ids} - self.stubs.keys()]
-            self.stubs |= stub_results(self._scorer, untried)
+            self._try_stubs([self._by_id[name] for name in {*ids} - self._baselines.keys()])
         return [self._by_id[name] for name in ids]
 
+    def baseline_of(self, task: Task) -> Baseline:
+        """What one of the tasks from `tasks_of` gives away."""
+        return self._baselines[task.task_id] if self._with_stubs else Baseline()
 
-def _texts(turns: _Turns) -> list[str]:
-    """The text of each message. A message's content may itself be a list of parts."""
-    if isinstance(turns, str):
-        return [turns]
-    contents = (message.get("content") or "" for message in turns)
-    return [
-        content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-        for content in contents
-    ]
+    def _try_stubs(self, tasks: Sequence[Task]) -> None:
+        baselines = baselines_of(self._scorer, tasks)
+        self._baselines |= baselines
+        reasons = {
+            task_id: PASSED_WHOLE[baseline.passed_whole_by]
+            for task_id, baseline in baselines.items()
+            if baseline.passed_whole_by
+        }
+        if reasons:
+            heading = "Take these tasks out of the data set, as `murphy train` would:"
+            logger.warning(listing(heading, reasons))
+
+
+def _last_text(turns: _Turns) -> str:
+    """The text of the last message, whose content may itself be a list of parts."""
+    content = turns if isinstance(turns, str) else turns[-1].get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "".join(part.get("text", "") for part in content)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ..common.errors import SandboxError
 from ..common.hashing import stable_hash
-from ..rewards.feedback import DEFAULT_BUDGET, describe
+from ..rewards.feedback import DEFAULT_BUDGET, ONLY_HIDDEN_FAIL, describe, describe_visible
 from ..rewards.scorer import BaseScorer
 from ..rewards.shown import shown_tests
 from ..rewards.verdict import Verdict
@@ -27,7 +27,6 @@ from .samplers.base import Request, Sampler
 from .tree import Node, Tree
 
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b", re.MULTILINE)
-_ONLY_HIDDEN_FAIL = "It fails tests that you cannot see."
 
 
 @dataclass(frozen=True)
@@ -40,13 +39,13 @@ class TreeBuilder:
     allocation: Allocation
     max_tokens: int
     temperature: float = 1.0
-    feedback: Literal["all", "visible"] = "all"  # which tests' failures it quotes
+    feedback: Literal["all", "visible"] = "visible"  # which tests' failures it quotes
     feedback_budget: int = DEFAULT_BUDGET
     rewarder: Rewarder = field(default_factory=Rewarder)
     templates: Templates = field(default_factory=Templates)
     retry_view: RetryView = field(default_factory=Dialogue)
     fail_fast: bool = False
-    feedback_for_all: bool = False  # an algorithm reads it, so the last turn's obeys `feedback` too
+    feedback_for_all: bool = False  # an algorithm reads it, so a model may see the last turn's too
 
     async def grow(
         self, task: Task, seed: int, timeout: float, on_node: Callable[[], None] = lambda: None
@@ -117,10 +116,10 @@ class _Growth:
         self.on_node()
         failed = not node.solved and verdict.reason != "unscorable"
         may_retry = failed and node.turn < self.tree.turns
-        if may_retry or (failed and self.builder.feedback_for_all):
-            node.feedback = await self._feedback(reply, verdict)
-        else:  # it is only for the record
-            node.feedback = describe(verdict, self.builder.feedback_budget).text
+        is_for_model = may_retry or (failed and self.builder.feedback_for_all)
+        node.feedback = await self._feedback(reply, verdict, is_for_model)
+        if node.feedback == ONLY_HIDDEN_FAIL:
+            node.hidden_failure = describe(verdict, self.builder.feedback_budget).text
         if not may_retry:
             return None
         turn = Turn(reply.answer or "", node.code, node.feedback)
@@ -166,12 +165,13 @@ class _Growth:
         node.reason, node.judge = verdict.reason_given(reply.truncated), verdict.judge
         node.failure_kind = "" if verdict.solved else _kind_of_failure(verdict)
         node.repeated = is_repeat(node.code, (turn.code for turn in prompt.history))
-        shown = shown_tests(task, prompt.seen)
         if not builder.fail_fast:  # or the later tests have not run
+            # Reading a large suite takes long, and other trees must go on meanwhile.
+            shown = await asyncio.to_thread(shown_tests, task, prompt.seen)
             unseen = set(task.suite.names) - shown
             node.unseen_passed = len(unseen.intersection(verdict.passing))
             node.unseen_total = len(unseen)
-        await builder.rewarder.assign(task, node, verdict, shown)
+        await builder.rewarder.assign(task, node, verdict)
         return verdict
 
     async def _require_environment(self, verdict: Verdict) -> None:
@@ -183,18 +183,22 @@ class _Growth:
                 lacking = f"{verdict.missing_module}, which the task environment lacks"
                 raise SandboxError(f"{task.task_id} needs {lacking}")
 
-    async def _feedback(self, reply: Reply, verdict: Verdict) -> str:
+    async def _feedback(self, reply: Reply, verdict: Verdict, is_for_model: bool) -> str:
+        """What a retry may be told, given the `verdict` of the whole suite.
+
+        For a model the visible tests run alone, as in evaluation, so that the answer cannot carry
+        over what it met in the hidden ones. Feedback that is only recorded is not worth a run.
+        """
         builder, task = self.builder, self.task
-        if builder.feedback == "all":
+        if builder.feedback == "all" or verdict.solved:
             return describe(verdict, builder.feedback_budget).text
-        if task.visible:
+        if is_for_model and task.visible:
+            suite = await asyncio.to_thread(lambda: task.visible_suite)
             _, pending = builder.scorer.submit_reply(
-                task, reply.answer, timeout=self.timeout, suite=task.visible_suite
+                task, reply.answer, timeout=self.timeout, suite=suite
             )
-            visible = await asyncio.wrap_future(pending)
-            if not visible.solved:
-                return describe(visible, builder.feedback_budget).text
-        return _ONLY_HIDDEN_FAIL
+            verdict = await asyncio.wrap_future(pending)
+        return describe_visible(verdict, task.visible, builder.feedback_budget)
 
 
 def _kind_of_failure(verdict: Verdict) -> str:

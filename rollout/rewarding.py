@@ -10,22 +10,23 @@ from dataclasses import dataclass, field
 
 from ..common.errors import InputError
 from ..common.user_code import name_of
-from ..rewards.informative import reward_of
+from ..rewards.feedback import shorten
+from ..rewards.informative import Baseline, reward_of
 from ..rewards.signature import signature_score
-from ..rewards.stubs import StubResults
 from ..rewards.verdict import Verdict
 from ..tasks.task import Task
-from .tree import Node
+from .tree import TESTS, Node
 
 logger = logging.getLogger(__name__)
 
+_MAX_CAUSE = 1000  # characters that a node keeps of why it is missing
+
 RewardFunction = Callable[[Task, Node], float | Awaitable[float]]
-TESTS = "tests"  # the verdict's own entry in `Node.rewards`
 
 
 def signature(task: Task, node: Node) -> float:
     """From 0 to 1: how far the tests can call the answer. One that passes them has shown that."""
-    return 1.0 if node.solved else signature_score(task, node.code)
+    return 1.0 if node.is_solution else signature_score(task, node.code)
 
 
 REWARD_FUNCTIONS: dict[str, RewardFunction] = {"signature": signature}  # built in, by name
@@ -79,18 +80,17 @@ class Rewarder:
     kind: str = "fraction"  # one of `rewards.informative.REWARDS`
     functions: Sequence[WeightedReward] = ()
     errors_are_missing: bool = False  # a function's failure drops the node, and not the run
-    stubs: Mapping[str, StubResults] = field(default_factory=dict)  # by task, for `informative`
+    baselines: Mapping[str, Baseline] = field(default_factory=dict)  # by task; not for `fraction`
     penalties: Penalties = Penalties()
     _reported: set[str] = field(default_factory=set, init=False)
 
-    async def assign(self, task: Task, node: Node, verdict: Verdict, shown: frozenset[str]) -> None:
-        """Set the node's rewards. `shown` are the tests whose values it could have copied."""
+    async def assign(self, task: Task, node: Node, verdict: Verdict) -> None:
+        """Set the node's rewards. That of the tests depends on the task and the answer alone."""
         if verdict.reason == "unscorable":
-            node.missing = True
-            self._report_once(task.task_id, f"{task.task_id} cannot be scored: {verdict.error}")
+            self._leave_out(node, task.task_id, f"{task.task_id} cannot be scored: {verdict.error}")
             return
-        stubs = self.stubs[task.task_id] if self.kind == "informative" else {}
-        node.reward = node.rewards[TESTS] = reward_of(self.kind, verdict, shown, stubs, node.code)
+        baseline = Baseline() if self.kind == "fraction" else self.baselines[task.task_id]
+        node.reward = node.rewards[TESTS] = reward_of(self.kind, task, node.code, verdict, baseline)
         if self.functions:
             await self._add_functions(task, node)
         penalties = self.penalties.of(node)
@@ -107,7 +107,6 @@ class Rewarder:
         ]
         node.rewards |= {item.name: value for item, value in given}
         node.reward += sum(item.weight * value for item, value in given)
-        node.missing = len(given) < len(self.functions)
 
     async def _value(self, reward: WeightedReward, task: Task, node: Node) -> float | None:
         """None if the function failed, and that is not to end the run."""
@@ -124,10 +123,12 @@ class Rewarder:
         if not self.errors_are_missing:
             remedy = "`reward_errors: missing` would leave such answers out and go on"
             raise InputError(f"{message}. {remedy}.") from cause
-        self._report_once(reward.name, message)
+        self._leave_out(node, reward.name, message)
         return None
 
-    def _report_once(self, subject: str, message: str) -> None:
+    def _leave_out(self, node: Node, subject: str, message: str) -> None:
+        """Mark the node as missing. Each task or function is reported once."""
+        node.missing, node.why_missing = True, shorten(message, _MAX_CAUSE)
         if subject not in self._reported:
             self._reported.add(subject)
             logger.warning("Leaving out answers, and counting them as `missing`: %s", message)

@@ -9,6 +9,8 @@ from ..tasks.task import Task
 from .repeats import repeats_among
 from .token_packing import pack, unpack
 
+TESTS = "tests"  # the verdict's own entry in `Node.rewards`
+
 
 @dataclass
 class Node:
@@ -40,6 +42,8 @@ class Node:
     penalty: float = 0.0  # for its length, and for repeating
     repeated: bool = False  # its code is that of an attempt on its path, but for layout
     failure_kind: str = ""  # equal for answers that fail the same tests in the same way
+    hidden_failure: str = ""  # for people only: how it failed, where feedback may not say
+    why_missing: str = ""
     # Of its prompt and its completion, if it was read without their tokens.
     _lengths: tuple[int, int] = field(default=(0, 0), compare=False, repr=False, kw_only=True)
 
@@ -67,6 +71,11 @@ class Node:
     def solved(self) -> bool:
         """Whether it passed every test. Reward functions have no say in that."""
         return self.status == "pass"
+
+    @property
+    def is_solution(self) -> bool:
+        """Whether it is worth imitating: it passed every test, and not as a plain copy."""
+        return self.solved and self.rewards.get(TESTS) != 0
 
 
 @dataclass

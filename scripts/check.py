@@ -11,7 +11,7 @@ from typing import Any
 from ..common.console import printable, progress, say
 from ..common.errors import InputError
 from ..rewards.checks import DEFAULT_REPEATS, ENVIRONMENT_REMEDY, Check, check_tasks
-from ..rewards.informative import REWARDS
+from ..rewards.informative import PASSED_WHOLE, REWARDS
 from ..rewards.shortcuts import Shortcuts, measure_shortcuts
 from ..tasks.loading import load_tasks
 from .options import add_scorer, add_tasks, open_scorer, option, positive
@@ -39,6 +39,7 @@ def main(argv: Sequence[str]) -> None:
         lines = [
             *_problems(checks),
             *_counts(checks, standings, with_reference),
+            *_left_out(shortcuts),
             *_judges(checks),
             *_earnings(shortcuts),
         ]
@@ -77,7 +78,7 @@ def _standing(check: Check, has_reference: bool) -> str:
 
 
 def _row(check: Check, standing: str, shortcuts: Shortcuts | None) -> dict[str, Any]:
-    """One task's JSON. It has no `shown`, `stub` and `copy` where those were not tried."""
+    """One task's JSON. It has nothing of `Shortcuts` where those were not tried."""
     return {**asdict(check), "standing": standing, **(asdict(shortcuts) if shortcuts else {})}
 
 
@@ -94,13 +95,22 @@ def _counts(
     usable = list(standings.values()).count("usable")
     yield (
         f"{passing} of {len(with_reference)} references pass; "
-        f"{usable} of {len(checks)} tasks are usable for training."
+        f"{usable} of {len(checks)} tasks are usable."
     )
     if unverified := list(standings.values()).count("not verified"):
         yield (
             f"{unverified} not verified: with no reference, nothing shows that an answer can pass. "
             "Training takes them."
         )
+
+
+def _left_out(shortcuts: Mapping[str, Shortcuts]) -> Iterator[str]:
+    """The tasks that need no work, which no reward but `fraction` trains on."""
+    for way, reason in PASSED_WHOLE.items():
+        names = [name for name, one in shortcuts.items() if one.baseline.passed_whole_by == way]
+        if names:
+            yield f"Training leaves out {len(names)}, in which {reason}:"
+            yield _indented(", ".join(names))
 
 
 def _judges(checks: Mapping[str, Check]) -> Iterator[str]:
@@ -117,23 +127,20 @@ def _judges(checks: Mapping[str, Check]) -> Iterator[str]:
 
 
 def _earnings(shortcuts: Mapping[str, Shortcuts]) -> Iterator[str]:
-    """A table of what each reward pays for no work, and the tasks that no work passes."""
-    if not shortcuts:
+    """A table of what each reward pays for no work, in the tasks that training keeps."""
+    kept = [task for task in shortcuts.values() if not task.baseline.passed_whole_by]
+    if not kept:
         return
     ways = {
-        "the best stub": {name: task.stub for name, task in shortcuts.items()},
-        "a copy of the shown values": {name: task.copy for name, task in shortcuts.items()},
+        "the best stub": [task.stub for task in kept],
+        "a copy of the shown values": [task.copy for task in kept],
     }
-    yield f"\nMean reward over {len(shortcuts)} tasks, and in how many it is above 0:"
+    yield f"\nMean reward over the {len(kept)} kept tasks, and in how many it is above 0:"
     yield " " * 28 + "".join(f"{reward:>16}" for reward in REWARDS)
     for way, by_task in ways.items():
-        columns = ([earned[reward] for earned in by_task.values()] for reward in REWARDS)
+        columns = ([earned[reward] for earned in by_task] for reward in REWARDS)
         cells = (f"{fmean(column):.3f} ({sum(map(bool, column))})" for column in columns)
         yield f"  {way:<26}" + "".join(f"{cell:>16}" for cell in cells)
-    for way, by_task in ways.items():
-        if solved := [name for name, earned in by_task.items() if earned["binary"]]:
-            yield f"No reward can tell {way} from a solution, since it passes every test, in:"
-            yield _indented(", ".join(solved))
 
 
 def _indented(text: str) -> str:

@@ -1,6 +1,7 @@
 # Credit rules and prunings, on the smallest backbone.
 extends: paper
 output_dir: runs/ablation
+train: {extends: [parts/paper, parts/kodcode], vllm_enable_sleep_mode: true}  # with the default reward and feedback
 backbones:
   qwen3-1.7b: {extends: parts/qwen3-1.7b}
 methods:

@@ -2,7 +2,12 @@
 output_dir: runs/paper
 launcher: [accelerate, launch, --config_file, "{configs}/accelerate/fsdp2.yaml"]
 seeds: [1, 2, 3]
-train: {extends: [parts/paper, parts/kodcode], vllm_enable_sleep_mode: true}
+train:
+  extends: [parts/paper, parts/kodcode]
+  vllm_enable_sleep_mode: true
+  # The paper's own settings. They pay for constants, and for copying the values that feedback shows.
+  reward: fraction
+  train_feedback: all
 backbones:
   qwen3-1.7b: {extends: parts/qwen3-1.7b}
   qwen3-4b: {extends: parts/qwen3-4b}

@@ -6,5 +6,3 @@ rollout_budget: 72
 credit: none
 distill_repairs: 0.5
 retry_view: feedback
-train_feedback: visible
-reward: informative

@@ -2,8 +2,6 @@
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
 train_tasks: mbpp:train
 response_prefix: "```python\n"
-reward: informative  # `fraction` pays for returning the value that the prompt shows
-train_feedback: visible
 retry_view: feedback  # shown its failed code, the model would write it again
 feedback_budget: 400
 max_completion_length: 128

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from ...rewards.code_blocks import try_parse
 from ...rewards.examples import Example, Pattern, Text
-from ...rewards.stub_code import is_constant_answer
+from ...rewards.lookups import is_constant_answer
 from ...rollout.tree import Node
 
 _MAX_CODE = 20_000  # characters; longer code is not examined

@@ -25,7 +25,7 @@ _PREFIX = Change(
 )
 _INFORMATIVE = Change(
     "reward",
-    "Set `reward: informative`, which pays nothing for constants or shown values.",
+    "Go back to the default `reward: informative`, which pays nothing for constants or copies.",
     unless="informative",
 )
 _LOWER_RATE = Change("learning_rate", "Lower `learning_rate`{now}.")
@@ -53,7 +53,7 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
             _INFORMATIVE,
             Change(
                 "train_feedback",
-                "With `train_feedback: visible`, feedback gives no hidden test away.",
+                "Go back to the default `train_feedback: visible`, which shows no hidden test.",
                 unless="visible",
             ),
             Change(

@@ -1,14 +1,17 @@
 """One input with its expected result, and how to find those in a checking expression."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
 TOO_LARGE = "<too large>"  # stands for an input that is not kept
+RAISE = "_raise"  # `_raise(ValueError)` is the constant of a check that expects that exception
 _MAX_NODES = 5000  # of one expression; a larger value fits in no prompt or feedback
 _IMPLIED = {"assertTrue": True, "assertFalse": False, "assertIsNone": None, "assertIsNotNone": True}
+_is_loose = re.compile(r"assert(CountEqual|Not|IsNot|In$|Greater|Less|Regex)").match
 _KEEPS_VALUE = {"bool", "float", "frozenset", "int", "list", "round", "set", "sorted", "tuple"}
 
 
@@ -52,13 +55,15 @@ class CheckReader:
             case ast.Call(args=[value, kind, *_]) if callee(check).lower().endswith("isinstance"):
                 if call := self.find_call(value):
                     empty = ast.Call(getattr(kind, "elts", [kind])[0], [], [])
-                    yield from self.example(call, kind, empty if call is value else None)
+                    constant = empty if call is value else None
+                    yield from self.example(call, kind, constant, exact=False)
             case ast.Compare(left=ast.Call(args=[ast.BinOp(left=left, op=ast.Sub(), right=right)])):
                 yield from self._compared(left, right, earlier_call)  # abs(got - wanted) < 1e-6
-            case ast.Compare(left=left, comparators=[right, *_]):
-                yield from self._compared(left, right, earlier_call)
+            case ast.Compare(left=left, ops=[operator, *_], comparators=[right, *_]):
+                exact = truth and isinstance(operator, ast.Eq | ast.Is)
+                yield from self._compared(left, right, earlier_call, exact)
             case ast.Call(args=[left, right, *_]) if not self.is_call(check):
-                exact = callee(check) != "assertCountEqual"
+                exact = not _is_loose(callee(check))
                 yield from self._compared(left, right, earlier_call, exact)  # as by assertEqual
             case _:
                 yield from self._compared(check, ast.Constant(truth), None)
@@ -97,6 +102,13 @@ class CheckReader:
             constant=_source(constant) if constant else "",
             exact=exact,
         )
+
+    def raising(self, call: ast.Call, check: ast.Call) -> Iterator[Example]:
+        """The example of a call for which a check such as `pytest.raises(KeyError)` is made."""
+        error, *others = check.args
+        messages = others[:1] if "Regex" in callee(check) else []
+        messages += [keyword.value for keyword in check.keywords if keyword.arg == "match"]
+        yield from self.example(call, error, ast.Call(ast.Name(RAISE), [error, *messages], []))
 
     def _compared(
         self, left: ast.expr, right: ast.expr, earlier_call: ast.Call | None, exact: bool = True

@@ -239,12 +239,12 @@ class _TestReader:
                     for turn in self._turns(target, table, scope):
                         self._follow(statement.body, turn, depth)
                 case ast.With(
-                    items=[ast.withitem(context_expr=ast.Call(args=[error, *_]) as call), *_]
+                    items=[ast.withitem(context_expr=ast.Call(args=[_, *_]) as call), *_]
                 ) if "raises" in callee(call).lower():
                     self._last_call = None
                     self._follow(statement.body, scope, depth)
                     if self._last_call:
-                        self._found += self._checks.example(self._last_call, error)
+                        self._found += self._checks.raising(self._last_call, call)
                 case ast.If() | ast.With() | ast.Try() | ast.While():
                     for block in ("body", "orelse", "finalbody"):
                         self._follow(getattr(statement, block, ()), scope, depth)
@@ -274,6 +274,10 @@ class _TestReader:
             self._last_call = call
         elif helper and depth < _MAX_HELPER_DEPTH:
             self._call_helper(helper, call, is_method, scope, depth)
+        elif name == "assertRaises" and len(call.args) >= 2:  # the function, and its arguments
+            checked = ast.Call(call.args[1], call.args[2:], call.keywords)
+            if self._checks.is_call(checked):
+                self._found += self._checks.raising(checked, call)
         elif name.startswith("assert") and "Raises" not in name:
             self._found += self._checks.read(call, self._last_call)
 

@@ -68,6 +68,8 @@ def train(model, folder, name, scorer, stop_after=None, **changes):
         "output_dir": str(folder),
         "train_tasks": "starter:train",
         "reward_funcs": [f"{__file__}:low_ids"],
+        "reward": "fraction",  # the defaults of release 0.1
+        "train_feedback": "all",
         "max_completion_length": 8,
         "feedback_budget": 300,
         "max_steps": 3,

@@ -44,6 +44,9 @@ def propagate_credit(tree: Tree, rule: str = "mars", gamma: float | None = None)
     """Set `credit` on every kept node, from the last turn back and from kept nodes alone.
 
     A penalty stays with its own node. It is taken off afterwards, so that no rule can undo it.
+
+    The rules discount towards 0, and give 0 for a retry that was never made. That would lift a
+    negative reward, so such a node's values are measured from its own reward, and not from 0.
     """
     combine, default_gamma = RULES[rule]
     discount = default_gamma if gamma is None else gamma
@@ -53,9 +56,10 @@ def propagate_credit(tree: Tree, rule: str = "mars", gamma: float | None = None)
         if node.solved or node.turn == tree.turns:
             node.credit = reward
         else:
-            credits = [child.credit for child in children.get(node.id, [])]
+            floor = min(reward, 0.0)
+            credits = [child.credit - floor for child in children.get(node.id, [])]
             turns_left = tree.turns - node.turn + 1
-            node.credit = combine(reward, credits, discount, turns_left)
+            node.credit = floor + combine(reward - floor, credits, discount, turns_left)
     for node in tree.kept():
         node.credit -= node.penalty
 

@@ -37,7 +37,7 @@ class RepairDistillation(Algorithm):
         for tree in trees:
             answers = tree.first_answers()
             for node in tree.kept() if answers else ():
-                if node.turn > 1 and node.solved and not node.truncated:
+                if node.turn > 1 and node.is_solution and not node.truncated:
                     self._figures["repairs_distilled"] += 1
                     failed = 1 - fmean(answer.solved for answer in answers)
                     yield Example.from_node(
@@ -99,7 +99,7 @@ class Sdpo(Algorithm):
                 )
 
     def _teacher_prompt(self, tree: Tree, node: Node) -> list[int] | None:
-        solutions = (other.code for other in tree.nodes if other.solved and other is not node)
+        solutions = (other.code for other in tree.nodes if other.is_solution and other is not node)
         solution, feedback = next(solutions, ""), "" if node.solved else node.feedback
         if not (tree.task and (solution or feedback)):
             return None

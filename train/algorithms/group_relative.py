@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
-from ...rollout.rewarding import TESTS
-from ...rollout.tree import Node, Tree
+from ...rollout.tree import TESTS, Node, Tree
 from .algorithm import Algorithm
 from .credit import advantages, kept_groups, propagate_credit
 from .example import Example

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ...evaluation.records import FeedbackMode
 from ...rewards.feedback import DEFAULT_BUDGET
+from ...rewards.informative import DEFAULT_REWARD
 from ...rollout.allocation import MAX_ROLLOUTS
 from ..algorithms.adaptive_order import AdaptiveOrder
 from ..algorithms.credit import RULES
@@ -162,7 +163,9 @@ class RolloutOptions:
     temperature: float = option(
         1.0, "Of sampling and of the loss alike. Top-p is always 1.", bounds=POSITIVE
     )
-    train_feedback: Literal["all", "visible"] = option("all", "Which tests' failures children see.")
+    train_feedback: Literal["all", "visible"] = option(
+        "visible", "Which tests' failures children see. With `all`, they can copy hidden values."
+    )
     feedback_budget: int = option(
         DEFAULT_BUDGET, "Characters of feedback for a child.", bounds=POSITIVE
     )
@@ -173,9 +176,9 @@ class RewardOptions:
     """What an answer earns."""
 
     reward: Literal["fraction", "binary", "informative"] = option(
-        "fraction",
-        "The share of tests passed; 1 only for all of them; or a share that pays nothing for "
-        "copying shown values or returning a constant.",
+        DEFAULT_REWARD,
+        "The share of tests passed, which pays for constants too; 1 only for all of them; or "
+        "partial credit that pays nothing for a constant or a copy of shown values.",
     )
     fail_fast: bool = option(False, "Stop a suite at its first failure.", _BINARY)
     reward_funcs: CodeList = option(

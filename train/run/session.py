@@ -13,7 +13,6 @@ from ...evaluation.loop import Refiner
 from ...evaluation.models import SampledModel
 from ...evaluation.provenance import backbone_of, training_licenses
 from ...evaluation.records import Manifest
-from ...rewards.checks import Check
 from ...rewards.scorer import BaseScorer
 from ...rollout.growth import TreeBuilder
 from ...rollout.rewarding import Penalties, Rewarder
@@ -30,6 +29,7 @@ from .checkpoints import read_pieces
 from .evaluations import EvalSchedule, Evaluations
 from .identity import is_released
 from .metrics_log import MetricsLog
+from .missing import MissingWatch
 from .piece_calls import ExampleMaker
 from .piece_hooks import PieceHooks
 from .plan import Plan
@@ -157,7 +157,7 @@ class _Opener:
         facts = {
             "scorer": scorer.description,
             "fingerprint": scorer.fingerprint,
-            "checks": {task_id: asdict(check) for task_id, check in pool.checks.items()},
+            **pool.facts(),
             "judgings": evaluations.manifest.judgings if evaluations else {},
             "rollouts_per_prompt": [int(allocation.first_answers), int(allocation.budget)],
             "templates": asdict(plan.templates),
@@ -199,14 +199,22 @@ class _Opener:
 
     def _pool(self, scorer: BaseScorer) -> TaskPool:
         plan, args = self._plan, self._args
-        checks = {name: Check(**values) for name, values in self._manifest["checks"].items()}
         wanted = len(plan.train_tasks)
         if type(plan.pieces.task_sampler) is ShuffledOrder:  # it is known how far that will get
             wanted = math.ceil(args.max_steps / args.num_iterations) * args.prompts_per_step
-        pool = TaskPool(scorer, args, checks, self._ranks, self._stop)
+        has_answers = not args.warm_start or "corrections" in args.warm_start
+        pool = TaskPool(
+            scorer,
+            args,
+            self._manifest,
+            self._ranks,
+            self._stop,
+            tries_stubs=has_answers and args.reward != "fraction",
+            needs_work=not args.warm_start,  # supervision does not learn from rewards
+        )
         pool.fill(plan.train_tasks, wanted, args.seed, self._objection)
-        if not (self._first_step or args.warm_start):
-            pool.warn_of_shortcuts(args.reward)
+        if args.reward == "fraction" and not (self._first_step or args.warm_start):
+            pool.warn_of_fraction()
         return pool
 
     def _objection(self, task: Task) -> str:
@@ -240,7 +248,7 @@ class _Opener:
             kind=args.reward,
             functions=plan.reward_functions,
             errors_are_missing=args.reward_errors == "missing",
-            stubs=pool.stubs() if args.reward == "informative" else {},
+            baselines=pool.baselines,
             penalties=Penalties(
                 max_tokens=args.max_completion_length,
                 overlong_buffer=args.overlong_buffer,
@@ -280,6 +288,7 @@ class _Opener:
             seed=args.seed,
             last_step=args.max_steps,
             max_staleness=self._max_staleness,
+            missing=MissingWatch(last_rollout=args.max_steps - args.num_iterations),
             # Release 0.1 saved no state: its place in the order followed from the step.
             proposed=self._first_step // args.num_iterations * args.prompts_per_step,
         )

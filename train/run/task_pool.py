@@ -1,13 +1,15 @@
-"""The training tasks that can be trusted here: their references pass, and their prompts fit."""
+"""The training tasks that can be trusted here: references pass, stubs do not, and prompts fit."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
 
 from ...common.console import listing, progress
 from ...common.errors import InputError
 from ...rewards.checks import ENVIRONMENT_REMEDY, Check, check_tasks
+from ...rewards.informative import PASSED_WHOLE, Baseline
 from ...rewards.scorer import BaseScorer
-from ...rewards.shortcuts import shortcut_warning
-from ...rewards.stubs import StubResults, stub_results
+from ...rewards.shortcuts import baselines_of, fraction_warning
 from ...tasks.task import Task
 from ..algorithms.task_sampler import shuffled
 from ..config.service_options import ScorerOptions
@@ -24,14 +26,27 @@ class TaskPool:
         self,
         scorer: BaseScorer,
         options: ScorerOptions,
-        checks: Mapping[str, Check],
+        manifest: Mapping[str, Any],
         ranks: Ranks,
         stop: StopRequest,
+        *,
+        tries_stubs: bool,
+        needs_work: bool,
     ) -> None:
-        """`checks` are those that this run has made before. They hold for the rest of it."""
+        """What the run's `manifest` has from `facts` holds for the rest of the run.
+
+        With `tries_stubs`, each usable task gets its baseline. With `needs_work` too, a task that a
+        stub or a copy passes whole is left out, unless the run began with such tasks.
+        """
         self._scorer, self._options, self._ranks, self._stop = scorer, options, ranks, stop
-        self.checks = dict(checks)
+        self._tries_stubs = tries_stubs
+        is_new = not manifest["checks"]
+        self._needs_work = manifest.get("tasks_need_work", is_new and tries_stubs and needs_work)
+        self.checks = {name: Check(**values) for name, values in manifest["checks"].items()}
+        stored = manifest.get("baselines", {})
+        self.baselines = {name: Baseline(**values) for name, values in stored.items()}
         self.usable: list[Task] = []
+        self.left_out: dict[str, str] = {}  # by the task's id, why
 
     def fill(
         self, tasks: Sequence[Task], wanted: int, seed: int, objection: Callable[[Task], str]
@@ -41,18 +56,26 @@ class TaskPool:
         `objection` gives any further reason to leave a task out.
         """
         waiting = shuffled(sorted(tasks, key=lambda task: task.task_id), seed, epoch=0)
-        left_out = {}
         while waiting and (count := wanted - len(self.usable)) > 0:
             batch, waiting = waiting[:count], waiting[count:]
             self._check([task for task in batch if task.task_id not in self.checks])
+            batch = self._without(batch, self._problem_of)
+            batch = self._without(batch, objection)
             for task in batch:
-                check = self.checks[task.task_id]
-                if reason := check.explanation if check.problem else objection(task):
-                    left_out[task.task_id] = reason
-                else:
-                    self.usable.append(task)
-                    self._scorer.pin(task, check.judging)
-        self._report(left_out)
+                self._scorer.pin(task, self.checks[task.task_id].judging)
+            if self._tries_stubs:
+                self._try_stubs([task for task in batch if task.task_id not in self.baselines])
+            self.usable += self._without(batch, self._shortcut_of) if self._needs_work else batch
+        self._report()
+
+    def facts(self) -> dict[str, Any]:
+        """For the run's manifest."""
+        return {
+            "checks": {task_id: asdict(check) for task_id, check in self.checks.items()},
+            "baselines": {task_id: asdict(one) for task_id, one in self.baselines.items()},
+            "tasks_need_work": self._needs_work,
+            "left_out": self.left_out,
+        }
 
     def time_limit(self, task: Task) -> float:
         """Seconds for an answer to this task, from its reference's time."""
@@ -60,20 +83,31 @@ class TaskPool:
         check = self.checks[task.task_id]
         return check.time_limit(options.timeout_floor, options.timeout_factor, options.timeout)
 
-    def stubs(self) -> dict[str, StubResults]:
-        """Which tests constant answers pass, for each usable task."""
-        return self._shared_out(
-            "trying constant answers",
-            self.usable,
-            lambda share, on_done: stub_results(self._scorer, share, on_done=on_done),
-        )
-
-    def warn_of_shortcuts(self, reward: str) -> None:
-        """Say so if this reward pays for a constant, or for copying the values that are shown."""
-        if warning := self._ranks.on_main(
-            lambda: shortcut_warning(self._scorer, self.usable, reward)
-        ):
+    def warn_of_fraction(self) -> None:
+        """Say so if `fraction` pays for a constant, or for copying the values that are shown."""
+        if warning := self._ranks.on_main(lambda: fraction_warning(self._scorer, self.usable)):
             logger.warning(warning)
+
+    def _without(self, tasks: list[Task], reason_of: Callable[[Task], str]) -> list[Task]:
+        """Leave out the tasks for which there is a reason, and return the others."""
+        for task in tasks:
+            if reason := reason_of(task):
+                self.left_out[task.task_id] = reason
+        return [task for task in tasks if task.task_id not in self.left_out]
+
+    def _problem_of(self, task: Task) -> str:
+        check = self.checks[task.task_id]
+        return check.explanation if check.problem else ""
+
+    def _shortcut_of(self, task: Task) -> str:
+        return PASSED_WHOLE.get(self.baselines[task.task_id].passed_whole_by, "")
+
+    def _try_stubs(self, tasks: list[Task]) -> None:
+        self.baselines |= self._shared_out(
+            "trying constants and copies",
+            tasks,
+            lambda share, on_done: baselines_of(self._scorer, share, on_done),
+        )
 
     def _check(self, tasks: list[Task]) -> None:
         repeats = self._options.check_repeats
@@ -95,7 +129,8 @@ class TaskPool:
             parts = self._ranks.each(lambda: work(share, on_done))
         return {task_id: result for part in parts for task_id, result in part.items()}
 
-    def _report(self, left_out: dict[str, str]) -> None:
+    def _report(self) -> None:
+        left_out = self.left_out
         if left_out:
             checked = len(left_out) + len(self.usable)
             heading = f"Training leaves out {len(left_out)} of the {checked} tasks that it checked:"
@@ -104,6 +139,8 @@ class TaskPool:
             logger.warning(ENVIRONMENT_REMEDY)
         if not self.usable:
             reason = next(iter(left_out.values()))
+            if reason in PASSED_WHOLE.values():
+                reason += ". Add a test with other values, which neither prompt nor feedback shows"
             raise InputError(f"none of the train_tasks is usable; the first because {reason}")
         sealed = sum(self.checks[task.task_id].judge == "sealed" for task in self.usable)
         logger.info("%d of the %d usable tasks are judged sealed", sealed, len(self.usable))

@@ -21,6 +21,7 @@ from ..algorithms.example import Example
 from ..algorithms.metrics import tree_metrics
 from ..algorithms.task_sampler import Draw, TaskSampler
 from ..engine.ranks import Ranks, main_rank_logger
+from .missing import MissingWatch
 from .piece_calls import ExampleMaker, mark_accepted, proposals
 from .piece_hooks import PieceHooks
 from .rollouts import Rollouts
@@ -44,6 +45,7 @@ class TreeSource:
     prompts_per_step: int
     seed: int
     last_step: int
+    missing: MissingWatch
     max_staleness: int = 0
     proposed: int = 0  # tasks so far, with the pending ones
     pending: list[list[Task]] = field(default_factory=list)  # the next steps' first proposals
@@ -68,6 +70,7 @@ class TreeSource:
             examples = self.maker.examples(accepted, stable_hash(self.seed, step, "algorithm"))
         if any(tree.nodes for tree in trees):  # a warm start may sample nothing
             self.ranks.on_main(lambda: self.folder.write_trees(step + 1, trees))
+        self.missing.check(trees, step)
         with rollouts.held():
             self.hooks.observe(trees, stable_hash(self.seed, step, "observe"))
         if self.pending:  # a sampler that takes weights only when it is idle, is so now
@@ -91,12 +94,14 @@ class TreeSource:
         """Trees are not saved, so pending tasks are grown again, as are a rollout's in use."""
         steps = [self._latest] if rollout_in_use else self.pending
         following, *later = [[task.task_id for task in tasks] for tasks in steps] or [[]]
-        return {"proposed": self.proposed, "pending": following, "later": later}
+        state = {"proposed": self.proposed, "pending": following, "later": later}
+        return state | {"has_rewards": self.missing.has_rewards}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continue from what `state_dict` returned."""
         by_id = {task.task_id: task for task in self.tasks}
         self.proposed = state["proposed"]
+        self.missing.has_rewards = state.get("has_rewards", True)
         steps = [state["pending"], *state.get("later", [])]
         known = [[by_id[task_id] for task_id in ids if task_id in by_id] for ids in steps]
         self.pending = [tasks for tasks in known if tasks]
