@@ -35,7 +35,8 @@ class _Finder:
     def __init__(self, task: Task) -> None:
         by_test = examples_of(task.suite).by_test
         self._names = tuple(by_test)
-        longest = max(_LONGEST_IN_FEEDBACK, 2 * len(task.prompt))  # a prompt may use fewer spaces
+        prompt = "\n\n".join([*task.earlier_replies, task.prompt])
+        longest = max(_LONGEST_IN_FEEDBACK, 2 * len(prompt))  # a prompt may use fewer spaces
         self._examples = [
             (test, example, Pattern.of(example))
             for test, examples in by_test.items()
@@ -44,7 +45,7 @@ class _Finder:
         ]
         self._functions = {example.function for _, example, _ in self._examples}
         self._seen: dict[str, frozenset[str]] = {}
-        self.prompt_examples = tuple(self._held_by(task.prompt))
+        self.prompt_examples = tuple(self._held_by(prompt))
         self.in_prompt = frozenset(test for test, _ in self.prompt_examples)
         if task.suite.project:  # the prompt has the function's docstring, and so its doctest
             self.in_prompt |= {f"doctest.{task.metadata.get('function')}"}.intersection(self._names)

@@ -65,7 +65,8 @@ def view_name(view: RetryView) -> str:
     for name, kind in RETRY_VIEWS.built_in.items():
         if type(view) is kind:
             return name
-    return f"{describe(view)} {code_digest(view)[:8]}"
+    own, plus, modules = code_digest(view).partition("+")  # and the user's other modules
+    return f"{describe(view)} {own[:8]}{plus}{modules[:8]}"
 
 
 def checked_turns(view: RetryView, task: Task, history: Sequence[Turn]) -> list[Turn]:

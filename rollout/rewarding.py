@@ -80,7 +80,9 @@ class Rewarder:
     kind: str = "fraction"  # one of `rewards.informative.REWARDS`
     functions: Sequence[WeightedReward] = ()
     errors_are_missing: bool = False  # a function's failure drops the node, and not the run
-    baselines: Mapping[str, Baseline] = field(default_factory=dict)  # by task; not for `fraction`
+    baselines: Mapping[str, Baseline] = field(
+        default_factory=dict
+    )  # by task; `informative` needs them
     penalties: Penalties = Penalties()
     _reported: set[str] = field(default_factory=set, init=False)
 
@@ -89,7 +91,8 @@ class Rewarder:
         if verdict.reason == "unscorable":
             self._leave_out(node, task.task_id, f"{task.task_id} cannot be scored: {verdict.error}")
             return
-        baseline = Baseline() if self.kind == "fraction" else self.baselines[task.task_id]
+        is_known = self.kind == "informative" or task.task_id in self.baselines
+        baseline = self.baselines[task.task_id] if is_known else Baseline()
         node.reward = node.rewards[TESTS] = reward_of(self.kind, task, node.code, verdict, baseline)
         if self.functions:
             await self._add_functions(task, node)

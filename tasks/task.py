@@ -50,6 +50,16 @@ class Task:
     format_name: str = field(default="", compare=False)  # of the `Format` that it was read in
     # The problem in the set's own words, where `prompt` has others and `stub` is not it.
     statement: str = field(default="", compare=False)
+    # Where the prompt was given as messages: the role and text of those before the user's last.
+    # `prompt` has the text of all but the assistant's.
+    earlier_messages: tuple[tuple[str, str], ...] = ()
+    # Why one of its tests could never fail or would not run. Training leaves such a task out.
+    flaw: str = field(default="", compare=False)
+
+    @property
+    def earlier_replies(self) -> list[str]:
+        """What the model reads besides `prompt`: the assistant's turns in `earlier_messages`."""
+        return [text for role, text in self.earlier_messages if role == "assistant"]
 
     @cached_property
     def imports(self) -> tuple[str, ...]:
@@ -89,7 +99,8 @@ class Task:
     @cached_property
     def digest(self) -> str:
         """Of all that decides a result: the tests, the prompt, and which tests give feedback."""
-        return f"{stable_hash(self.tests_digest, self.prompt, self.stub, self.public):016x}"
+        shown = (self.prompt, self.stub, self.public, *self.earlier_replies)
+        return f"{stable_hash(self.tests_digest, *shown):016x}"
 
 
 def digest_of(tasks: Iterable[Task]) -> str:

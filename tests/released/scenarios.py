@@ -68,8 +68,6 @@ def train(model, folder, name, scorer, stop_after=None, **changes):
         "output_dir": str(folder),
         "train_tasks": "starter:train",
         "reward_funcs": [f"{__file__}:low_ids"],
-        "reward": "fraction",  # the defaults of release 0.1
-        "train_feedback": "all",
         "max_completion_length": 8,
         "feedback_budget": 300,
         "max_steps": 3,
@@ -78,6 +76,8 @@ def train(model, folder, name, scorer, stop_after=None, **changes):
         "report_to": "none",
         "use_cpu": True,
     }
+    if not (Path(folder) / "run.json").exists():  # a begun run must go on with these by itself
+        options |= {"reward": "fraction", "train_feedback": "all"}  # release 0.1's defaults
     args = MurphyConfig(**options | RUNS[name] | changes)
     MurphyTrainer(args=args, scorer=scorer, callbacks=[StopAfter(stop_after)]).train()
 

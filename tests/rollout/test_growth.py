@@ -41,7 +41,10 @@ def qwen3_tokenizer():
 def test_only_failed_answers_are_retried_with_their_own_feedback(scorer):
     first = iter([RIGHT, WRONG, "def add(:"])
     tree, _ = grow(
-        scorer, lambda prompt, _: fenced(RIGHT if "not right" in prompt else next(first)), [3, 2]
+        scorer,
+        lambda prompt, _: fenced(RIGHT if "not right" in prompt else next(first)),
+        [3, 2],
+        feedback="all",
     )
     assert [(node.id, node.reward) for node in tree.nodes] == [
         ("0", 1),
@@ -204,7 +207,7 @@ def test_own_templates_and_rewards(scorer, tmp_path):
     )
     assert (
         "Be brief." in sampler.prompts[0],
-        "Again! 0 of 4" in sampler.prompts[1],
+        "Again! 0 of 2" in sampler.prompts[1],
         tree.nodes[0].reward,
     ) == (
         True,

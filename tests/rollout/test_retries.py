@@ -95,7 +95,11 @@ def test_the_tree_is_the_same_in_whatever_order_answers_finish(scorer):
 def test_what_each_view_shows_the_third_attempt(scorer, view, shown):
     codes, piece = iter([WRONG, MINUS, RIGHT]), RETRY_VIEWS.build(PieceSpec(view))
     tree, sampler = grow(
-        scorer, lambda *_: fenced(next(codes)), FixedWidths([1, 1, 1]), retry_view=piece
+        scorer,
+        lambda *_: fenced(next(codes)),
+        FixedWidths([1, 1, 1]),
+        retry_view=piece,
+        feedback="all",
     )
     parts = ["return a * b", "1 of 4", "return a - b", "0 of 4"]
     assert [part for part in parts if part in sampler.prompts[2]] == shown

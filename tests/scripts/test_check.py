@@ -30,9 +30,11 @@ def test_it_counts_each_standing_and_says_what_no_work_earns(check):
     assert "1 not verified" in out
     assert "Judged sealed: 0. Judged shared: 4." in out
     words = " ".join(out.split())
-    assert "the best stub 0.500 (3) 0.333 (1) 0.333 (1)" in words
-    assert "a copy of the shown values 0.083 (1) 0.000 (0) 0.000 (0)" in words
-    assert words.endswith("passes every test, in: trivial")
+    assert (
+        "leaves out 1, in which a stub that gives one constant passes every test: trivial" in words
+    )
+    assert "the best stub 0.250 (2) 0.000 (0) 0.000 (0)" in words
+    assert "a copy of the shown values 0.625 (2) 0.000 (0) 0.000 (0)" in words
 
 
 def test_its_json_keeps_the_released_keys(check):
@@ -40,7 +42,8 @@ def test_its_json_keeps_the_released_keys(check):
     assert rows["broken"].keys() >= {"problem", "detail", "seconds", "repeats", "timeout", "judge"}
     assert [one["standing"] for one in rows.values()] == ["usable", "unusable", "not verified"]
     assert rows["add"]["shown"] == ["test_1"]
-    assert rows["add"]["copy"] == {"fraction": 0.25, "binary": 0, "informative": 0}
+    assert rows["add"]["copy"] == {"fraction": 0.75, "binary": 0, "informative": 0}
+    assert rows["add"]["baseline"]["stub_passes"] == 1
     assert "stub" not in json.loads(check([USABLE], "--json", "--no-stubs")[1])["add"]
 
 

@@ -34,7 +34,7 @@ from .piece_calls import ExampleMaker
 from .piece_hooks import PieceHooks
 from .plan import Plan
 from .rollouts import Rollouts
-from .services import open_sampler, open_scorer
+from .services import autocast_dtype, open_sampler, open_scorer
 from .stopping import StopRequest
 from .task_pool import TaskPool
 from .tree_source import TreeSource
@@ -142,7 +142,9 @@ class _Opener:
         sampler = self._sampler(sampler, model, sharded)
         rollouts = Rollouts(
             self._builder(sampler, scorer, pool),
-            weights=lambda: PolicyWeights(model(), writes=ranks.is_main),
+            weights=lambda: PolicyWeights(
+                model(), writes=ranks.is_main, autocast=autocast_dtype(args)
+            ),
             time_limit=pool.time_limit,
             ranks=ranks,
             stop=self._stop,
@@ -151,7 +153,7 @@ class _Opener:
             runs_ahead=self._max_staleness > 0,
         )
         self._stack.callback(rollouts.close)
-        evaluations = self._evaluations(scorer, rollouts) if plan.eval_tasks else None
+        evaluations = self._evaluations(scorer, rollouts, model()) if plan.eval_tasks else None
         source = self._source(pool, rollouts, hooks, model().get_input_embeddings().num_embeddings)
         allocation = plan.pieces.allocation
         facts = {
@@ -179,7 +181,7 @@ class _Opener:
         )
 
     def _scorer(self, given: BaseScorer | None) -> BaseScorer:
-        plan, args, manifest = self._plan, self._args, self._manifest
+        plan, args = self._plan, self._args
         if given and args.judge not in ("auto", given.judge):
             raise InputError(f"judge is {args.judge}, but the given scorer's is {given.judge}")
         tasks = plan.train_tasks + plan.eval_tasks
@@ -189,11 +191,6 @@ class _Opener:
             raise InputError(
                 "the ranks' reward servers differ in environment or isolation; "
                 "give all the same reward_urls"
-            )
-        if manifest.get("fingerprint", scorer.fingerprint) != scorer.fingerprint:
-            logger.warning(
-                "The sandbox or the task environment has changed since this run began, with %s",
-                manifest["scorer"],
             )
         return scorer
 
@@ -213,6 +210,10 @@ class _Opener:
             needs_work=not args.warm_start,  # supervision does not learn from rewards
         )
         pool.fill(plan.train_tasks, wanted, args.seed, self._objection)
+        if self._manifest.get("fingerprint", scorer.fingerprint) != scorer.fingerprint:
+            earlier = self._manifest["scorer"]
+            logger.info("The sandbox or the task environment has changed; it was %s", earlier)
+            pool.require_libraries(earlier)
         if args.reward == "fraction" and not (self._first_step or args.warm_start):
             pool.warn_of_fraction()
         return pool
@@ -299,7 +300,7 @@ class _Opener:
             ranks.own(lambda: hooks.restore(saved.pieces))
         return source
 
-    def _evaluations(self, scorer: BaseScorer, rollouts: Rollouts) -> Evaluations:
+    def _evaluations(self, scorer: BaseScorer, rollouts: Rollouts, model: Any) -> Evaluations:
         plan, args, ranks = self._plan, self._args, self._ranks
         tasks, view = plan.eval_tasks, plan.pieces.eval_retry_view
         settings = args.eval_settings(plan.templates, view)
@@ -308,13 +309,14 @@ class _Opener:
         )
         judgings = ranks.on_main(lambda: settle_judging(scorer, tasks, stored or {}))
         settle_judging(scorer, tasks, judgings)  # the other ranks follow the first
-        model = str(args.model_name_or_path)
-        backbone = backbone_of(model)
+        name = str(args.model_name_or_path)
+        backbone = backbone_of(name)
+        sampler, dtype = self._sampled_by(rollouts.sampler, model)
 
         def describe() -> Manifest:
             return Manifest(
                 name="",
-                model=model,
+                model=name,
                 tasks=args.eval_tasks or "given in code",
                 task_ids=[task.task_id for task in tasks],
                 task_digest=digest_of(tasks),
@@ -326,6 +328,9 @@ class _Opener:
                 revision=args.model_revision,
                 judge=scorer.judge,
                 judgings=judgings,
+                runtime=scorer.fingerprint,
+                sampler=sampler,
+                dtype=dtype,
             )
 
         policy = SampledModel(rollouts.sampler, plan.chat_format, settings)
@@ -341,6 +346,14 @@ class _Opener:
             folder=plan.store.folder,
             ranks=ranks,
         )
+
+    def _sampled_by(self, sampler: Sampler, model: Any) -> tuple[str | None, str | None]:
+        """The sampler's kind and dtype, as an evaluation records them. None where not known."""
+        dtype = str(autocast_dtype(self._args) or model.dtype).removeprefix("torch.")
+        if isinstance(sampler, TransformersSampler):
+            return "transformers", dtype
+        kind = self._plan.sampler_kind
+        return "vLLM" if kind.startswith("vLLM") else None, dtype if kind == "vLLM" else None
 
     def _log(self) -> MetricsLog:
         store = self._plan.store

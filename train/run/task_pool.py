@@ -40,8 +40,9 @@ class TaskPool:
         """
         self._scorer, self._options, self._ranks, self._stop = scorer, options, ranks, stop
         self._tries_stubs = tries_stubs
-        is_new = not manifest["checks"]
-        self._needs_work = manifest.get("tasks_need_work", is_new and tries_stubs and needs_work)
+        # A run that was stored without this kept flawed tasks, and those that need no work.
+        self._is_strict = manifest.get("strict_tasks", not manifest["checks"])
+        self._needs_work = self._is_strict and tries_stubs and needs_work
         self.checks = {name: Check(**values) for name, values in manifest["checks"].items()}
         stored = manifest.get("baselines", {})
         self.baselines = {name: Baseline(**values) for name, values in stored.items()}
@@ -73,7 +74,7 @@ class TaskPool:
         return {
             "checks": {task_id: asdict(check) for task_id, check in self.checks.items()},
             "baselines": {task_id: asdict(one) for task_id, one in self.baselines.items()},
-            "tasks_need_work": self._needs_work,
+            "strict_tasks": self._is_strict,
             "left_out": self.left_out,
         }
 
@@ -82,6 +83,23 @@ class TaskPool:
         options = self._options
         check = self.checks[task.task_id]
         return check.time_limit(options.timeout_floor, options.timeout_factor, options.timeout)
+
+    def require_libraries(self, earlier_runtime: str) -> None:
+        """Refuse to go on in a runtime that lacks what a usable task needs. The checks stay."""
+        now: dict[str, Check] = self._shared_out(
+            "checking the references again",
+            self.usable,
+            lambda share, on_done: check_tasks(self._scorer, share, repeats=0, on_done=on_done),
+        )
+        for task_id, check in now.items():
+            if check.problem == "missing_library":
+                raise InputError(
+                    f"{task_id} needs {check.detail}, which the task environment now lacks. "
+                    f"The run began with {earlier_runtime}. {ENVIRONMENT_REMEDY}"
+                )
+        failing = {task_id: check.explanation for task_id, check in now.items() if check.problem}
+        if failing:
+            logger.warning(listing("These tasks of the run no longer pass their check:", failing))
 
     def warn_of_fraction(self) -> None:
         """Say so if `fraction` pays for a constant, or for copying the values that are shown."""
@@ -97,7 +115,9 @@ class TaskPool:
 
     def _problem_of(self, task: Task) -> str:
         check = self.checks[task.task_id]
-        return check.explanation if check.problem else ""
+        if check.problem:
+            return check.explanation
+        return task.flaw if self._is_strict else ""
 
     def _shortcut_of(self, task: Task) -> str:
         return PASSED_WHOLE.get(self.baselines[task.task_id].passed_whole_by, "")

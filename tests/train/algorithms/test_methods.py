@@ -112,7 +112,7 @@ def test_no_mix_of_methods_and_penalties_flips_a_sign(outcomes, kind, credit, pe
         for name, (share, length, repeated) in [(str(index), own), *named]:
             verdict = Verdict("pass" if share == 1 else "fail", "", int(4 * share), 4)
             made = Node(name, [1], [2] * length, status=verdict.status, repeated=repeated)
-            asyncio.run(Rewarder(penalties=penalties).assign(TASK, made, verdict, frozenset()))
+            asyncio.run(Rewarder(penalties=penalties).assign(TASK, made, verdict))
             nodes.append(made)
     tree = Tree("t", 2, sorted(nodes, key=lambda item: item.turn))
     kind(credit=credit).assign(tree)

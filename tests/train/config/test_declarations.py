@@ -203,9 +203,9 @@ def answered(train, tmp_path):
 
 def test_the_options_of_reward_and_feedback_have_their_effect(answered):
     plain, _ = answered("plain")
-    assert (plain.reward, plain.feedback.count("failed:"), plain.judge) == (0.25, 3, "sealed")
-    assert answered("binary", reward="binary")[0].reward == 0
-    assert answered("visible", train_feedback="visible")[0].feedback.count("failed:") == 1
+    assert (plain.reward, plain.feedback.count("failed:"), plain.judge) == (0, 1, "sealed")
+    paper, _ = answered("paper", reward="fraction", train_feedback="all")
+    assert (paper.reward, paper.feedback.count("failed:")) == (0.25, 3)
     assert len(answered("short", feedback_budget=60)[0].feedback) <= 60 < len(plain.feedback)
     fast, asked = answered("fast", reward="binary", fail_fast=True)
     assert (asked["fail_fast"], fast.feedback.count("failed:"), fast.unseen_total) == (True, 1, 0)
@@ -213,15 +213,15 @@ def test_the_options_of_reward_and_feedback_have_their_effect(answered):
 
 def test_the_built_in_signature_reward_is_added_with_its_weight(answered):
     node, _ = answered("signed", reward_funcs="Signature", reward_weights=0.5)
-    assert (node.rewards, node.reward) == ({"tests": 0.25, "signature": 1}, 0.75)
+    assert (node.rewards, node.reward) == ({"tests": 0, "signature": 1}, 0.5)
 
 
-def test_a_constant_earns_nothing_under_informative_and_fraction_gets_a_warning(answered, caplog):
+def test_a_constant_earns_nothing_by_default_and_fraction_gets_a_warning(answered, caplog):
     constant = "def add(a, b):\n    return 4"
-    assert answered("informative", constant, reward="informative")[0].reward == 0
-    assert "Use `reward: informative`" not in caplog.text
-    assert answered("fraction", constant)[0].reward == 0.25
-    assert "Use `reward: informative`" in caplog.text
+    assert answered("default", constant)[0].reward == 0
+    assert "pays for answers that solve nothing" not in caplog.text
+    assert answered("fraction", constant, reward="fraction")[0].reward == 0.25
+    assert "pays for answers that solve nothing" in caplog.text
 
 
 def test_the_time_limit_follows_the_reference(answered):
