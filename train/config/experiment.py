@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...common.errors import InputError
+from ...common.urls import without_credentials
 from ...common.yaml_files import read_yaml
 from ...evaluation.official import NOT_INHERITED
 from ...evaluation.task_sets import set_folders
-from ...rewards.server.credentials import without_credentials
 from .catalog import options_of
 from .murphy_config import MurphyConfig
 from .overrides import COMMAND_LINE, Overrides
@@ -341,7 +341,10 @@ def _check_comparable(configs: dict[str, MurphyConfig]) -> None:
             raise InputError(f"the methods differ in {option}, so they could not be compared")
     urls = [url for config in configs.values() for url in config.reward_urls]
     if any(url != without_credentials(url) for url in urls):
-        raise InputError("a token in reward_urls would be stored with each job; set MURPHY_TOKEN")
+        raise InputError(
+            "a token in reward_urls would be stored with each job; leave it out, and set "
+            "MURPHY_TOKEN unless the server is yours and on this machine"
+        )
     if any(config.push_to_hub for config in configs.values()):
         raise InputError(
             "push_to_hub would mix the runs up; upload one with `murphy export --push`"
