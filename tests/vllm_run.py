@@ -9,7 +9,7 @@ import importlib.util
 import json
 import re
 import sys
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, call
 
 import torch
 from tiny_models import plain_logprobs
@@ -52,7 +52,7 @@ def evaluation(model, out, *flags):
 class Compare(TrainerCallback):
     def __init__(self, path):
         self.old = AutoModelForCausalLM.from_pretrained(path)
-        self.gaps = []
+        self.gaps, self.worker = [], MagicMock()
 
     def on_step_end(self, args, state, control, model, **_):
         rollouts = self.trainer._session.rollouts
@@ -76,6 +76,14 @@ class Compare(TrainerCallback):
         if state.global_step == args.max_steps and args.vllm_mode == "colocate":
             asyncio.run(self.check_more_prompts_than_one_pass_holds())
             self.check_a_lost_update_is_noticed(model)
+            self.pretend_to_sleep()
+
+    def pretend_to_sleep(self):
+        """vLLM cannot sleep on a CPU. Its executor still keeps the books, and must be woken."""
+        executor = self.sampler._engine.model_executor
+        executor.sleeping_tags = {"kv_cache"}
+        worker = executor.driver_worker.worker
+        worker.wake_up, worker.shutdown = self.worker.wake_up, self.worker.shutdown
 
     def check_a_text_stops_it(self):
         tokenizer = self.trainer.processing_class
@@ -121,6 +129,8 @@ def train_and_compare(options, scorer=None):
     )
     compare.trainer.train()
     assert len(compare.gaps) == options["max_steps"]
+    if options.get("use_vllm"):
+        assert compare.worker.mock_calls == [call.wake_up(tags=["kv_cache"]), call.shutdown()]
     if options.get("bf16"):
         assert all(new < 0.1 and 3 * new < old for new, old in compare.gaps), compare.gaps
     else:
@@ -148,4 +158,6 @@ if __name__ == "__main__":
         kind = AutoConfig.from_pretrained(run["model_name_or_path"]).model_type
         if kind == "qwen3_5" and not importlib.util.find_spec("torchvision"):
             import_qwen3_5_without_torchvision()
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
         train_and_compare(run)
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"

@@ -17,7 +17,14 @@ from typing import Any
 import torch
 from peft import PeftModel
 from torch.utils.data import DataLoader
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, set_seed
+from transformers import (
+    AutoConfig,
+    PrinterCallback,
+    ProgressCallback,
+    Trainer,
+    TrainerCallback,
+    set_seed,
+)
 from transformers.trainer_utils import TrainOutput
 from trl import get_peft_config
 
@@ -294,6 +301,8 @@ class MurphyTrainer(HookedTrainer):
 
         if model is None or isinstance(model, str | Path):
             model = load(frozen=peft_config is not None)
+        elif peft_config is None and self._trains_in_float32():
+            _widen(model)
         if peft_config is not None and args.model_revision:
             peft_config.revision = args.model_revision
         self._has_adapter = peft_config is not None or isinstance(model, PeftModel)
@@ -306,6 +315,17 @@ class MurphyTrainer(HookedTrainer):
         model = policy.prepare(model, temperature, peft_config)
         round_outputs_once(model)
         return model
+
+    def _trains_in_float32(self) -> bool:
+        """Not if the run began with narrower weights. DeepSpeed keeps float32 ones of its own."""
+        folder = self.plan.store.folder
+        configs = (folder.checkpoint(step) / "config.json" for step in folder.checkpoint_steps())
+        began_narrow = any(
+            AutoConfig.from_pretrained(path).dtype != torch.float32
+            for path in configs
+            if path.exists()
+        )
+        return self.args.dtype == "float32" and not (began_narrow or self.args.deepspeed_plugin)
 
     def _reference(self) -> OtherModel | None:
         if self._has_adapter:
@@ -386,6 +406,13 @@ class MurphyTrainer(HookedTrainer):
 
     def _unwrapped(self) -> Any:
         return self.accelerator.unwrap_model(self.model)
+
+
+def _widen(model: Any) -> None:
+    """transformers loads most models in bf16, where an update of the usual size rounds away."""
+    for parameter in model.parameters():
+        if parameter.requires_grad or not isinstance(model, PeftModel):
+            parameter.data = parameter.data.float()
 
 
 class _Abandoned(Exception):

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 import httpx
 
-from ...common.urls import checked_url
+from ...common.urls import checked_url, credentials_of, without_credentials
 from .base import SamplerError
 
 logger = logging.getLogger(__name__)
@@ -47,12 +47,13 @@ class Endpoint:
         self, url: str, api_key: str | None = None, patience: float = 30.0, concurrency: int = 256
     ) -> None:
         """`patience` is how many seconds the server may keep failing, besides those it asks for."""
-        self.url = checked_url(url).removesuffix("/v1")
+        self.url = checked_url(without_credentials(url)).removesuffix("/v1")
         self.concurrency, self._patience = concurrency, patience
         # A proxy is for the internet, not for the next node.
         self.uses_proxy = self.url.startswith("https:")
         self._settings: dict[str, Any] = {
             "headers": {"Authorization": f"Bearer {api_key}"} if api_key else {},
+            "auth": credentials_of(url),
             "timeout": httpx.Timeout(_ANSWER_SECONDS, connect=10),
             "verify": httpx.create_ssl_context(),
             "trust_env": self.uses_proxy,

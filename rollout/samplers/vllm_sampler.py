@@ -5,6 +5,7 @@ import functools
 import inspect
 import logging
 import os
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -149,9 +150,19 @@ def _set_environment() -> None:
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     if not os.access(Path.home(), os.W_OK):  # as on many compute nodes
-        prefix = f"{tempfile.gettempdir()}/murphy-{os.getuid()}"
+        folder = _private_folder()
         for name in _FOLDER_VARIABLES:
-            os.environ.setdefault(name, f"{prefix}-{name.lower()}")
+            os.environ.setdefault(name, str(folder / name.lower()))
+
+
+def _private_folder() -> Path:
+    """For vLLM's caches, which hold code. It is used again, unless others could write there."""
+    folder = Path(tempfile.gettempdir(), f"murphy-{os.getuid()}")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    found = folder.lstat()
+    is_private = found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700
+    return folder if is_private else Path(tempfile.mkdtemp(prefix="murphy-"))
 
 
 def _engine_settings(model: str, max_length: int, memory_share: float) -> dict[str, Any]:

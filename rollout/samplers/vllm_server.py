@@ -41,6 +41,7 @@ class VllmServer:
         self._is_extended = workers["worker_extension_cls"].startswith("murphy.")
         self._is_on_cpu = workers["worker_cls"].endswith("CPUWorker")
         self._nccl: Any = None
+        self._nccl_url = url.rstrip("/").removesuffix("/v1")  # with any credentials
         # Our checksum at the last update, and each engine's fingerprint then.
         self._last: tuple[int, list[object]] | None = None
         self._unchanged = [0] * self._engines
@@ -105,11 +106,12 @@ class VllmServer:
 
         try:
             with patch.dict(os.environ, self._nccl_variables()):
-                self._nccl = VLLMClient(base_url=self.url, group_port=port, connection_timeout=wait)
+                self._nccl = VLLMClient(self._nccl_url, group_port=port, connection_timeout=wait)
                 self._nccl.session.trust_env = self._endpoint.uses_proxy
                 self._nccl.init_communicator(device=torch.cuda.current_device())
         except Exception as error:  # TRL raises plain exceptions
-            raise SamplerError(f"cannot set up NCCL with {self}: {error}") from error
+            cause = str(error).replace(self._nccl_url, self.url)
+            raise SamplerError(f"cannot set up NCCL with {self}: {cause}") from None
 
     def broadcast(
         self, shapes: dict[str, list[int]], tensors: Iterator[tuple[str, torch.Tensor]]

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM
 from ...common.errors import InputError
 from ...common.pieces import PieceSpec
 from ...common.user_code import load_named
+from ...rewards.default_runtime import check_default_runtime
 from ...rewards.scorer import BaseScorer
 from ...rewards.server.client import RemoteScorer
 from ...rewards.server.serving import own_server
@@ -35,6 +36,7 @@ _OWN_PATIENCE = 5.0  # nothing restarts training's own
 @contextlib.contextmanager
 def open_scorer(args: ScorerOptions, tasks: Sequence[Task]) -> Iterator[BaseScorer]:
     """A client of `reward_urls`, or of a private server that hides the tasks' files."""
+    check_default_runtime(tasks, args.python, args.reward_urls)
     with contextlib.ExitStack() as stack:
         urls, token, patience = args.reward_urls, None, PATIENCE
         if not urls:

@@ -1,7 +1,9 @@
 import importlib.util
 import json
+import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from helpers import MURPHY, ROOT, free_port
@@ -9,9 +11,21 @@ from tiny_models import arguments, options
 from vllm_run import answers, evaluation
 
 from murphy.evaluation.runs import RunFolder
+from murphy.rollout.samplers import vllm_sampler
 from murphy.scripts.main import main
 
 SETTINGS = {"learning_rate": 3e-3, "temperature": 0.8, "beta": 0.05}
+
+# As `push_to_hub` does, the ranks speak to each other after vLLM has been closed.
+TRAIN_THEN_MEET = """
+import sys
+from murphy.train import MurphyTrainer
+from murphy.train.config.recipes import parse_config
+from murphy.train.engine.ranks import Ranks
+
+MurphyTrainer(args=parse_config(sys.argv[1:])).train()
+assert Ranks().gather(Ranks().index) == [0, 1]
+"""
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -68,8 +82,10 @@ def test_in_process_on_two_ranks(tiny, tmp_path):
         "127.0.0.1",
     ]
     words = arguments(tiny(), tmp_path, use_vllm=True, prompts_per_step=3, **SETTINGS)
+    script = tmp_path / "train_then_meet.py"
+    script.write_text(TRAIN_THEN_MEET)
     subprocess.run(
-        [*launch, "--master-port", str(free_port()), ROOT / "train_grpo.py", *words],
+        [*launch, "--master-port", str(free_port()), script, *words],
         check=True,
         timeout=900,
     )
@@ -77,3 +93,15 @@ def test_in_process_on_two_ranks(tiny, tmp_path):
         (row["rollouts"], row["sampler/logprob_gap"] < 1e-4)
         for row in RunFolder(tmp_path).read_metrics()
     ] == [(27, True)] * 2
+
+
+@pytest.mark.parametrize("planted", [None, "folder", "link"])
+def test_caches_go_to_a_folder_that_others_cannot_write(tmp_path, monkeypatch, planted):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    usual = tmp_path / f"murphy-{os.getuid()}"
+    if planted == "folder":
+        usual.mkdir(mode=0o755)
+    if planted == "link":
+        usual.symlink_to(tmp_path)
+    folder = vllm_sampler._private_folder()
+    assert (folder == usual, folder.lstat().st_mode) == (not planted, 0o40700)

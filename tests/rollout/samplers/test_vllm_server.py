@@ -16,8 +16,9 @@ import pytest
 import torch
 from helpers import ROOT, free_port, wait_until
 from local_vllm import CHECKSUM, vllm_server
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
-from tiny_models import After, options, plain_logprobs, tiny_model, trees_in
+from tiny_models import After, options, plain_logprobs, tiny_model, trees_in, weights_in
 from vllm_run import PROMPT, answers, evaluation, train_and_compare
 
 from murphy.evaluation.runs import RunFolder
@@ -118,6 +119,45 @@ def test_adapters_stay_while_answers_may_use_them(servers, train):
     assert_ran_ahead(folder, 2)
     kept = sorted(path.name for path in folder.path.glob("sync-*/*"))
     assert kept == ["step-2", "step-3", "step-4"]
+
+
+def test_an_adapter_that_the_server_skips_is_noticed(servers, tmp_path):
+    class Misnamed(PolicyWeights):
+        def save_adapter(self, folder):
+            super().save_adapter(folder)
+            tensors = {f"other.{name}": value for name, value in weights_in(folder).items()}
+            save_file(tensors, folder / "other")
+            (folder / "other").replace(folder / "adapter_model.safetensors")
+
+    sampler = ServerSampler(servers("lora")[0], "adapter", tmp_path, run_id="a")
+    first, second = (
+        get_peft_model(tiny_model(seed=seed), LoraConfig(init_lora_weights=False))
+        for seed in (0, 1)
+    )
+    sampler.load(Misnamed(first, True), 0)
+    with pytest.raises(SamplerError, match="does not apply the adapter of step 1"):
+        sampler.load(Misnamed(second, True), 1)
+
+
+def test_nccl_is_set_up_without_a_default_route_and_past_a_proxy(servers, monkeypatch):
+    """All of TRL's client runs, but for the rendezvous itself, which needs CUDA."""
+    from trl.generation import vllm_client
+
+    def rendezvous(client, device):
+        assert "VLLM_HOST_IP" in os.environ  # or vLLM would look for a route to the internet
+        addresses.append(vllm_client.get_ip())
+
+    addresses, (url, _) = [], servers("lora")
+    server = VllmServer(url.replace("//", "//me:secret@"), wait=0, patience=0)
+    for name in ("VLLM_HOST_IP", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(vllm_client.VLLMClient, "init_communicator", rendezvous)
+    server.join_nccl_group(free_port(), wait=0)
+    assert (addresses, server._nccl.get_world_size()) == (["127.0.0.1"], 1)
+    assert not {"VLLM_HOST_IP", "no_proxy"} & set(os.environ)
+    assert str(server) == f"the vLLM server at {url}"
 
 
 @pytest.mark.parametrize("name", ["checksum", "engines"])
