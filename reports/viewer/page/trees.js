@@ -154,6 +154,9 @@ async function nodePane(address, tree, node) {
       node.diff && block("diff", `Diff from node ${node.parent}`, diffLines(node.diff)),
       block("code", "Code", codeOf(node)),
       node.feedback && block("feedback", "Feedback", node.feedback),
+      node.hidden_failure &&
+        block("failure", "Hidden tests (never shown to the model)", node.hidden_failure),
+      node.why_missing && block("missing", "Why it has no reward", node.why_missing),
     ),
     fold(address, "reply", "Full reply", node.response),
   );

@@ -43,6 +43,8 @@ def url(tmp_path_factory, browser):
         if step == 3:
             trees[2].nodes[1].status, trees[2].nodes[1].reward = "pass", 1.0
             trees[2].nodes[1].code = "add = sum"
+        trees[5].nodes[1].hidden_failure = "test_far: 7 != 8"
+        trees[5].nodes[1].why_missing = "the judge was away"
         trees[19].task_id = LONG
         write_trees(run, step, trees)
     write_tokenizer(run.path, "<unk> <user> Add. <assistant> expected 3,")
@@ -126,6 +128,12 @@ def test_a_node_shows_its_figures_diff_and_exact_prompt(page, url):
     page.click(".prompt summary")
     expect(page.locator(".prompt pre")).to_have_text("<user> Add. <assistant>")
     assert address(page) == "#3/0/0.0?open=prompt"
+
+
+def test_a_node_shows_what_the_model_was_not_told(page, url):
+    page.goto(f"{url}/#3/5/1")
+    for text in ("never shown to the model", "test_far: 7 != 8", "the judge was away"):
+        expect(page.locator("#node")).to_contain_text(text)
 
 
 def test_filters_page_tree_and_node_survive_reload_back_and_a_pasted_link(page, url):
