@@ -318,14 +318,14 @@ class MurphyTrainer(HookedTrainer):
 
     def _trains_in_float32(self) -> bool:
         """Not if the run began with narrower weights. DeepSpeed keeps float32 ones of its own."""
-        folder = self.plan.store.folder
+        args, folder = self.plan.args, self.plan.store.folder
         configs = (folder.checkpoint(step) / "config.json" for step in folder.checkpoint_steps())
         began_narrow = any(
             AutoConfig.from_pretrained(path).dtype != torch.float32
             for path in configs
             if path.exists()
         )
-        return self.args.dtype == "float32" and not (began_narrow or self.args.deepspeed_plugin)
+        return args.dtype == "float32" and not (began_narrow or args.deepspeed_plugin)
 
     def _reference(self) -> OtherModel | None:
         if self._has_adapter:
