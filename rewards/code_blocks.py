@@ -11,9 +11,25 @@ from ..common.errors import InputError
 from ..sandbox.suite import parse
 
 _FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([\w+#.-]*)")
-_FENCE_AFTER_PROSE = re.compile(r"()(```)(python3?|py)$", re.IGNORECASE)
+_FENCE_AFTER_PROSE = re.compile(r"```(?i:python3?|py)(?: (?P<code>(?:def|class|import|from) .*))?$")
+_ONE_LINE = re.compile(
+    r"(?<!`)```(?!`)(?P<language> ?(?i:python3?|py3?)[ \t])?(?P<code>(?:(?!```).)+)```(?!`|py)"
+)
 _CODE_START = re.compile(
     r"^(?:import \w|from [\w.]+ import |def \w|async def \w|class \w+[(:]|@\w)", re.MULTILINE
+)
+# What tells code on a fence's line from a title or a file's name.
+_STATEMENT_START = re.compile(
+    r"(?:import|from|def|async|class|for|while|if|with) |@\w|[\w.]+\(|\w[\w, ]* = "
+)
+_STRING_OR_COMMENT = re.compile(
+    r"""
+    \#[^\n]*
+    | (?P<triple>\"{3}|'{3}) (?:\\.|(?!(?P=triple))[^\\])*+ (?P=triple)
+    | (?P<unclosed>(?:\"{3}|'{3}).*)
+    | (?P<single>["']) (?:\\.|(?!(?P=single))[^\\\n])*+ (?P=single)?
+    """,
+    re.DOTALL | re.VERBOSE,
 )
 _PYTHON = {"", "python", "python3", "py", "py3"}
 _OPENING_TAG, _CLOSING_TAG = "<answer>", "</answer>"
@@ -21,6 +37,7 @@ _ABOUT_TAGS = re.compile(r"(?:[ .…]*(?:and )?</answer>)?(?:`(?!``)| (?:tags?|b
 _ONLY_FENCE = re.compile(r"(?:\A|\n)```\w*\s*\Z")
 _CONTEXT = 200  # characters on each side of a tag that can show it to be text
 _MAX_ANSWERS = 8
+_MAX_STRING_TRIES = 8  # blocks that are read on past a fence in a string; each may read to the end
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,7 @@ class _Fence(NamedTuple):
     indent: str
     marker: str
     language: str
+    code: str = ""  # the first line of code, where it stands beside the fence
 
 
 def code_blocks(answer: str) -> list[Block]:
@@ -56,6 +74,11 @@ def try_parse(text: str) -> ast.Module | None:
         return parse(text)
     except InputError:
         return None
+
+
+def ends_in_string(code: str) -> bool:
+    """Whether the code ends inside a triple-quoted string, where a fence would be text."""
+    return bool(_open_quote(code))
 
 
 def _tagged_answers(text: str) -> list[str]:
@@ -95,16 +118,18 @@ def _opening_tags(text: str) -> Iterator[int]:
 
 def _blocks(text: str) -> list[Block]:
     lines = text.split("\n")
-    fences = (i for i, line in enumerate(lines) if _opening(line) and not line.startswith("    "))
+    fences = (i for i, line in enumerate(lines) if _has_fence(line) and line[:4] != "    ")
     first = next(fences, None)
     if first is None:
-        has_indented_fence = any(_opening(line) for line in lines if "```py" in line)
+        has_indented_fence = any(_has_fence(line) for line in lines if "```py" in line)
         if not has_indented_fence or _begins_with_code(text):
             return _unfenced(text)
         return _fenced(lines)
     head = "\n".join(lines[:first])
     if (_CODE_START.search(head) or head.startswith("    ")) and _begins_with_code(head):
         # The prompt opened the fence, so the first one here closes it.
+        if ends_in_string(head):
+            return _fenced(["```", *lines])
         rest = lines[first + (lines[first].strip() == "```") :]
         return [Block(head, closed=True)] * bool(head.strip()) + _fenced(rest)
     return _fenced(lines)
@@ -113,32 +138,101 @@ def _blocks(text: str) -> list[Block]:
 def _fenced(lines: list[str]) -> list[Block]:
     """The blocks that are marked as Python, or not marked at all."""
     blocks: list[Block] = []
-    fence: _Fence | None = None
-    body: list[str] = []
-    for line in lines:
-        if fence is None:
-            fence, body = _opening(line), []
+    tries_left = _MAX_STRING_TRIES
+    index = 0
+    while index < len(lines):
+        line = lines[index]
+        index += 1
+        blocks += _one_line_blocks(line)
+        if (fence := _opening(line)) is None:
             continue
-        alone = _closes_alone(line, fence)
-        if not alone and not _closes_after_code(line, fence):
-            body.append(line.removeprefix(fence.indent))
-            continue
-        if not alone:
-            body.append(line.removeprefix(fence.indent).rstrip().removesuffix(fence.marker))
-        if fence.language in _PYTHON:
-            blocks.append(Block("\n".join(body), closed=True))
+        end = _closing_line(lines, index, fence)
+        is_python = fence.language in _PYTHON
+        if is_python and tries_left and ends_in_string(_body(lines[index : end + 1], fence)):
+            tries_left -= 1
+            end = _closing_line_after_strings(lines, index, fence) or end
+        closed = end < len(lines)
+        if is_python:
+            blocks.append(Block(_body(lines[index : end + 1], fence), closed))
         # A "```python" inside a block closes that block and opens the next.
-        reopened = _opening(line) if alone else None
-        fence = reopened if reopened and reopened.language in _PYTHON - {""} else None
-        body = []
-    if fence and fence.language in _PYTHON:
-        blocks.append(Block("\n".join(body), closed=False))
+        reopens = closed and _closes_alone(lines[end], fence) and _names_python(lines[end])
+        index = end if reopens else end + 1
     return [block for block in blocks if block.text.strip()]
 
 
+def _closing_line(lines: list[str], start: int, fence: _Fence) -> int:
+    """The index of the first line from `start` that closes the fence, else the number of lines."""
+    closing = (index for index in range(start, len(lines)) if _closes(lines[index], fence))
+    return next(closing, len(lines))
+
+
+def _closing_line_after_strings(lines: list[str], start: int, fence: _Fence) -> int | None:
+    """The same, passing over fences inside strings. None unless that makes the block Python."""
+    quote = _open_quote(fence.code)
+    end = start
+    while end < len(lines):
+        quote = _open_quote(lines[end], quote)
+        if not quote and _closes(lines[end], fence):
+            break
+        end += 1
+    return end if try_parse(_body(lines[start : end + 1], fence)) else None
+
+
+def _body(lines: list[str], fence: _Fence) -> str:
+    """The code in the lines after an opening fence, of which the last may close it."""
+    body = [line.removeprefix(fence.indent) for line in lines]
+    if lines and _closes_alone(lines[-1], fence):
+        body.pop()
+    elif lines and _closes_after_code(lines[-1], fence):
+        body[-1] = body[-1].rstrip().removesuffix(fence.marker)
+    return "\n".join([fence.code, *body] if fence.code else body)
+
+
+def _open_quote(code: str, quote: str = "") -> str:
+    """The triple quote that is open after this code, given the one that was open before it."""
+    if '"""' not in code and "'''" not in code:
+        return quote
+    unclosed = (token["unclosed"] for token in _STRING_OR_COMMENT.finditer(quote + code))
+    return next(filter(None, unclosed), "")[:3]
+
+
+def _has_fence(line: str) -> bool:
+    return bool(_opening(line) or _one_line_blocks(line))
+
+
+def _names_python(line: str) -> bool:
+    match = _FENCE.match(line)
+    return match is not None and match[3].lower() in _PYTHON - {""}
+
+
+def _one_line_blocks(line: str) -> list[Block]:
+    """Code with both its fences on this line. Unmarked, it must end the line, or it is a quote."""
+    blocks = []
+    for match in _ONE_LINE.finditer(line):
+        code = match["code"].strip()
+        ends_line = match.end() == len(line.rstrip())
+        if match["language"] or (ends_line and _STATEMENT_START.match(code)):
+            blocks.append(Block(code, closed=True))
+    return blocks
+
+
 def _opening(line: str) -> _Fence | None:
-    match = _FENCE.match(line) or _FENCE_AFTER_PROSE.search(line.rstrip()[-12:])
-    return _Fence(match[1], match[2], match[3].lower()) if match else None
+    """The fence that this line opens and leaves open."""
+    if "```" in line:
+        line = _ONE_LINE.sub("-", line)
+    if match := _FENCE.match(line):
+        indent, marker, language = match[1], match[2], match[3].lower()
+        after = line[match.end() if language in _PYTHON else match.start(3) :].strip()
+        if _STATEMENT_START.match(after) and (language in _PYTHON or _CODE_START.match(after)):
+            return _Fence(indent, marker, "python", code=after)
+        return _Fence(indent, marker, language)
+    if match := _FENCE_AFTER_PROSE.search(line.rstrip()):
+        return _Fence("", "```", "python", code=match["code"] or "")
+    return None
+
+
+def _closes(line: str, fence: _Fence) -> bool:
+    return _closes_alone(line, fence) or _closes_after_code(line, fence)
 
 
 def _closes_alone(line: str, fence: _Fence) -> bool:

@@ -1,93 +1,70 @@
-"""Picks the answer's code out of a reply, in linear time.
+"""Picks the answer's code out of a reply, as a reader would, in linear time.
 
 The code is never edited, except that half a character becomes `?`. It may be cut short, before a
 trailing demonstration or a statement that the length limit broke off, and it may be joined to
-earlier blocks that hold its imports and helpers.
+other blocks that hold the rest of it.
 """
 
 import ast
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from ..common.errors import InputError
-from ..sandbox.suite import parse
-from .code_blocks import Block, code_blocks
+from .candidates import Candidate
+from .code_blocks import code_blocks
+from .code_names import DEFINITIONS, bound_names, read_at_top, read_names, undefined_names
+from .program_blocks import program_in, reads_input
 from .reasoning import final_answer
+from .trailing_demo import without_demonstration
 
 __all__ = ["extract_code", "final_answer"]
 
-_TOP_LEVEL = re.compile(r"^[^\s)\]}]", re.MULTILINE)
-_READS_INPUT = re.compile(r"\binput\(|\bstdin\b|\bopen\(0")
 _ANY_DEFINITION = re.compile(r"^[ \t]*(?:def|class) ", re.MULTILINE)
-_TOP_DEFINITION = re.compile(r"^(?:def|class) ", re.MULTILINE)
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
-_MAX_CUTS = 4
 _MAX_CANDIDATES = 64
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    """A block that may be the solution."""
-
-    text: str
-    tree: ast.Module | None  # None if the text is not valid Python
-    closed: bool  # a fence ends it
 
 
 def extract_code(reply: str, names: Sequence[str] = ()) -> str:
     """The last block that defines one of `names`, else the last that looks like a solution.
 
-    Empty if the reply has no code outside its reasoning, or none inside its answer tags.
+    Blocks that only quote it do not count, and those that it needs are joined to it. Empty if the
+    reply has no code outside its reasoning, or none inside its answer tags.
     """
     reply = reply.encode(errors="replace").decode()  # Python cannot parse a lone surrogate
     blocks = code_blocks(final_answer(reply) or "")
-    candidates = [_candidate(block) for block in blocks[-_MAX_CANDIDATES:]]
+    candidates = _without_quotes([Candidate.of(block) for block in blocks[-_MAX_CANDIDATES:]])
     if not candidates:
         return ""
-    latest_first = reversed(range(len(candidates)))
-    best = max(latest_first, key=lambda index: _rank(candidates[index], names))
-    text, tree = candidates[best].text, candidates[best].tree
-    if tree is None:
-        return text
-    text, tree = _without_demonstration(text, tree, names)
-    return "\n\n".join([*_supporting_blocks(tree, candidates[:best], names), text])
+    if not names and len(candidates) > 1 and (parts := program_in(candidates)):
+        return "\n\n".join(part.text for part in parts)
+    best = max(reversed(candidates), key=lambda candidate: _rank(candidate, names))
+    if best.tree is None:
+        return best.text
+    place = candidates.index(best)
+    text, tree = without_demonstration(best.text, best.tree, names)
+    before = _earlier_parts(best, tree, candidates[:place], names)
+    after = _later_parts(tree, before, candidates[place + 1 :], names)
+    return "\n\n".join([*(part.text for part in (*before, *after)), text])
 
 
-def _candidate(block: Block) -> _Candidate:
-    """Without a closing fence, the text may end in prose or half a statement; try without that."""
-    whole = text = block.text.strip("\n").rstrip()
-    for _ in range(1 if block.closed else _MAX_CUTS):
-        try:
-            return _Candidate(text, parse(text), block.closed)
-        except InputError as error:
-            bad_line = getattr(error.__context__, "lineno", None) or 1
-        lines = text.split("\n")[:bad_line]
-        starts = [index for index, line in enumerate(lines) if _TOP_LEVEL.match(line)]
-        text = "\n".join(lines[: starts[-1]]).rstrip() if starts else ""
-        if not _TOP_DEFINITION.search(text):
-            break
-    return _Candidate(whole, None, block.closed)
+def _without_quotes(candidates: list[Candidate]) -> list[Candidate]:
+    """An explanation often repeats parts of the solution."""
+    kept: list[Candidate] = []
+    for candidate in candidates:
+        if not any(map(candidate.is_quoted_from, kept)):
+            kept.append(candidate)
+    return kept
 
 
-def _defines(text: str, names: Sequence[str]) -> bool:
-    """Whether the text defines one of the names. It need not be valid Python."""
-    alternatives = "|".join(map(re.escape, names))
-    pattern = rf"^[ \t]*(?:(?:async )?def|class) +(?:{alternatives})\b"
-    return bool(names) and bool(re.search(pattern, text, re.MULTILINE))
-
-
-def _rank(candidate: _Candidate, names: Sequence[str]) -> tuple[bool, ...]:
+def _rank(candidate: Candidate, names: Sequence[str]) -> tuple[bool, ...]:
     """What speaks for a block, the weightiest first.
 
     A broken final solution is still the answer. Sample output in a bare fence is not.
     """
-    defines_name = _defines(candidate.text, names)
-    is_program = not names and bool(_READS_INPUT.search(candidate.text))
+    defines_name = candidate.defines(names)
+    is_program = not names and reads_input(candidate)
     defines_anything = bool(_ANY_DEFINITION.search(candidate.text))
-    is_whole = candidate.closed or candidate.tree is not None
+    has_body = (defines_name or defines_anything) and not candidate.is_outline(names)
     is_code = defines_name or is_program or defines_anything or _does_something(candidate.tree)
-    return defines_name, is_program, defines_anything, is_whole, is_code
+    return defines_name, is_program, has_body, candidate.is_whole, is_code
 
 
 def _does_something(tree: ast.Module | None) -> bool:
@@ -95,122 +72,47 @@ def _does_something(tree: ast.Module | None) -> bool:
     return any(isinstance(node, ast.Call | ast.Assign) for node in nodes)
 
 
-def _supporting_blocks(
-    solution: ast.Module, earlier: Sequence[_Candidate], names: Sequence[str]
-) -> list[str]:
-    """The earlier blocks that define what the solution lacks, other than drafts and demos."""
-    own = _bound(solution)
-    missing = _read(solution) - own
-    supporting: list[str] = []
-    for block in reversed(earlier):
-        if block.tree is None or not missing & _bound(block.tree):
-            continue
-        if not _defines(block.text, names) and _read_at_top(block.tree).isdisjoint(names):
-            supporting.insert(0, block.text)
-            missing = (missing | _read(block.tree)) - _bound(block.tree) - own
-    return supporting
+def _earlier_parts(
+    solution: Candidate, tree: ast.Module, earlier: Sequence[Candidate], names: Sequence[str]
+) -> list[Candidate]:
+    """The earlier blocks that define what the solution lacks, other than drafts and demos.
 
-
-def _without_demonstration(
-    text: str, tree: ast.Module, names: Sequence[str]
-) -> tuple[str, ast.Module]:
-    """Cut off the top-level statements at the end that only try the solution out."""
-    wanted = {*names}
-    defining = [i for i, node in enumerate(tree.body) if getattr(node, "name", None) in wanted]
-    if not defining:
-        return text, tree
-    solution, tail = tree.body[: defining[-1] + 1], tree.body[defining[-1] + 1 :]
-    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
-    callers = wanted | {function.name for function in functions if _read(function) & wanted}
-    if not _read_at_top(_module(tail)) & callers:
-        return text, tree
-    kept = solution + tail[: _needed_statements(solution, tail, wanted, callers)]
-    return "\n".join(text.split("\n")[: kept[-1].end_lineno]), _module(kept)
-
-
-def _needed_statements(
-    solution: list[ast.stmt], tail: list[ast.stmt], names: set[str], callers: set[str]
-) -> int:
-    """How many of the statements after the solution must stay, since it depends on the last.
-
-    `callers` are the solution's `names`, and the functions that call those.
+    `tree` is the solution without its demonstration.
     """
-    definitions = [node for node in solution + tail if isinstance(node, _DEFINITIONS)]
-    needed = names.union(*(_read(node) - _locals(node) for node in definitions))
-    known, count, tried_out = _bound(_module(solution)), 0, False
-    for number, statement in enumerate(tail, 1):
-        bound = _bound(_module([statement]))
-        is_definition = isinstance(statement, _DEFINITIONS)
-        calls = not is_definition and bool(_read(statement) & callers)
-        if is_definition:
-            touched = bound
-        elif calls or tried_out:
-            # The solution is whole by now, and such statements only clean up or clobber its names.
-            touched = bound - known
-        else:
-            touched = bound | _mutated(statement)
-        if bound & names or touched & needed or getattr(statement, "decorator_list", None):
-            count = number
-        else:
-            tried_out |= calls
-        known |= bound
-    return count
+    own = bound_names(tree)
+    undefined = {name for name in names if not solution.defines([name])}
+    missing = read_names(tree) - own
+    parts: list[Candidate] = []
+    for block in reversed(earlier):
+        if block.tree is None:
+            continue
+        if block.defines(sorted(undefined & block.binds)):  # the task asks for several names
+            block = Candidate(*without_demonstration(block.text, block.tree, names), block.closed)
+        elif not missing & block.binds or _is_draft_or_demo(block, names):
+            continue
+        parts.insert(0, block)
+        undefined -= block.binds
+        missing = (missing | read_names(block.tree or tree)) - block.binds - own
+    return parts
 
 
-def _module(statements: list[ast.stmt]) -> ast.Module:
-    return ast.Module(statements, type_ignores=[])
+def _later_parts(
+    tree: ast.Module, before: Sequence[Candidate], later: Sequence[Candidate], names: Sequence[str]
+) -> list[Candidate]:
+    """The later blocks that hold only imports, helpers and constants that are still missing."""
+    if not later:
+        return []
+    missing = undefined_names(tree).difference(*(part.binds for part in before))
+    parts: list[Candidate] = []
+    for block in later:
+        statements = block.tree.body if block.tree else []
+        only_defines = all(isinstance(item, (*DEFINITIONS, ast.Assign)) for item in statements)
+        if missing & block.binds and only_defines and not _is_draft_or_demo(block, names):
+            parts.insert(0, block)
+            missing = (missing | block.lacks) - block.binds
+    return parts
 
 
-def _read(node: ast.AST) -> set[str]:
-    """The names whose values are used anywhere in it."""
-    return {
-        item.id
-        for item in ast.walk(node)
-        if isinstance(item, ast.Name) and isinstance(item.ctx, ast.Load)
-    }
-
-
-def _read_at_top(tree: ast.Module) -> set[str]:
-    """The names that are used outside any definition."""
-    return {
-        name
-        for statement in tree.body
-        if not isinstance(statement, _DEFINITIONS)
-        for name in _read(statement)
-    }
-
-
-def _locals(node: ast.AST) -> set[str]:
-    """The names that it assigns or takes as parameters, unless they are declared global."""
-    nodes = list(ast.walk(node))
-    stored = {
-        item.id
-        for item in nodes
-        if isinstance(item, ast.Name) and not isinstance(item.ctx, ast.Load)
-    }
-    shared = {name for item in nodes if isinstance(item, ast.Global) for name in item.names}
-    return (stored | {item.arg for item in nodes if isinstance(item, ast.arg)}) - shared
-
-
-def _mutated(statement: ast.stmt) -> set[str]:
-    """Names whose attributes or items the statement uses, and functions that it calls."""
-    parts = (
-        getattr(node, "func", None) or getattr(node, "value", None)
-        for node in ast.walk(statement)
-        if isinstance(node, ast.Attribute | ast.Subscript | ast.Call)
-    )
-    return {part.id for part in parts if isinstance(part, ast.Name)} - {"print"}
-
-
-def _bound(tree: ast.Module) -> set[str]:
-    """The names that running it would define."""
-    names: set[str] = set()
-    for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            names.add(statement.name)
-        else:
-            aliases = (node for node in ast.walk(statement) if isinstance(node, ast.alias))
-            names |= _locals(statement) | {
-                (alias.asname or alias.name).partition(".")[0] for alias in aliases
-            }
-    return names
+def _is_draft_or_demo(block: Candidate, names: Sequence[str]) -> bool:
+    tries_it_out = block.tree is not None and not read_at_top(block.tree).isdisjoint(names)
+    return tries_it_out or block.defines(names)

@@ -1,7 +1,7 @@
 """Takes a model's reasoning off its reply, in linear time.
 
-It knows `<think>`, Mistral's `[THINK]`, and the channels of gpt-oss. A mark that stands inside a
-code fence is text.
+Most families put it between two marks, and gpt-oss in a channel of its own. A mark that stands
+inside a code fence is text.
 """
 
 import re
@@ -9,29 +9,79 @@ from dataclasses import dataclass
 
 _FENCE = "```"
 _AFTERTHOUGHT_SPAN = 200  # characters after some reasoning in which an answer must begin
+_PROMPT_END = 200  # characters at the end of a prompt in which it may open the reasoning
 
 
 @dataclass(frozen=True)
 class _Marks:
     """A pair of marks around reasoning."""
 
-    opening: re.Pattern[str]
+    opening_text: str
     closing: str
+    opening: re.Pattern[str]  # the opening mark, where it begins reasoning
     lone_closing: re.Pattern[str]  # the closing mark, where it ends what the prompt opened
 
 
-_THINK = _Marks(
-    opening=re.compile(r"^[ \t]*<think>", re.MULTILINE),
-    closing="</think>",
-    lone_closing=re.compile(r"</think>(?=[ \t]*(?:$|```|<answer>))", re.MULTILINE),
+def _tags(name: str, where: str = "^") -> _Marks:
+    """Tags that prose may also speak of, so they count only at the ends of a line."""
+    return _Marks(
+        opening_text=f"<{name}>",
+        closing=f"</{name}>",
+        opening=re.compile(rf"{where}[ \t]*<{name}>", re.MULTILINE),
+        lone_closing=re.compile(rf"</{name}>(?=[ \t]*(?:$|```|<answer>))", re.MULTILINE),
+    )
+
+
+def _tokens(opening: str, closing: str) -> _Marks:
+    """Marks that occur nowhere else, unless they are quoted."""
+    starts = r"(?:^|(?<=[.!?>])|(?<=>assistant))"
+    return _Marks(
+        opening_text=opening,
+        closing=closing,
+        opening=re.compile(rf"{starts}[ \t]*{re.escape(opening)}", re.MULTILINE),
+        lone_closing=re.compile(rf"""(?<!['"`]){re.escape(closing)}(?!['"]|`(?!``))"""),
+    )
+
+
+_THINK = _tags("think")
+_FAMILIES = (
+    _THINK,
+    *(_tags(name, where=r"\A\n*") for name in ("thinking", "thought", "reasoning")),
+    _tokens("[THINK]", "[/THINK]"),  # Mistral
+    _tokens("<|channel>", "<channel|>"),  # Gemma 4
+    _tokens("<seed:think>", "</seed:think>"),  # Seed-OSS
+    _tokens("<mm:think>", "</mm:think>"),  # MiniMax M3
+    _tokens("<ifm|think>", "</ifm|think>"),  # K2 Horizon
+    _tokens("◁think▷", "◁/think▷"),  # Kimi
+    _tokens("<|open|>think<|sep|>", "<|close|>think<|sep|>"),  # Kimi K3
+    _tokens("<|START_THINKING|>", "<|END_THINKING|>"),  # Command
+    _tokens("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
+    _tokens("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThinker
+    _tokens("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),  # PLaMo
 )
-_MISTRAL = _Marks(
-    opening=re.compile(r"(?:^|(?<=[.!?])|(?<=<s>))[ \t]*\[THINK\]", re.MULTILINE),
-    closing="[/THINK]",
-    lone_closing=re.compile(r"""(?<!['"`])\[/THINK\](?!['"]|`(?!``))"""),
+# These close every message alike, so a lone closing mark says nothing about reasoning.
+_NEVER = re.compile(r"(?!)")
+_FAMILIES += tuple(
+    _Marks(opening, closing, _tokens(opening, closing).opening, lone_closing=_NEVER)
+    for opening, closing in (
+        ("<|content_thinking|>", "<|end_message|>"),  # Inkling
+        ("to=self<|message|>", "<|eom|>"),  # Muse
+    )
+)
+
+# Some families put marks around the answer too.
+_ANSWER_START = re.compile(
+    r"\s*(?:<\|START_(?:RESPONSE|TEXT)\|>|<\|open\|>response<\|sep\|>|<\|begin_of_solution\|>"
+    r"|(?:<\|message_model\|>)?<\|content_text\|>|(?:<\|start\|>assistant )?to=user<\|message\|>)"
+)
+_ANSWER_ENDS = (
+    *("<|END_RESPONSE|>", "<|END_TEXT|>", "<|end_of_solution|>", "<|end_message|>", "<|return|>"),
+    "<|close|>response<|sep|><|close|>message<|sep|>",
 )
 
 # gpt-oss writes messages, each to a channel. Its prompt ends with `<|start|>assistant`.
+_CHANNEL_PROMPT = "<|start|>assistant"
+_ANALYSIS = "<|channel|>analysis<|message|>"
 _FIRST_HEADER = re.compile(r"\s*(?:<\|start\|>assistant)?(?: ?to=[\w.]+)?<\|channel\|>")
 _LATER_HEADER = re.compile(r"<\|end\|>\s*<\|start\|>assistant")
 _FINAL_HEADER = re.compile(r"<\|channel\|> ?final\b[^\n]{0,80}?<\|message\|>")
@@ -39,12 +89,20 @@ _MESSAGE_END = re.compile(r"<\|(?:return|end|call)\|>(?=\s*(?:\Z|<\|(?:start|end
 # Decoded without its special tokens, such a reply reads "analysisWe need ...assistantfinalHere is".
 _BARE_ANALYSIS = re.compile(r"\s*analysis(?=[A-Z][a-z']* [a-z])")
 _BARE_FINAL = "assistantfinal"
-_OPEN_AT_END = re.compile(r"(?:<think>|\[THINK\]|<\|channel\|>analysis<\|message\|>)\Z")
+
+# A prompt may end with an opening mark, or with one and the first words of the reasoning.
+_OPENINGS = "|".join(map(re.escape, (_ANALYSIS, *(marks.opening_text for marks in _FAMILIES))))
+_OPEN_AT_END = re.compile(rf"(?:{_OPENINGS})\s*\Z|(?<![ '\"`])(?:{_OPENINGS})[\w\s,.']*\Z")
 
 
 def opens_reasoning(prompt: str) -> bool:
     """Whether a rendered prompt ends inside reasoning, so that its reply needs `in_reasoning`."""
-    return bool(_OPEN_AT_END.search(prompt.rstrip()))
+    return bool(_OPEN_AT_END.search(prompt[-_PROMPT_END:]))
+
+
+def always_reasons(prompt: str) -> bool:
+    """Whether the reply to a rendered prompt begins with reasoning, whoever opens that."""
+    return opens_reasoning(prompt) or prompt.endswith(_CHANNEL_PROMPT)
 
 
 def final_answer(reply: str, *, in_reasoning: bool = False) -> str | None:
@@ -55,10 +113,8 @@ def final_answer(reply: str, *, in_reasoning: bool = False) -> str | None:
     reply = reply.replace("\r\n", "\n")
     if _has_channels(reply):
         return _final_channel(reply)
-    if reply.rstrip().endswith("<|return|>"):  # the prompt opened the final channel
-        reply = reply.rstrip().removesuffix("<|return|>")
-    marks = _MISTRAL if _is_mistrals(reply, in_reasoning) else _THINK
-    return _after_reasoning(reply, marks, in_reasoning)
+    answer = _after_reasoning(reply, _marks_in_use(reply, in_reasoning), in_reasoning)
+    return answer and _unwrapped(answer)
 
 
 def _is_in_code(reply: str, mark: re.Match[str], since: int = 0) -> bool:
@@ -82,19 +138,19 @@ def _final_channel(reply: str) -> str | None:
     return answer.lstrip(" ") if found else None
 
 
-def _is_mistrals(reply: str, in_reasoning: bool) -> bool:
-    """Whether the reply's first mark is one of Mistral's."""
-    own = _first_mark(reply, _MISTRAL)
-    if own is None:
-        return in_reasoning and _THINK.closing not in reply and _MISTRAL.closing in reply
-    other = _first_mark(reply, _THINK)
-    if other is not None and other.start() < own.start():
-        return False
-    return not _is_in_code(reply, own) or (in_reasoning and _THINK.closing not in reply)
-
-
-def _first_mark(reply: str, marks: _Marks) -> re.Match[str] | None:
-    return marks.opening.search(reply) or marks.lone_closing.search(reply)
+def _marks_in_use(reply: str, in_reasoning: bool) -> _Marks:
+    """The family of the reply's first mark."""
+    positions: dict[_Marks, int] = {}
+    for marks in _FAMILIES:
+        if marks.opening_text not in reply and marks.closing not in reply:
+            continue
+        first = marks.opening.search(reply) or marks.lone_closing.search(reply)
+        if first and (marks is _THINK or not _is_in_code(reply, first)):
+            positions[marks] = first.start()
+    if positions:
+        return min(positions, key=positions.__getitem__)
+    closed = (marks for marks in _FAMILIES if marks.closing in reply)
+    return next(closed, _THINK) if in_reasoning else _THINK
 
 
 def _after_reasoning(reply: str, marks: _Marks, in_reasoning: bool) -> str | None:
@@ -113,3 +169,13 @@ def _after_reasoning(reply: str, marks: _Marks, in_reasoning: bool) -> str | Non
             return before  # the answer came first, and nothing follows the afterthought
         start = end
     return reply[start:].lstrip(" ") if start else reply
+
+
+def _unwrapped(answer: str) -> str:
+    """The answer without the marks around it."""
+    if start := _ANSWER_START.match(answer):
+        answer = answer[start.end() :]
+    for end in _ANSWER_ENDS:
+        if answer.rstrip().endswith(end):
+            return answer.rstrip().removesuffix(end)
+    return answer

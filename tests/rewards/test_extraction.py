@@ -113,14 +113,32 @@ def test_answer_tags_without_code_are_no_answer():
 
 
 @pytest.mark.parametrize(
-    ("opening", "closing"), [("<think>\n", "</think>"), ("[THINK]", "[/THINK]"), (ANALYSIS, FINAL)]
+    ("opening", "closing"),
+    [
+        ("<think>\n", "</think>"),
+        ("<thought>\n", "</thought>"),
+        ("[THINK]", "[/THINK]"),
+        (ANALYSIS, FINAL),
+        ("<|channel>thought\n", "<channel|>"),
+        ("<seed:think>", "</seed:think>"),
+        ("<mm:think>", "</mm:think>"),
+        ("◁think▷", "◁/think▷"),
+        ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>"),
+        ("<|open|>think<|sep|>", "<|close|>think<|sep|><|open|>response<|sep|>"),
+        ("<|content_thinking|>", "<|end_message|><|message_model|><|content_text|>"),
+        ("to=self<|message|>", "<|eom|><|start|>assistant to=user<|message|>"),
+    ],
 )
 def test_reasoning_must_close_whoever_opened_it(opening, closing):
-    assert opens_reasoning(f"user: ?\nassistant: {opening}")
+    assert opens_reasoning(f"user: ?\n<assistant>{opening}")
+    assert not opens_reasoning(f"user: Use {opening.strip()} first\nassistant")
     assert not opens_reasoning(f"user: {opening}?\nassistant: {opening}{closing}")
     assert final_answer(opening + fenced(CODE)) is None
     assert final_answer(fenced(CODE), in_reasoning=True) is None
     assert final_answer(f"{fenced(DRAFT)} {closing}So: 1", in_reasoning=True) == "So: 1"
+    assert final_answer(f"{opening}{fenced(DRAFT)} {closing}{CODE}") == CODE
+    quoting = f"def f(x):\n    return x in ({opening!r}, {closing!r})"
+    assert extract_code(fenced(quoting), ["f"]) == quoting
 
 
 @pytest.mark.parametrize("half", ["\ud83d", "\udc80"])
@@ -209,6 +227,9 @@ def test_reasoning_that_never_closes_is_no_answer():
         fenced(CODE) + "\n",
         "x = 1\n",
         "[THINK][/THINK]",
+        '```python\n"""\n```\n',
+        "```python f(1)``` ",
+        "```python def ",
         "<|channel|>final",
         *MARKS,
     ],
@@ -245,3 +266,112 @@ def test_every_extracted_line_comes_from_the_reply(pieces):
 @given(st.text("abc .,!\n", max_size=60), st.text("abc .,!\n", max_size=60))
 def test_prose_around_a_block_does_not_matter(before, after):
     assert extract_code(f"So{before}\n{fenced(CODE)}\n{after}", ["f"]) == CODE
+
+
+def blocks(*codes):
+    return "\nThen:\n".join(map(fenced, codes))
+
+
+LOOP = "import math\n\ndef f(x):\n    if x < 0:\n        return 0\n    return math.floor(x)"
+
+
+@pytest.mark.parametrize(
+    "quote",
+    [
+        "def f(x):",
+        "def f(x: float) -> int",
+        "def f(number):\n    # as above",
+        "def f(x):\n    '''Rounds down.'''",
+        "def f(x):\n    pass",
+        "def f(x):\n    y = 1\n    ...",
+        "def f(x):\n    raise NotImplementedError()",
+        "def f(x):\n    if x < 0:",
+        "def f(x):\n    if x < 0:  # negative\n        return 0",
+        LOOP.removeprefix("import math\n\n"),
+    ],
+)
+def test_a_quote_in_the_explanation_is_not_the_answer(quote):
+    assert extract_code(blocks(LOOP, quote), ["f"]) == LOOP
+    assert extract_code(blocks(quote, LOOP), ["f"]) == LOOP
+    assert extract_code(blocks(LOOP, quote)) == LOOP
+
+
+@pytest.mark.parametrize(
+    ("draft", "mended"),
+    [
+        (f"import missing\n{CODE}", CODE),
+        ("def f(x):\n    x += 1\n    return x", CODE),
+        (DRAFT, "f = lambda x: x"),
+    ],
+)
+def test_a_shorter_correction_is_no_quote(draft, mended):
+    assert extract_code(blocks(draft, mended), ["f"]) == mended
+
+
+SOLVE = "def solve():\n    print(int(input()) + 1)"
+SCRIPT = "n = int(input())\nprint(n + 1)"
+
+
+@pytest.mark.parametrize(
+    ("codes", "taken"),
+    [
+        ([f"{SOLVE}\nsolve()", SCRIPT], [1]),
+        ([SOLVE, SCRIPT], [1]),
+        ([SCRIPT, f"{SOLVE}\nsolve()"], [1]),
+        ([SOLVE, "solve()"], [0, 1]),
+        ([SOLVE.replace("1", "2"), SOLVE, "if __name__ == '__main__':\n    solve()"], [1, 2]),
+        ([f"{SOLVE}\nsolve()", "solve()"], [0]),
+        (["import sys", "n = int(sys.stdin.read())", "n += 1", "print(n)"], [0, 1, 2, 3]),
+        (["a = input().split()", "a.sort()", "print(*a)"], [0, 1, 2]),
+        (["print(g(input()))", "def g(x):\n    return x"], [1, 0]),
+        ([SCRIPT, "n = int(input())", "print(n + 1)"], [0]),
+        ([SCRIPT, "k = input()", "print(1 + n)", "3"], [0]),
+        (["def g(x):\n    return x\nprint(g(input()))", "print(g(input()))"], [0]),
+        ([SCRIPT, "print(int(input()) + 1"], [1]),
+    ],
+)
+def test_the_last_whole_program_is_taken_with_all_its_parts(codes, taken):
+    assert extract_code(blocks(*codes)) == "\n\n".join(codes[index] for index in taken)
+
+
+def test_a_solution_may_be_spread_over_blocks():
+    caller, helper = "def f(x):\n    return g(x)", "def g(x):\n    return x"
+    assert extract_code(blocks(caller, helper, "x = 1"), ["f"]) == f"{helper}\n\n{caller}"
+    assert extract_code(blocks(f"{CODE}\nf(1)", helper), ["f", "g"]) == f"{CODE}\n\n{helper}"
+
+
+@given(
+    st.sampled_from(['"""', "'''"]),
+    st.lists(st.sampled_from(["```", "```python", "x```", "# a", "", "it's."]), max_size=5),
+    st.sampled_from([blocks("{}", "f(1)"), "{}\n```", "{}", "```py\n{}"]),
+)
+def test_a_fence_inside_a_string_is_text(quote, lines, shape):
+    code = f"def f(x):\n    y = '#'  # \"\n    return {quote}" + "\n".join([*lines, quote])
+    assert extract_code(shape.format(code), ["f"]) == code
+
+
+def test_a_string_that_never_ends_does_not_swallow_the_next_block():
+    mended = "def f(x):\n    '''Mended.'''\n    return x"
+    assert extract_code(blocks("def f(x):\n    '''Oops", mended), ["f"]) == mended
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "```python {}```",
+        "Here: ```python {} ``` That is all.",
+        "```{}```",
+        "Use ```{}```",
+        "```python {}\n```",
+        "```py {}",
+        "Not ```python print(input(), 2)```, but:\n```python\n{}\n```\nIt has ```input()``` once.",
+    ],
+)
+@pytest.mark.parametrize(("code", "names"), [("def f(x): return x", ["f"]), ("print(input())", [])])
+def test_code_may_stand_on_its_fences_line(shape, code, names):
+    assert extract_code(shape.format(code), names) == code
+
+
+@pytest.mark.parametrize("info", ['python title="f.py"', "python:f.py", "python f.py", "Python3 "])
+def test_a_title_beside_the_fence_is_not_code(info):
+    assert extract_code(f"```{info}\n{CODE}\n```", ["f"]) == CODE
