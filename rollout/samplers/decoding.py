@@ -12,6 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from .attention import with_attention
 from .key_store import Store, kept_order
+from .plain_decoder import PlainDecoder
 from .prompt_cache import Prompt, PromptCache
 
 __all__ = ["PlainDecoder", "SharedDecoder", "kept_order"]
@@ -137,30 +138,3 @@ class SharedDecoder:
         self._histories = [self._histories[row] for row in order]
         self._prompt_of = [self._prompt_of[row] for row in order]
         self._prompts.keep(set(self._prompt_of))
-
-
-class PlainDecoder:
-    """Rows of one prompt, in the model's own cache. It serves any architecture."""
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._cache: Any = None
-
-    def add(self, prompt_ids: list[int], rows: int) -> None:
-        """Read all of the prompt but its last token, which is the rows' first input."""
-        if len(prompt_ids) > 1:
-            ids = torch.tensor([prompt_ids[:-1]], device=self._model.device)
-            output = self._model(input_ids=ids, use_cache=True, logits_to_keep=1)
-            self._cache = output.past_key_values
-            self.keep([0] * rows)
-
-    def step(self, tokens: list[int]) -> torch.Tensor:
-        """Feed one token a row. Returns logits as [rows, vocabulary]."""
-        ids = torch.tensor(tokens, device=self._model.device)[:, None]
-        output = self._model(input_ids=ids, past_key_values=self._cache, use_cache=True)
-        self._cache = output.past_key_values
-        return output.logits[:, -1]
-
-    def keep(self, order: list[int]) -> None:
-        """Keep these rows, in this order. A row that is named twice is copied."""
-        self._cache.reorder_cache(torch.tensor(order, device=self._model.device))

@@ -69,7 +69,7 @@ class TransformersSampler(SteppedSampler):
             )
         if self._is_copy:
             parameters = dict(self._model.named_parameters())
-            for name, tensor in weights.module_tensors():
+            for name, tensor in weights.module_tensors(self._model.dtype):
                 parameters.pop(name).data.copy_(tensor)
             if parameters:
                 raise SamplerError(f"the sampler received no value for {next(iter(parameters))}")

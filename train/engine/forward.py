@@ -2,6 +2,7 @@
 
 import contextlib
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -13,11 +14,18 @@ from .internals import add_fused_lm_head, other_head
 from .packing import Row
 from .row_attention import SegmentAttention
 
+# What configs call the soft cap on logits. TRL knows only the first.
+_SOFT_CAPS = ("final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap")
+
 
 def add_head(model: Any, temperature: float) -> None:
     """Let the model take `trained=positions` and return their log-probs. Call it before PEFT."""
     avoid_cudnn_attention()
-    add_fused_lm_head(model, temperature, outputs=("log_probs", "entropy"))
+    config = model.config.get_text_config()
+    soft_cap = next(filter(None, (getattr(config, name, None) for name in _SOFT_CAPS)), None)
+    with patch.dict(vars(config), final_logit_softcapping=soft_cap):
+        add_fused_lm_head(model, temperature, outputs=("log_probs", "entropy"))
+    divisor = getattr(config, "logits_mup_width_multiplier", None)  # Inkling's, before its head
     selection: list[Tensor | None] = [None]  # passed from the one hook to the other
 
     def take(module: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -26,7 +34,8 @@ def add_head(model: Any, temperature: float) -> None:
 
     def select(module: Any, args: Any, output: Any) -> Any:
         if selection[0] is not None:
-            output.last_hidden_state = output.last_hidden_state[:, selection[0]]
+            selected = output.last_hidden_state[:, selection[0]]
+            output.last_hidden_state = selected / divisor if divisor else selected
         return output
 
     model.base_model.register_forward_pre_hook(take, with_kwargs=True)

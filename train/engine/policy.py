@@ -10,10 +10,12 @@ from peft.tuners.lora import LoraLayer, ParamWrapper
 from trl import get_quantization_config
 
 from ...common.errors import InputError
+from ...common.generation_config import mend_generation_config
 from ...rollout.models import load_pretrained
 from ...rollout.samplers.attention import NAME, enable_sharing, why_not_packed
 from ...rollout.samplers.cpu_products import speed_up
 from .forward import add_head
+from .head_check import check_head
 from .internals import attention_in_use
 
 _LORA_WEIGHTS = ("lora_A.default.weight", "lora_B.default.weight")
@@ -42,6 +44,7 @@ def load_model(path: Path, args: Any, frozen: bool = False) -> Any:
 def prepare(model: Any, temperature: float, peft_config: Any = None) -> Any:
     """Make a model take packed rows, without the dropout that a sampler would not have."""
     base = base_of(model)
+    mend_generation_config(base)
     _turn_off_dropout(base)
     if why_not_packed(base.config) is None:
         enable_sharing(base)
@@ -57,6 +60,7 @@ def prepare(model: Any, temperature: float, peft_config: Any = None) -> Any:
             raise InputError(f"lora_target_modules: {error}") from None
     if isinstance(model, PeftModel):
         _check_adapter(model)
+    check_head(base, temperature)
     return model
 
 
