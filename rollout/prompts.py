@@ -173,9 +173,16 @@ class Templates:
                 )
 
     def _opening(self, template: str, task: Task) -> Messages:
-        messages = [{"role": "user", "content": _render(template, task.prompt)}]
+        """The template words the user's last message. Earlier ones stay as the task has them."""
+        messages = [{"role": role, "content": text} for role, text in task.earlier_messages]
+        said = [text for role, text in task.earlier_messages if role != "assistant"]
+        request = task.prompt.removeprefix("".join(f"{text}\n\n" for text in said))
+        messages.append({"role": "user", "content": _render(template, request)})
         if self.system:
-            messages.insert(0, {"role": "system", "content": _render(self.system, task.prompt)})
+            system = _render(self.system, request)
+            if messages[0]["role"] == "system":
+                system += f"\n\n{messages.pop(0)['content']}"
+            messages.insert(0, {"role": "system", "content": system})
         return messages
 
     def _conversation(self, task: Task, history: Sequence[Turn], reflecting: bool) -> Messages:

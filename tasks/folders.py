@@ -2,7 +2,6 @@
 
 import base64
 import difflib
-import logging
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -13,9 +12,10 @@ from ..common.files import read_text
 from ..common.records import make_record
 from ..common.yaml_files import load_yaml
 from .formats import plain, read_as
-from .task import Task
+from .languages import check_language
+from .suites import read_code
+from .task import Task, imports_of
 
-_LOGGER = logging.getLogger(__name__)
 _ROLES = {
     "prompt": ("prompt.md", "prompt.txt", "prompt"),
     "test": ("test*.py", "*_test.py"),
@@ -54,15 +54,18 @@ def _find(folder: Path, role: str) -> Path | None:
 
 def _read_one(folder: Path) -> Task:
     paths = {role: path for role in _ROLES if (path := _find(folder, role))}
+    settings = _read_settings(paths["settings"]) if "settings" in paths else {}
+    check_language(settings, str(paths.get("settings")))
     for role in ("prompt", "test"):
         if role not in paths:
             raise InputError(f"{folder}: no {role} file ({' or '.join(_ROLES[role][:2])})")
-    settings = _read_settings(paths["settings"]) if "settings" in paths else {}
     metadata = settings.pop("metadata", {})
     texts = {role: read_text(path) for role, path in paths.items() if role != "settings"}
     row = {"task_id": folder.resolve().name, **settings, **texts}
     task = read_as(plain.FORMAT, make_record(row, str(paths["test"])))
     files = _data_files(folder, set(paths.values()))
+    for name in files:
+        _refuse_other_tests(folder, Path(name), settings.get("module") or "solution")
     runner = "pytest" if "conftest.py" in files and task.suite.module else task.suite.runner
     suite = replace(task.suite, files=files, runner=runner)
     return replace(task, suite=suite, metadata={**metadata, **task.metadata})
@@ -79,13 +82,26 @@ def _data_files(folder: Path, used: set[Path]) -> dict[str, str]:
         raise InputError(
             f"{folder}: its data files exceed the limit of {_MAX_DATA_BYTES >> 20} MiB"
         )
-    for path in paths:
-        if _has_role(path, "test"):
-            _LOGGER.warning("%s is not run as tests, only copied as data", path)
     return {
         str(path.relative_to(folder)): base64.b64encode(path.read_bytes()).decode()
         for path in paths
     }
+
+
+def _refuse_other_tests(folder: Path, file: Path, module: str) -> None:
+    """Only one file's tests run. Under `data/`, another is data unless it imports the answer."""
+    if not _has_role(file, "test"):
+        return
+    try:
+        source = read_text(folder / file)
+        read_code(source)
+    except InputError:  # it holds no tests
+        return
+    if file.parts[0] != "data" or module in imports_of(source):
+        raise InputError(
+            f"{folder / file}: these tests would not run; move them into the task's own test file. "
+            "If the file is data that does not import the answer, put it under data/"
+        )
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from . import fields
 from .formats import format_of, read_as
 from .formats.base import Format, UnusableTests
 from .formats.cases import long_integers
+from .languages import OtherLanguage, check_language
 from .task import Task
 
 _LOGGER = logging.getLogger(__name__)
@@ -57,8 +58,14 @@ def read_all(
         for row, record in enumerate(records):
             if not wanted(record):
                 continue
-            found = layout or format_of(record, prompt_style)
             where = record.where
+            try:
+                check_language(record.fields, where)
+            except OtherLanguage as error:
+                first_error = first_error or error
+                notices.add(f"the task is not for Python, so it is left out\n{error}", "")
+                continue
+            found = layout or format_of(record, prompt_style)
             try:
                 task = read_as(found, record, lambda notice, at=where: notices.add(notice, at))
             except InputError as error:

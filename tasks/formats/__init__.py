@@ -15,6 +15,7 @@ from ...common.records import Record
 from ...sandbox.suite import Suite
 from .. import fields
 from ..flaws import find_flaw
+from ..languages import check_language
 from ..task import Task
 from . import (
     acecode,
@@ -81,6 +82,7 @@ def format_of(record: Record, prompt_style: str = "instruct") -> Format:
 
 def read_task(record: Record, prompt_style: str = "instruct") -> Task:
     """The task in one record, or an `InputError` that names the record's place."""
+    check_language(record.fields, record.where)
     return read_as(format_of(record, prompt_style), record)
 
 
@@ -91,7 +93,8 @@ def read_as(
     try:
         with cases.long_integers():
             task = layout.read(record)
-        _check_tests(layout, record, task.suite, notify)
+        if flaw := _checked_tests(layout, record, task.suite):
+            notify(f"a test is flawed, so training leaves the task out\n{flaw}")
         own_id = fields.identifier(record, (*fields.ID_COLUMNS, *layout.id_columns))
         by_prompt = f"task-{stable_hash(task.prompt):016x}"
         released_id = fields.identifier(record) or by_prompt
@@ -108,6 +111,7 @@ def read_as(
             corrected=task.corrected or own_id not in ("", released_id),
             former_id=released_id if own_id not in ("", released_id) else "",
             format_name=layout.name,
+            flaw=flaw,
         )
     except InputError as error:
         raise type(error)(f"{record.where}: {error}") from None
@@ -115,17 +119,16 @@ def read_as(
         raise record.error("the tests are nested beyond Python's recursion limit") from None
 
 
-def _check_tests(
-    layout: Format, record: Record, suite: Suite, notify: Callable[[str], None]
-) -> None:
+def _checked_tests(layout: Format, record: Record, suite: Suite) -> str:
+    """Raise if the tests are unusable. Returns their flaw, where the format only marks that."""
     if not suite.names:
         raise UnusableTests("the task has no tests")
     if suite.runner != "program" and fields.column(record, "checker"):
         raise InputError("a `checker` needs tests that are a list of {input, output}")
-    if layout.on_flaw != "trust" and (flaw := find_flaw(suite)):
-        if layout.on_flaw != "warn":
-            raise UnusableTests(flaw)
-        notify(f"a test could never fail or would not run\n{flaw}")
+    flaw = "" if layout.on_flaw == "trust" else find_flaw(suite)
+    if flaw and layout.on_flaw != "mark":
+        raise UnusableTests(flaw)
+    return flaw
 
 
 def _public(marks: list[Any], suite: Suite) -> tuple[str, ...]:

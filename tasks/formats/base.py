@@ -33,7 +33,8 @@ class Format:
     id_columns: tuple[str, ...] = ()  # besides task_id, question_id and id
     # What becomes of a row with unusable tests. Users can mend their own rows, but not a
     # publisher's; and a benchmark's tests must stay as they are for its scores to compare.
-    on_flaw: Literal["refuse", "leave_out", "warn", "trust"] = "refuse"
+    # A marked task loads, with its `flaw`, and training leaves it out.
+    on_flaw: Literal["refuse", "leave_out", "mark", "trust"] = "refuse"
 
 
 def has(record: Record, *names: str) -> bool:

@@ -43,5 +43,5 @@ FORMAT = Format(
     fits=lambda record: has(record, "test_info") and plain.FORMAT.fits(record),
     read=_read,
     consumed=plain.COLUMNS,
-    on_flaw="warn",  # leaving rows out would change the named set's splits
+    on_flaw="mark",  # leaving rows out here would change the named set's splits
 )

@@ -3,22 +3,25 @@
 Its rewards come from LiveCodeBench's judge.
 """
 
+from dataclasses import replace
+
 from ...common.records import Record
 from .. import fields
 from ..task import Task
 from . import apps, cases
 from .base import Format, has
-from .verl import text_of_messages
+from .messages import read_prompt
 
 _COLUMNS = ("responses_create_params", "verifier_metadata")
 
 
 def _read(record: Record) -> Task:
     request, verifier = (fields.mapping(record, name) for name in _COLUMNS)
-    parts = [request.get("instructions"), text_of_messages(request.get("input"))]
-    prompt = "\n\n".join(filter(None, parts))
+    system = str(request.get("instructions") or "")
+    prompt, earlier_messages = read_prompt(request.get("input"), system)
     tests = cases.listed_cases(fields.nested(verifier.get("unit_tests")) or [])
-    return apps.contest_task(record, prompt, tests, explain=False, exact=True)
+    task = apps.contest_task(record, prompt, tests, explain=False, exact=True)
+    return replace(task, earlier_messages=earlier_messages)
 
 
 FORMAT = Format(

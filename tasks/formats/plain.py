@@ -14,6 +14,7 @@ from ..suites import defined_names, read_asserts, read_code
 from ..task import Task
 from . import cases
 from .base import PROMPT, PUBLIC, REFERENCE, Format, completion_prompt
+from .messages import is_message_list, read_prompt
 
 TESTS = ("test", "tests", "test_code", "test_cases")
 ANY_TESTS = (*TESTS, "test_list", "input_output", "inputs")
@@ -28,7 +29,14 @@ COLUMNS = (
 
 def read(record: Record) -> Task:
     """The task of a record in our own columns."""
-    prompt = fields.text(record, *PROMPT, required=True)
+    name = fields.column(record, *PROMPT)
+    if name is None or not is_message_list(record.fields[name]):
+        return _with_tests(record, fields.text(record, *PROMPT, required=True))
+    prompt, earlier_messages = read_prompt(record.fields[name])
+    return replace(_with_tests(record, prompt), earlier_messages=earlier_messages)
+
+
+def _with_tests(record: Record, prompt: str) -> Task:
     reference = fields.text(record, *REFERENCE)
     name = fields.column(record, *ANY_TESTS)
     if name is None:

@@ -14,33 +14,15 @@ from ..task import Task
 from . import apps, cases, plain
 from .base import Format, has
 from .encoded import decoded
+from .messages import read_prompt
 
 _PROMPTS = ("prompt", "messages", "question")
 _WRAPPERS = ("tests", "input_output", "test_cases", "functional", "pytest", "assert_case", "test")
 
 
-def text_of_messages(messages: Any) -> str:
-    """The system's and the user's messages as one prompt."""
-    messages = fields.nested(messages)
-    if isinstance(messages, str):
-        return messages
-    if not isinstance(messages, list) or not all(isinstance(item, dict) for item in messages):
-        raise InputError("the prompt must be text, or a list of {role, content}")
-    texts = []
-    for message in messages:
-        if message.get("role") == "assistant":  # a reference answer, or an example's
-            continue
-        content = message.get("content") or ""
-        parts = content if isinstance(content, list) else [content]
-        texts += [str(part.get("text", "") if isinstance(part, dict) else part) for part in parts]
-    if not any(map(str.strip, texts)):
-        raise InputError("the prompt's messages are empty")
-    return "\n\n".join(filter(None, texts))
-
-
 def _read(record: Record) -> Task:
     name = next(name for name in _PROMPTS if has(record, name))
-    prompt = text_of_messages(record.fields[name])
+    prompt, earlier_messages = read_prompt(record.fields[name])
     holder = fields.mapping(record, "reward_model") or record.fields
     tests = _unwrapped(holder.get("ground_truth"))
     if not tests:
@@ -54,7 +36,8 @@ def _read(record: Record) -> Task:
         listed = cases.listed_cases(tests)
         task = apps.contest_task(record, prompt, listed, explain=False, exact=exact)
     split = fields.mapping(record, "extra_info").get("split")
-    return replace(task, metadata={"split": split} if split else {})
+    metadata = {"split": split} if split else {}
+    return replace(task, metadata=metadata, earlier_messages=earlier_messages)
 
 
 def _unwrapped(value: Any) -> Any:

@@ -334,3 +334,9 @@ def test_samples_find_their_task_by_any_id_of_the_set(tmp_path):
     path = tmp_path / "s.jsonl.gz"
     path.write_bytes(gzip.compress(json.dumps([{**i, "solution": ""} for i in ids]).encode()))
     assert [sample.task for sample in read_samples(path, tasks)] == [*tasks, tasks[0], tasks[3]]
+
+
+def test_a_kodcode_task_with_a_flawed_test_loads_with_its_flaw():
+    tests = "def test_a():\n    assert add(1, 2) == 3\ndef test_b():\n    add(0, 0) == 0"
+    row = {"question": "Add.", "test": tests, "test_info": [{"function_name": "add"}]}
+    assert read_task(make_record(row, "row")).flaw.startswith("test_b could never fail")

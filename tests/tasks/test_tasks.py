@@ -209,3 +209,24 @@ def test_overlap_is_found_by_id_or_content(fields, shared):
     assert [item.shared for item in find_overlaps([task()], [task(**fields)])] == [
         f"the same {shared}"
     ]
+
+
+@pytest.mark.parametrize(
+    ("file", "source", "is_refused"),
+    [
+        ("more/test_b.py", "def test_b():\n    assert add(0, 0) == 0", True),
+        ("data/test_b.py", "from solution import add\nassert add(0, 0) == 0", True),
+        ("data/test_b.py", "def test_b():\n    assert len('') == 0", False),
+        ("more/test_values.py", "VALUES = [1, 2]", False),
+    ],
+)
+def test_tests_in_a_subfolder_are_refused_unless_they_are_data(tmp_path, file, source, is_refused):
+    (tmp_path / "prompt.md").write_text("Write add.")
+    (tmp_path / "test_a.py").write_text("assert add(1, 2) == 3")
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text(source)
+    if is_refused:
+        with pytest.raises(InputError, match=f"{file}: these tests would not run"):
+            load_tasks(tmp_path)
+    else:
+        assert list(load_tasks(tmp_path)[0].suite.files) == [file]
