@@ -1,18 +1,22 @@
 """The model under evaluation: sampled by token ids, or behind an OpenAI-compatible endpoint."""
 
+import asyncio
 import contextlib
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ..common.errors import InputError
 from ..rewards.extraction import final_answer
-from ..rollout.chat_format import CLOSING_FENCE, ChatFormat, Reply, opens_fence
+from ..rollout.chat_format import CLOSING_FENCE, ChatFormat, Reply, closing_fence_at, opens_fence
+from ..rollout.chat_template import usual_variables
 from ..rollout.prompts import Messages
 from ..rollout.samplers.base import Request, Sampler, StopText
 from ..rollout.samplers.endpoint import Endpoint, Refused
+from ..rollout.served_template import ServedTokenizer
 from .records import EvalSettings
 from .stopping import finished, stop_text
 
@@ -61,7 +65,9 @@ class SampledModel(Model):
             prefixed = self._plain.with_prefix(settings.response_prefix)
             return await self._reply(prefixed, prompt_ids, seed)
         stop = stop_text(settings.stop, self._plain.tokenizer.decode)
-        reply = await self._reply(self._plain, prompt_ids, seed, stop)
+        reply = await self._reply(
+            self._plain, prompt_ids, seed, stop, bool(settings.response_prefix)
+        )
         return reply and finished(reply, settings.response_prefix, settings.stop)
 
     async def _reply(
@@ -70,6 +76,7 @@ class SampledModel(Model):
         prompt_ids: list[int] | None,
         seed: int,
         stop: StopText | None = None,
+        is_begun: bool = False,
     ) -> Reply | None:
         if prompt_ids is None:
             return None
@@ -85,9 +92,7 @@ class SampledModel(Model):
             stop_text=stop,
         )
         ids = (await chat_format.sample(self._sampler, request)).ids
-        if stop:  # a sampler may have gone past it
-            ids = ids[: next((n for n in range(1, len(ids)) if stop.is_reached(ids[:n])), None)]
-        return chat_format.decode(prompt_ids, ids)
+        return chat_format.decode(prompt_ids, ids, is_begun)
 
 
 def solution_prompt(
@@ -134,36 +139,76 @@ class EndpointModel(Model):
             "top_p": protocol.top_p,
         }
         self._settings = protocol
-        takes_more = served[self.name].get("owned_by") in ("vllm", "sglang")
-        if protocol.response_prefix and not takes_more:
+        server = served[self.name].get("owned_by")
+        self._tokenizer = ServedTokenizer(self._endpoint, self.name)
+        self._template = self._tokenizer.template(protocol.thinking) if server == "vllm" else None
+        # How the server renders a question, if it tells. It shows a date that cannot be pinned.
+        self.sample_prompt = self._template.sample_prompt if self._template else ""
+        self._turn_ends: tuple[str, ...] = ()
+        if server in ("vllm", "sglang"):  # other servers refuse fields that they do not know
+            self._add_own_fields()
+        elif protocol.response_prefix:
             raise InputError(
                 f"{url} is not vLLM or SGLang, so it cannot continue a reply; "
                 "pass --response-prefix ''"
             )
-        if takes_more:  # other servers refuse fields that they do not know
-            self._fields |= {
-                "chat_template_kwargs": {"enable_thinking": protocol.thinking},
-                "top_k": -1,
-                "repetition_penalty": 1.0,
-            }
+        elif protocol.thinking:
+            raise InputError(
+                f"{url} is not vLLM or SGLang, so it cannot be told to think; pass "
+                "--thinking false, which leaves that to the server"
+            )
+
+    def _add_own_fields(self) -> None:
+        """Make vLLM or SGLang sample, render and decode as a sampled model does."""
+        template = self._template
+        variables = template.variables if template else usual_variables(self._settings.thinking)
+        self._fields |= {
+            "chat_template_kwargs": variables,
+            "top_k": -1,
+            "repetition_penalty": 1.0,
+            "skip_special_tokens": False,  # some models mark their reasoning with them
+        }
+        if template and template.opens_reasoning:
+            self._fields["return_token_ids"] = True
+        if template and template.end_of_turn:
+            self._turn_ends = (template.end_of_turn,)
 
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """A reply without the prefix."""
         answer = await self._ask(conversations, seed)
-        return None if answer is None else _reply_in(answer)
+        return None if answer is None else await self._reply_in(answer)
 
     async def solution(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """A reply with the prefix."""
         prefix, stops = self._settings.response_prefix, self._settings.stop
         is_official = self._settings.protocol == "official"
         if opens_fence(prefix) and not is_official:
-            stops = (CLOSING_FENCE,)
+            return await self._block(list(conversations), seed, prefix)
         answer = await self._ask(conversations, seed, prefix, stops)
         if answer is None:
             return None
-        return (
-            finished(_reply_in(answer), prefix, stops) if is_official else _reply_in(answer, prefix)
-        )
+        if is_official:
+            return finished(await self._reply_in(answer), prefix, stops)
+        return await self._reply_in(answer, prefix)
+
+    async def _block(self, conversations: list[Messages], seed: int, prefix: str) -> Reply | None:
+        """A reply that ends where it closes the prefix's fence."""
+        answer = await self._ask(conversations, seed, prefix, (CLOSING_FENCE,))
+        if answer is None:
+            return None
+        reply = await self._reply_in(answer, prefix)
+        if reply.truncated:
+            return reply
+        text = reply.text + CLOSING_FENCE  # the server leaves out the text that it stopped at
+        if closing_fence_at(prefix, text[len(prefix) :]) is None:  # that was inside a string
+            reply = await self._reply_in(
+                await self._ask(conversations, seed, prefix) or answer, prefix
+            )
+            end = closing_fence_at(prefix, reply.text[len(prefix) :])
+            if end is None:
+                return reply
+            text = reply.text[: len(prefix) + end]
+        return replace(reply, text=text, answer=final_answer(text), truncated=False)
 
     async def _ask(
         self,
@@ -176,16 +221,47 @@ class EndpointModel(Model):
         fields = {**self._fields, "seed": seed % 2**31}
         if prefix:
             fields |= {"continue_final_message": True, "add_generation_prompt": False}
-        if stops:
+        if stops := (*self._turn_ends, *stops):
             fields["stop"] = stops[:_MOST_STOPS]
         for messages in conversations:
-            body = {**fields, "messages": [*messages, *begun_reply(prefix)]}
+            begun = [*messages, *begun_reply(prefix)]
+            body = {
+                **fields,
+                "messages": self._template.adapted(begun) if self._template else begun,
+            }
             try:
                 return await self._endpoint.generate("/v1/chat/completions", body)
             except Refused as error:
                 if error.status != 400 or not _TOO_LONG.search(str(error)):
                     raise
         return None
+
+    async def _reply_in(self, answer: dict[str, Any], prefix: str = "") -> Reply:
+        """Reasoning that the server has split off is put back, so that all replies read alike."""
+        choice, usage = answer["choices"][0], answer.get("usage") or {}
+        message, truncated = choice["message"], choice.get("finish_reason") == "length"
+        text = prefix + (message.get("content") or "")
+        if reasoning := message.get("reasoning") or message.get("reasoning_content"):
+            never_closed = truncated and not text
+            text = f"<think>{reasoning}" + ("" if never_closed else f"</think>\n{text}")
+            final = final_answer(text)
+        elif self._template and self._template.opens_reasoning and not prefix:
+            final = final_answer(text, in_reasoning=True)
+            if final is None and (ids := choice.get("token_ids")):
+                # After empty reasoning, a server with a reasoning parser drops the closing mark.
+                written = await asyncio.to_thread(self._tokenizer.decode, ids)
+                final = final_answer(written, in_reasoning=True) and text
+        else:
+            # A template that we cannot see may have opened the reasoning.
+            may_be_open = self._template is None and self._settings.thinking and truncated
+            final = final_answer(text, in_reasoning=may_be_open and not prefix)
+        return Reply(
+            text=text,
+            answer=final,
+            truncated=truncated,
+            prompt_tokens=usage.get("prompt_tokens", 0),
+            completion_tokens=usage.get("completion_tokens", 0),
+        )
 
 
 def endpoint_model(
@@ -203,25 +279,6 @@ def begun_reply(prefix: str) -> Messages:
     return [{"role": "assistant", "content": prefix}] if prefix else []
 
 
-def _reply_in(answer: dict[str, Any], prefix: str = "") -> Reply:
-    """Reasoning that the server has split off is put back, so that all replies read alike."""
-    choice, usage = answer["choices"][0], answer.get("usage") or {}
-    message, truncated = choice["message"], choice.get("finish_reason") == "length"
-    text = prefix + (message.get("content") or "")
-    if opens_fence(prefix) and not truncated:  # the server leaves out the text that it stopped at
-        text += CLOSING_FENCE
-    if reasoning := message.get("reasoning") or message.get("reasoning_content"):
-        never_closed = truncated and not text
-        text = f"<think>{reasoning}" + ("" if never_closed else f"</think>\n{text}")
-    return Reply(
-        text=text,
-        answer=final_answer(text),
-        truncated=truncated,
-        prompt_tokens=usage.get("prompt_tokens", 0),
-        completion_tokens=usage.get("completion_tokens", 0),
-    )
-
-
 @contextlib.contextmanager
 def open_model(
     name: str,
@@ -232,11 +289,12 @@ def open_model(
 ) -> Iterator[SampledModel]:
     """A hub model, a checkpoint or an adapter. `revision` is the hub model's, or the base's."""
     from ..rollout.devices import check_gpu_is_usable
-    from ..rollout.models import ModelFiles, sampling_dtype
-    from ..rollout.samplers.fixed import open_fixed_sampler
+    from ..rollout.fixed_sampler import open_fixed_sampler
+    from ..rollout.models import sampling_dtype
+    from .trained_files import trained_files
 
     check_gpu_is_usable()
-    files, dtype = ModelFiles.find(name, revision), sampling_dtype(bf16)
+    files, dtype = trained_files(name, revision), sampling_dtype(bf16)
     facts = files.facts()
     chat_format = facts.chat_format(
         protocol.max_completion_length, protocol.thinking, protocol.max_context_length

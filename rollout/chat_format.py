@@ -1,6 +1,7 @@
 """Turns conversations into token ids, within the context, and sampled ids back into a reply."""
 
 import copy
+import itertools
 import re
 import warnings
 from collections.abc import Iterable, Sequence
@@ -8,16 +9,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..common.errors import InputError
+from ..common.hashing import stable_hash
+from ..rewards.code_blocks import ends_in_string
 from ..rewards.extraction import final_answer
-from ..rewards.reasoning import opens_reasoning
+from .chat_template import ChatTemplate
 from .prompts import Messages
 from .samplers.base import Completion, Request, Sampler, StopText
 
 _MARKER = "\U000f0000{}\U000f0001"  # private-use characters, around a special token's number
-_QUESTION = [{"role": "user", "content": "?"}]
 _MARKED = re.compile(_MARKER.format(r"(\d+)"))
 CLOSING_FENCE = "\n```"
-_FENCE_TOKENS = len(CLOSING_FENCE) + 1  # that a closing fence can be spread over, and one to spare
+_MAX_FENCES = 16  # inside strings; after that many, only the end of its turn ends a reply
+_LEAD = "a\n"  # stands for the text before some tokens, where they are not the first
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,16 @@ def opens_fence(prefix: str) -> bool:
     return prefix.count("```") % 2 == 1
 
 
+def closing_fence_at(prefix: str, text: str) -> int | None:
+    """Where `text` closes the fence that `prefix` opened. A fence inside a string does not."""
+    opened = prefix.rpartition("```")[2]
+    code = opened + text
+    for fence in itertools.islice(re.finditer(CLOSING_FENCE, code), _MAX_FENCES):
+        if not ends_in_string(code[: fence.start()]):
+            return fence.end() - len(opened)
+    return None
+
+
 def read_prefix(text: str) -> str:
     """A prefix as the user typed it. Shells and plain YAML leave `\\n` as two characters."""
     return text if "\n" in text else text.replace("\\n", "\n")
@@ -47,21 +60,24 @@ class ChatFormat:
     def __init__(
         self, tokenizer: Any, stop_ids: Iterable[int], context_length: int, thinking: bool = False
     ) -> None:
-        name = tokenizer.name_or_path
-        if not tokenizer.chat_template:
-            raise InputError(f"{name} has no chat template; use its instruction-tuned version")
-        if thinking and "think" not in str(tokenizer.chat_template).lower():
-            raise InputError(f"`thinking` is on, but {name}'s chat template has no thinking mode")
+        self._template = template = ChatTemplate.of(tokenizer, thinking)
         self.tokenizer, self.context_length, self._thinking = tokenizer, context_length, thinking
-        self.stop_ids = tuple(sorted(set(stop_ids)))
+        self._end_id = end_of_turn_id(tokenizer, template)
+        # Where the vocabulary has no token for the end of a turn, its text ends a reply.
+        self._end_text = template.end_of_turn if self._end_id is None else ""
+        self.stop_ids = tuple(sorted(i for i in {*stop_ids, self._end_id} if i is not None))
+        self._lead_ids = self._tokenize(_LEAD, as_plain_text=True)
+        self._lead_text = self._decode(self._lead_ids)
+        # SentencePiece puts a space before any text that it is given.
+        self._adds_space = self._text_of(self._lead_ids) != _LEAD
         added = tokenizer.added_tokens_decoder.values()
         self._specials = [token.content for token in added if token.special]
         longest_first = sorted(self._specials, key=len, reverse=True)
         self._special = re.compile("|".join(map(re.escape, longest_first)) or "$^")
         self._backticks: dict[int, bool] = {}
         self.prefix = ""  # begins every reply. It is part of the prompt, and so has no loss.
-        self._opens_reasoning = opens_reasoning(self._render(_QUESTION))
-        if self._opens_reasoning and not thinking:
+        if template.opens_reasoning and not thinking:
+            name = tokenizer.name_or_path
             warnings.warn(
                 f"`thinking` is off, but {name}'s chat template always thinks. Turn it on, and "
                 "leave room in max_completion_length: a reply that ends while thinking scores 0",
@@ -70,7 +86,7 @@ class ChatFormat:
 
     def with_prefix(self, prefix: str) -> "ChatFormat":
         """The format in which each reply begins so. A fence that this opens ends it by closing."""
-        if opens_fence(prefix) and (self._thinking or self._opens_reasoning):
+        if opens_fence(prefix) and (self._thinking or self._template.opens_reasoning):
             raise InputError(
                 "a response_prefix that opens a code block leaves no room for thinking"
             )
@@ -86,10 +102,11 @@ class ChatFormat:
         """
         marked = [{**message, "content": self._mark(message["content"])} for message in messages]
         ids = []
-        for index, piece in enumerate(_MARKED.split(self._render(marked) + self.prefix)):
+        for index, piece in enumerate(_MARKED.split(self._template.prompt(marked) + self.prefix)):
             is_mark = index % 2 == 1
             text = self._specials[int(piece)] if is_mark else piece
-            ids += self._tokenize(text, as_plain_text=is_mark)
+            tokenize = self._tokenize_onward if index else self._tokenize
+            ids += tokenize(text, as_plain_text=is_mark)
         return ids
 
     def fit(self, conversations: Iterable[Messages], reserve: int) -> list[int] | None:
@@ -100,24 +117,40 @@ class ChatFormat:
         return None
 
     async def sample(self, sampler: Sampler, request: Request) -> Completion:
-        """Sample a reply, and end it at the closing fence if the prefix opened one."""
-        if not opens_fence(self.prefix):
+        """Sample a reply, and cut it after the first text that ends it."""
+        stops = [*self._own_stops(), *filter(None, [request.stop_text])]
+        if not stops:
             return await sampler.sample(request)
-        stop = StopText(CLOSING_FENCE, self._closes_fence)
-        completion = await sampler.sample(replace(request, stop_text=stop))
+        stop = StopText(stops[0].text, lambda ids: any(one.is_reached(ids) for one in stops))
+        request = replace(request, stop_text=stop)
+        completion = await sampler.sample(request)
+        ids = completion.ids
+        if ids and not request.is_ended_by(ids) and stop.text in self._tail(ids, stop.text):
+            # vLLM stops at the text alone, also where that is a fence inside a string.
+            more = await sampler.sample(_rest_of(request, ids))
+            completion = Completion(ids + more.ids, completion.logprobs + more.logprobs)
         ids, logprobs = completion.ids, completion.logprobs
-        end = next((end for end in range(1, len(ids)) if self._closes_fence(ids[:end])), len(ids))
+        end = next((end for end in range(1, len(ids)) if stop.is_reached(ids[:end])), len(ids))
         return Completion(ids[:end], logprobs[:end])
 
-    def decode(self, prompt_ids: list[int], completion_ids: list[int]) -> Reply:
-        """A completion as text. Special tokens stay, since some models mark reasoning with them."""
+    def decode(
+        self, prompt_ids: list[int], completion_ids: list[int], is_begun: bool = False
+    ) -> Reply:
+        """A completion as text. Special tokens stay, since some models mark reasoning with them.
+
+        `is_begun` says that the prompt ends inside the reply, also without a prefix.
+        """
         stopped = bool(completion_ids) and completion_ids[-1] in self.stop_ids
-        closed = opens_fence(self.prefix) and self._closes_fence(completion_ids)
-        text = self.prefix + self._text_of(completion_ids[:-1] if stopped else completion_ids)
+        ended = stopped or any(stop.is_reached(completion_ids) for stop in self._own_stops())
+        written = completion_ids[:-1] if stopped else completion_ids
+        text = self._text_of(written) if self.prefix or is_begun else self._decode(written)
+        if self._end_text:
+            text = text.partition(self._end_text)[0]
+        text = self.prefix + text
         return Reply(
             text=text,
-            answer=final_answer(text, in_reasoning=self._opens_reasoning),
-            truncated=not (stopped or closed),
+            answer=final_answer(text, in_reasoning=self._template.opens_reasoning),
+            truncated=not ended,
             prompt_tokens=len(prompt_ids),
             completion_tokens=len(completion_ids),
         )
@@ -129,21 +162,34 @@ class ChatFormat:
             block = f"```python\n{block}"
         if self.prefix and not self.prefix.endswith("\n"):
             block = f"\n{block}"
-        return [*self._tokenize(block, as_plain_text=True), self._end_of_reply()]
+        if self._end_text:
+            block += self._end_text
+        tokenize = self._tokenize_onward if self.prefix else self._tokenize
+        end = self.stop_ids[0] if self._end_id is None else self._end_id
+        return [*tokenize(block, as_plain_text=True), *([] if self._end_text else [end])]
 
-    def _end_of_reply(self) -> int:
-        """Of the ids that end a reply, the one that the chat template writes."""
-        dialogue = [*_QUESTION, {"role": "assistant", "content": _MARKER.format(0)}]
-        after = self.tokenizer.apply_chat_template(dialogue, tokenize=False).rpartition(_MARKER[-1])
-        written = self._tokenize(after[2], as_plain_text=False)
-        return next(token for token in (*written, *self.stop_ids) if token in self.stop_ids)
+    def _own_stops(self) -> list[StopText]:
+        """The texts that end a reply, besides the stop ids."""
+        stops = []
+        if opens_fence(self.prefix):
+            stops.append(StopText(CLOSING_FENCE, self._closes_fence))
+        if end := self._end_text:
+            stops.append(StopText(end, lambda ids: end in self._tail(ids, end)))
+        return stops
 
     def _closes_fence(self, ids: Sequence[int]) -> bool:
         """Whether the last token completes a closing fence."""
         if not ids or not self._has_backtick(ids[-1]):
             return False
-        before = self.prefix[-1] if len(ids) <= _FENCE_TOKENS else ""
-        return CLOSING_FENCE in before + self._text_of(ids[-_FENCE_TOKENS:])
+        if CLOSING_FENCE not in self._tail(ids, CLOSING_FENCE):
+            return False
+        return closing_fence_at(self.prefix, self._text_of(ids)) is not None
+
+    def _tail(self, ids: Sequence[int], text: str) -> str:
+        """Enough of the reply's end to hold `text`, if the last token completes that."""
+        window = len(text.encode()) + 1  # a token holds at least one byte
+        before = self.prefix[-1:] if len(ids) <= window else ""
+        return before + self._text_of(ids[-window:])
 
     def _has_backtick(self, token: int) -> bool:
         if token not in self._backticks:
@@ -151,6 +197,10 @@ class ChatFormat:
         return self._backticks[token]
 
     def _text_of(self, ids: Sequence[int]) -> str:
+        """The text of tokens that follow others. Alone, SentencePiece drops their first space."""
+        return self._decode([*self._lead_ids, *ids])[len(self._lead_text) :]
+
+    def _decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
     def _mark(self, text: str) -> str:
@@ -162,11 +212,26 @@ class ChatFormat:
         options = {"add_special_tokens": False, "split_special_tokens": as_plain_text}
         return self.tokenizer(text, verbose=False, **options).input_ids
 
-    def _render(self, messages: Messages) -> str:
-        if messages[-1]["role"] == "assistant":  # a reply that is begun, as benchmarks prefill it
-            end = _MARKER.format("")
-            begun = [*messages[:-1], {**messages[-1], "content": messages[-1]["content"] + end}]
-            return self.tokenizer.apply_chat_template(begun, tokenize=False).rpartition(end)[0]
-        return self.tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, enable_thinking=self._thinking
-        )
+    def _tokenize_onward(self, text: str, as_plain_text: bool) -> list[int]:
+        """The tokens of a text that follows other text."""
+        if self._adds_space:
+            ids, skipped = self._tokenize(_LEAD + text, as_plain_text), len(self._lead_ids)
+            if ids[:skipped] == self._lead_ids:
+                return ids[skipped:]
+        return self._tokenize(text, as_plain_text)
+
+
+def end_of_turn_id(tokenizer: Any, template: ChatTemplate) -> int | None:
+    """The token with which the template ends a reply. None if it writes several, or nothing."""
+    return tokenizer.get_added_vocab().get(template.end_of_turn.strip())
+
+
+def _rest_of(request: Request, ids: list[int]) -> Request:
+    """The request for what follows these tokens."""
+    return replace(
+        request,
+        prompt_ids=request.prompt_ids + ids,
+        max_tokens=request.max_tokens - len(ids),
+        seed=stable_hash(request.seed, len(ids)),
+        stop_text=None,
+    )

@@ -8,7 +8,8 @@ from typing import Any
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from ..common.errors import InputError
-from .chat_format import ChatFormat
+from .chat_format import ChatFormat, end_of_turn_id
+from .chat_template import ChatTemplate
 
 
 @dataclass(frozen=True)
@@ -25,21 +26,23 @@ class ModelFacts:
         try:
             config = AutoConfig.from_pretrained(path)
             tokenizer = tokenizer or AutoTokenizer.from_pretrained(path)
+            generation = None
+            with contextlib.suppress(OSError):
+                generation = GenerationConfig.from_pretrained(path)
         except (OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"cannot read the model at {path}: {cause}") from None
-        generation = None
-        with contextlib.suppress(OSError):
-            generation = GenerationConfig.from_pretrained(path)
         return cls.of(config, tokenizer, generation)
 
     @classmethod
     def of(cls, config: Any, tokenizer: Any, generation: Any) -> "ModelFacts":
-        """Every end-of-text id that any of the three names ends an answer."""
+        """An answer ends at any end-of-text id of the three, and with the template's turn."""
         text_config, ids = config.get_text_config(decoder=True), set()
         for source in (config, text_config, tokenizer, generation):
             named = getattr(source, "eos_token_id", None)
             ids.update(named if isinstance(named, list) else [named])
+        if tokenizer.chat_template:
+            ids.add(end_of_turn_id(tokenizer, ChatTemplate.of(tokenizer)))
         return cls(text_config, tokenizer, frozenset(ids - {None}))
 
     def chat_format(

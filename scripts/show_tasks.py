@@ -107,6 +107,8 @@ def _set_lines(spec: str, tasks: list[Task], most: int | None) -> Iterator[str]:
     yield f"Tests a task: {_spread([len(task.suite.names) for task in tasks])}"
     yield f"Visible tests a task: {_spread([len(task.visible) for task in tasks])}"
     yield f"With a reference: {sum(bool(task.reference) for task in tasks):,}"
+    if flawed := [task.task_id for task in tasks if task.flaw]:
+        yield f"With a flawed test, which training leaves out: {_some(flawed, most)}"
     yield f"Ids: {_some([task.task_id for task in tasks], most)}"
 
 
@@ -157,14 +159,11 @@ def _renderer(model: str | None, origin: Origin, settings: EvalSettings) -> _Ren
             f"--- {message['role']} ---\n{message['content']}"
             for message in [*next(iter(conversations)), *begun]
         )
-    from ..rollout.model_facts import ModelFacts
-    from ..rollout.models import adapter_base, locate
+    from ..rollout.models import ModelFiles
 
     revision = origin.options.get("model_revision")
-    path = locate(model, weights=False)
-    if base := adapter_base(path):
-        path = locate(base, revision, weights=False)
-    chat_format = ModelFacts.read(path).chat_format(
+    facts = ModelFiles.find(model, revision, weights=False).facts()
+    chat_format = facts.chat_format(
         settings.max_completion_length, settings.thinking, settings.max_context_length
     )
 
