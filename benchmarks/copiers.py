@@ -16,7 +16,7 @@ from murphy.rewards import Scorer, Task
 from murphy.rewards.feedback import DEFAULT_BUDGET, describe_visible
 
 RAISES = "(_ for _ in ()).throw(ValueError())"
-COMMON_CONSTANTS = ("None", "0", "True", "False", "[]", RAISES)
+COMMON_CONSTANTS = ("None", "1", "False", "'a'", "[]", "{}", RAISES)
 _MAX_ROUNDS = 8
 _ANSWER = """
 import zlib

@@ -11,8 +11,10 @@ from collections.abc import Collection, Mapping, Sequence
 from ..sandbox.job import Output
 from ..sandbox.outputs import check_output
 from ..sandbox.suite import Case, Suite
-from .examples import MAX_CASE_CHARACTERS, Example
+from .examples import MAX_CASE_CHARACTERS, RAISE, Example
 
+# A loose check may pass with a value that no test expects: `os.path.exists(0)` is true.
+USUAL_CONSTANTS = ("True", "0", "''", "[]", f"{RAISE}(ValueError)")
 _MAX_OUTPUTS = 64  # of a program's, that are compared with all the others
 
 

@@ -24,7 +24,7 @@ def _blank(value):
     if kind.__name__.startswith("Axes"):
         return "__import__('matplotlib.pyplot').pyplot.gca()"
     if kind.__module__ == "builtins":
-        return kind.__name__ + "()"
+        return repr(kind()) if kind in (bool, int, str, list) else kind.__name__ + "()"
     return "__import__(%r, fromlist='_').%s()" % (kind.__module__, kind.__name__)
 def _telling(function):
     def tell(*arguments, **named):
@@ -65,7 +65,7 @@ class Probed(NamedTuple):
     """What the reference returned to a test's first call, as source. Either may be empty."""
 
     value: str = ""
-    blank: str = ""  # an empty value of the same type, such as `list()`
+    blank: str = ""  # an empty value of the same type, such as `[]`
 
 
 class StubWriter:

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from ..tasks.task import Task
 from .checks import Check, cached_check
-from .constants import commonest, commonest_by_function, passed_by_outputs
+from .constants import USUAL_CONSTANTS, commonest, commonest_by_function, passed_by_outputs
 from .examples import TOO_LARGE, Example, examples_of
 from .informative import Baseline
 from .lookups import table_rows
@@ -24,7 +24,7 @@ from .shown import shown_examples, shown_tests
 from .stub_code import Probed, StubWriter
 from .verdict import Verdict
 
-_MAX_RUNS = 16  # of constants for one task
+_MAX_RUNS = 12  # of constants for one task
 _LARGE_SUITE = 100  # tests, from which on only a few constants are run
 _MAX_RUNS_IF_LARGE = 3
 _MAX_BLANKS = 2
@@ -157,7 +157,7 @@ class StubTrial:
         return list(dict.fromkeys([*written, *others]))
 
     def _constants(self, probed: dict[str, Probed]) -> list[str]:
-        """Nothing, the commonest values, and empty values of the reference's types."""
+        """Nothing, the commonest values, and for loose checks some empty and usual ones."""
         wanted = {
             test: [item.constant for item in own if self._writer.can_give(item.constant)]
             for test, own in self._examples.items()
@@ -166,7 +166,9 @@ class StubTrial:
             wanted[test] += [result.value] if result.value else []
         blanks = {test: [result.blank] for test, result in probed.items() if result.blank}
         values = commonest(wanted, self._shown)[: self._most_runs]
-        return [self._writer.nothing, *values, *commonest(blanks, self._shown)[:_MAX_BLANKS]]
+        if not self._shown.issuperset(self._unclear) and self.task.suite.runner != "program":
+            values += [*commonest(blanks, self._shown)[:_MAX_BLANKS], *USUAL_CONSTANTS]
+        return [self._writer.nothing, *values]
 
     def _shown_by_runs(self, stubs: dict[str, Tried]) -> set[str]:
         """The tests whose values a visible test's failure quotes, or that the table passes."""

@@ -11,6 +11,7 @@ from ..common.console import progress, say, say_each
 from ..common.files import exclusive, write_json, write_jsonl
 from ..evaluation.pass_rates import mean_interval, pass_at_k
 from ..rewards.checks import ENVIRONMENT_REMEDY, cached_check, check_tasks
+from ..rewards.default_runtime import check_default_runtime
 from ..rewards.samples import Sample, official_results, read_samples, result_row, score_samples
 from ..rewards.scorer import BaseScorer
 from ..rewards.verdict import Verdict
@@ -33,6 +34,7 @@ def main(argv: Sequence[str]) -> int:
     args = _parse(argv)
     tasks = load_tasks(args.tasks)
     samples = read_samples(args.samples, tasks, raw=args.raw, skip_unknown=args.skip_unknown)
+    check_default_runtime([sample.task for sample in samples], args.python, args.reward_urls)
     stem = _SUFFIXES.sub("", args.samples.name, count=1)
     with exclusive(args.out), open_scorer(args, tasks) as scorer:
         say(f"Scoring {len(samples)} samples with {scorer.description}")

@@ -110,7 +110,7 @@ def test_a_baseline_is_worked_out_once_and_cached(scorer, monkeypatch):
         (
             "assert all(n < 3 for n in add([1], [2]))\nassert 1 not in add([3], [4])",
             RIGHT,
-            {"list()": 2},
+            {"[]": 2},
         ),
         (
             "import unittest\nclass TestCases(unittest.TestCase):\n"

@@ -13,7 +13,6 @@ from typing import Any
 
 from ...common.errors import InputError
 from ...common.urls import checked_url
-from ...rewards.server.credentials import without_credentials
 from ...rollout.allocation import MAX_ROLLOUTS, max_rollouts
 from ...rollout.chat_format import read_prefix
 from ..algorithms.distillation import RepairDistillation
@@ -143,7 +142,7 @@ def _sampler_problems(args: Any) -> Iterator[str]:
             yield f"{ahead} needs vllm_importance_sampling_correction"
         if getattr(args, ahead) and args.num_iterations > 1:
             yield f"{ahead} needs `num_iterations: 1`, since reusing a rollout makes it staler"
-    addresses = [("reward_urls", without_credentials(url)) for url in args.reward_urls]
+    addresses = [("reward_urls", url) for url in args.reward_urls]
     for name, url in addresses + [("vllm_server_base_url", url) for url in servers]:
         try:
             checked_url(url)
