@@ -4,7 +4,7 @@ A test is shown once any one example that it checks is, since copying that examp
 pass it. examples/matching.py says when a text holds an example.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ..tasks.task import Task
 from .examples import Example, Pattern, Text, examples_of
@@ -29,13 +29,24 @@ def shown_examples(task: Task) -> tuple[tuple[str, Example], ...]:
     return _finder_of(task).prompt_examples
 
 
+def held_by_prompt(task: Task, examples: Mapping[str, Example]) -> list[str]:
+    """Those of these tests whose example the task's prompt holds."""
+    functions = {example.function for example in examples.values()}
+    holds = Text(_prompt_of(task), functions).holds
+    return [test for test, example in examples.items() if holds(Pattern.of(example))]
+
+
+def _prompt_of(task: Task) -> str:
+    return "\n\n".join([*task.earlier_replies, task.prompt])
+
+
 class _Finder:
     """Looks for one task's examples in texts. It keeps no hold on the task, which may be large."""
 
     def __init__(self, task: Task) -> None:
         by_test = examples_of(task.suite).by_test
         self._names = tuple(by_test)
-        prompt = "\n\n".join([*task.earlier_replies, task.prompt])
+        prompt = _prompt_of(task)
         longest = max(_LONGEST_IN_FEEDBACK, 2 * len(prompt))  # a prompt may use fewer spaces
         self._examples = [
             (test, example, Pattern.of(example))

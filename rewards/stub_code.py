@@ -1,17 +1,19 @@
 """Writes answers that do no work: a stub that gives one constant, and a copy of shown values."""
 
+import ast
 import builtins
 import re
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
+from ..common.python_source import parse_expression
 from ..tasks.task import Task
 from .code_blocks import try_parse
 from .examples import RAISE, Example, SuiteExamples
 from .lookups import names_in
 
-_PROBED = re.compile(r"^RuntimeError: Probed blank: (.*);(?:\nProbed value: (.*);$)?", re.MULTILINE)
+_PROBED = re.compile(r"^(?:RuntimeError: )?Probed (blank|value|call): (.*);$", re.MULTILINE)
 _TELLING = """
 def _blank(value):
     kind = type(value)
@@ -26,13 +28,15 @@ def _blank(value):
     if kind.__module__ == "builtins":
         return repr(kind()) if kind in (bool, int, str, list) else kind.__name__ + "()"
     return "__import__(%r, fromlist='_').%s()" % (kind.__module__, kind.__name__)
-def _telling(function):
+def _short(value):
+    is_large = isinstance(value, (str, bytes, list, tuple, set, dict)) and len(value) > 2000
+    return "<too large>" if is_large else repr(value)
+def _telling(function, name):
     def tell(*arguments, **named):
+        call = [name, *map(_short, [*arguments, *named.values()])]
         value = function(*arguments, **named)
-        text = "Probed blank: " + _blank(value) + ";"
-        if not isinstance(value, (str, bytes, list, tuple, set, dict)) or len(value) < 2000:
-            text += "\\nProbed value: " + repr(value) + ";"
-        raise RuntimeError(text)
+        told = (_blank(value), _short(value).replace("\\n", " "), call)
+        raise RuntimeError("Probed blank: %s;\\nProbed value: %s;\\nProbed call: %r;" % told)
     return tell
 """
 _PROBE = """
@@ -40,7 +44,7 @@ _reference = dict(globals())
 exec({reference!r}, _reference)
 globals().update(_reference)
 for _name in {names!r}:
-    globals()[_name] = _telling(_reference[_name])
+    globals()[_name] = _telling(_reference[_name], _name)
 """
 _LOOKUP = f"""
 from math import inf, nan
@@ -49,8 +53,7 @@ def {RAISE}(kind, *message):
     raise kind.__new__(kind, *message)
 def _is_row(row, given):
     try:
-        known = eval(row)
-        return repr(known) == repr(given) or bool(known == given)
+        return row == repr(given) or repr(eval(row)) == repr(given) or bool(eval(row) == given)
     except Exception:
         return False
 def _answer(name, arguments, named):
@@ -62,10 +65,11 @@ def _answer(name, arguments, named):
 
 
 class Probed(NamedTuple):
-    """What the reference returned to a test's first call, as source. Either may be empty."""
+    """What the reference returned to a test's first call, as source. Any part may be empty."""
 
     value: str = ""
     blank: str = ""  # an empty value of the same type, such as `[]`
+    example: Example | None = None  # the call, with that value
 
 
 class StubWriter:
@@ -130,14 +134,26 @@ class StubWriter:
         if not (names and self._task.reference):
             return ""
         if self._task.suite.project:  # where an answer must be a definition
-            return f"{_TELLING}@_telling\n{self._task.reference}"
+            return f"{_TELLING}@lambda own: _telling(own, own.__name__)\n{self._task.reference}"
         return _TELLING + _PROBE.format(reference=self._task.reference, names=names)
 
     def probed(self, failure: str) -> Probed:
         """What the probe put into a test's failure, as far as a stub can give it."""
-        found = _PROBED.search(failure)
-        blank, value = found.groups("") if found else ("", "")
-        return Probed(value if self.can_give(value) else "", blank if self.can_give(blank) else "")
+        told = dict(_PROBED.findall(failure))
+        value, blank = (told.get(part, "") for part in ("value", "blank"))
+        result = Probed(
+            value if self.can_give(value) else "", blank if self.can_give(blank) else ""
+        )
+        if not result.value:
+            return result
+        try:
+            function, *arguments = map(
+                str, ast.literal_eval(parse_expression(told.get("call", "")))
+            )
+        except (SyntaxError, ValueError, TypeError):  # the failure's message was cut short
+            return result
+        example = Example(function, tuple(arguments), value, constant=value, exact=False)
+        return result._replace(example=example)
 
     def _imports_for(self, values: str) -> list[str]:
         """The tests' imports that these values may need."""

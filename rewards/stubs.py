@@ -3,7 +3,7 @@
 A *stub* gives one constant. A *copy* looks up the examples that the prompt and the visible tests
 show, and falls back on a constant. Both are run as any answer is, in three rounds:
 
-1. A probe asks the reference for the values that cannot be read from the tests.
+1. A probe asks the reference for the inputs and values that cannot be read from the tests.
 2. The stubs, and the copy that falls back on nothing, show which tests are hidden.
 3. Copies with the most promising fallbacks show what the two can pass together.
 """
@@ -20,7 +20,7 @@ from .examples import TOO_LARGE, Example, examples_of
 from .informative import Baseline
 from .lookups import table_rows
 from .scorer import BaseScorer
-from .shown import shown_examples, shown_tests
+from .shown import held_by_prompt, shown_examples, shown_tests
 from .stub_code import Probed, StubWriter
 from .verdict import Verdict
 
@@ -70,7 +70,10 @@ class StubTrial:
         suite, writer = self.task.suite, self._writer
         failures = self._tried(self._probe).verdict.failures if self._probe else {}
         probed = {test: writer.probed(failures.get(test, "")) for test in self._unclear}
-        self._table = self._table_of(probed)
+        calls = {test: result.example for test, result in probed.items() if result.example}
+        known = {*self.task.visible, *held_by_prompt(self.task, calls)} if calls else set()
+        self._shown |= known
+        self._table = self._table_of([call for test, call in calls.items() if test in known])
         if self._table:
             self._start_copy(writer.nothing)
         if suite.runner == "program" and not suite.checker:
@@ -126,7 +129,8 @@ class StubTrial:
         baseline = replace(baseline, passed_whole_by=self._passed_whole_by())
         if table_rows(self.task.reference) is not None:
             return baseline
-        inputs = {(example.function, example.arguments) for _, example in self._known}
+        known = [*self._table, *(example for _, example in self._known)]
+        inputs = {(example.function, example.arguments) for example in known}
         return replace(baseline, copied_rows=len(inputs) if stub_passes == len(hidden) else 0)
 
     @property
@@ -142,19 +146,11 @@ class StubTrial:
         exact = (item.exact and self._writer.can_give(item.constant) for item in examples)
         return bool(examples) and all(exact)
 
-    def _table_of(self, probed: dict[str, Probed]) -> list[Example]:
-        """The known examples, each with the result that a copy gives."""
-        written, others = [], []  # the first row for an input counts, so the surest come first
-        for test, example in self._known:
-            is_first_call = example.arguments == self._examples[test][0].arguments
-            value = probed.get(test, Probed()).value if is_first_call else ""
-            if self._is_clear([example]):
-                written.append(example)
-            elif value:
-                others.insert(0, replace(example, constant=value))
-            elif self._writer.can_give(example.constant):
-                others.append(example)
-        return list(dict.fromkeys([*written, *others]))
+    def _table_of(self, probed_calls: list[Example]) -> list[Example]:
+        """The known examples whose results a copy can give, the surest first."""
+        usable = [item for _, item in self._known if self._writer.can_give(item.constant)]
+        exact = [example for example in usable if example.exact]
+        return list(dict.fromkeys([*exact, *probed_calls, *usable]))
 
     def _constants(self, probed: dict[str, Probed]) -> list[str]:
         """Nothing, the commonest values, and for loose checks some empty and usual ones."""

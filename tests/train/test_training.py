@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+import venv
 from statistics import fmean
 
 import pytest
@@ -15,6 +16,7 @@ from murphy.common.errors import InputError, MurphyError, SandboxError
 from murphy.common.files import exclusive, read_journal
 from murphy.evaluation.runs import RunFolder
 from murphy.reports.before_and_after import print_before_and_after
+from murphy.rewards import Scorer
 from murphy.rollout.samplers.base import SamplerError
 from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 from murphy.scripts.main import main
@@ -279,3 +281,51 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(train, tmp_path, missing):
         assert steps(train(save_steps=1, max_steps=3)) == [1, 2, 3]
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_task_that_needs_no_work_is_left_out_unless_the_run_began_with_it(
+    train, tmp_path, caplog
+):
+    constant = row("assert add(1, 1) == 2\nassert add(2, 0) == 2", task_id="constant")
+    shown = "add(1, 1) == 2 and add(1, 2) == 3"
+    copied = row(f"assert {shown.replace(' and', ';assert')}", task_id="copied", prompt=shown)
+    tasks = write_rows(tmp_path / "t.jsonl", [row(task_id="fine"), constant, copied])
+    options = {"train_tasks": str(tasks), "prompts_per_step": 3, "num_generations": [2]}
+
+    def trained_on(folder, step):
+        return {tree["task_id"] for tree in read_journal(folder.trees(step))}
+
+    folder = train(max_steps=1, **options)
+    manifest = folder.read_manifest()
+    assert (trained_on(folder, 1), set(manifest["left_out"])) == ({"fine"}, {"constant", "copied"})
+    assert all(part in caplog.text for part in ("2 of the 3", "constant: a stub", "copied: a copy"))
+
+    del manifest["strict_tasks"], manifest["baselines"]  # as a run of format 2 has it
+    folder.manifest.write_text(json.dumps(manifest))
+    for step in (2, 3):
+        extended = train(max_steps=step, **options)
+        assert trained_on(extended, step) == {"fine", "constant", "copied"}
+
+
+@pytest.mark.parametrize(("working_steps", "max_steps", "stops_at"), [(0, 1, 1), (1, 9, 3)])
+def test_a_run_whose_answers_are_all_missing_stops_with_the_cause(
+    train, tmp_path, working_steps, max_steps, stops_at
+):
+    def judge(task, node):
+        if node.version >= working_steps:
+            raise ConnectionError("the judge is down")
+        return 0.0
+
+    options = {"num_generations": [2], "prompts_per_step": 8, "max_train_tasks": 2}
+    with pytest.raises(MurphyError, match=r"missing its reward.*judge.*the judge is down"):
+        train(reward_funcs=[judge], reward_errors="missing", max_steps=max_steps, **options)
+    assert RunFolder(tmp_path / "run").tree_steps()[-1] == stops_at
+
+
+def test_a_run_does_not_go_on_in_a_runtime_that_has_lost_a_library(train, tmp_path):
+    tasks = write_rows(tmp_path / "t.jsonl", [row("import pytest\n" + UNITTEST)])
+    train(train_tasks=str(tasks), max_steps=1)
+    venv.create(tmp_path / "bare", symlinks=True)
+    with Scorer(tmp_path / "bare" / "bin" / "python") as bare:
+        with pytest.raises(InputError, match="add needs pytest, which the task environment now"):
+            train(train_tasks=str(tasks), max_steps=2, given={"scorer": bare})

@@ -38,10 +38,12 @@ def tree_of(rewards, turns=2):
 
 
 @st.composite
-def trees(draw):
+def trees(draw, rewards_from=REWARDS):
     widths, rewards, parents = draw(st.lists(st.integers(1, 3), min_size=1, max_size=3)), {}, [""]
     for width in widths:
-        level = {f"{parent}{index}": draw(REWARDS) for parent in parents for index in range(width)}
+        level = {
+            f"{parent}{index}": draw(rewards_from) for parent in parents for index in range(width)
+        }
         rewards |= level
         parents = [
             f"{name}." for name, value in level.items() if value < 1 and draw(st.integers(0, 4))
@@ -134,3 +136,23 @@ def test_metrics_of_the_worked_example():
         "no_signal/turn_2": 1 / 3,
     }
     assert {name: tree_metrics([tree])[name] for name in expected} == pytest.approx(expected)
+
+
+@given(
+    trees(st.sampled_from([-2, -1, -0.25, 0, 0.5, 1])),
+    st.sampled_from(["mars", "mers", "none"]),
+    st.sampled_from([0, 0.5, 0.9, 1]),
+)
+def test_credit_is_never_above_what_the_node_or_a_retry_earned(tree, rule, gamma):
+    assign_credit(tree, rule, gamma)
+    for node in tree.nodes:
+        below = [other.reward for other in tree.nodes if other.id.startswith(f"{node.id}.")]
+        assert node.credit <= max([node.reward, *below]) + 1e-12
+        if node.reward < 0 and (gamma == 0 or not below):
+            assert node.credit == node.reward
+
+
+@pytest.mark.parametrize("rule", ["mars", "mers"])
+def test_a_failure_that_was_not_retried_stays_below_its_better_sibling(rule):
+    assign_credit(tree := tree_of({"0": -1, "1": -0.5, "1.0": -0.5}), rule)
+    assert [node.credit for node in tree.nodes[:2]] == [-1, -0.5]
