@@ -2,44 +2,39 @@
 
     python benchmarks/adapters.py DIR
 
-It trains SmolLM2-135M for 25 steps at the recipes' rate, in float32. Each sampler then answers the
-run's prompts. For every token that it drew, the trainer's change is the log-prob with the adapter
-less that without, both in float32. The sampler's change is its own log-prob less the same float32
-base. DIR keeps the run and each finished row, so the command can be run again to continue.
+It trains SmolLM2-135M for 25 steps at the recipes' rate, in float32. Every model then reads the
+first answer of each of the run's 50 trees, and gives its log-probs for the base model's ten
+likeliest tokens at each place. A change is those with the adapter less those without, in the same
+library: in float32 for the trainer, and in bf16 for a sampler. DIR keeps the run and all log-probs,
+so the command continues where it was stopped.
 """
 
 import argparse
-import asyncio
 import contextlib
-import json
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import httpx
 import numpy as np
 import torch
-from local_vllm import CHECKSUM, vllm_server
-from peft import LoraConfig
+from local_vllm import vllm_server
+from peft import PeftModel
 from torch.overrides import TorchFunctionMode
 
-from murphy.common.files import read_journal, write_json
+from murphy.common.files import read_journal
 from murphy.evaluation.runs import RunFolder
 from murphy.evaluation.trained_files import trained_files
 from murphy.rollout.fixed_sampler import open_fixed_sampler
 from murphy.rollout.models import load_pretrained
-from murphy.rollout.samplers.base import Request, Sampler
 from murphy.rollout.samplers.lora_layers import round_outputs_once
 from murphy.rollout.samplers.server_sampler import ServerSampler
 from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 from murphy.rollout.tree import Tree
 from murphy.train import MurphyTrainer
-from murphy.train.algorithms.example import Example
 from murphy.train.config.recipes import parse_config
-from murphy.train.engine.forward import row_logprobs
-from murphy.train.engine.internals import adapters_bypassed
-from murphy.train.engine.packing import pack
-from murphy.train.engine.policy import prepare
-from murphy.train.engine.restore import restore_weights
 from murphy.train.engine.weights import PolicyWeights
 from murphy.train.export import export_run
 
@@ -47,8 +42,11 @@ TRAINING = (
     "--config quickstart parts/lora --num_generations 6 --max_completion_length 64 --max_steps 25 "
     "--eval_tasks none --report_to none --check_repeats 1 --use_cpu"
 )
-PROMPTS, ANSWERS, TOKENS, CONTEXT = 25, 4, 40, 512
-BF16 = torch.bfloat16
+LIKELIEST, LISTED = 10, 20  # tokens that are compared at a place, and that vLLM is asked for
+CONTEXT, BF16 = 512, torch.bfloat16
+
+# From a text's ids and the tokens to compare, as [last places, LIKELIEST], to their log-probs.
+Reader = Callable[[list[int], np.ndarray], np.ndarray]
 
 
 class WideProducts(TorchFunctionMode):
@@ -64,6 +62,14 @@ class WideProducts(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
+class WideWorker:
+    """The same for a vLLM server, as its worker extension."""
+
+    def use_wide_products(self) -> None:
+        """For as long as the server runs."""
+        WideProducts().__enter__()
+
+
 class NearestWeights(PolicyWeights):
     """The control: merged in float32, and then rounded to the nearest values."""
 
@@ -73,7 +79,7 @@ class NearestWeights(PolicyWeights):
 
 
 class Study:
-    """The run, its policy in float32, and the rows measured so far."""
+    """The run, its texts, and the log-probs that each model has given for them."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.run = folder, RunFolder(folder / "run")
@@ -81,125 +87,162 @@ class Study:
             args = parse_config([*TRAINING.split(), "--output_dir", str(self.run.path)])
             MurphyTrainer(args=args).train()
         self.files = trained_files(str(self.run.path))
+        self._path = folder / "logprobs.npz"
+        self.rows = dict(np.load(self._path)) if self._path.exists() else {}
+        self._texts, lengths = zip(*self._read_texts(), strict=True)
+        if "tokens" not in self.rows:
+            base = self.base(torch.float32)
+            every = map(partial(all_logprobs, base), self._texts, lengths)
+            values, tokens = zip(*(one.topk(LIKELIEST) for one in every), strict=True)
+            self.rows |= {"tokens": np.concatenate(tokens), "float32: base": np.concatenate(values)}
+        self._tokens = np.split(self.rows["tokens"], np.cumsum(lengths)[:-1])
+        self._text_of = np.repeat(np.arange(len(lengths)), lengths)
         self.policy = self.adapted(torch.float32)
+        self.measure("float32: policy", partial(read_by_model, self.policy))
+
+    def _read_texts(self) -> Iterator[tuple[list[int], int]]:
+        """Each with its answer's length. They are numbered, or all would share a prefix's error."""
+        tokenizer = self.files.facts().tokenizer
         rows = (row for step in self.run.tree_steps() for row in read_journal(self.run.trees(step)))
-        prompts = dict.fromkeys(tuple(Tree.from_json(row).nodes[0].prompt_ids) for row in rows)
-        self._prompts = [list(prompt) for prompt in prompts][:PROMPTS]
-        self._stop_ids = tuple(self.files.facts().stop_ids)
-        self._exact: dict[tuple[int, ...], np.ndarray] = {}  # samplers often agree on an answer
-        self._path = folder / "rows.json"
-        self.rows = json.loads(self._path.read_text()) if self._path.exists() else {}
+        for number, row in enumerate(rows):
+            node = Tree.from_json(row).nodes[0]
+            prompt = tokenizer.decode(node.prompt_ids).replace("\n", f"\nTask {number}. ", 1)
+            ids = tokenizer.encode(prompt, add_special_tokens=False)
+            yield ids + node.completion_ids, len(node.completion_ids)
 
     def base(self, dtype: torch.dtype) -> Any:
         """The model without the adapter."""
         return load_pretrained(self.files.base, dtype=dtype)
 
     def adapted(self, dtype: torch.dtype) -> Any:
-        """The policy as the trainer holds it, but with PEFT's own layers."""
-        model = prepare(self.base(dtype), 1.0, LoraConfig.from_pretrained(str(self.run.path)))
-        restore_weights(model, self.run.path)
-        return model.requires_grad_(False).eval()
+        """A frozen base in `dtype` and a float32 adapter, as the trainer holds them."""
+        return PeftModel.from_pretrained(self.base(dtype), self.run.path)
 
-    def measure(self, name: str, sampler: Sampler, weights: PolicyWeights | None = None) -> None:
-        """Add a row, unless it is there. The sampler first takes any `weights`."""
-        if name in self.rows:
-            return
-        if weights:
-            weights.send_to(sampler, len(self.rows))
-        with WideProducts():
-            answers = asyncio.run(self._answers(sampler))
-        self._score([answer for answer, _ in answers])
-        sampled = [np.array(logprobs) for _, logprobs in answers]
-        exact = [self._exact[_key(answer)] for answer, _ in answers]
-        self.rows[name] = fit(sampled, exact)
-        write_json(self._path, self.rows)
+    def measure(self, name: str, reader: Reader) -> None:
+        """Add a row, unless it is there."""
+        if name not in self.rows:
+            with WideProducts():
+                self.rows[name] = np.concatenate(list(map(reader, self._texts, self._tokens)))
+            np.savez(self._path, **self.rows)
 
-    async def _answers(self, sampler: Sampler) -> list[tuple[Example, list[float]]]:
-        prompts = [prompt for prompt in self._prompts for _ in range(ANSWERS)]
-        requests = [Request(one, TOKENS, self._stop_ids, seed) for seed, one in enumerate(prompts)]
-        completions = await asyncio.gather(*map(sampler.sample, requests))
-        pairs = zip(prompts, completions, strict=True)
-        return [(Example(prompt, answer.ids), answer.logprobs) for prompt, answer in pairs]
-
-    def _score(self, answers: Sequence[Example]) -> None:
-        """The trainer's log-probs of each new answer: [without the adapter, with it]."""
-        device = self.policy.device
-        for row in pack([one for one in answers if _key(one) not in self._exact], 1024):
-            with adapters_bypassed(self.policy):
-                before = row_logprobs(self.policy, row, device, share=True)[0]
-            both = torch.stack([before, row_logprobs(self.policy, row, device, share=True)[0]])
-            parts = both.split([len(one.completion_ids) for one in row.examples], dim=1)
-            for answer, part in zip(row.examples, parts, strict=True):
-                self._exact[_key(answer)] = part.numpy()
+    def report(self, name: str) -> str:
+        """A line through 0. For its standard error, each text is one observation."""
+        rows, base = self.rows, self.rows[f"{name.partition(':')[0]}: base"]
+        seen = rows[name] - base
+        listed = ~np.isnan(seen)
+        seen, wanted = seen[listed], (rows["float32: policy"] - rows["float32: base"])[listed]
+        slope = wanted @ seen / (wanted @ wanted)
+        left = seen - slope * wanted
+        by_text = np.bincount(self._text_of[listed.nonzero()[0]], wanted * left)
+        standard_error = np.linalg.norm(by_text) / (wanted @ wanted)
+        base_error = _root_mean_square((base - rows["float32: base"])[listed])
+        return (
+            f"| {name} | {slope:.3f} ± {standard_error:.3f} "
+            f"| {_root_mean_square(left) / base_error:.2f} | {base_error:.3f} "
+            f"| {_root_mean_square(wanted):.3f} | {len(seen)} |"
+        )
 
 
-def _key(answer: Example) -> tuple[int, ...]:
-    return (*answer.prompt_ids, *answer.completion_ids)
+def _root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values**2)))
 
 
-def fit(sampled: Sequence[np.ndarray], exact: Sequence[np.ndarray]) -> dict[str, float]:
-    """A line through 0. Its standard error treats the answers to one prompt as one observation."""
-    before, after = np.concatenate(exact, axis=1)
-    wanted, seen = after - before, np.concatenate(sampled) - before
-    slope = wanted @ seen / (wanted @ wanted)
-    left = seen - slope * wanted
-    prompt = np.repeat(np.arange(len(sampled)) // ANSWERS, list(map(len, sampled)))
-    figures = {
-        "tokens": len(wanted),
-        "slope": slope,
-        "standard_error": np.linalg.norm(np.bincount(prompt, wanted * left)) / (wanted @ wanted),
-        "left_over": np.sqrt(np.mean(left**2)),
-        "error": np.sqrt(np.mean(seen**2)),  # for a sampler of the base, its bf16 error
-        "change": np.sqrt(np.mean(wanted**2)),
-    }
-    return {name: float(value) for name, value in figures.items()}
+@torch.no_grad()
+def all_logprobs(model: Any, ids: list[int], places: int) -> torch.Tensor:
+    """[places, vocabulary], for the last tokens of a text."""
+    logits = model(input_ids=torch.tensor([ids[:-1]]), logits_to_keep=places).logits[0]
+    return logits.float().log_softmax(-1)
+
+
+def read_by_model(model: Any, ids: list[int], tokens: np.ndarray) -> np.ndarray:
+    """A `Reader` for a transformers model."""
+    return all_logprobs(model, ids, len(tokens)).gather(1, torch.from_numpy(tokens)).numpy()
+
+
+def read_by_engine(llm: Any, ids: list[int], tokens: np.ndarray) -> np.ndarray:
+    """A `Reader` for vLLM in this process."""
+    from vllm import SamplingParams
+
+    settings = SamplingParams(max_tokens=1, prompt_logprobs=LISTED, detokenize=False)
+    (result,) = llm.generate({"prompt_token_ids": ids}, settings, use_tqdm=False)
+    places = result.prompt_logprobs[-len(tokens) :]
+    return _picked([{token: item.logprob for token, item in one.items()} for one in places], tokens)
+
+
+def read_by_server(url: str, ids: list[int], tokens: np.ndarray) -> np.ndarray:
+    """A `Reader` for a vLLM server's newest adapter, or else its model."""
+    with httpx.Client(base_url=url, trust_env=False, timeout=600) as client:
+        model = client.get("/v1/models").json()["data"][-1]["id"]
+        body = {"model": model, "prompt": ids, "max_tokens": 1, "prompt_logprobs": LISTED}
+        answer = client.post("/v1/completions", json=body).raise_for_status().json()
+    places = answer["choices"][0]["prompt_logprobs"][-len(tokens) :]
+    listed = [{int(token): item["logprob"] for token, item in one.items()} for one in places]
+    return _picked(listed, tokens)
+
+
+def _picked(listed: list[dict[int, float]], tokens: np.ndarray) -> np.ndarray:
+    places = zip(listed, tokens, strict=True)
+    return np.array([[place.get(token, np.nan) for token in wanted] for place, wanted in places])
 
 
 def with_transformers(study: Study) -> None:
-    """The policy itself, its copy in a sharded run, and what `murphy eval` loads."""
-    copy = TransformersSampler(study.base(BF16), is_copy=True)
-    study.measure("transformers: base", copy)
-    study.measure("transformers: copy", copy, PolicyWeights(study.policy, True))
-    study.measure("transformers: nearest", copy, NearestWeights(study.policy, True))
+    """The copy that a sharded run samples from, the policy itself, and what `murphy eval` loads."""
+    copy = study.base(BF16)
+    study.measure("transformers: base", partial(read_by_model, copy))
+    for name, kind in (("copy", PolicyWeights), ("nearest", NearestWeights)):
+        kind(study.policy, True).send_to(TransformersSampler(copy, is_copy=True), 1)
+        study.measure(f"transformers: {name}", partial(read_by_model, copy))
     policy = study.adapted(BF16)
-    study.measure("transformers: PEFT's layers", TransformersSampler(policy))
+    study.measure("transformers: PEFT's layers", partial(read_by_model, policy))
     round_outputs_once(policy)
-    study.measure("transformers: policy", TransformersSampler(policy))
-    with open_fixed_sampler(study.files, CONTEXT, BF16, use_vllm=False) as sampler:
-        study.measure("transformers: eval", sampler)
+    study.measure("transformers: policy", partial(read_by_model, policy))
+    evaluated = study.files.load(BF16, merged=False)
+    study.measure("transformers: eval", partial(read_by_model, evaluated))
 
 
-def with_vllm_in_process(study: Study) -> None:
+def with_vllm(study: Study) -> None:
     """The engine that `murphy eval` starts, which then takes weights as it does in training."""
+    sent = {
+        "base": PolicyWeights(study.base(BF16), True),
+        "in process": PolicyWeights(study.policy, True),
+        "nearest": NearestWeights(study.policy, True),
+    }
     with open_fixed_sampler(study.files, CONTEXT, BF16, use_vllm=True) as sampler:
-        study.measure("vLLM: eval", sampler)
-        study.measure("vLLM: base", sampler, PolicyWeights(study.base(BF16), True))
-        study.measure("vLLM: in process", sampler, PolicyWeights(study.policy, True))
-        study.measure("vLLM: nearest", sampler, NearestWeights(study.policy, True))
+        reader = partial(read_by_engine, vars(sampler)["_llm"])
+        study.measure("vLLM: eval", reader)
+        for version, (name, weights) in enumerate(sent.items()):
+            weights.send_to(sampler, version)
+            study.measure(f"vLLM: {name}", reader)
 
 
 def with_servers(study: Study) -> None:
-    """vLLM chooses its type on a CPU as on a GPU with bf16, so `auto` is a plain `vllm serve`."""
-    weights = PolicyWeights(study.policy, True)
-    with _served(export_run(study.run.path, study.folder / "export"), *CHECKSUM) as url:
-        sampler = ServerSampler(url, "folder", study.folder / "sync", run_id="a")
-        study.measure("vLLM: export", sampler)
-        study.measure("vLLM: server", sampler, weights)
+    """The export under `vllm serve`, and a server of the base that is sent the policy both ways."""
+    with _served(export_run(study.run.path, study.folder / "export")) as url:
+        study.measure("vLLM: export", partial(read_by_server, url))
     with _served(study.files.base, "--enable-lora") as url:
-        sampler = ServerSampler(url, "adapter", study.folder / "sync", run_id="a")
-        study.measure("vLLM: server with the adapter apart", sampler, weights)
+        for version, sync in enumerate(("adapter", "folder")):
+            sampler = ServerSampler(url, sync, study.folder / "sync", run_id="a")
+            PolicyWeights(study.policy, True).send_to(sampler, version)
+            study.measure(f"vLLM: server, by {sync}", partial(read_by_server, url))
+            unload = {"lora_name": f"murphy-a-{version}"}
+            httpx.post(f"{url}/v1/unload_lora_adapter", json=unload, trust_env=False)
 
 
 @contextlib.contextmanager
 def _served(model: Path, *flags: str) -> Iterator[str]:
-    with vllm_server(model, "--dtype", "auto", "--max-model-len", str(CONTEXT), *flags) as (url, _):
+    """With `auto`, vLLM chooses a model's type on a CPU as it does on a GPU that has bf16."""
+    flags += ("--dtype", "auto", "--max-model-len", str(CONTEXT))
+    flags += ("--worker-extension-cls", "adapters.WideWorker")
+    path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    with vllm_server(model, *flags, PYTHONPATH=path) as (url, _):
+        call = {"method": "use_wide_products"}
+        httpx.post(f"{url}/collective_rpc", json=call, trust_env=False).raise_for_status()
         yield url
 
 
 def main() -> None:
     """Measure, and print the table."""
-    parts = {"transformers": with_transformers, "vllm": with_vllm_in_process}
-    parts["servers"] = with_servers
+    parts = {"transformers": with_transformers, "vllm": with_vllm, "servers": with_servers}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="*", choices=parts, default=list(parts))
@@ -207,13 +250,10 @@ def main() -> None:
     study = Study(args.folder)
     for part in args.parts:
         parts[part](study)
-    print("| Sampler | Tokens | Slope | Left over, in base errors | Base error | Change |")
-    for name, row in study.rows.items():
-        base = study.rows.get(f"{name.partition(':')[0]}: base", {"error": np.nan})["error"]
-        print(
-            f"| {name} | {row['tokens']:.0f} | {row['slope']:.2f} ± {row['standard_error']:.2f} "
-            f"| {row['left_over'] / base:.2f} | {base:.3f} | {row['change']:.3f} |"
-        )
+    print("| Sampler | Slope | Left over, in base errors | Base error | Change | Log-probs |")
+    for name in study.rows:
+        if name.startswith(("transformers", "vLLM")) and not name.endswith("base"):
+            print(study.report(name))
 
 
 if __name__ == "__main__":

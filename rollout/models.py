@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM
 
 from ..common.errors import InputError
 from ..common.files import writing
+from ..common.generation_config import mend_generation_config
 from .adapters import apply_adapter, own_tokenizer
 from .devices import has_bf16
 from .model_facts import ModelFacts
@@ -69,6 +70,7 @@ def load_pretrained(path: Path, **options: Any) -> Any:
             f"{path} lacks {len(missing)} of the weights of a {type(model).__name__}, "
             f"such as {missing[0]}"
         )
+    mend_generation_config(model)
     return model
 
 

@@ -8,9 +8,14 @@ import torch
 from peft import IA3Config, LoraConfig, PeftModel, PromptTuningConfig, get_peft_model
 from tiny_models import CHATML, byte_tokenizer, tiny_model
 from transformers import AutoModelForCausalLM
+from trl import ModelConfig
 
 from murphy.common.errors import InputError
+from murphy.evaluation.runs import RUN_FORMAT
+from murphy.evaluation.trained_files import trained_files
 from murphy.rollout.models import ModelFiles
+from murphy.rollout.samplers.lora_layers import round_outputs_once
+from murphy.train.engine.policy import load_model
 
 IDS = torch.randint(256, (16, 64), generator=torch.Generator().manual_seed(0))
 ADAPTERS = {
@@ -124,3 +129,24 @@ def test_a_damaged_tokenizer_is_named(base, tmp_path):
     (tmp_path / "tokenizer.json").write_text("{")
     with pytest.raises(InputError, match="cannot read the tokenizer for"):
         files.facts()
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_qlora_is_loaded_onto_the_values_that_it_was_trained_on(base, tmp_path, bf16):
+    pytest.importorskip("bitsandbytes")
+    options = {"load_in_4bit": True, "use_bnb_nested_quant": True, "bf16": bf16}
+    args = ModelConfig(str(base), load_in_4bit=True, use_bnb_nested_quant=True)
+    vars(args).update(bf16=bf16, device="cpu")
+    lora = LoraConfig(target_modules="all-linear", init_lora_weights=False, lora_alpha=1)
+    trained = get_peft_model(load_model(base, args, frozen=True), lora)
+    round_outputs_once(trained)
+    trained.save_pretrained(tmp_path)
+    (tmp_path / "run.json").write_text(json.dumps({"format": RUN_FORMAT, "config": options}))
+    wanted = logprobs(trained)
+    on_whole_base = logprobs(ModelFiles.find(str(tmp_path)).load(torch.float32))
+    trained_files(str(tmp_path)).save_merged(tmp_path / "whole", torch.float32)
+    error = (logprobs(plain(tmp_path / "whole")) - wanted).norm()
+    assert error < (0.1 if bf16 else 1e-4) * (on_whole_base - wanted).norm()
+    assert "quantization_config" not in (tmp_path / "whole" / "config.json").read_text()
+    trained(IDS[:1]).logits.sum().backward()
+    assert all(one.grad.any() for one in trained.parameters() if one.requires_grad)
