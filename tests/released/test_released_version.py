@@ -1,18 +1,14 @@
 """Release 0.1 itself, taken from the git history, beside this version."""
 
-import io
 import json
-import os
 import shutil
-import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 import scenarios
 import torch
-from helpers import ROOT, write_rows
+from helpers import write_rows
 from surface import surface
 from tiny_models import weights_in
 
@@ -27,23 +23,9 @@ RELEASE = "037400a"
 
 
 @pytest.fixture(scope="module")
-def run_released(tmp_path_factory, missing):
+def run_released(python_of):
     """Runs one of this folder's scripts under the release, and returns what it prints."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        missing(f"the git history back to {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder / "murphy", filter="data")
-    variables = os.environ | {"PYTHONPATH": str(folder)}
-    where = [sys.executable, "-P", "-c", "import murphy.rewards.files as m; print(m.__file__)"]
-    assert str(folder) in subprocess.check_output(where, env=variables, text=True)
-
-    def run(script, *arguments):
-        command = [sys.executable, "-P", Path(__file__).with_name(script), *arguments]
-        return subprocess.check_output(command, env=variables, text=True)
-
-    return run
+    return lambda script, *words: python_of(RELEASE)(Path(__file__).with_name(script), *words)
 
 
 @pytest.fixture(scope="module")
