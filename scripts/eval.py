@@ -13,10 +13,11 @@ from rich.console import Console
 from ..common.console import printable, say
 from ..common.errors import InputError
 from ..common.files import read_text
+from ..common.hashing import stable_hash
 from ..common.tracking import start_wandb
 from ..evaluation.evaluate import evaluate
 from ..evaluation.exports import PROMPT_OPTIONS
-from ..evaluation.models import Model, endpoint_model, open_model
+from ..evaluation.models import EndpointModel, Model, endpoint_model, open_model
 from ..evaluation.origin import Origin
 from ..evaluation.provenance import files_digest, weights_digest
 from ..evaluation.records import CONTROL_TEMPERATURE, EvalSettings, FeedbackMode, Manifest
@@ -84,10 +85,12 @@ def main(argv: Sequence[str]) -> None:
     every_task = [task for one in sets for task in one.tasks]  # the sandbox hides all their files
     check_default_runtime(every_task, args.python, args.reward_urls)
     with contextlib.ExitStack() as stack:
-        served_name, model_for = _model(args, [one.settings for one in sets], stack)
+        all_settings = [one.settings for one in sets]
+        served = _served(args, all_settings)
+        model_for = served.__getitem__ if served else _loader(args, all_settings, stack)
         for one in sets:
             folder = folders[one.spec]
-            manifest = _manifest(args, origin, served_name, one, folder)
+            manifest = _manifest(args, origin, served.get(one.settings), one, folder)
             summary = evaluate(
                 manifest,
                 one.tasks,
@@ -127,37 +130,41 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
-def _model(
-    args: argparse.Namespace, all_settings: list[EvalSettings], stack: contextlib.ExitStack
-) -> tuple[str | None, Callable[[EvalSettings], Model]]:
-    """The name on its server, if it is served, and a function that gives it under a set's settings.
-
-    Weights load once, when the first set needs them, and stay until `stack` closes.
-    """
-    served = {
+def _served(
+    args: argparse.Namespace, all_settings: list[EvalSettings]
+) -> dict[EvalSettings, EndpointModel]:
+    """The model under each set's settings, if it is behind an endpoint."""
+    return {
         settings: model
         for settings in all_settings
         if (model := endpoint_model(args.model, args.endpoint, settings, args.concurrency))
     }
-    if served:
-        return served[all_settings[0]].name, served.__getitem__
+
+
+def _loader(
+    args: argparse.Namespace, all_settings: list[EvalSettings], stack: contextlib.ExitStack
+) -> Callable[[EvalSettings], Model]:
+    """A function that gives the model under a set's settings.
+
+    Weights load once, when the first set needs them, and stay until `stack` closes.
+    """
     longest = max(all_settings, key=lambda settings: settings.max_completion_length)
     loaded = functools.cache(
         lambda: stack.enter_context(
             open_model(args.model, longest, args.use_vllm, args.model_revision, args.bf16)
         )
     )
-    return None, lambda settings: loaded().with_settings(settings)
+    return lambda settings: loaded().with_settings(settings)
 
 
 def _manifest(
     args: argparse.Namespace,
     origin: Origin,
-    served_name: str | None,
+    served: EndpointModel | None,
     task_set: TaskSet,
     folder: Path,
 ) -> Manifest:
-    model = served_name or args.model
+    model = served.name if served else args.model
     return Manifest(
         name=args.name or (Path(model).resolve().name if Path(model).is_dir() else model),
         model=model,
@@ -170,12 +177,18 @@ def _manifest(
         train_seed=origin.train_seed,
         backbone=origin.backbone(model),
         run=os.path.relpath(origin.run.path, folder) if origin.run else None,
-        weights=None if served_name else weights_digest(Path(model)),
+        weights=None if served else weights_digest(Path(model)),
         licenses=origin.licenses(model),
         revision=args.model_revision,
         judge=args.judge,
-        **({} if served_name else _model_setup(args)),
+        **(_endpoint_setup(served) if served else _model_setup(args)),
     )
+
+
+def _endpoint_setup(served: EndpointModel) -> dict[str, Any]:
+    """A vLLM server tells how it words a prompt, which shows its template and any date in it."""
+    prompt = served.sample_prompt
+    return {"model_files": f"{stable_hash(prompt):016x}" if prompt else None}
 
 
 def _model_setup(args: argparse.Namespace) -> dict[str, Any]:

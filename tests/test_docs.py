@@ -138,7 +138,8 @@ def test_commands_take_the_arguments_shown(page, monkeypatch):
     stop_after(Experiment, "load")
     for command, *words in commands(page):
         assert command in COMMANDS
-        if command in ("train", "prepare") and not (EXPERIMENTS / f"{words[0]}.yaml").exists():
+        is_experiment = words and (EXPERIMENTS / f"{words[0]}.yaml").exists()
+        if command in ("train", "prepare") and not is_experiment:
             parse_config([*["--config"] * (command == "prepare"), *words, "--dry_run"])
         else:
             with pytest.raises(Parsed):

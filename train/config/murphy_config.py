@@ -11,8 +11,8 @@ from trl import ModelConfig
 
 from ...common.errors import InputError
 from ...common.pieces import PieceSpec
+from ...common.urls import without_credentials
 from ...evaluation.records import CONTROL_TEMPERATURE, EvalSettings
-from ...rewards.server.credentials import without_credentials
 from ...rollout.devices import check_gpu_is_usable, has_bf16
 from ...rollout.prompts import Templates
 from ...rollout.retry_views import view_name
@@ -23,6 +23,7 @@ from .options import CODE_OPTIONS, MurphyOptions
 from .pieces import check_built_in_pieces
 from .validation import check_options, check_types
 
+URL_OPTIONS = ("reward_urls", "vllm_server_base_url")  # they may hold credentials
 _EVAL_FIELDS = re.compile(r"(?<![\w`])(?=repeats|reflect|iterations|top_p|temperature|feedback `)")
 _EVAL_METRIC = re.compile(r"(eval[/_])?(?P<name>(hidden_)?iter_(?P<iteration>[1-9][0-9]{0,5}))")
 
@@ -141,7 +142,7 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments, KnowsNamedOpti
     def to_dict(self) -> dict[str, Any]:
         """The options as JSON data. Code that was given is described, and no token is kept."""
         values = super().to_dict()
-        values["reward_urls"] = list(map(without_credentials, self.reward_urls))
+        values |= {name: _as_shown(getattr(self, name)) for name in URL_OPTIONS}
         return values | {name: _as_text(getattr(self, name), name) for name in CODE_OPTIONS}
 
     def _eval_view_name(self) -> str:
@@ -180,6 +181,12 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments, KnowsNamedOpti
         if self.save_strategy == "no":
             raise InputError("`save_strategy: no` leaves no checkpoint to be the best")
         self.metric_for_best_model = f"eval/{match['name']}"
+
+
+def _as_shown(urls: Any) -> Any:
+    if isinstance(urls, list):
+        return list(map(without_credentials, urls))
+    return urls and without_credentials(urls)
 
 
 def _as_text(value: Any, name: str) -> Any:

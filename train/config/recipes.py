@@ -84,7 +84,7 @@ def parse_config(
     if known.num_generations:
         options["num_generations"] = parse_widths(known.num_generations)
     parser.set_defaults_with_config(**options)
-    config = MurphyConfig(**vars(parser.parse_args(rest)))
+    config = MurphyConfig(**vars(parser.parse_known_args(rest)[0]))
     config.named = frozenset(name for name, value in (options | flags).items() if value is not None)
     return config
 

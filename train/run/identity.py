@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...common.hashing import stable_hash
@@ -68,6 +68,12 @@ class Identity:
         config = manifest.get("config", {})
         before = {name: config.get(name, default) for name, default in self.defaults.items()}
         before |= manifest["identity"]
+        for name, tasks in self.task_sets.items():
+            # A prompt of messages was once read without its assistant turns.
+            with_turns = any(task.earlier_replies for task in tasks)
+            flat = (replace(task, earlier_messages=()) for task in tasks)
+            if with_turns and before.get(name) == _content(list(flat)):
+                before[name] = self.values[name]
         if is_released(manifest):
             # It judged every task shared. Its stored checks keep that so under `auto` too.
             before["judge"] = "auto" if self.values["judge"] == "auto" else "shared"

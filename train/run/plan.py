@@ -12,7 +12,9 @@ from transformers import AutoTokenizer
 from ...common.errors import InputError
 from ...common.pieces import PieceSpec
 from ...common.user_code import code_digest, name_of
+from ...evaluation.runs import RunFolder
 from ...rollout.chat_format import ChatFormat
+from ...rollout.chat_template import NoThinkingMode
 from ...rollout.model_facts import ModelFacts
 from ...rollout.models import adapter_base, locate
 from ...rollout.prompts import Templates
@@ -98,9 +100,7 @@ class Plan:
         if args.process_index == 0 and not args.dry_run:
             store.inspect()
         facts = _facts_of(model, tokenizer) if is_loaded else _read_facts(args, tokenizer)
-        chat_format = facts.chat_format(
-            args.max_completion_length, args.thinking, args.max_context_length
-        )
+        chat_format = _chat_format(args, facts, store.folder)
         if not (is_loaded or args.dry_run):
             _fit_to_memory(args, facts, pieces, peft_config)
             store.config = _stored_config(args)
@@ -132,6 +132,17 @@ class Plan:
     def weights_path(self) -> Path:
         """The folder of the model's weights, which are downloaded if need be."""
         return locate(str(self.args.model_name_or_path), self.args.model_revision)
+
+
+def _chat_format(args: MurphyConfig, facts: ModelFacts, run: RunFolder) -> ChatFormat:
+    length, context = args.max_completion_length, args.max_context_length
+    try:
+        return facts.chat_format(length, args.thinking, context)
+    except NoThinkingMode:
+        if not run.has_begun():
+            raise
+        # The run began before this was refused, and its prompts are the same without the option.
+        return facts.chat_format(length, False, context)
 
 
 def _fit_to_memory(args: MurphyConfig, facts: ModelFacts, pieces: Pieces, peft_config: Any) -> None:
