@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from ...evaluation.exports import ADAPTER, RETRY_VIEW, TEMPLATES, ExportRecord, Result
+from ...rollout.chat_template import ChatTemplate, NoThinkingMode
 from ...rollout.prompts import Templates
 from ...sandbox.suite import Suite
 from ...tasks.task import Task
@@ -29,14 +30,14 @@ messages = [
 {messages}
 ]
 prompt = tokenizer.apply_chat_template(
-    messages, tokenize=False, add_generation_prompt=True, enable_thinking={thinking}
+    messages, tokenize=False, add_generation_prompt=True{variables}
 ){prefix}
 inputs = tokenizer(prompt, add_special_tokens=False, return_tensors="pt")
 output = model.generate(**inputs, max_new_tokens={length}, do_sample=False, repetition_penalty=1.0)
 print(tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))"""
 
 
-def model_card(name: str, record: ExportRecord, templates: Templates) -> str:
+def model_card(name: str, record: ExportRecord, templates: Templates, tokenizer: Any) -> str:
     """`name` is what its example loads."""
     last = record.stages[-1]
     parts = [
@@ -44,7 +45,7 @@ def model_card(name: str, record: ExportRecord, templates: Templates) -> str:
         f"# {_code(record.backbone)} after {_code(last.method)}",
         "Trained with murphy-rl to write Python that passes its tests. "
         f"These are the weights of step {record.step}, in {record.dtype}.",
-        *_usage(name, record, templates),
+        *_usage(name, record, templates, tokenizer),
         *_weights(record),
         *_results(record),
         *_licenses(record),
@@ -71,7 +72,7 @@ def _metadata(record: ExportRecord) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
 
 
-def _usage(name: str, record: ExportRecord, templates: Templates) -> Iterator[str]:
+def _usage(name: str, record: ExportRecord, templates: Templates, tokenizer: Any) -> Iterator[str]:
     options = record.options
     yield "## Use"
     yield "`murphy solve` runs your tests in a sandbox, and retries with their feedback:"
@@ -80,12 +81,19 @@ def _usage(name: str, record: ExportRecord, templates: Templates) -> Iterator[st
         f"It takes the prompts that the model was trained with from `{TEMPLATES}` and "
         "`murphy.json`. With transformers alone, a first attempt in those words is:"
     )
-    messages = templates.opening(Task("", "Write add(a, b).", Suite()))
+    try:
+        chat = ChatTemplate.of(tokenizer, options["thinking"])
+    except NoThinkingMode:  # an older run may have set it to no effect
+        chat = ChatTemplate.of(tokenizer)
+    messages = chat.adapted(templates.opening(Task("", "Write add(a, b).", Suite())))
+    used = {
+        key: value for key, value in chat.variables.items() if key in str(tokenizer.chat_template)
+    }
     prefix = options.get("response_prefix")
     code = _USAGE.format(
         name=name,
         messages="\n".join(f"    {message!r}," for message in messages),
-        thinking=options["thinking"],
+        variables="".join(f", {key}={value!r}" for key, value in used.items()),
         prefix=f" + {prefix!r}" if prefix else "",
         length=options["max_completion_length"],
     )

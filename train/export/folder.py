@@ -72,9 +72,9 @@ def export_run(
             snapshot.step,
         )
     with _staged(folder, replaced=earlier.files if earlier else []) as staging:
-        save_model(snapshot, record.dtype, staging)
+        tokenizer = save_model(snapshot, record.dtype, staging)
         record = replace(record, files=sorted({*_files_in(staging), *texts, CARD, RECORD}))
-        texts[CARD] = model_card(_name_in_card(folder), record, trained_with)
+        texts[CARD] = model_card(_name_in_card(folder), record, trained_with, tokenizer)
         for file_name, text in texts.items():
             write_text(staging / file_name, text)
         record.save(staging)

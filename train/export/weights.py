@@ -33,8 +33,8 @@ def dtype_name(dtype: str | torch.dtype | None, snapshot: Snapshot) -> str:
     return name
 
 
-def save_model(snapshot: Snapshot, dtype: str, folder: Path) -> None:
-    """The merged weights, with the run's own tokenizer and the ids that ended its replies."""
+def save_model(snapshot: Snapshot, dtype: str, folder: Path) -> Any:
+    """The merged weights, the ids that ended replies, and the run's tokenizer, which it returns."""
     files = trained_files(str(snapshot.folder), snapshot.manifest["config"].get("model_revision"))
     try:
         model = files.load(getattr(torch, dtype))
@@ -52,6 +52,7 @@ def save_model(snapshot: Snapshot, dtype: str, folder: Path) -> None:
         facts.tokenizer.save_pretrained(folder)
         if files.adapter:
             _copy_adapter(snapshot, facts.tokenizer, folder / ADAPTER)
+    return facts.tokenizer
 
 
 def _copy_adapter(snapshot: Snapshot, tokenizer: Any, folder: Path) -> None:

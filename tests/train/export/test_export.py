@@ -10,7 +10,7 @@ import torch
 import yaml
 from helpers import ASSERTS, ROOT, row, write_rows
 from local_hub import TOKEN, local_hub
-from tiny_models import config, plain_logprobs, trees_in, weights_in
+from tiny_models import CHATML, config, plain_logprobs, trees_in, weights_in
 from transformers import AutoModelForCausalLM
 
 from murphy.common.errors import InputError
@@ -236,6 +236,18 @@ def test_the_cards_example_asks_as_training_did_and_its_recipe_trains(project, t
     with contextlib.chdir(project):
         again = train(**recipe | {"templates": str(tmp_path / "coder" / "templates.yaml")})
     torch.testing.assert_close(weights_in(again.path), weights_in(run.checkpoint(2)))
+
+
+def test_a_base_with_an_unusual_template_and_generation_config_exports(published, tmp_path, train):
+    base = shutil.copytree(published["model_name_or_path"], tmp_path / "base")
+    (base / "generation_config.json").write_text('{"temperature": 0.7}')
+    no_system = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+    (base / "chat_template.jinja").write_text(no_system + CHATML + "{{ 'Hm.' if think }}")
+    run = train(**published | {"model_name_or_path": str(base)}, use_peft=True, thinking=True)
+    card = (export_run(run.path, tmp_path / "coder") / "README.md").read_text()
+    with contextlib.chdir(tmp_path):
+        exec(re.search(r"(`{3,})python\n(.*?)\n\1\n", card, re.S)[2], names := {})
+    assert (names["prompt"][-3:], names["model"].generation_config.temperature) == ("Hm.", 0.7)
 
 
 def test_a_chain_of_runs_is_traced_to_its_backbone(project, tmp_path, train):
