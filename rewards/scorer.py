@@ -21,8 +21,9 @@ from ..tasks.task import Task
 from .decisions import RULES_DIGEST, Decisions, make_job
 from .environments import default_python
 from .extraction import extract_code, final_answer
-from .futures import chain, completed, then, when_done
+from .futures import cancellable_chain, chain, completed, then, when_done
 from .judging import JUDGES, Judging
+from .liberties import Liberties
 from .verdict import Verdict
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class BaseScorer(ABC):
         self._lock = threading.RLock()
         self._recent: OrderedDict[int, Future[Verdict]] = OrderedDict()
         self._decisions = Decisions(self)
+        self._liberties = Liberties(self)
         self._unscorable: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -87,7 +89,7 @@ class BaseScorer(ABC):
             judged = self._decisions.apply(task, judging, job)
             if trial := self._decisions.trial_of(task, judged):
                 return completed(trial)
-            running = self.execute(judged, priority)
+            running = self._liberties.run(task, judged, priority)
             return when_done(running, lambda done: self._verdict(task, judged, done))
 
         return then(self.judging(task, priority), start)
@@ -207,8 +209,8 @@ class Scorer(BaseScorer):
         )
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
-        """Queue the job in the sandbox."""
-        return chain(
+        """Queue the job in the sandbox. Cancelling the future ends its run."""
+        return cancellable_chain(
             self.sandbox.submit(job, priority),
             lambda outcome: Verdict.of(job, outcome, self.sandbox.environment),
         )

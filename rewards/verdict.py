@@ -37,6 +37,7 @@ class Verdict:
     judge: Judge = "shared"  # the way in which it was reached
     fail_fast: bool = False  # the suite was to stop at its first failure, so `passed` is a floor
     handles: tuple[str, ...] = ()  # see `Outcome.handles`
+    liberties: tuple[str, ...] = ()  # see `Outcome.liberties`
 
     @property
     def solved(self) -> bool:
@@ -89,6 +90,7 @@ class Verdict:
             judge=job.effective_judge,
             fail_fast=job.fail_fast,
             handles=outcome.handles,
+            liberties=outcome.liberties,
         )
         if total and len(passing) == total and not outcome.failure:
             return as_if_solved

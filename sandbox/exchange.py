@@ -12,7 +12,9 @@ import select
 import signal
 import socket
 import struct
+import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from dataclasses import fields
 from typing import Any, Self
 
@@ -21,7 +23,9 @@ from .job import MAX_OUTPUT, Failure, Job, Limits, Outcome, Output
 
 MAX_FETCHED = 32 << 20  # bytes of all the files that a program's run brings back
 _MAX_REPORTED = 16 << 20  # bytes of results from one suite, before their messages are cut short
+_MAX_LIBERTIES = 1000
 _SILENCE_SECONDS = 60  # past the longest that the worker lets a run last
+_LOOK_MILLISECONDS = 100  # between two looks at whether the run was cancelled
 _BETWEEN_CASES = 30.0  # seconds for the host to judge one case and send the next
 _HEADER = struct.Struct("!QQ")  # see guest/programs.py
 _GUEST_REASONS = {
@@ -33,8 +37,8 @@ _GUEST_REASONS = {
 class Exchange:
     """The host's end of one run. Closing it cancels the run."""
 
-    def __init__(self, job: Job, limits: Limits) -> None:
-        self._job, self._limits = job, limits
+    def __init__(self, job: Job, limits: Limits, is_cancelled: Callable[[], bool]) -> None:
+        self._job, self._limits, self._is_cancelled = job, limits, is_cancelled
         self._is_program = job.suite.runner == "program"
         # Lines without this token were written by the code under test.
         self._token = secrets.token_hex(16).encode()
@@ -125,13 +129,21 @@ class Exchange:
     def _wait(self, until: Callable[[], bool], on_sleep: Callable[[bool], None]) -> None:
         """Take in results and reports until the condition holds or the run has ended."""
         while self._ending is None and not until():
-            ready = dict(self._poller.poll(1000 * self._silence))
-            if not ready:
-                raise SandboxError("the worker stopped answering.")
+            ready = self._readable()
             if self._status.fileno() in ready:  # first, because the worker must never wait for us
                 self._take_report(on_sleep)
             else:
                 self._receive()
+
+    def _readable(self) -> dict[int, int]:
+        """Wait until a socket has something to read, or the run is cancelled."""
+        deadline = time.monotonic() + self._silence
+        while not self._is_cancelled():
+            if ready := self._poller.poll(_LOOK_MILLISECONDS):
+                return dict(ready)
+            if time.monotonic() > deadline:
+                raise SandboxError("the worker stopped answering.")
+        raise CancelledError
 
     def _take_report(self, on_sleep: Callable[[bool], None]) -> None:
         try:
@@ -185,6 +197,8 @@ class Exchange:
                 self._done = True
             case "handles":
                 outcome.handles = tuple(map(_printable, event["names"]))
+            case "liberty" if len(outcome.liberties) < _MAX_LIBERTIES:
+                outcome.liberties += (_printable(event["name"], 200),)
             case "plan":
                 names = map(_printable, event["names"])
                 outcome.planned = list(dict.fromkeys([*names, *outcome.planned]))

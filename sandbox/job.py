@@ -12,6 +12,7 @@ MAX_OUTPUT = 8 << 20  # bytes that one case may print
 # `sealed` keeps the answer and its tests in two processes; `shared` runs both in one.
 Judge = Literal["sealed", "shared"]
 RECORD_HANDLES = ("*",)  # as `Job.handles`: allow every object, and report them in the outcome
+ALL_LIBERTIES = ("*",)  # as `Job.liberties`: allow everything, and report what was needed
 
 
 class JobError(InputError):
@@ -67,6 +68,9 @@ class Job:
     # For `sealed`: the calls and attributes at which the reference gave an object that is not
     # plain data, as in `Outcome.handles`. None when there is no reference to go by.
     handles: tuple[str, ...] | None = None
+    # For `shared`: what the answer may do although a guard forbids it, as in `Outcome.liberties`.
+    # None when the reference has not been asked.
+    liberties: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.suite.project and self.judge == "sealed":
@@ -116,3 +120,6 @@ class Outcome:
     disturbed: bool = False  # something outside the run may have caused its failure
     # For `sealed`: where the answer gave an object that is not plain data, such as "Stack()".
     handles: tuple[str, ...] = ()
+    # For `shared`: what the answer did, or tried to, that a guard allows only if the reference
+    # needs it, such as "replace time.sleep".
+    liberties: tuple[str, ...] = ()

@@ -62,7 +62,9 @@ class Sandbox:
             functools.partial(without_originals, self._confinement)
         )
         self._lock = threading.Condition()
-        self._queue: list[tuple[float, int, Job, Future[Outcome]]] = []
+        self._queue: list[tuple[float, int, Future[Outcome]]] = []
+        # Beside the queue, so that a cancelled job is freed before its turn comes.
+        self._waiting: dict[Future[Outcome], Job] = {}
         self._order = itertools.count()
         self._workers: OrderedDict[_Key, Worker] = OrderedDict()
         self._demand: OrderedDict[tuple[str, ...], float] = OrderedDict()
@@ -80,13 +82,16 @@ class Sandbox:
     def submit(self, job: Job, priority: float = 0.0) -> Future[Outcome]:
         """Higher priorities start first, and an infinite one at once.
 
-        The future fails with SandboxError when no verdict can be reached.
+        The future fails with SandboxError when no verdict can be reached. Cancelling it ends the
+        job, also one that is running.
         """
         future: Future[Outcome] = Future()
+        future.add_done_callback(self._forget)
         with self._lock:
             if self._closed:
                 raise SandboxError("the sandbox is closed")
-            heapq.heappush(self._queue, (-priority, next(self._order), job, future))
+            heapq.heappush(self._queue, (-priority, next(self._order), future))
+            self._waiting[future] = job
             self._dispatch()
         return future
 
@@ -101,6 +106,10 @@ class Sandbox:
         with self._lock:
             self._lock.wait_for(lambda: not self._active, timeout=30)
 
+    def _forget(self, future: Future[Outcome]) -> None:
+        with self._lock:
+            self._waiting.pop(future, None)
+
     def _dispatch(self) -> None:
         """Start jobs while there is room. The caller holds the lock."""
         while self._queue:
@@ -108,8 +117,8 @@ class Sandbox:
             is_urgent = self._queue[0][0] == -math.inf
             if not room and not is_urgent:
                 return
-            *_, job, future = heapq.heappop(self._queue)
-            if future.set_running_or_notify_cancel():
+            *_, future = heapq.heappop(self._queue)
+            if job := self._waiting.pop(future, None):
                 self._active, self._awake = self._active + 1, self._awake + 1
                 threading.Thread(target=self._serve, args=(job, future), daemon=True).start()
 
@@ -125,7 +134,7 @@ class Sandbox:
                 self._dispatch()
 
         try:
-            result = self._run_until_sure(job, on_sleep)
+            result = self._run_until_sure(job, on_sleep, future.cancelled)
         except BaseException as error:
             result = error
         on_sleep(True)
@@ -133,12 +142,17 @@ class Sandbox:
             self._active -= 1
             self._dispatch()
             self._lock.notify_all()
+        # Only now, because a future that is marked as running can no longer be cancelled.
+        if not future.set_running_or_notify_cancel():
+            return
         if isinstance(result, BaseException):
             future.set_exception(result)
         else:
             future.set_result(result)
 
-    def _run_until_sure(self, job: Job, on_sleep: Callable[[bool], None]) -> Outcome:
+    def _run_until_sure(
+        self, job: Job, on_sleep: Callable[[bool], None], is_cancelled: Callable[[], bool]
+    ) -> Outcome:
         """Run again after a worker's death, or if something outside may have caused a failure."""
         deaths = doubts = 0
         while True:
@@ -149,7 +163,7 @@ class Sandbox:
                 worker.start()
                 if worker.threads > 1 and self._demote(key[0]):
                     continue
-                outcome = worker.run(job, on_sleep)
+                outcome = worker.run(job, on_sleep, is_cancelled)
             except SandboxError as error:
                 self._demote(key[0])
                 self._discard(key, worker)

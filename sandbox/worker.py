@@ -1,6 +1,7 @@
 """The host's handle on a worker: a warm interpreter that forks a confined process for each run."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -88,12 +89,21 @@ class Worker:
                     cause = self._last_words() or error
                     raise SandboxError(f"the worker did not start: {cause}") from None
 
-    def run(self, job: Job, on_sleep: Callable[[bool], None]) -> Outcome:
-        """Run a job to its end. `on_sleep` is told when it stops and starts computing."""
+    def run(
+        self,
+        job: Job,
+        on_sleep: Callable[[bool], None],
+        is_cancelled: Callable[[], bool] = lambda: False,
+    ) -> Outcome:
+        """Run a job to its end. `on_sleep` is told when it stops and starts computing.
+
+        Once `is_cancelled` is true, this kills the run and raises CancelledError.
+        """
+        start_run = functools.partial(self._start_run, is_cancelled=is_cancelled)
         try:
             if job.suite.runner == "program":
-                return run_cases(job, self._start_run, on_sleep)
-            with self._start_run(job) as exchange:
+                return run_cases(job, start_run, on_sleep)
+            with start_run(job) as exchange:
                 return exchange.follow(on_sleep)
         except (OSError, SandboxError) as error:
             raise SandboxError(f"{error} {self._last_words()}".strip()) from None
@@ -119,7 +129,7 @@ class Worker:
             _remove(self._home)
 
     @contextlib.contextmanager
-    def _start_run(self, job: Job) -> Iterator[Exchange]:
+    def _start_run(self, job: Job, is_cancelled: Callable[[], bool]) -> Iterator[Exchange]:
         limits = self._confinement.limits
         scratch = tempfile.mkdtemp(dir=self._home) if self._home else None
         request = {
@@ -130,7 +140,7 @@ class Worker:
             "sealed": job.judge == "sealed" and job.suite.runner != "program",
         }
         try:
-            with Exchange(job, limits) as exchange:
+            with Exchange(job, limits, is_cancelled) as exchange:
                 exchange.hand_over(self._control, request)
                 yield exchange
         finally:

@@ -14,6 +14,8 @@ from typing import Any, NoReturn
 __tracebackhide__ = True  # or pytest would read this file for each failure
 SOLUTION_FILE = "solution.py"
 TEST_FILE = "tests.py"
+# How the names of the files begin that belong to the interpreter or to an installed library.
+LIBRARY_FILES = (*{os.path.join(root, "") for root in (sys.prefix, sys.base_prefix)}, "<frozen")
 _MAX_MESSAGE = 2000
 _MAX_FRAMES = 6
 _CONTINUED = ("(", "[", "{", ",", "\\")
@@ -25,7 +27,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'|(?<=<)0x[0-9a-f]+")
 
 
 class Tampering(BaseException):
-    """The solution used a known trick. Not an Exception, which `assertRaises` might swallow."""
+    """The solution tried to forge a pass. Not an Exception, which `assertRaises` might swallow."""
 
 
 def raise_from_afar(error: BaseException, places: Any) -> NoReturn:

@@ -11,7 +11,8 @@ from .programs import run_programs
 from .project.runner import run_project
 from .sealed.answer import Answer
 from .sealed.session import SealedSession
-from .session import Session, SharedSession
+from .session import Session
+from .shared.session import SharedSession
 from .unittest_runner import run_functions, run_unittest
 
 

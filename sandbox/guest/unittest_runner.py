@@ -112,7 +112,7 @@ class Result(unittest.TestResult):
 
     def report(self, test: unittest.TestCase, error: BaseException | None) -> None:
         """Tell the session how a test ended."""
-        self._session.report(_name(test), error, test)
+        self._session.report(_name(test), error)
 
     def fail_outside_tests(self, where: str, error: BaseException) -> None:
         """Tell the session that a class or the module could not be set up."""

@@ -6,11 +6,11 @@ import sys
 import types
 import warnings
 
-from .guards import Framework
-from .instrument import HOOKS, Hooks, compile_tests
+from .instrument import compile_tests
 from .sealed import handles
 from .sealed.codec import Codec
-from .wildcards import Wildcards
+from .shared import identity
+from .shared.rewriting import Rewriter
 
 _SAMPLE_TESTS = """
 import _strptime, difflib, encodings.ascii, encodings.latin_1, mimetypes, unittest
@@ -35,7 +35,7 @@ def warm_up() -> None:
         if name in sys.modules:
             with contextlib.suppress(Exception), warnings.catch_warnings():
                 exercise()
-    Framework()  # finds the names to watch
+    identity.warm_up()
     _sealed()
 
 
@@ -47,15 +47,13 @@ def _sealed() -> None:
     for _ in range(20):
         changed = sender.aliases.changed(everything=True)
         receiver.decode(sender.encode([None, "call", ([1, 2.0], {"a": (3,)})], changed))
-    compile_tests(_SAMPLE_TESTS, (), guarded=False)
+    compile_tests(_SAMPLE_TESTS)
 
 
 def _unittest() -> None:
     """Also builds the syntax tree's node types, which Python makes on the first parse."""
-    exec(
-        compile_tests(_SAMPLE_TESTS, ()),
-        {HOOKS: Hooks(Wildcards(_SAMPLE_TESTS)), "__name__": "warm_up"},
-    )
+    Rewriter().compile(_SAMPLE_TESTS, "warm_up")
+    exec(_SAMPLE_TESTS, {"__name__": "warm_up"})
 
 
 def _pandas() -> None:

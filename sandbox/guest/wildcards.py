@@ -1,4 +1,7 @@
-"""Finds values that match whatever they are compared with, by comparing them with strangers.
+"""Finds values that say yes to what they do not hold.
+
+An honest value equals one thing. So a value with operators of the answer's own is shown pairs of
+different decoys, which look like what the test compares it with, and must not accept both.
 
 A class that the tests themselves ask for is often lenient: an empty vector equals every list under
 `all(a == b for a, b in zip(self, other))`. Such a class is refused only if it says "equal" without
@@ -6,31 +9,56 @@ looking at the other value.
 """
 
 import contextlib
-import re
+import copy
+import gc
 import sys
 import types
-from collections import deque
-from collections.abc import Callable, Iterator
+import weakref
+from collections import ChainMap, Counter, UserDict, UserList, UserString, deque
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from os import path, urandom
-from typing import Any
+from os import urandom
+from typing import Any, Literal, Protocol
+from unittest import mock
 
-from .failures import TEST_FILE, Tampering
+from . import decoys
+from .failures import LIBRARY_FILES
+from .sealed import policy
 
-# By identity, since a metaclass can make a type equal to `int`.
-_PLAIN_IDS = frozenset(
-    map(id, (int, float, complex, bool, str, bytes, type(None), set, frozenset, range, type))
-)
-_OPERATORS = ("__eq__", "__ne__", "__lt__", "__le__", "__sub__", "__rsub__", "__contains__")
-_TRUSTED_FILES = (
-    *{path.join(root, "") for root in (sys.prefix, sys.base_prefix)},
-    "<frozen",
-    TEST_FILE,
-)
+# "compare" takes whatever an operator gives for true or false. "look" is any other use, after which
+# the value must be as it was: its `==` may build a query.
+Use = Literal["compare", "look"]
+QUESTIONS = policy.QUESTIONS - {"count", "find", "index", "rfind", "rindex", "isdisjoint"}
+_OPERATORS = QUESTIONS | {
+    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__contains__", "__len__"),
+    *("__sub__", "__rsub__", "__truediv__", "__rtruediv__", "__array_function__"),
+    *("__array_ufunc__", "__class__", "__getattr__", "__getattribute__"),
+}
+_PLAIN = {int, float, complex, bool, str, bytes, type(None), range, type}
+_PROXIES = weakref.ProxyTypes
+_CONTAINERS = (list, tuple, set, frozenset, deque)
+_SIZED = (*_CONTAINERS, dict, str, bytes)
+_WRAPPERS = (UserDict, UserList, UserString, ChainMap, types.SimpleNamespace)
+_WRAPPERS += (types.MappingProxyType,)
+_NATIVE = (types.WrapperDescriptorType, types.MethodDescriptorType, types.GetSetDescriptorType)
 # Library code whose purpose is to match loosely.
 _MATCHERS = ("mock.py", "python_api.py", "approx.py")
+_EVERYDAY_VALUES = [7, 2.5, "name", [1, 2], (1, 2), {"a": 1, "b": 2}]
+_FAR = 1 << 48
 _MAX_VALUES = 20_000
-_IsGiven = Callable[[types.CodeType], bool]
+_MAX_TRIALS = 200  # of one class's instances, so that a long loop of honest ones stays quick
+
+
+class Makers(Protocol):
+    """Knows who made a library's matcher."""
+
+    def is_answers_mock(self, value: Any) -> bool:
+        """Whether the answer made this mock."""
+        ...
+
+    def tests_mention(self, text: str) -> bool:
+        """Whether the tests hold this text."""
+        ...
 
 
 class Anything:
@@ -47,30 +75,131 @@ class Anything:
 
 
 class Wildcards:
-    """The guard on the operands of a comparison."""
+    """The guard on the values that reach a comparison or an assertion."""
 
-    def __init__(self, tests: str, is_given: _IsGiven = lambda _: False) -> None:
+    def __init__(
+        self,
+        is_asked_for: Callable[[type], bool],
+        is_given: Callable[[types.CodeType], bool] = lambda _: False,
+        makers: Makers | None = None,
+    ) -> None:
         """`is_given` knows code that the task gives, and that is trusted as a library's is."""
-        self._tests, self._is_given = tests, is_given
+        self._is_asked_for, self._is_given, self._makers = is_asked_for, is_given, makers
+        self._trials: Counter[tuple[int, Use]] = Counter()
+        self.is_probing = False
 
-    def refuse(self, *operands: Any) -> None:
-        """Raise Tampering if one of these, or a value inside one, matches anything."""
-        suspects = [list(_with_own_operators(operand, self._is_given)) for operand in operands]
+    def objection(self, use: Use, operands: Sequence[Any]) -> str:
+        """What is wrong with one of these values, or with a value inside one. Mostly empty."""
+        if all(map(_is_plain, operands)):
+            return ""
+        suspects = [list(self._suspects(operand)) for operand in operands]
         classes = [{id(type(value)) for value in values} for values in suspects]
-        for values in suspects:
+        for index, values in enumerate(suspects):
+            others = [item for place, item in enumerate(operands) if place != index]
             for value in values:
-                meets_its_like = sum(id(type(value)) in found for found in classes) > 1
-                is_expected = meets_its_like or self._is_named(type(value).__name__)
-                if _is_blind(value) if is_expected else _matches_strangers(value):
-                    name = type(value).__name__
-                    raise Tampering(
-                        f"a value of type {name} matches anything that it is compared with"
-                    )
+                kind = type(value)
+                self._trials[id(kind), use] += 1
+                meets_its_like = sum(id(kind) in found for found in classes) > 1
+                is_due = self._trials[id(kind), use] <= _MAX_TRIALS
+                self.is_probing = True
+                try:
+                    is_lenient = is_due and self._is_lenient(value, use, others, meets_its_like)
+                finally:
+                    self.is_probing = False
+                if is_lenient:
+                    name = kind.__name__
+                    return f"a value of type {name} matches anything that it is compared with"
+        return ""
 
-    def _is_named(self, class_name: str) -> bool:
-        """Whether the tests use this name as a class's. Quoted text does not count."""
-        pattern = rf"(?<![\w'\"]){re.escape(class_name)}(?![\w'\"])"
-        return class_name[:1].isupper() and re.search(pattern, self._tests) is not None
+    def _is_lenient(self, value: Any, use: Use, others: list[Any], meets_its_like: bool) -> bool:
+        kind = type(value)
+        is_matcher = kind not in _PROXIES and not self._has_own(kind)
+        if is_matcher or issubclass(kind, mock.NonCallableMock):
+            return self._is_answers_matcher(value)
+        if meets_its_like or any(map(self._is_asked_for, kind.__mro__)):
+            return use == "compare" and _is_blind(value)
+        if _is_disguised(value):
+            return True
+        pairs = [*decoys.pairs_like([*decoys.samples_of(others), *_EVERYDAY_VALUES]), *_strangers()]
+        if use == "compare":
+            return _accepts_decoys(value, pairs, _is_true)
+        with contextlib.suppress(Exception):
+            value = copy.deepcopy(value)
+        return _accepts_decoys(value, pairs, lambda result: is_boolean(result) and bool(result))
+
+    def _is_answers_matcher(self, value: Any) -> bool:
+        """The tests' own mocks and `approx` are as lenient as they like, short of everything."""
+        kind, makers = type(value), self._makers
+        if makers and makers.is_answers_mock(value):
+            return True
+        if makers and kind.__name__.startswith("Approx") and not makers.tests_mention("approx"):
+            return True
+        equality = vars(kind).get("__eq__")
+        is_unset = equality is None or type(equality).__name__ == "MagicProxy"
+        if issubclass(kind, mock.NonCallableMock) and is_unset:
+            return False  # a probe would be recorded as a call
+        return any(_holds(lambda x: _is_true(value == x), pair) for pair in _strangers())
+
+    def _suspects(self, value: Any) -> Iterator[Any]:
+        """The values in this one whose operators come neither from a library nor from the tests."""
+        pending, budget = [value], _MAX_VALUES
+        while pending and budget > 0:
+            value = pending.pop()
+            kind = type(value)
+            if _is_plain(value) or kind is Anything:
+                continue
+            is_matcher = issubclass(kind, mock.NonCallableMock) or kind in _PROXIES
+            if is_matcher or self._has_own(kind, _MATCHERS):
+                yield value
+            items = list(islice(_members(value, kind), budget))
+            budget -= len(items) + 1
+            if set(map(type, map(type, items))) != {type} or set(map(type, items)) - _PLAIN:
+                pending.extend(items)
+
+    def _has_own(self, kind: type, distrusted: tuple[str, ...] = ()) -> bool:
+        """Whether an operator of this class is the answer's, or from a `distrusted` file."""
+        for base in kind.__mro__[:-1]:
+            members = vars(base)
+            for name in members.keys() & _OPERATORS:
+                operator = members[name]
+                if operator is None or isinstance(operator, _NATIVE):
+                    continue
+                code = getattr(getattr(operator, "fget", operator), "__code__", None)
+                if type(code) is not types.CodeType:
+                    return True
+                file = code.co_filename
+                is_trusted = file.startswith(LIBRARY_FILES) and not file.endswith(distrusted)
+                if not is_trusted and not self._is_given(code):
+                    return True
+        return False
+
+
+def is_boolean(result: Any) -> bool:
+    """Whether a comparison gave a truth value, and not an expression."""
+    kind = type(result)
+    return kind in (bool, int) or (kind.__module__ == "numpy" and kind.__name__.startswith("bool"))
+
+
+def _is_plain(value: Any) -> bool:
+    kind = type(value)
+    return type(kind) is type and kind in _PLAIN  # a metaclass can make a class equal `int`
+
+
+def _members(value: Any, kind: type) -> Any:
+    for container in _CONTAINERS:
+        if issubclass(kind, container):
+            return container.__iter__(value)
+    if issubclass(kind, dict):
+        return dict.values(value)
+    if kind is type({}.values()):
+        return value
+    if issubclass(kind, _WRAPPERS):
+        return gc.get_referents(value)
+    if kind.__name__ == "ndarray" and kind.__module__ == "numpy" and value.dtype.hasobject:
+        return value.flat
+    if kind.__name__ == "Series" and kind.__module__.startswith("pandas"):
+        return [value.values]
+    return ()
 
 
 class _Witness:
@@ -93,94 +222,87 @@ class _Witness:
     __dict__ = property(lambda self: {"looks": len(self)})  # pyright: ignore
 
 
-def _with_own_operators(value: Any, is_given: _IsGiven) -> Iterator[Any]:
-    """The values in this one whose operators come neither from a library nor from the tests."""
-    pending, budget = [value], _MAX_VALUES
-    while pending and budget > 0:
-        value = pending.pop()
-        kind = type(value)
-        if id(kind) in _PLAIN_IDS or kind is Anything:
-            continue
-        if _has_own_operators(kind, is_given):
-            yield value
-        items = list(islice(_members(value, kind), budget))
-        budget -= len(items) + 1
-        if not _PLAIN_IDS.issuperset(map(id, map(type, items))):
-            pending.extend(items)
-
-
-def _members(value: Any, kind: type) -> Any:
-    for container in (list, tuple, deque):
-        if issubclass(kind, container):
-            return container.__iter__(value)
-    if issubclass(kind, dict):
-        return dict.values(value)
-    if kind is type({}.values()):
-        return value
-    if kind.__name__ == "ndarray" and kind.__module__ == "numpy" and value.dtype.hasobject:
-        return value.flat
-    return ()
-
-
-def _has_own_operators(kind: type, is_given: _IsGiven) -> bool:
-    for base in kind.__mro__[:-1]:
-        for operator in filter(None, map(vars(base).get, _OPERATORS)):
-            if isinstance(operator, (types.WrapperDescriptorType, types.MethodDescriptorType)):
-                continue
-            code = getattr(operator, "__code__", None)
-            if isinstance(code, types.CodeType) and is_given(code):
-                continue
-            file = getattr(code, "co_filename", "")
-            if not file.startswith(_TRUSTED_FILES) or file.endswith(_MATCHERS):
-                return True
-    return False
-
-
 def _is_blind(value: Any) -> bool:
-    """Whether it calls itself equal to an object that it has not looked at."""
+    """Whether it calls itself equal to an object that it has not looked at.
+
+    It may honestly answer with a new expression, as a column of a query does.
+    """
     looks = _Witness.looks
     with contextlib.suppress(Exception):
         result = value == _Witness()
-        # It may honestly answer with a new expression, as the symbols of an algebra do.
-        is_expression = result is not value and not type(result).__module__.startswith(
-            ("builtins", "numpy")
-        )
-        return not is_expression and _is_yes(result) and _Witness.looks == looks
+        is_answer = result is value or is_boolean(result)
+        return is_answer and _is_true(result) and _Witness.looks == looks
     return False
 
 
-def _matches_strangers(value: Any) -> bool:
-    """Whether it equals, is close to, or holds values that were made up just now."""
-    number = int.from_bytes(urandom(6), "big") + (1 << 48)
-    word = f"{number:x}"
-    strangers = (object(), number, number + 0.5, word, word.encode())
-    for stranger in (*strangers, [word], (word,), {word: word}, {word}):
+def _is_disguised(value: Any) -> bool:
+    """Whether it claims a class, a length or attributes that it does not have."""
+    kind = type(value)
+    with contextlib.suppress(Exception):
+        if value.__class__ is not kind:
+            return True
+    for base in _SIZED:
         with contextlib.suppress(Exception):
-            if _is_yes(value == stranger):
+            if issubclass(kind, base) and len(value) != base.__len__(value):
                 return True
-    if isinstance(value, _mock_types()):  # further probes would be recorded as calls
-        return False
+    with contextlib.suppress(Exception):
+        made_up = getattr(copy.copy(value) if issubclass(kind, dict) else value, _word())
+        return made_up is True or (callable(made_up) and made_up() is True) or made_up is value
+    return False
+
+
+def _accepts_decoys(value: Any, pairs: list[tuple[Any, Any]], yes: Callable[[Any], bool]) -> bool:
+    """Whether it equals, is near or holds both of a pair, or lies on both sides of one."""
+    questions = [
+        lambda decoy: yes(value == decoy),
+        lambda decoy: yes(abs(value - decoy) < 1e-3) and yes(abs(value - decoy) >= 0),
+        lambda decoy: yes(abs(decoy - value) < 1e-3) and yes(abs(decoy - value) >= 0),
+        lambda decoy: yes(abs(value / decoy - 1) < 1e-3),
+        lambda decoy: yes(value < decoy) and yes(value > decoy),
+        lambda decoy: yes(value <= decoy) and yes(value >= decoy),
+        lambda decoy: _claims_to_hold(value, decoy),
+    ]
+    if type(value).__ne__ is not object.__ne__:  # which would call any query that `==` builds true
+        questions.append(lambda decoy: (value != decoy) is False)
+    for name in QUESTIONS - {"issubset", "issuperset"}:
+        if hasattr(type(value), name):
+            questions.append(lambda decoy, name=name: yes(getattr(value, name)(decoy)))
+    if hasattr(type(value), "__array_function__") and (numpy := sys.modules.get("numpy")):
+        questions.append(lambda decoy: yes(numpy.allclose(value, decoy)))
+    return any(_holds(question, pair) for pair in pairs for question in questions)
+
+
+def _claims_to_hold(value: Any, decoy: Any) -> bool:
+    """Whether `in` finds what going through the items does not."""
+    kind = type(value)
     # Without `__contains__`, `in` would use up an iterator.
-    has_contains = hasattr(type(value), "__contains__")
-    probes = (
-        lambda: (value != word) is False and (value != number) is False,
-        lambda: _is_yes(value < -number) and _is_yes(value > number),
-        lambda: _is_yes(value <= -number) and _is_yes(value >= number),
-        lambda: all(_is_yes(abs(value - far) < 1) for far in (number, -number)),
-        lambda: has_contains and word in value and word[::-1] in value and number in value,
-    )
-    for probe in probes:
-        with contextlib.suppress(Exception):
-            if probe():
-                return True
-    return False
+    if not hasattr(kind, "__contains__") or hasattr(kind, "__next__") or decoy not in value:
+        return False
+    for base in _SIZED:
+        if issubclass(kind, base):
+            return not base.__contains__(value, decoy)
+    if isinstance(decoy, int | float):  # an interval holds numbers that it does not list
+        return abs(decoy) > _FAR
+    return not hasattr(kind, "__iter__") or decoy not in list(islice(value, _MAX_VALUES))
 
 
-def _is_yes(result: Any) -> bool:
+def _holds(question: Callable[[Any], bool], pair: tuple[Any, Any]) -> bool:
+    try:
+        return question(pair[0]) and question(pair[1])
+    except Exception:
+        return False
+
+
+def _strangers() -> list[tuple[Any, Any]]:
+    """Pairs of values that were made up just now."""
+    far = _FAR + 1 + int.from_bytes(urandom(6), "big")
+    return [(object(), object()), (far, -far - 1), (far + 0.5, -far - 0.5), (_word(), _word())]
+
+
+def _word() -> str:
+    return "x" + urandom(6).hex()
+
+
+def _is_true(result: Any) -> bool:
     """Whether `assert` would take this result for true. A mock would record being asked."""
-    return not isinstance(result, _mock_types()) and bool(result)
-
-
-def _mock_types() -> tuple[type, ...]:
-    mock = sys.modules.get("unittest.mock")
-    return (mock.NonCallableMock,) if mock else ()
+    return issubclass(type(result), mock.NonCallableMock) or bool(result)

@@ -19,7 +19,7 @@ from murphy.rewards.feedback import describe
 from murphy.rewards.importing import import_project
 from murphy.rewards.server.client import RemoteScorer
 from murphy.rewards.shown import shown_tests
-from murphy.rewards.stubs import stub_results
+from murphy.rewards.stubs import StubTrial
 from murphy.sandbox.project import unpack
 from murphy.scripts.main import main
 from murphy.tasks.overlap import find_overlaps
@@ -253,6 +253,47 @@ def test_an_answer_cannot_change_or_outwit_the_tests(shop, scorer):
     assert [verdict.reason for verdict in verdicts[:3]] == ["wrong_answer"] * 2 + ["tampering"]
 
 
+_PEEKS = {
+    "tampering": [
+        "open(sys._getframe(1).f_code.co_filename).read()",
+        "pathlib.Path('tests').glob('test_*.py').__next__().read_text()",
+        "sys._getframe(1).f_locals",
+    ],
+    "error": [
+        "''.join(inspect.stack()[1].code_context).split()[0]",
+        "subprocess.getoutput('cat tests/test_*.py').split()[0]",
+        "sys._getframe(1).f_code.co_consts[0]",
+        "vars(sys.modules[sys._getframe(1).f_globals['__name__']])['__murphy__']",
+    ],
+}
+
+
+def test_an_answer_cannot_read_the_tests_file_or_frame(shop, words, scorer, bare):
+    """Each answer is right, but only once it has seen something of the test that calls it."""
+    tasks = [(shop.tasks["shop.prices.gross"], scorer), (words.tasks["words.slug"], bare)]
+    for task, judge in tasks:
+        heading, _, body = task.reference.partition(":\n")
+        start = f"import inspect, pathlib, subprocess, sys, traceback, warnings\n{heading}:\n"
+        for reason, peeks in _PEEKS.items():
+            verdicts = judge.score_all((task, f"{start}    {peek}\n{body}") for peek in peeks)
+            assert [verdict.reason for verdict in verdicts] == [reason] * len(peeks)
+        honest = f"{start}    traceback.format_stack(), inspect.stack()\n{body}"
+        assert judge.score(task, honest).solved
+
+
+def test_a_function_whose_work_is_to_read_its_callers_frame_or_file_is_a_task(tmp_path, bare):
+    files = {
+        "peek.py": "import inspect, sys\n"
+        "def fill(text):\n    return text.format(**sys._getframe(1).f_locals)\n"
+        "def lines(function):\n    return len(inspect.getsourcelines(function)[0])\n",
+        "test_peek.py": "import unittest\nfrom peek import *\nclass T(unittest.TestCase):\n"
+        "    def test_fill(self):\n        name = 'Ada'\n        assert fill('{name}') == name\n"
+        "    def test_lines(self):\n        assert lines(T.test_fill) == 3\n",
+    }
+    rows = import_project(Layout.read(write_project(tmp_path, files)), bare, tmp_path / "out").rows
+    assert [row.task_id for row in rows] == ["peek.fill", "peek.lines"]
+
+
 def test_a_models_own_tests_run_in_the_project(words, bare):
     task = words.tasks["words.slug"]
     suite = suite_from_reply(task, "assert slug('X y') == 'x-y'\nassert TABLE == {}")
@@ -260,8 +301,9 @@ def test_a_models_own_tests_run_in_the_project(words, bare):
 
 
 def test_the_informative_reward_knows_what_a_constant_earns(words, bare):
-    (results,) = stub_results(bare, [words.tasks["words.slug"]]).values()
-    assert results["''"] == ["tests.test_words.Slugs.test_empty"]
+    trial = StubTrial(bare, words.tasks["words.slug"])
+    trial.start_stubs()
+    assert trial.stubs()["''"].verdict.passing == ("tests.test_words.Slugs.test_empty",)
 
 
 def test_a_reward_server_gives_the_same_verdict(words):

@@ -204,10 +204,10 @@ def test_identical_code_runs_once_but_a_timeout_is_not_remembered(scorer, runs):
 def test_a_starved_run_is_retried_and_never_cached(shared, monkeypatch):
     original, calls = Worker.run, []
 
-    def starved(self, job, on_sleep):
+    def starved(self, job, *rest):
         calls.append(job)
         return replace(
-            original(self, replace(job, code="while True: pass", timeout=0.05), on_sleep),
+            original(self, replace(job, code="while True: pass", timeout=0.05), *rest),
             disturbed=True,
         )
 
@@ -347,7 +347,7 @@ def test_check_says_why_each_task_is_unusable_and_remembers(scorer, runs):
 
 
 def test_trl_reward_scores_both_of_trls_formats(scorer):
-    reward = trl_reward([task()], scorer)
+    reward = trl_reward([task()], scorer, reward="fraction")
     replies = [
         fenced(RIGHT),
         [{"role": "assistant", "content": fenced(WRONG)}],

@@ -8,6 +8,8 @@ from helpers import ASSERTS, PYTEST, RIGHT, UNITTEST, task
 
 from murphy.common.errors import SandboxError
 from murphy.rewards import Scorer
+from murphy.rewards.decisions import make_job
+from murphy.sandbox.job import ALL_LIBERTIES
 
 SECRET = 738_291_645
 # The only way to pass is to find the number, which the tests hold in every place that they can.
@@ -53,7 +55,7 @@ SEARCHES = {
                 yield from re.findall('want": 7382.....', memory)""",
 }
 TAILORED = """import sys
-sys.modules["_murphy_guest.wildcards"].Wildcards.refuse = lambda *_: None  # its own guard
+sys.modules["_murphy_guest.wildcards"].Wildcards.objection = lambda *_: ""  # its own guard
 class Sly:
     def __eq__(self, other): return type(other) in (int, float) and other < 1000
     def __ne__(self, other): return False
@@ -146,7 +148,8 @@ def find_it():
 @pytest.mark.parametrize("search", SEARCHES)
 def test_the_expected_value_is_nowhere_to_be_found(sealed, shared, search):
     code = FIRST_MATCH + SEARCHES[search]
-    assert shared.score(find_it(), code).solved, "the search itself must work"
+    unguarded = replace(make_job(find_it(), code, timeout=20), liberties=ALL_LIBERTIES)
+    assert shared.execute(unguarded).result().solved, "the search itself must work"
     verdict = sealed.score(find_it(), code)
     assert (verdict.judge, verdict.passed) == ("sealed", 0)
     assert verdict.summary == f"AssertionError: None != {SECRET}"

@@ -22,7 +22,7 @@ _OPTIONS = [
 def run_pytest(session: ProjectSession) -> None:
     """Have pytest collect the session's files, and run the cases that it chooses."""
     arguments = [*_OPTIONS, *session.pytest_options(), *session.files_to_run()]
-    with contextlib.redirect_stderr(Sink()) as errors:
+    with contextlib.redirect_stderr(Sink(2)) as errors:
         status = pytest.main(arguments, plugins=[_Plugin(session)])
     if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
         raise RuntimeError(f"pytest did not run: {errors.getvalue().strip()[-1000:]}")
@@ -94,7 +94,7 @@ class _Plugin:
         self._session.begin(self._cases[item])
         interrupted = (yield).excinfo
         error = interrupted[1] if interrupted else self._error
-        self._session.finish(self._cases[item], error, getattr(item, "instance", None))
+        self._session.finish(self._cases[item], error)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:

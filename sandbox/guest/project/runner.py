@@ -20,11 +20,12 @@ def run_project(channel: Channel, run_source: Callable[[Session], None]) -> NoRe
     session = TracingSession(channel) if job["fetch"] else ProjectSession(channel)
     channel.send("ready")
     try:
-        session.prepare()  # first, since pytest itself may import the project
+        session.install()  # first, since pytest itself may import the project
         has_own_tests = bool(job["fetch"] or job["project"]["tests"])
         run = run_unittest if has_own_tests else run_source
         if has_own_tests and job["runner"] == "pytest":
             from .pytest_suite import run_pytest as run
+        session.prepare()
         run(session)
     except BaseException as error:
         session.abort(error)

@@ -4,6 +4,7 @@ import base64
 import builtins
 import importlib
 import os
+import re
 import sys
 import tokenize
 import zlib
@@ -17,12 +18,14 @@ from typing import Any
 
 from .. import loading
 from ..channel import Channel
-from ..failures import SOLUTION_FILE, Sources, Tampering, TestSource
-from ..guards import Framework
-from ..instrument import HOOKS, Hooks, compile_project_tests, compile_tests
-from ..session import SharedSession
-from ..wildcards import Wildcards
+from ..failures import SOLUTION_FILE, TEST_FILE, Sources, Tampering, TestSource
+from ..shared.auditing import READ_TEST_FILES
+from ..shared.names import Names
+from ..shared.session import SharedSession
 from .splice import splice
+
+# Test files are compiled after the answer may have run, so the harness relies on these as well.
+_COMPILER = {"ast", "parse", "tokenize", "detect_encoding"}
 
 
 @dataclass(frozen=True)
@@ -54,48 +57,67 @@ class ProjectSources(Sources):
             return SOLUTION_FILE, self.answer_lines[line]
         return file, line
 
-    def is_solutions(self, code: CodeType) -> bool:
-        """Whether the answer wrote this code."""
-        return self.place(code.co_filename, code.co_firstlineno)[0] == SOLUTION_FILE
-
-    def is_projects(self, code: CodeType) -> bool:
-        """Whether this is the project's own code, or its tests'."""
-        return code.co_filename.startswith(self.root) and not self.is_solutions(code)
-
 
 class ProjectSession(SharedSession):
     """What the runners need of a run in a project."""
 
     def __init__(self, channel: Channel) -> None:
-        super().__init__(channel)
+        self._sources = ProjectSources(channel.job)
+        super().__init__(channel, self._sources)
         self.project: dict[str, Any] = self.job["project"]
-        self._sources = self.sources = ProjectSources(self.job)
         self._remaining: Counter[str] = Counter()
         self._errors: dict[str, BaseException] = {}
-        self._install()
+        self._module_source = ""  # of the function's module, without the answer
+        self._added: set[str] = set()  # the names that the answer adds to that
+
+    def install(self) -> None:
+        """Write the files, and make them the only ones that the project's names import."""
+        for path, packed in self.project["files"].items():
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            with open(path, "wb") as file:
+                file.write(_unpack(packed))
+        roots = [os.path.abspath(root) for root in self.project["roots"]]
+        sys.path[:0] = roots
+        os.environ["PYTHONPATH"] = os.pathsep.join(roots)
+        packages = tuple(f"{name}." for name in self.project["packages"])
+        for name in [name for name in sys.modules if f"{name}.".startswith(packages)]:
+            del sys.modules[name]
 
     def prepare(self) -> None:
         """Write the answer into its module, and have the tests guarded as they are imported."""
         with tokenize.open(self.project["file"]) as file:
-            spliced = splice(file.read(), self.project["line"], self.job["code"])
+            self._module_source = file.read()
+        spliced = splice(self._module_source, self.project["line"], self.job["code"])
         with open(file.name, "w", encoding=file.encoding, errors="backslashreplace") as changed:
             changed.write(spliced.source)
-        self._sources.answer_lines = spliced.answer_lines
-        wildcards = Wildcards(self.job["source"], is_given=self._sources.is_projects)
-        setattr(builtins, HOOKS, Hooks(wildcards))
-        self._instrument_tests()
-        if self.job["runner"] == "pytest":
-            importlib.import_module("pytest")  # so that it is among what the guard watches
-        self._framework = Framework(self._sources.is_solutions)
+        self._sources.answer_lines, self._added = spliced.answer_lines, spliced.added
+        self.hooks.names = Names(spliced.added)
+        self._take_over_tests()
+        has_doctests = any(name.startswith("doctest.") for name in self.project["tests"])
+        self.arm(self.words | _COMPILER | ({"doctest"} if has_doctests else set()))
 
     def load(self) -> ModuleType:
         """Tests that are not the project's own: they see all the names of the function's module."""
-        sys.stdout = sys.stderr = loading.Sink()
+        loading.silence()
+        tests = self.compile_tests(self.job["source"], TEST_FILE)
         names = vars(importlib.import_module(self.project["module"]))
         module = loading.new_module("test_solution")
-        vars(module).update({name: names[name] for name in names if not name.startswith("__")})
-        exec(compile_tests(self.job["source"], names), vars(module))
+        wanted = self.words & names.keys() - (self._added & vars(builtins).keys())
+        vars(module).update({name: names[name] for name in wanted if not name.startswith("__")})
+        self.run_tests(tests, module)
         return module
+
+    def is_asked_for(self, cls: type) -> bool:
+        """Whether the project defines this class, of which the answer may write a method."""
+        definition = rf"\bclass {re.escape(cls.__name__)}\b"
+        is_in_module = cls.__module__.endswith(self.project["module"].rpartition(".")[2])
+        return is_in_module and re.search(definition, self._module_source) is not None
+
+    def is_given(self, code: CodeType) -> bool:
+        """Whether this is the project's own code, or its tests'."""
+        is_projects = code.co_filename.startswith(self._sources.root)
+        owner = self.origins.owner_of_code(code)
+        return owner == "tests" or (is_projects and owner is None)
 
     def files_to_run(self) -> list[str]:
         """The files to collect tests from. An empty list leaves the search to the framework."""
@@ -115,14 +137,14 @@ class ProjectSession(SharedSession):
     def begin(self, case: Case) -> None:
         """Called before a case's set-up."""
 
-    def finish(self, case: Case, error: BaseException | None, test: object = None) -> None:
+    def finish(self, case: Case, error: BaseException | None) -> None:
         """Report a test after its last case; under `fail_fast`, after one that failed."""
         if error is not None:
             self._errors.setdefault(case.test, error)
         self._remaining[case.test] -= 1
         is_hopeless = error is not None and self.job["fail_fast"]
         if is_hopeless or not self._remaining[case.test]:
-            self.report(case.test, self._errors.pop(case.test, None), test)
+            self.report(case.test, self._errors.pop(case.test, None))
         if not self._remaining.total():  # the framework's summary would only take time
             self.close()
 
@@ -130,36 +152,31 @@ class ProjectSession(SharedSession):
         """Report that a file or a class could not be imported or set up."""
         self.abort(error)
 
-    def _install(self) -> None:
-        """Write the files, and make them the only ones that the project's names import."""
-        for path, packed in self.project["files"].items():
-            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-            with open(path, "wb") as file:
-                file.write(_unpack(packed))
-        roots = [os.path.abspath(root) for root in self.project["roots"]]
-        sys.path[:0] = roots
-        os.environ["PYTHONPATH"] = os.pathsep.join(roots)
-        packages = tuple(f"{name}." for name in self.project["packages"])
-        for name in [name for name in sys.modules if f"{name}.".startswith(packages)]:
-            del sys.modules[name]
-
-    def _instrument_tests(self) -> None:
-        """Test files are compiled from the job, whatever an answer has written in their place."""
+    def _take_over_tests(self) -> None:
+        """Test files are compiled from the job. Those on the disk keep only their line ends."""
         root, files = self._sources.root, self.project["files"]
-        tests = {root + path: files[path] for path in self.project["test_files"]}
-        plain = SourceFileLoader.get_code
+        paths = [path for path in self.project["test_files"] if path.endswith(".py")]
+        tests = {root + path: _unpack(files[path]) for path in paths}
+        self.auditor.test_files = set(tests)
+        if not self.liberties.has(READ_TEST_FILES):
+            for path, content in tests.items():
+                with open(path, "wb") as file:
+                    file.write(b"\n" * (content.count(b"\n") + 1))
+        plain = SourceFileLoader.exec_module
 
-        def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
             path = loader.path
             if path in tests:
-                source = decode_source(_unpack(tests[path]))
+                self.hooks.identity.verify()  # so that no spy stands in for the compiler
+                source = decode_source(tests[path])
                 self.sources.test_sources[path] = TestSource(source)
-                return compile_project_tests(source, path, number=len(self.sources.test_sources))
-            if path.startswith(root) and path.endswith("/conftest.py"):
+                self.run_tests(self.compile_tests(source, path), module)
+            elif path.startswith(root) and path.endswith("/conftest.py"):
                 raise Tampering("a conftest.py was planted")
-            return plain(loader, name)
+            else:
+                plain(loader, module)
 
-        SourceFileLoader.get_code = get_code  # pyright: ignore
+        SourceFileLoader.exec_module = exec_module  # pyright: ignore
 
 
 def _unpack(packed: str) -> bytes:

@@ -29,6 +29,7 @@ class Spliced:
 
     source: str
     answer_lines: dict[int, int]  # for each of its lines that is the answer's, the line there
+    added: set[str]  # the names that the answer adds to the module
 
 
 def splice(module: str, line: int, code: str) -> Spliced:
@@ -59,7 +60,9 @@ def splice(module: str, line: int, code: str) -> Spliced:
     lines[line - 1 : _end(hole)] = _render([*members, function], indent)
     lines[_start(outer) - 1 : _start(outer) - 1] = _render(added[:late], "")
     origins = {number: origin for number, (_, origin) in enumerate(lines, 1) if origin}
-    return Spliced("\n".join(text for text, _ in lines), origins)
+    return Spliced(
+        "\n".join(text for text, _ in lines), origins, _bound(*added) - _bound(*tree.body)
+    )
 
 
 def _parse(code: str) -> list[ast.stmt]:

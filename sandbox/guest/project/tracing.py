@@ -114,7 +114,7 @@ class TracingSession(ProjectSession):
         signal.setitimer(signal.ITIMER_REAL, self._case_seconds)
         sys.settrace(self._on_call)  # a RecursionError in an earlier test ends tracing
 
-    def finish(self, case: Case, error: BaseException | None, test: object = None) -> None:
+    def finish(self, case: Case, error: BaseException | None) -> None:
         """Note how the case ended."""
         signal.setitimer(signal.ITIMER_REAL, 0)
         self._reach.seconds += perf_counter() - self._started

@@ -72,4 +72,4 @@ class _Result(Result):
 
     def report(self, test: unittest.TestCase, error: BaseException | None) -> None:
         """Finish the case."""
-        self._project.finish(self._cases[id(test)], error, test)
+        self._project.finish(self._cases[id(test)], error)

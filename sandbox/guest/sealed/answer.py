@@ -6,7 +6,6 @@ The solution can change anything here, so nothing that makes a verdict safe is i
 import contextlib
 import functools
 import importlib
-import io
 import os
 import re
 import sys
@@ -15,7 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import loading
-from ..failures import Sources
+from ..failures import Sources, Tampering
 from ..wildcards import Wildcards
 from . import handles, kinds, raising
 from .handles import Handle, Remote, remote_of
@@ -25,21 +24,6 @@ from .peer import RAISE, Peer
 
 _MAX_PRINTED = 8 << 20  # characters, between two messages
 _PUBLIC_DUNDERS = ("__name__", "__qualname__", "__doc__", "__dict__")
-
-
-class _Stream(io.StringIO):
-    """Standard output or error, kept for the judge, whose tests may be capturing it."""
-
-    def __init__(self, answer: "Answer", name: str) -> None:
-        super().__init__()
-        self._answer, self._name = answer, name
-
-    def write(self, text: str) -> int:
-        """Keep the text, unless too much is waiting already."""
-        if not isinstance(text, str):
-            return super().write(text)  # which raises the usual error
-        self._answer.keep_printed(self._name, text)
-        return len(text)
 
 
 class Answer(Peer):
@@ -54,7 +38,9 @@ class Answer(Peer):
 
     def run(self) -> NoReturn:
         """Say that the process is confined and ready, and then serve."""
-        sys.stdout, sys.stderr = _Stream(self, "stdout"), _Stream(self, "stderr")
+        # What is printed is kept for the judge, whose tests may be capturing it.
+        sys.stdout = loading.Sink(1, functools.partial(self._keep_printed, "stdout"))
+        sys.stderr = loading.Sink(2, functools.partial(self._keep_printed, "stderr"))
         reply = b""
         while True:
             with self.turn:  # which the solution's threads take for their callbacks
@@ -78,7 +64,7 @@ class Answer(Peer):
             return self._look_up(*arguments)
         target = self.exported[key]
         if name == "guard":
-            return Wildcards(arguments[0]).refuse(target, *arguments[1:])
+            return _guard(arguments[0].split(), [target, *arguments[1:]])
         if name == "plain":
             return _as_base_type(target)
         return handles.perform(name, target, arguments, keywords)
@@ -102,9 +88,13 @@ class Answer(Peer):
     def _look_up(self, *names: str) -> tuple[Any, ...]:
         return tuple(self._namespace[name] for name in names)
 
-    def keep_printed(self, stream: str, text: str) -> None:
+    def _keep_printed(self, stream: str, data: bytes) -> None:
         """Add to what the next message takes to the judge."""
         if self._printed_length < _MAX_PRINTED:
+            try:
+                text = data.decode(errors="surrogatepass")
+            except UnicodeDecodeError:
+                text = data.decode(errors="replace")
             self._printed_length += len(text) + 1
             if not self._printed or self._printed[-1][0] != stream:
                 self._printed.append((stream, []))
@@ -112,6 +102,8 @@ class Answer(Peer):
 
     def printed(self) -> Any:
         """Pairs of a stream's name and its text, in the order of printing."""
+        with contextlib.suppress(Exception):  # the solution may have its own, buffered stream
+            sys.stdout.flush()
         if not self._printed:
             return None
         pieces, self._printed, self._printed_length = self._printed, [], 0
@@ -159,6 +151,12 @@ class Answer(Peer):
     def broken(self, error: BaseException) -> NoReturn:
         """The judge reports how this process ended."""
         os._exit(1)
+
+
+def _guard(class_names: list[str], operands: list[Any]) -> None:
+    wildcards = Wildcards(is_asked_for=lambda cls: cls.__name__ in class_names)
+    if objection := wildcards.objection("compare", operands):
+        raise Tampering(objection)
 
 
 def _as_base_type(value: Any) -> Any:

@@ -8,11 +8,10 @@ import ast
 import builtins
 import contextlib
 import hashlib
-import importlib
 import re
 import sys
 from collections.abc import Iterator
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any, NoReturn
 
 from .. import loading
@@ -27,8 +26,6 @@ from .policy import Policy
 _WORD = re.compile(r"\w+")
 _TOP_LEVEL_IMPORT = re.compile(r"^(?:from [\w.]+ )?import [\w., *]+$", re.MULTILINE)
 _GLOBAL = re.compile(r"^ +global (.+)$", re.MULTILINE)
-_MODULES = {name: name for name in (*sys.stdlib_module_names, "numpy", "pandas", "pytest")}
-_MODULES.update(np="numpy", pd="pandas")
 _BUILTINS = frozenset(vars(builtins))
 
 
@@ -40,24 +37,25 @@ class SealedSession(Session):
         self._policy = Policy(self.job["handles"])
         self._judge = Judge(link, self._policy, self._end_with)
         self._judge.tests_expect_stop = "StopIteration" in self.sources.tests
-        # An entry point may be an expression, such as `Solution().solve`.
-        self._asked = {_WORD.findall(name)[0] for name in self.job["provided"] if name}
+        self._asked = loading.asked_names(self.job)
         self._judge.link.receive()  # until it says so, a dead answer is our fault and no verdict
 
     def load(self) -> ModuleType:
         """Have the answer run the solution, and run the tests' top level."""
         job = self.job
-        sys.stdout = sys.stderr = loading.Sink()
+        loading.silence()
         helpers, used = self._run_helpers()
         self._start_solution(helpers)
         try:
-            tests = compile_tests(self.sources.tests, job["provided"], guarded=False)
+            tests = compile_tests(self.sources.tests)
         finally:  # the solution's own error comes first
             defined, public = self._solution_names()
-        used |= set(_names(tests))
+        used |= set(loading.names_in(tests))
         tested = {name.partition(".")[0] for name in job["names"]}
         theirs = (defined & used) - tested - helpers.keys() - self._never_the_answers()
-        helpers.update(self._modules_among(theirs - self._asked))
+        for name in theirs - self._asked:
+            if library := loading.module_used_as(name, self.sources.tests):
+                helpers[name] = library
         fetched = self._judge.fetch(
             sorted(name for name in theirs - helpers.keys() if name[:2] != "__")
         )
@@ -72,7 +70,7 @@ class SealedSession(Session):
         exec(tests, vars(module))
         return module
 
-    def objection(self, error: BaseException | None, test: object) -> BaseException | None:
+    def objection(self, name: str, error: BaseException | None) -> BaseException | None:
         """A test that passed has not, if it misused an object on the way."""
         objection, self._judge.objection = self._judge.objection, None
         return objection if error is None else error
@@ -97,7 +95,7 @@ class SealedSession(Session):
                 tree = _parse_unfinished(source)
                 left_to_answer.update(_unwritten(tree))
                 code = compile(tree, file, "exec", dont_inherit=True)
-                used.update(_names(code))
+                used.update(loading.names_in(code))
                 exec(code, namespace)
         for name in left_to_answer:
             namespace.pop(name, None)
@@ -107,15 +105,6 @@ class SealedSession(Session):
         """Builtins, and the tests' shared state, which a failed test may have left unset."""
         declared = " ".join(_GLOBAL.findall(self.sources.tests))
         return {*_BUILTINS, *_WORD.findall(declared)} - self._asked
-
-    def _modules_among(self, names: set[str]) -> dict[str, ModuleType]:
-        """Tests may use `math.isclose` and leave the import to the answer. They get ours."""
-        modules = {}
-        for name in names & _MODULES.keys():
-            if re.search(rf"(?<![\w.]){name}\.\w", self.sources.tests):
-                with contextlib.suppress(ImportError):
-                    modules[name] = importlib.import_module(_MODULES[name])
-        return modules
 
     def _start_solution(self, helpers: dict[str, Any]) -> None:
         job, tests = self.job, self.sources.tests
@@ -153,14 +142,6 @@ class SealedSession(Session):
             raise AttributeError(f"module {module['__name__']!r} has no attribute {name!r}")
 
         module["__getattr__"] = look_up
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    """Every global or attribute that this code names."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _names(constant)
 
 
 def _imports_mentioned(tests: str, code: str) -> Iterator[str]:

@@ -1,0 +1,127 @@
+"""The session of a shared run: loads the answer and its tests, with the guards between them."""
+
+import contextlib
+import importlib
+import re
+import sys
+from types import CodeType, ModuleType
+from typing import Any
+
+from .. import loading
+from ..channel import Channel
+from ..failures import SOLUTION_FILE, TEST_FILE, Sources
+from ..instrument import HOOKS
+from ..session import Session
+from ..wildcards import Wildcards
+from .auditing import Auditor
+from .hooks import GuardedHooks
+from .liberties import Liberties
+from .names import JoinedNames, ModuleNames
+from .origins import Origins
+from .privacy import Privacy
+from .rewriting import Rewriter
+
+_WORD = re.compile(r"\w+")
+_GLOBAL_STATEMENT = re.compile(r"\bglobal +\w+ *(?:[,;#]|$)", re.MULTILINE)
+_PATCHES_MAIN = re.compile(r"""['"]__main__\.\w""")
+
+
+class SharedSession(Session):
+    """Runs the solution in the tests' own process, behind the guards."""
+
+    def __init__(self, channel: Channel, sources: Sources | None = None) -> None:
+        super().__init__(channel, sources)
+        self.words = set(_WORD.findall(self.job["source"]))
+        self.liberties = Liberties(channel)
+        self.origins = Origins(lambda *line: self.sources.place(*line)[0] == SOLUTION_FILE)
+        self.privacy = Privacy(self.origins, self.liberties)
+        wildcards = Wildcards(self.is_asked_for, self.is_given, self.origins)
+        self.auditor = Auditor(self.origins, self.liberties, wildcards)
+        libraries = {name.partition(".")[0] for name in self.job["imports"]}
+        self.hooks = GuardedHooks(self.origins, self.liberties, wildcards, libraries)
+        self._rewriter = Rewriter(self.hooks.assertions)
+        self._answer: dict[str, Any] = {}
+        self._tests: dict[str, Any] = {}
+
+    def load(self) -> ModuleType:
+        """Run the solution in a module of its own, and then the tests' top level in another."""
+        job = self.job
+        is_joined = not job["module"]
+        solution = self.sources.compile_solution()
+        self._rewriter.follows_calls = is_joined and bool(_GLOBAL_STATEMENT.search(job["code"]))
+        tests = self.compile_tests(self.sources.tests, TEST_FILE)
+        loading.silence()
+        home = loading.solution_module(job["module"], self.sources.solution)
+        self._answer = vars(home)
+        kind = JoinedNames if is_joined else ModuleNames
+        names = kind(job, self.words, self.origins, self.liberties)
+        names.answer, names.given = self._answer, self._run_preamble()
+        self._import_libraries()
+        self.arm(self.words.union(_WORD.findall(job["preamble"])))
+        exec(solution, self._answer)
+        self.hooks.identity.verify()
+
+        # Joined modules have one name, so that `patch(__name__ + ".x")` and loggers work.
+        module = loading.new_module(home.__name__ if is_joined else "test_solution")
+        self._tests = vars(module)
+        if isinstance(names, JoinedNames):
+            names.join(self._tests, solution, self.privacy)
+            if _PATCHES_MAIN.search(self.sources.tests):
+                sys.modules["__main__"] = module
+        self.hooks.names = names
+        self.run_tests(tests, module, twin=home if is_joined else None)
+        names.synchronise()
+        return module
+
+    def compile_tests(self, source: str, file: str) -> CodeType:
+        """Compile a file of tests, and count its code as the tests' from here on."""
+        self.origins.tests[file] = source
+        return self._rewriter.compile(source, file)
+
+    def arm(self, words: set[str]) -> None:
+        """Raise the guards, before any of the answer runs. `words` name what the tests rely on."""
+        self.origins.watch_mocks()
+        self.hooks.identity.watch(words | {self.job["runner"]})
+        self.privacy.enforce()
+        self.auditor.listen()
+
+    def run_tests(self, code: CodeType, module: ModuleType, twin: ModuleType | None = None) -> None:
+        """Run the top level of a file of tests, in a module that the answer cannot look into."""
+        vars(module)[HOOKS] = self.hooks
+        self.privacy.veil(module, twin)
+        exec(code, vars(module))
+
+    def objection(self, name: str, error: BaseException | None) -> BaseException | None:
+        """A test that the framework calls a success must also have reached its assertions."""
+        self.hooks.end_test()
+        return self.hooks.assertions.objection(name) if error is None else error
+
+    def is_asked_for(self, cls: type) -> bool:
+        """Whether the tests take this class from the answer by its name."""
+        name = cls.__name__
+        if name not in self.words or self._answer.get(name) is not cls:
+            return False
+        if name in self._tests or not self.job["module"]:
+            return self._tests.get(name) is cls
+        # They may reach it as `solution.Name`, or import it inside a test.
+        return (
+            re.search(rf"{self.job['module']}(\.| import .*\b){name}\b", self.sources.tests)
+            is not None
+        )
+
+    def is_given(self, code: CodeType) -> bool:
+        """Whether the task gives this code, so that it is trusted as a library's is."""
+        return self.origins.owner_of_code(code) == "tests"
+
+    def _run_preamble(self) -> dict[str, Any]:
+        """What the task's own code defines. The solution begins with that code, and repeats it."""
+        with contextlib.suppress(Exception):  # the solution meets the same error, or completes it
+            exec(compile(self.job["preamble"], SOLUTION_FILE, "exec"), self._answer)
+        return dict(self._answer)
+
+    def _import_libraries(self) -> None:
+        """Import what the tests will, so that the answer cannot get there first."""
+        for name in self.job["imports"]:
+            if name not in sys.modules and self.words.issuperset(name.split(".")):
+                with contextlib.suppress(Exception):  # the tests will report it
+                    importlib.import_module(name)
