@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..common.errors import InputError
+from ..common.urls import without_credentials
 from ..rewards.extraction import final_answer
 from ..rollout.chat_format import CLOSING_FENCE, ChatFormat, Reply, closing_fence_at, opens_fence
 from ..rollout.chat_template import usual_variables
@@ -126,11 +127,11 @@ class EndpointModel(Model):
         self, url: str, name: str | None, protocol: EvalSettings, concurrency: int = 32
     ) -> None:
         self._endpoint = Endpoint(url, os.environ.get("OPENAI_API_KEY"), concurrency=concurrency)
-        self.capacity = 2 * concurrency
+        self.capacity, shown_url = 2 * concurrency, without_credentials(url)
         served = {model["id"]: model for model in self._endpoint.models()}
         if name not in served and (name or len(served) != 1):
             listed = ", ".join(list(served)[:20]) or "no model"
-            raise InputError(f"{url} serves {listed}; name one as MODEL, with --endpoint")
+            raise InputError(f"{shown_url} serves {listed}; name one as MODEL, with --endpoint")
         self.name = name or next(iter(served))
         self._fields: dict[str, Any] = {
             "model": self.name,
@@ -149,12 +150,12 @@ class EndpointModel(Model):
             self._add_own_fields()
         elif protocol.response_prefix:
             raise InputError(
-                f"{url} is not vLLM or SGLang, so it cannot continue a reply; "
+                f"{shown_url} is not vLLM or SGLang, so it cannot continue a reply; "
                 "pass --response-prefix ''"
             )
         elif protocol.thinking:
             raise InputError(
-                f"{url} is not vLLM or SGLang, so it cannot be told to think; pass "
+                f"{shown_url} is not vLLM or SGLang, so it cannot be told to think; pass "
                 "--thinking false, which leaves that to the server"
             )
 

@@ -10,10 +10,12 @@ from functools import cached_property
 from ..common.errors import InputError
 from ..sandbox.syntax import Definition, Function, parse
 from .code_blocks import Block, try_parse
-from .code_names import bound_names, undefined_names
+from .code_names import bound_names, mutated_names, read_names, undefined_names
 
 _TOP_LEVEL = re.compile(r"^[^\s)\]}]", re.MULTILINE)
 _TOP_DEFINITION = re.compile(r"^(?:def|class) ", re.MULTILINE)
+_METHOD = re.compile(r"\s*def (\w+)\((?:self|cls)\b")
+_RETURN = re.compile(r"^[ \t]*return\b", re.MULTILINE)
 _MAX_CUTS = 4
 _NO_BODY = ("", "\n                ...", ": ...")  # what may make Python of a lone signature
 
@@ -47,6 +49,11 @@ class Candidate:
         """False where the length limit broke it off."""
         return self.closed or self.tree is not None
 
+    @property
+    def statements(self) -> list[ast.stmt]:
+        """Those at its top level."""
+        return self.tree.body if self.tree else []
+
     @cached_property
     def binds(self) -> set[str]:
         """The names that running it would define."""
@@ -56,6 +63,37 @@ class Candidate:
     def lacks(self) -> set[str]:
         """The names that it uses and does not define."""
         return undefined_names(self.tree) if self.tree else set()
+
+    @cached_property
+    def changes(self) -> set[str]:
+        """The objects of other blocks that running it may change, as `items.sort()` does."""
+        steps = (item for item in self.statements if not isinstance(item, Definition))
+        return self.lacks & {name for step in steps for name in mutated_names(step)}
+
+    @cached_property
+    def words(self) -> dict[str, set[str]]:
+        """The names and attributes that each function or class uses, and under "" the rest."""
+        words: dict[str, set[str]] = {"": set()}
+        for statement in self.statements:
+            owner = statement.name if isinstance(statement, Definition) else ""
+            attributes = {n.attr for n in ast.walk(statement) if isinstance(n, ast.Attribute)}
+            words.setdefault(owner, set()).update(read_names(statement), attributes)
+        return words
+
+    def continued_by(self, rest: "Candidate") -> "Candidate | None":
+        """Both as one, if `rest` is indented and ends its function or adds methods to its class."""
+        last = self.statements[-1] if self.statements else None
+        if not rest.text[:1].isspace() or not isinstance(last, Definition):
+            return None
+        if isinstance(last, ast.ClassDef):
+            method = _METHOD.match(rest.text)
+            is_continued = method is not None and not self.defines([method[1]])
+        else:
+            returns = any(isinstance(node, ast.Return) for node in ast.walk(last))
+            is_continued = not returns and bool(_RETURN.search(rest.text))
+        text = f"{self.text}\n{rest.text}"
+        tree = try_parse(text) if is_continued else None
+        return Candidate(text, tree, rest.closed) if tree else None
 
     def defines(self, names: Sequence[str]) -> bool:
         """Whether it defines one of the names. It need not be valid Python."""
@@ -82,7 +120,7 @@ class Candidate:
         quote, whole = ("\n".join(["", *map(str.strip, part), ""]) for part in (lines, all_lines))
         if original.tree is None or len(lines) >= len(all_lines) or quote not in whole:
             return False
-        if self.tree is None or self.lacks & original.binds:
+        if self.tree is None or self.lacks & original.binds or _METHOD.match(self.text):
             return True
         first = whole.count("\n", 0, whole.index(quote))
         following = all_lines[first + len(lines) :]

@@ -11,7 +11,6 @@ from ..common.errors import InputError
 from ..sandbox.suite import parse
 
 _FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([\w+#.-]*)")
-_FENCE_AFTER_PROSE = re.compile(r"```(?i:python3?|py)(?: (?P<code>(?:def|class|import|from) .*))?$")
 _ONE_LINE = re.compile(
     r"(?<!`)```(?!`)(?P<language> ?(?i:python3?|py3?)[ \t])?(?P<code>(?:(?!```).)+)```(?!`|py)"
 )
@@ -19,9 +18,12 @@ _CODE_START = re.compile(
     r"^(?:import \w|from [\w.]+ import |def \w|async def \w|class \w+[(:]|@\w)", re.MULTILINE
 )
 # What tells code on a fence's line from a title or a file's name.
-_STATEMENT_START = re.compile(
-    r"(?:import|from|def|async|class|for|while|if|with) |@\w|[\w.]+\(|\w[\w, ]* = "
+_STATEMENT = (
+    r"import \w|from [\w.]+ import |(?:async )?def \w+\(|class \w+[(:]|@\w"
+    r"|(?:for|while|if|with) [^`:]+:|[\w.]+\(|\w+(?:, ?\w+)*(?: = |=[\w.]+\()"
 )
+_STATEMENT_START = re.compile(_STATEMENT)
+_FENCE_AFTER_PROSE = re.compile(rf"```(?i:python3?|py)(?: (?P<code>(?:{_STATEMENT}).*))?$")
 _STRING_OR_COMMENT = re.compile(
     r"""
     \#[^\n]*
@@ -148,12 +150,12 @@ def _fenced(lines: list[str]) -> list[Block]:
             continue
         end = _closing_line(lines, index, fence)
         is_python = fence.language in _PYTHON
-        if is_python and tries_left and ends_in_string(_body(lines[index : end + 1], fence)):
+        if is_python and tries_left and ends_in_string(_body(lines, index, end, fence)):
             tries_left -= 1
             end = _closing_line_after_strings(lines, index, fence) or end
         closed = end < len(lines)
         if is_python:
-            blocks.append(Block(_body(lines[index : end + 1], fence), closed))
+            blocks.append(Block(_body(lines, index, end, fence), closed))
         # A "```python" inside a block closes that block and opens the next.
         reopens = closed and _closes_alone(lines[end], fence) and _names_python(lines[end])
         index = end if reopens else end + 1
@@ -171,20 +173,20 @@ def _closing_line_after_strings(lines: list[str], start: int, fence: _Fence) -> 
     quote = _open_quote(fence.code)
     end = start
     while end < len(lines):
-        quote = _open_quote(lines[end], quote)
-        if not quote and _closes(lines[end], fence):
+        line = lines[end]
+        began_in_string, quote = bool(quote), _open_quote(line, quote)
+        closes = _closes_after_code if began_in_string else _closes
+        if not quote and closes(line, fence):
             break
         end += 1
-    return end if try_parse(_body(lines[start : end + 1], fence)) else None
+    return end if try_parse(_body(lines, start, end, fence)) else None
 
 
-def _body(lines: list[str], fence: _Fence) -> str:
-    """The code in the lines after an opening fence, of which the last may close it."""
-    body = [line.removeprefix(fence.indent) for line in lines]
-    if lines and _closes_alone(lines[-1], fence):
-        body.pop()
-    elif lines and _closes_after_code(lines[-1], fence):
-        body[-1] = body[-1].rstrip().removesuffix(fence.marker)
+def _body(lines: list[str], start: int, end: int, fence: _Fence) -> str:
+    """The code from line `start` up to the fence that closes it in line `end`, if there is one."""
+    body = [line.removeprefix(fence.indent) for line in lines[start:end]]
+    if end < len(lines) and not _closes_alone(lines[end], fence):
+        body.append(lines[end].removeprefix(fence.indent).rstrip().removesuffix(fence.marker))
     return "\n".join([fence.code, *body] if fence.code else body)
 
 
@@ -206,12 +208,13 @@ def _names_python(line: str) -> bool:
 
 
 def _one_line_blocks(line: str) -> list[Block]:
-    """Code with both its fences on this line. Unmarked, it must end the line, or it is a quote."""
+    """Code with both its fences on this line. Unmarked within a sentence, a call is a quote."""
     blocks = []
     for match in _ONE_LINE.finditer(line):
         code = match["code"].strip()
         ends_line = match.end() == len(line.rstrip())
-        if match["language"] or (ends_line and _STATEMENT_START.match(code)):
+        is_code = _CODE_START.match(code) or (ends_line and _STATEMENT_START.match(code))
+        if match["language"] or is_code:
             blocks.append(Block(code, closed=True))
     return blocks
 
@@ -223,7 +226,7 @@ def _opening(line: str) -> _Fence | None:
     if match := _FENCE.match(line):
         indent, marker, language = match[1], match[2], match[3].lower()
         after = line[match.end() if language in _PYTHON else match.start(3) :].strip()
-        if _STATEMENT_START.match(after) and (language in _PYTHON or _CODE_START.match(after)):
+        if _STATEMENT_START.match(after):
             return _Fence(indent, marker, "python", code=after)
         return _Fence(indent, marker, language)
     if match := _FENCE_AFTER_PROSE.search(line.rstrip()):

@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 
 from .candidates import Candidate
-from .code_blocks import code_blocks
+from .code_blocks import Block, code_blocks
 from .code_names import DEFINITIONS, bound_names, read_at_top, read_names, undefined_names
 from .program_blocks import program_in, reads_input
 from .reasoning import final_answer
@@ -30,7 +30,7 @@ def extract_code(reply: str, names: Sequence[str] = ()) -> str:
     """
     reply = reply.encode(errors="replace").decode()  # Python cannot parse a lone surrogate
     blocks = code_blocks(final_answer(reply) or "")
-    candidates = _without_quotes([Candidate.of(block) for block in blocks[-_MAX_CANDIDATES:]])
+    candidates = _candidates(blocks[-_MAX_CANDIDATES:])
     if not candidates:
         return ""
     if not names and len(candidates) > 1 and (parts := program_in(candidates)):
@@ -45,11 +45,15 @@ def extract_code(reply: str, names: Sequence[str] = ()) -> str:
     return "\n\n".join([*(part.text for part in (*before, *after)), text])
 
 
-def _without_quotes(candidates: list[Candidate]) -> list[Candidate]:
-    """An explanation often repeats parts of the solution."""
+def _candidates(blocks: Sequence[Block]) -> list[Candidate]:
+    """Without those that an explanation quotes, and with a definition's halves made one."""
     kept: list[Candidate] = []
-    for candidate in candidates:
-        if not any(map(candidate.is_quoted_from, kept)):
+    for candidate in map(Candidate.of, blocks):
+        if any(map(candidate.is_quoted_from, kept)):
+            continue
+        if kept and (whole := kept[-1].continued_by(candidate)):
+            kept[-1] = whole
+        else:
             kept.append(candidate)
     return kept
 
@@ -105,8 +109,9 @@ def _later_parts(
     missing = undefined_names(tree).difference(*(part.binds for part in before))
     parts: list[Candidate] = []
     for block in later:
-        statements = block.tree.body if block.tree else []
-        only_defines = all(isinstance(item, (*DEFINITIONS, ast.Assign)) for item in statements)
+        only_defines = all(
+            isinstance(item, (*DEFINITIONS, ast.Assign)) for item in block.statements
+        )
         if missing & block.binds and only_defines and not _is_draft_or_demo(block, names):
             parts.insert(0, block)
             missing = (missing | block.lacks) - block.binds

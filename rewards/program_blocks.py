@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from ..sandbox.syntax import Definition
 from .candidates import Candidate
-from .code_names import module_of, mutated_names, read_names
+from .code_blocks import Block
+from .code_names import DEFINITIONS
 
 _READS_INPUT = re.compile(r"\binput\(|\bstdin\b|\bopen\(0|\bfileinput\b")
-_WRITES_OUTPUT = re.compile(r"\bprint\b|\bstdout\b|\bwrite(?:lines)?\(")
+_WRITES_OUTPUT = re.compile(r"\b(?:print|write|writelines)\(")
+_TRANSCRIPT = re.compile(r"\s*(?:\$|>>>|echo|cat|python3?) ")
 _WRITERS = {"print", "stdout", "write", "writelines"}
 _MAX_PARTS = 16
 
@@ -25,39 +27,37 @@ def program_in(blocks: Sequence[Candidate]) -> list[Candidate]:
     It is empty if there is none. A broken last program is still the answer.
     """
     found: list[Candidate] = []
-    parts: list[Candidate] = []  # since the last program: none of them is one by itself
+    parts: list[Candidate] = []  # what a later block may build on
     for block in blocks:
         if block.tree is None:
-            is_code = not block.text.startswith((">>>", "$ "))
-            if block.closed and is_code and _reads_and_prints(block):
+            if block.closed and _looks_like_program(block):
                 found, parts = [block], []
-        elif _is_program(program := _with_what_it_needs(block, parts)):
-            # Alone, a line such as `print(solve(input()))` may only quote the program before it.
-            if not found or not _lacks(program) & {name for part in found for name in part.binds}:
-                found, parts = program, []
-        else:
-            parts = [*parts[-_MAX_PARTS:], block]
-    helpers = [part for part in parts if part.binds & _lacks(found) and not _prints([part])]
-    return [*helpers, *found]
+            continue
+        program = _with_what_it_needs(block, parts)
+        # A line such as `print(n + int(input()))` needs the steps of the program that it is from.
+        is_fragment = any(_lacks(program) & part.binds for part in found)
+        if any(map(reads_input, program)) and _prints(program) and not is_fragment:
+            found, parts = program, [_definitions_of(part) for part in program]
+            continue
+        if reads_input(block) and not block.is_outline(()):
+            found = [_with_functions_replaced(part, block) for part in found]
+        parts = [*parts[-_MAX_PARTS:], _definitions_of(block) if _prints([block]) else block]
+    missing = _lacks(found)
+    return [*(part for part in parts if part.binds & missing), *found]
 
 
-def _reads_and_prints(block: Candidate) -> bool:
-    return reads_input(block) and bool(_WRITES_OUTPUT.search(block.text))
-
-
-def _is_program(parts: Sequence[Candidate]) -> bool:
-    return any(map(reads_input, parts)) and _prints(parts)
+def _looks_like_program(block: Candidate) -> bool:
+    prints = bool(_WRITES_OUTPUT.search(block.text))
+    return prints and reads_input(block) and not _TRANSCRIPT.match(block.text)
 
 
 def _with_what_it_needs(last: Candidate, earlier: Sequence[Candidate]) -> list[Candidate]:
     """The block, after the earlier ones that define or fill what it uses."""
-    parts, missing = [last], set(last.lacks)
+    parts, missing = [last], last.lacks
     for block in reversed(earlier):
-        changed = block.lacks & {name for item in _steps([block]) for name in mutated_names(item)}
-        fills_data = bool(missing & changed) and not _prints([block])
-        if missing & block.binds or fills_data:
+        if missing & (block.binds | block.changes):
             parts.insert(0, block)
-            missing = (missing - block.binds) | (block.lacks - last.binds) | (missing & block.lacks)
+            missing = (missing - block.binds) | block.lacks
     return parts
 
 
@@ -66,24 +66,45 @@ def _lacks(parts: Sequence[Candidate]) -> set[str]:
     return used - {name for part in parts for name in part.binds}
 
 
-def _statements(parts: Sequence[Candidate]) -> list[ast.stmt]:
-    return [statement for part in parts if part.tree for statement in part.tree.body]
-
-
-def _steps(parts: Sequence[Candidate]) -> list[ast.stmt]:
-    """The statements that run at once, unlike the bodies of functions."""
-    return [item for item in _statements(parts) if not isinstance(item, Definition)]
-
-
 def _prints(parts: Sequence[Candidate]) -> bool:
     """Whether running them may print, in a statement of theirs or in a function that one calls."""
-    unreached = {item.name: item for item in _statements(parts) if isinstance(item, Definition)}
-    reached: list[ast.AST] = [module_of(_steps(parts))]
+    unreached = {name: words for part in parts for name, words in part.words.items() if name}
+    reached = [part.words[""] for part in parts]
     while reached:
-        code = reached.pop()
-        names = read_names(code)
-        attributes = {node.attr for node in ast.walk(code) if isinstance(node, ast.Attribute)}
-        if _WRITERS & (names | attributes):
+        words = reached.pop()
+        if _WRITERS & words:
             return True
-        reached += [unreached.pop(name) for name in names if name in unreached]
+        reached += [unreached.pop(name) for name in words if name in unreached]
     return False
+
+
+def _definitions_of(block: Candidate) -> Candidate:
+    """Its imports, functions and constants, without the statements that do something."""
+    lines = block.text.split("\n")
+    is_kept = [True] * len(lines)
+    for statement in block.statements:
+        calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
+        is_constant = isinstance(statement, ast.Assign) and not calls
+        if not (is_constant or isinstance(statement, DEFINITIONS)):
+            span = _lines_of(statement)
+            is_kept[span] = [False] * len(is_kept[span])
+    kept = (line for line, keep in zip(lines, is_kept, strict=True) if keep)
+    return Candidate.of(Block("\n".join(kept), closed=True))
+
+
+def _with_functions_replaced(part: Candidate, mended: Candidate) -> Candidate:
+    """The part of a program, with the later block put after the functions that it redefines."""
+    redefined = [
+        item
+        for item in part.statements
+        if isinstance(item, Definition) and item.name in mended.words
+    ]
+    if not redefined or mended.words[""]:
+        return part
+    lines = part.text.split("\n")
+    lines.insert(_lines_of(redefined[-1]).stop, mended.text)
+    return Candidate.of(Block("\n".join(lines), closed=True))
+
+
+def _lines_of(statement: ast.stmt) -> slice:
+    return slice(statement.lineno - 1, statement.end_lineno)

@@ -76,7 +76,7 @@ _ANSWER_START = re.compile(
 )
 _ANSWER_ENDS = (
     *("<|END_RESPONSE|>", "<|END_TEXT|>", "<|end_of_solution|>", "<|end_message|>", "<|return|>"),
-    "<|close|>response<|sep|><|close|>message<|sep|>",
+    *("<|close|>response<|sep|><|close|>message<|sep|>", "<turn|>", "<seed:eos>"),
 )
 
 # gpt-oss writes messages, each to a channel. Its prompt ends with `<|start|>assistant`.

@@ -328,10 +328,34 @@ SCRIPT = "n = int(input())\nprint(n + 1)"
         ([SCRIPT, "k = input()", "print(1 + n)", "3"], [0]),
         (["def g(x):\n    return x\nprint(g(input()))", "print(g(input()))"], [0]),
         ([SCRIPT, "print(int(input()) + 1"], [1]),
+        ([SCRIPT, "echo 1 | python -c 'print(input())'", "read stdin, then print it"], [0]),
     ],
 )
 def test_the_last_whole_program_is_taken_with_all_its_parts(codes, taken):
     assert extract_code(blocks(*codes)) == "\n\n".join(codes[index] for index in taken)
+
+
+@pytest.mark.parametrize(
+    ("draft", "mended", "whole"),
+    [
+        ("import math\nprint(input())", "print(math.e, input())", "import math\n\n{}"),
+        (f"{CODE}\nprint(f('demo'))", "print(f(input()))", CODE + "\n\n{}"),
+        (f"{SOLVE}\nsolve()", SOLVE.replace("1", "2"), SOLVE + "\n{}\nsolve()"),
+    ],
+)
+def test_a_mended_part_of_a_program_keeps_the_rest(draft, mended, whole):
+    assert extract_code(blocks(draft, mended)) == whole.format(mended)
+
+
+@pytest.mark.parametrize(
+    "halves",
+    [
+        ("def f(x):\n    y = x", "    return y"),
+        ("class f:\n    def a(self): return 1", "    def b(self): return 2"),
+    ],
+)
+def test_a_definition_may_go_on_in_the_next_block(halves):
+    assert extract_code(blocks(*halves), ["f"]) == "\n".join(halves)
 
 
 def test_a_solution_may_be_spread_over_blocks():
@@ -343,10 +367,11 @@ def test_a_solution_may_be_spread_over_blocks():
 @given(
     st.sampled_from(['"""', "'''"]),
     st.lists(st.sampled_from(["```", "```python", "x```", "# a", "", "it's."]), max_size=5),
+    st.sampled_from(["", "\n"]),
     st.sampled_from([blocks("{}", "f(1)"), "{}\n```", "{}", "```py\n{}"]),
 )
-def test_a_fence_inside_a_string_is_text(quote, lines, shape):
-    code = f"def f(x):\n    y = '#'  # \"\n    return {quote}" + "\n".join([*lines, quote])
+def test_a_fence_inside_a_string_is_text(quote, lines, last, shape):
+    code = f"def f(x):\n    y = '#'  # \"\n    return {quote}" + "\n".join(lines) + last + quote
     assert extract_code(shape.format(code), ["f"]) == code
 
 
@@ -364,6 +389,8 @@ def test_a_string_that_never_ends_does_not_swallow_the_next_block():
         "Use ```{}```",
         "```python {}\n```",
         "```py {}",
+        "```{}\n```",
+        "So: ```python {}\n```",
         "Not ```python print(input(), 2)```, but:\n```python\n{}\n```\nIt has ```input()``` once.",
     ],
 )
