@@ -28,9 +28,10 @@ from ...sandbox.suite import Suite
 from ..futures import cancellable_chain
 from ..scorer import Scorer
 from ..verdict import Verdict
-from .default_judge import jobs_of
+from .default_judge import judges_of
 from .fusion import RunCodeRequest, RunCodeResponse
 from .gate import Gate, LimitedRoute
+from .runs import Runs
 from .wire import PROTOCOL, TOKEN_VARIABLE, ScoreRequest, ScoreResponse, Submission
 
 DEFAULT_QUEUE = 4096
@@ -127,16 +128,15 @@ class _Service:
         """If this is cancelled, or one run fails, the other runs are cancelled."""
         default = self._scorer.judge
         if all(item.judge in get_args(Judge) for item in submissions):
-            jobs = jobs_of(submissions, default)
+            judges = judges_of(submissions, default)
         else:  # tests must be parsed, which would hold up other requests
-            jobs = await asyncio.to_thread(jobs_of, submissions, default)
-        with contextlib.ExitStack() as cleanup:
-            runs = []
-            for job, item in zip(jobs, submissions, strict=True):
-                run = asyncio.wrap_future(self._scorer.execute(job, item.priority))
-                cleanup.callback(run.cancel)
-                runs.append(run)
-            return await asyncio.gather(*runs)
+            judges = await asyncio.to_thread(judges_of, submissions, default)
+        runs = Runs(self._scorer)
+        try:
+            started = list(map(runs.start, submissions, judges))
+            return await asyncio.gather(*map(asyncio.wrap_future, started))
+        finally:
+            runs.cancel()
 
     @contextlib.contextmanager
     def _places(self, count: int) -> Iterator[None]:

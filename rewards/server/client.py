@@ -19,7 +19,7 @@ from ..verdict import Verdict
 from .limits import MAX_BYTES_IN_FLIGHT
 from .replicas import Replicas
 from .threads import DaemonPool
-from .wire import ScoreResponse, encode_request
+from .wire import PROTOCOL, ScoreResponse, encode_request
 
 logger = logging.getLogger(__name__)
 
@@ -101,6 +101,13 @@ class RemoteScorer(BaseScorer):
             logger.warning(
                 "The reward server at %s runs release 0.1: every verdict is shared, fail_fast has "
                 "no effect, and programs are judged without the contest conventions. %s",
+                self._where,
+                _UPGRADE,
+            )
+        elif hello.protocol < PROTOCOL:
+            logger.warning(
+                "The reward server at %s is older than this client, and lets more forged answers "
+                "pass. %s",
                 self._where,
                 _UPGRADE,
             )

@@ -12,8 +12,8 @@ from dataclasses import replace
 
 from ...common.errors import InputError
 from ...sandbox import syntax
-from ...sandbox.job import Job, Judge
-from ...tasks.task import Task, imports_of
+from ...sandbox.job import Judge
+from ...tasks.task import imports_of
 from ..judging import why_shared
 from .limits import MAX_TEST_TOKENS, has_too_many_tokens
 from .wire import Submission
@@ -22,10 +22,10 @@ from .wire import Submission
 _SEALABLE_LIBRARIES = {*sys.stdlib_module_names, "numpy", "np", "pytest"}
 
 
-def jobs_of(submissions: list[Submission], default: str) -> list[Job]:
-    """Each submission's job. `default` is the server's `--judge`."""
+def judges_of(submissions: list[Submission], default: str) -> list[Judge]:
+    """Each submission's judge. `default` is the server's `--judge`."""
     decided: dict[tuple[str, ...], Judge] = {}  # a batch is often many answers to one task
-    jobs = []
+    judges: list[Judge] = []
     for item in submissions:
         judge = item.judge or default
         if judge != "sealed" and judge != "shared":
@@ -33,8 +33,8 @@ def jobs_of(submissions: list[Submission], default: str) -> list[Job]:
             if key not in decided:
                 decided[key] = _auto(item)
             judge = decided[key]
-        jobs.append(item.job(judge))
-    return jobs
+        judges.append(judge)
+    return judges
 
 
 def _auto(item: Submission) -> Judge:
@@ -55,8 +55,7 @@ def _auto(item: Submission) -> Judge:
     if is_bigcodebench or _libraries(item, tree, from_answer) - _SEALABLE_LIBRARIES:
         return "shared"
     provided = (*suite.provided, *from_answer.intersection(_renamed_functions(tree)))
-    suite = replace(suite, provided=provided)
-    task = Task("request", prompt="", suite=suite, stub=item.helpers, preamble=item.preamble)
+    task = replace(item.task(), prompt="", suite=replace(suite, provided=provided))
     return "shared" if why_shared(task) else "sealed"
 
 

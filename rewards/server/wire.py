@@ -20,13 +20,14 @@ from pydantic import (
 from ...sandbox.job import Job, JobError, Judge
 from ...sandbox.project import Project
 from ...sandbox.suite import Case, Suite
+from ...tasks.task import Task
 from ..scorer import MAX_CODE_LENGTH, MAX_TIMEOUT, OFFICIAL_TIMEOUT
 from ..verdict import Verdict
 from .limits import MAX_JSON_KEYS, MAX_REQUEST_BYTES, MAX_TEST_TOKENS, has_too_many_tokens
 
 MAX_BATCH = 1024
 TOKEN_VARIABLE = "MURPHY_TOKEN"
-PROTOCOL = 2  # release 0.1 speaks 1, and does not say so
+PROTOCOL = 3  # 2 has no `liberties`; release 0.1 speaks 1, and does not say so
 _RELEASED_FIELDS = {"code", "suite", "timeout", "preamble", "imports", "seed", "priority"}
 _TOO_LARGE = f"the task's tests exceed the reward server's limit of {MAX_REQUEST_BYTES >> 20} MiB"
 
@@ -105,6 +106,9 @@ class Submission(BaseModel):
     handles: _List[_Name] | None = Field(
         None, max_length=1000, description="For sealed: the `handles` of the reference's verdict."
     )
+    liberties: _List[_Name] | None = Field(
+        None, max_length=1000, description="For shared: the `liberties` that the reference needs."
+    )
     names: _List[str] | None = Field(
         None, description="The tests in the suite's source. They save the server parsing it."
     )
@@ -138,6 +142,10 @@ class Submission(BaseModel):
         values["judge"] = judge
         return Job(**values)
 
+    def task(self) -> Task:
+        """As much of its task as a submission tells. It has no reference."""
+        return Task("request", self.helpers, self.suite, stub=self.helpers, preamble=self.preamble)
+
 
 class ScoreRequest(BaseModel):
     """The body of `POST /score`. With no submissions, it asks only who the server is."""
@@ -167,6 +175,9 @@ def encode_request(job: Job, priority: float, protocol: int = PROTOCOL) -> bytes
     submission = _set_fields(job) | {"suite": suite, "priority": priority, "judge": job.judge}
     if job.suite.runner != "program" and job.suite.selected is None:
         submission["names"] = job.suite.names
+    submission.pop("liberties", None)
+    if protocol > 2:
+        submission["liberties"] = job.liberties  # even None, which says that we will settle them
     known = _RELEASED_FIELDS if protocol == 1 else Submission.model_fields
     submission = {name: value for name, value in submission.items() if name in known}
     # As ASCII, in which a lone surrogate is an escape like any other.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from murphy.rewards.server.default_judge import jobs_of
+from murphy.rewards.server.default_judge import judges_of
 from murphy.rewards.server.wire import Submission
 
 CASE = "import unittest\nclass Test(unittest.TestCase):\n    def test(self): assert {}"
@@ -10,7 +10,7 @@ CASE = "import unittest\nclass Test(unittest.TestCase):\n    def test(self): ass
 
 def judges(*submissions):
     items = [Submission(code="", **item) for item in submissions]
-    return [job.judge for job in jobs_of(items, "auto")]
+    return judges_of(items, "auto")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
-"""Ctrl-C does not wait for running suites. Each of these would run for an hour."""
+"""Runs end with Ctrl-C, and when their client leaves. Each of these would run for an hour."""
 
+import contextlib
+import http.client
+import json
 import signal
 import subprocess
 import sys
@@ -8,10 +11,18 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import psutil
 import pytest
-from helpers import UNITTEST, reward_server, wait_until
+from helpers import RIGHT, UNITTEST, reward_server, task, wait_until
+
+from murphy.common.errors import SandboxError
+from murphy.rewards import RemoteScorer
 
 # The run's child is the sign, seen from outside, that the suite has begun.
 ENDLESS = "import subprocess; subprocess.run(['sleep', '3600'])"
+REQUESTS = {
+    # More than can run at once, so that some are queued.
+    "score": {"submissions": [{"code": ENDLESS, "suite": {"source": UNITTEST}}] * 20},
+    "run_code": {"code": ENDLESS, "language": "python", "run_timeout": 3600},
+}
 CLIENT = f"""
 import signal, sys
 from murphy.rewards import RemoteScorer, Scorer
@@ -31,14 +42,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 """
 
 
-def sleepers(process, at_least=2):
+def sleepers_now(process):
+    """Each run's `sleep 3600`. In namespaces, its first process is a `sleep` too."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        children = psutil.Process(process.pid).children(recursive=True)
+        return [child for child in children if child.name() == "sleep"]
+    return []
+
+
+def sleepers(process, at_least=1):
     def find():
-        try:
-            children = psutil.Process(process.pid).children(recursive=True)
-            found = [child for child in children if child.name() == "sleep"]
-        except psutil.NoSuchProcess:
-            return []
-        return found if len(found) >= at_least else []
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found = sleepers_now(process)
+            begun = [child for child in found if child.cmdline() == ["sleep", "3600"]]
+            return found if len(begun) >= at_least else []
 
     return wait_until(find)
 
@@ -78,24 +95,57 @@ def test_a_client_ends_and_takes_its_runs_with_it(code):
     wait_until(lambda: have_ended(running), seconds=30)
 
 
-def test_a_client_does_not_wait_for_a_server_elsewhere():
-    with reward_server("--workers", "1") as (url, server):
-        running = interrupt(f"wait_for(RemoteScorer({url!r}))", runs_under=server)
-        assert not have_ended(running)
-        server.send_signal(signal.SIGINT)
+@pytest.fixture(scope="module")
+def server():
+    with reward_server("--workers", "1") as started:
+        yield started
+
+
+def wait_until_idle(server):
+    """No run is left, and none is queued: a new one gets its turn."""
+    url, process = server
+    wait_until(lambda: "murphy_pending 0.0" in httpx.get(f"{url}/metrics", trust_env=False).text)
+    with RemoteScorer(url) as remote:
+        assert remote.score(task(), RIGHT).solved
+    wait_until(lambda: not sleepers_now(process), seconds=30)
+
+
+def test_a_client_that_ends_takes_its_runs_on_a_server_with_it(server):
+    interrupt(f"wait_for(RemoteScorer({server[0]!r}))", runs_under=server[1])
+    wait_until_idle(server)
+
+
+def test_closing_a_client_cancels_its_runs_and_no_others(server):
+    url, process = server
+    with RemoteScorer(url) as staying:
+        with RemoteScorer(url, judge="shared") as leaving:
+            doomed = leaving.submit(task(), ENDLESS, timeout=3600)
+            sleepers(process)
+            kept = staying.submit(task(), f"import time; time.sleep(0.5)\n{RIGHT}")
+        assert (isinstance(doomed.exception(), SandboxError), kept.result().solved) == (True, True)
+    wait_until_idle(server)
+
+
+@pytest.mark.parametrize("route", REQUESTS)
+def test_a_request_whose_client_hangs_up_is_cancelled(server, route):
+    url = httpx.URL(server[0])
+    connection = http.client.HTTPConnection(url.host, url.port)
+    headers = {"Authorization": f"Bearer {url.password}", "Content-Type": "application/json"}
+    connection.request("POST", f"/{route}", json.dumps(REQUESTS[route]), headers)
+    sleepers(server[1])
+    connection.close()
+    wait_until_idle(server)
 
 
 def test_the_server_ends_its_runs_and_says_that_there_is_no_verdict():
-    requests = {
-        "score": {"submissions": [{"code": ENDLESS, "suite": {"source": UNITTEST}}]},
-        "run_code": {"code": ENDLESS, "language": "python", "run_timeout": 3600},
-    }
     with ThreadPoolExecutor() as threads, reward_server() as (url, server):
         pending = [
             threads.submit(httpx.post, f"{url}/{route}", json=body, timeout=60, trust_env=False)
-            for route, body in requests.items()
+            for route, body in REQUESTS.items()
         ]
-        running = sleepers(server)
+        metrics = f"{url}/metrics"
+        wait_until(lambda: "murphy_pending 21.0" in httpx.get(metrics, trust_env=False).text)
+        running = sleepers(server, at_least=2)
         server.send_signal(signal.SIGINT)
         # Requests that outlast a graceful shutdown would get 500.
         assert [future.result().status_code for future in pending] == [503, 503]

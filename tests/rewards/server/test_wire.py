@@ -83,6 +83,7 @@ def test_every_field_of_a_job_crosses():
     for job in (
         Job("a", suite, 3, "b", ("c",), 4, judge="sealed", fail_fast=True, helpers="d", handles=()),
         Job("", task().suite, 3, handles=("Stack()",)),
+        Job("", task().suite, 3, liberties=()),
     ):
         request = ScoreRequest(**json.loads(encode_request(job, priority=0)))
         assert request.submissions[0].job(job.judge) == job
@@ -115,6 +116,22 @@ def test_a_request_that_names_no_judge_is_judged_auto(api):
     judges = [verdict["judge"] for verdict in answer["verdicts"]]
     assert judges == ["sealed", "sealed", "shared", "shared", "sealed"]
     assert (answer["rewards"][:4], answer["rewards"][4] < 1) == ([0.25] * 4, True)
+
+
+def test_the_server_settles_liberties_unless_the_client_will(api):
+    source = "SECRET = 7\ndef test_it(): assert f() == SECRET"
+    peeking = {"code": "def f(): return SECRET", "suite": {"runner": "functions", "source": source}}
+    submissions = [peeking | {"judge": "shared"} | more for more in ({}, {"liberties": None})]
+    settled, first = api.post("/score", json={"submissions": submissions}).json()["verdicts"]
+    assert (settled["passed"], first["liberties"]) == (0, ["use the tests' SECRET"])
+
+
+def test_a_server_that_knows_no_liberties_is_sent_none():
+    job = Job("", task().suite, 3, liberties=())
+    assert [b"liberties" in encode_request(job, 0, protocol) for protocol in (2, 3)] == [
+        False,
+        True,
+    ]
 
 
 def test_a_server_may_have_another_judge_for_those_requests(api):
