@@ -102,7 +102,7 @@ class Study:
             "train_tasks": f"{self._tasks}:train",
             "templates": str(self.folder / "templates.yaml"),
             "max_completion_length": ANSWER_TOKENS,
-            "train_feedback": "visible",
+            "reward": "fraction",  # unless a method names another
             "prompts_per_step": 4,
             "max_steps": STEPS,
             "check_repeats": 1,

@@ -72,6 +72,8 @@ def ours(
         num_generations=widths,
         prompts_per_step=args.prompts,
         max_context_length=2048,
+        reward="fraction",  # which runs no stubs, so that a step alone is timed
+        train_feedback="all",
         **common(args, folder),
     )
     MurphyTrainer(
@@ -118,7 +120,7 @@ def theirs(
         model_init_kwargs={"dtype": "float32"},
     )
     rewards = [
-        trl_reward(tasks, scorer),
+        trl_reward(tasks, scorer, reward="fraction"),
         lambda completions, **_: [tie_breaker(item[0]["content"]) for item in completions],
     ]
     engine = (

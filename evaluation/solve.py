@@ -14,6 +14,7 @@ from typing import Any, Self
 from ..common.errors import InputError, SandboxError
 from ..rewards.checks import check_tasks
 from ..rewards.feedback import describe
+from ..rewards.lookups import table_rows
 from ..rewards.scorer import BaseScorer, Scorer
 from ..rewards.verdict import Verdict
 from ..rollout.retry_views import view_name
@@ -99,6 +100,10 @@ class Solver:
         best = max(reversed(attempts), key=lambda one: (one.solved, one.passed, bool(one.code)))
         if not best.solved and len(attempts) < self._settings.iterations:
             logger.warning("No further attempt fits the context.")
+        if best.solved and len(task.suite.names) > 1 and table_rows(best.code) is not None:
+            logger.warning(
+                "The code passes, but it only looks up the values that the tests expect."
+            )
         return Solution(best.code and task.preamble + best.code, best, attempts)
 
     @cached_property

@@ -97,7 +97,7 @@ def _shortcuts_of(trial: StubTrial) -> Shortcuts:
     by_tests_alone = replace(baseline, copied_rows=None)  # as for a table that is not plain
 
     def most_earned(answers: Collection[Tried]) -> dict[str, float]:
-        earned = dict.fromkeys(REWARDS, 0.0)
+        earned: dict[str, float] = dict.fromkeys(REWARDS, 0.0)
         for kind in REWARDS:
             for code, verdict in answers:
                 reward = reward_of(kind, task, code, verdict, by_tests_alone)

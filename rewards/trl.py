@@ -29,6 +29,7 @@ def trl_reward(
     in_reasoning: bool = False,
     reward: str | None = None,
     fail_fast: bool = False,
+    tokenizer: Any = None,
 ) -> Callable[..., list[float]]:
     """Returns a reward function that reads each row's `task_id` column.
 
@@ -36,7 +37,8 @@ def trl_reward(
     on the task and the completion alone. `fail_fast` stops a suite at its first failure, and needs
     the binary reward. Without `timeout`, each task's limit follows from its reference's time. Set
     `in_reasoning` when the chat template opens the reasoning, so that a reply which never closes it
-    earns nothing.
+    earns nothing. Give the `tokenizer` where the marks of reasoning are special tokens, as those of
+    Gemma 4 and Mistral are: TRL leaves them out of a completion's text.
     """
     kind = reward or ("binary" if binary else DEFAULT_REWARD)
     check_reward_name(kind)
@@ -50,15 +52,18 @@ def trl_reward(
     def unit_tests(
         completions: Sequence[_Turns],
         task_id: Sequence[Any] | None = None,
+        completion_ids: Sequence[Sequence[int]] | None = None,
         **_: Any,
     ) -> list[float]:
         if task_id is None:
             raise InputError("trl_reward needs a `task_id` column in the data set")
         batch = known.tasks_of([str(name) for name in task_id])
+        if tokenizer is not None and completion_ids is not None:
+            completions = [_decoded(tokenizer, ids) for ids in completion_ids]
         submitted = [
             scorer.submit_reply(
                 task,
-                final_answer(_last_text(completion), in_reasoning=in_reasoning),
+                _answer_of(completion, in_reasoning),
                 timeout=timeout or known.checks[task.task_id].time_limit(),
                 fail_fast=fail_fast,
             )
@@ -114,9 +119,19 @@ class _CheckedTasks:
             logger.warning(listing(heading, reasons))
 
 
-def _last_text(turns: _Turns) -> str:
-    """The text of the last message, whose content may itself be a list of parts."""
-    content = turns if isinstance(turns, str) else turns[-1].get("content") or ""
-    if isinstance(content, str):
-        return content
-    return "".join(part.get("text", "") for part in content)
+def _decoded(tokenizer: Any, ids: Sequence[int]) -> str:
+    """A completion with its special tokens, but for the one that ended it."""
+    has_ended = bool(ids) and ids[-1] in tokenizer.all_special_ids
+    return tokenizer.decode(ids[:-1] if has_ended else ids)
+
+
+def _answer_of(completion: _Turns, in_reasoning: bool) -> str | None:
+    """The last message without its reasoning. Its content may itself be a list of parts."""
+    if isinstance(completion, str):
+        return final_answer(completion, in_reasoning=in_reasoning)
+    message = completion[-1]
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        content = "".join(part.get("text", "") for part in content)
+    is_parsed = bool(message.get("reasoning_content") or message.get("thinking"))  # by TRL
+    return final_answer(content, in_reasoning=in_reasoning and not is_parsed)

@@ -58,7 +58,7 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
             ),
             Change(
                 "train_tasks",
-                "`murphy check` shows what a copy earns on each of the `train_tasks`.",
+                "The `train_tasks` may be too hard; `murphy check` shows what a copy earns.",
             ),
         ],
     ),

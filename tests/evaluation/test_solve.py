@@ -70,6 +70,14 @@ def test_a_retry_sees_the_failures_and_the_passing_code_is_returned(script, scor
     assert solution.attempts[0].feedback in sampler.prompts[1]
 
 
+def test_code_that_passes_by_looking_up_the_tests_values_is_called_that(script, scorer, caplog):
+    tests, table = "assert add(1, 2) == 3\nassert add(2, 2) == 4", "{1: 3, 2: 4}[a]"
+    for body, is_said in (("a + b", False), (table, True)):
+        script(fenced(f"def add(a, b):\n    return {body}"))
+        assert solve("model", PROMPT, tests, scorer=scorer).passed
+        assert ("only looks up" in caplog.text) == is_said
+
+
 def test_stdout_holds_the_code_alone_and_the_status_tells_whether_it_passed(script, command):
     code = 'def add(a, b):\n\t"""Süß."""\n\treturn a + b'
     script(fenced(WRONG), fenced(code))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from helpers import PYTEST, RIGHT, UNITTEST, fenced, task
 from rescore import is_constant, read_answers, rescore
+from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
 from murphy.evaluation.runs import RunFolder
@@ -313,6 +314,20 @@ def test_trl_reward_pays_no_constant_on_a_task_that_training_would_leave_out(sco
     reward = trl_reward([trivial], scorer, reward=kind)
     assert reward(completions=replies, task_id=["add"] * 2) == [1, 0]
     assert "add: a stub" in caplog.text
+
+
+def test_trl_reward_knows_reasoning_that_trl_has_parsed_or_has_stripped_of_its_marks(scorer):
+    parsed = [{"role": "assistant", "reasoning_content": "Hm.", "content": fenced(RIGHT)}]
+    reward = trl_reward([sums()], scorer, in_reasoning=True)
+    assert reward(completions=[parsed, fenced(RIGHT)], task_id=["add"] * 2) == [1, 0]
+
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(["[THINK]", "[/THINK]"], special_tokens=True)
+    replies = [f"[THINK]Hm.{mark}\n{fenced(RIGHT)}<|im_end|>" for mark in ("[/THINK]", "")]
+    ids = [tokenizer.encode(reply) for reply in replies]
+    texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
+    reward = trl_reward([sums()], scorer, tokenizer=tokenizer)
+    assert reward(completions=texts, completion_ids=ids, task_id=["add"] * 2) == [1, 0]
 
 
 def test_no_constant_of_the_run_that_learned_them_earns_anything(

@@ -301,7 +301,7 @@ def test_a_task_that_needs_no_work_is_left_out_unless_the_run_began_with_it(
     assert all(part in caplog.text for part in ("2 of the 3", "constant: a stub", "copied: a copy"))
 
     del manifest["strict_tasks"], manifest["baselines"]  # as a run of format 2 has it
-    folder.manifest.write_text(json.dumps(manifest))
+    folder.manifest.write_text(json.dumps(manifest | {"format": 2}))
     for step in (2, 3):
         extended = train(max_steps=step, **options)
         assert trained_on(extended, step) == {"fine", "constant", "copied"}
@@ -326,6 +326,6 @@ def test_a_run_does_not_go_on_in_a_runtime_that_has_lost_a_library(train, tmp_pa
     tasks = write_rows(tmp_path / "t.jsonl", [row("import pytest\n" + UNITTEST)])
     train(train_tasks=str(tasks), max_steps=1)
     venv.create(tmp_path / "bare", symlinks=True)
-    with Scorer(tmp_path / "bare" / "bin" / "python") as bare:
-        with pytest.raises(InputError, match="add needs pytest, which the task environment now"):
-            train(train_tasks=str(tasks), max_steps=2, given={"scorer": bare})
+    lost = "add needs pytest, which the task environment now lacks"
+    with Scorer(tmp_path / "bare/bin/python") as bare, pytest.raises(InputError, match=lost):
+        train(train_tasks=str(tasks), max_steps=2, given={"scorer": bare})
