@@ -3,10 +3,12 @@
     python benchmarks/default_reward.py DATA [--sets mbpp kodcode bigcodebench] [--limit N]
 
 DATA is the folder of public data that the tests use. The exit status is 1 if a constant, or a
-table of shown values, earns anything on a task that training keeps.
+table of shown values, earns anything on a task that training keeps, other than one that asks for a
+single value.
 """
 
 import argparse
+import re
 import sys
 import tarfile
 import tempfile
@@ -111,7 +113,14 @@ def report_shortcuts(pool: Pool) -> bool:
             f"{partly} of them without passing every test",
             *paid[way],
         )
-    return not (paid[CONSTANT] or paid[TABLE])
+    one_value = [task_id for task_id, task in pool.tasks.items() if _asks_for_one_value(task)]
+    print("  tasks whose one check has no input, so that a constant solves them:", *one_value)
+    return set(one_value).issuperset(paid[CONSTANT] + paid[TABLE])
+
+
+def _asks_for_one_value(task: Task) -> bool:
+    checks = re.findall(r"\bassert.*", task.suite.source)
+    return len(checks) == 1 and "() ==" in checks[0]
 
 
 def report_signal(pool: Pool, name: str, groups: Sequence[Group]) -> None:

@@ -27,9 +27,9 @@ class Baseline:
 
     shown: tuple[str, ...] = ()  # the tests whose values the prompt or a visible test shows
     stub_passes: int = 0  # the most of the other tests, the hidden ones, that one stub passes
-    passed_whole_by: Literal["", "stub", "copy"] = ""  # empty also for a task of one test
+    passed_whole_by: Literal["", "stub", "copy"] = ""  # empty also if the task tests one input
     # A plain table of at most so many rows earns nothing, even if it passes every test. None where
-    # a table may be the solution: the task has one test, or its reference is a table.
+    # a table may be the solution: the task tests one input, or its reference is a table.
     copied_rows: int | None = None
 
     def __post_init__(self) -> None:

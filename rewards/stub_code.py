@@ -57,8 +57,9 @@ def _is_row(row, given):
     except Exception:
         return False
 def _answer(name, arguments, named):
-    for function, row, result in _TABLE:
-        if function == name and _is_row(row, [*arguments, *named.values()]):
+    own_first = sorted(_TABLE, key=lambda entry: entry[0] != name)
+    for _, row, result in own_first:
+        if _is_row(row, [*arguments, *named.values()]):
             return eval(result)
     return eval(_OWN_FALLBACKS.get(name, _FALLBACK))
 """
@@ -104,7 +105,8 @@ class StubWriter:
     ) -> str:
         """An answer that looks its input up in `table`, or else gives the constant `fallback`.
 
-        `own_fallbacks` has other constants for some functions or methods, by their names.
+        `own_fallbacks` has other constants for some functions or methods, by their names. One
+        function may use another's rows, since several often compute the same.
         """
         suite = self._task.suite
         if suite.runner == "program" and not suite.function:
@@ -124,6 +126,14 @@ class StubWriter:
         ]
         definitions = map(self._definition, dict.fromkeys([*names, *self._supporting_names()]))
         return "\n".join([*self._imports_for(" ".join(values)), *values, _LOOKUP, *definitions])
+
+    def without_classes(self) -> str:
+        """A stub in which classes give None too. Empty if the tests ask for no class."""
+        classes = filter(
+            self._is_class, [*self._examples.solution_names, *self._supporting_names()]
+        )
+        definitions = [_function(name) for name in classes]
+        return "\n".join([self.answer(self.nothing), *definitions]) if definitions else ""
 
     def probe(self) -> str:
         """An answer that fails each test with what the reference returns; see `probed`.

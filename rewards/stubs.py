@@ -53,6 +53,7 @@ class StubTrial:
         self._stub_codes: dict[str, str] = {}  # by their constant
         self._judged_here: dict[str, Tried] = {}  # the stubs that need no run
         self._copy_codes: dict[str, str] = {}  # by their fallback
+        self._constants_run: list[str] = []
         self._table: list[Example] = []
 
         self._known = [*shown_examples(task)]
@@ -80,8 +81,11 @@ class StubTrial:
             for output, passing in passed_by_outputs(suite, self._shown).items():
                 self._judged_here[output] = Tried("", _verdict_of(self.task, passing))
             return
-        for constant in self._constants(probed):
+        self._constants_run = self._constants(probed)
+        for constant in self._constants_run:
             self._stub_codes[constant] = self._start(writer.answer(constant))
+        if code := writer.without_classes() if self._unclear else "":
+            self._stub_codes["None, for classes too"] = self._start(code)
         hidden = [own for test, own in self._examples.items() if test not in self._shown]
         usable = [item for own in hidden for item in own if writer.can_give(item.constant)]
         own_fallbacks = commonest_by_function(usable)
@@ -103,7 +107,7 @@ class StubTrial:
             values = dict.fromkeys(example.constant for example in self._table)
             for value in list(values)[: self._most_runs]:
                 self._start_copy(value)
-        if best in self._stub_codes and self._unclear:
+        if best in self._constants_run and self._unclear:
             self._start_copy(best)
 
     def stubs(self) -> dict[str, Tried]:
@@ -124,7 +128,8 @@ class StubTrial:
         tried = [*self.stubs().values(), *map(self._tried, self._copy_codes.values())]
         stub_passes = max(len(hidden.intersection(one.verdict.passing)) for one in tried)
         baseline = Baseline(tuple(name for name in names if name not in hidden), stub_passes)
-        if len(names) < 2:
+        tested_inputs = {item.arguments for own in self._examples.values() for item in own}
+        if len(names) < 2 and len(tested_inputs) < 2:  # the one value may be all that is asked for
             return baseline
         baseline = replace(baseline, passed_whole_by=self._passed_whole_by())
         if table_rows(self.task.reference) is not None:

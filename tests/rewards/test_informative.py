@@ -209,8 +209,25 @@ NODE = "class Node:\n    def __init__(self, n):\n        self.n = n\n"
         ),
         ("assert add(1, 1) == 2\nassert add(1, 2) == 3", {}, ""),
         ("assert add(1, 2) == 3", {"prompt": PROMPT}, ""),
+        (
+            "def test_it():\n    assert add(1, 2) == 3\n    assert add(2, 2) == 4",
+            {"prompt": f"{PROMPT}\n>>> add(2, 2)\n4"},
+            "copy",
+        ),
+        (
+            "assert add(1, 2) == 3\nassert plus(1, 2) == 3\nassert add(2, 2) == 4",
+            {
+                "prompt": "add(2, 2) == 4",
+                "solution": f"{RIGHT}plus = add",
+                "entry_point": ["add", "plus"],
+            },
+            "copy",
+        ),
     ],
-    ids=["constant", "all shown", "shown fallback", "objects", "program", "one hidden", "one test"],
+    ids=[
+        *("constant", "all shown", "shown fallback", "objects", "program", "one hidden"),
+        *("one input", "one test", "two names"),
+    ],
 )
 def test_a_task_that_needs_no_work_is_known(scorer, tests, fields, expected):
     one = task(tests, **fields)
