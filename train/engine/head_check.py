@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.func import functional_call
 
 from ...common.errors import InputError
+from .internals import models_built_whole
 
 _POSITIONS, _WIDTH = 4, 8
 _SPREAD = 3.0  # gives logits of up to about 40, which a soft cap bends
@@ -37,7 +38,8 @@ def check_head(model: Any, temperature: float) -> None:
     """Refuse a model that would train on other log-probs than its own. Call after `add_head`."""
     refusal = f"the {model.config.model_type} architecture cannot be trained"
     try:
-        with torch.device("cpu"):  # also where a memory plan builds the model without storage
+        # The made-up head is whole and on the CPU, also under ZeRO-3 or in a memory plan.
+        with torch.device("cpu"), models_built_whole():
             own, fused = _logprobs_both_ways(model, temperature)
     except Exception as error:  # each architecture fails in its own way
         raise InputError(
