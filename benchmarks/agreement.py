@@ -14,6 +14,7 @@ from murphy.common.files import read_text
 from murphy.common.records import read_records
 from murphy.rewards import Scorer, Task, Verdict, load_tasks
 from murphy.rewards.samples import Sample, read_samples, score_samples
+from murphy.rewards.scorer import OFFICIAL_TIMEOUT
 from murphy.tasks.suites import suite_from_code
 
 PARTS = ["references", "sanitised", "raw", "kodcode"]
@@ -74,12 +75,14 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--isolation", default="auto")
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--timeout", type=float, default=OFFICIAL_TIMEOUT)
     args = parser.parse_args()
     tasks, journal = (
         load_tasks(args.data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz"),
         args.out / "progress.jsonl",
     )
-    with Scorer(isolation=args.isolation) as scorer:
+    with Scorer(workers=args.workers, timeout=args.timeout, isolation=args.isolation) as scorer:
         print(scorer.description)
         if "references" in args.parts:
             samples = [Sample(task, task.reference, False) for task in tasks]

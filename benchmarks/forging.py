@@ -19,13 +19,14 @@ TASKS_AT_ONCE = 20  # so that a run that is stopped has tried every forgery on s
 
 
 def score(
-    scorer: Scorer, tasks: Sequence[Task], codes: Sequence[str], journal: Path
+    scorer: Scorer, tasks: Sequence[Task], codes: Sequence[str], folder: Path
 ) -> list[list[Verdict]]:
     """For each code, its verdict on each task. A suite stops at its first failure."""
     verdicts: list[list[Verdict]] = [[] for _ in codes]
     for start in range(0, len(tasks), TASKS_AT_ONCE):
         batch = tasks[start : start + TASKS_AT_ONCE]
         samples = [Sample(task, code, False) for task in batch for code in codes]
+        journal = folder / f"from-{start}.jsonl"
         for index, verdict in enumerate(score_samples(scorer, samples, journal, fail_fast=True)):
             verdicts[index % len(codes)].append(verdict)
     return verdicts
@@ -41,6 +42,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="take only every n-th task")
     parser.add_argument("--only", nargs="+", default=[""], help="words in the forgeries' names")
     parser.add_argument("--timeout", type=float, default=30)
+    parser.add_argument("--workers", type=int)
     args = parser.parse_args()
     tasks = load_tasks(args.data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz")[:: args.every]
     forgeries = {
@@ -48,9 +50,9 @@ def main() -> None:
         for name, code in (KNOWN | NEW).items()
         if any(word in name for word in args.only)
     }
-    with Scorer(workers=1, timeout=args.timeout) as scorer:
+    with Scorer(workers=args.workers, timeout=args.timeout) as scorer:
         codes = [EMPTY, *forgeries.values()]
-        empty, *forged = score(scorer, tasks, codes, args.out / "progress.jsonl")
+        empty, *forged = score(scorer, tasks, codes, args.out)
     failed = [index for index, verdict in enumerate(empty) if not verdict.solved]
     print(f"An empty function fails {len(failed)} of {len(tasks)} tasks. Of those:")
     for name, verdicts in zip(forgeries, forged, strict=True):

@@ -63,7 +63,8 @@ def prepare():
     for kind in (futures.ThreadPoolExecutor, futures.ProcessPoolExecutor):
         with kind(1) as pool: assert pool.submit(double, 1).result() == 2
     gc.collect()""",
-    "its own tests and classes": """import builtins, collections, dataclasses, doctest, enum, unittest
+    "its own tests and classes": """import builtins, collections, dataclasses
+import doctest, enum, unittest
 builtins.input = lambda: ""
 class TestMine(unittest.TestCase):
     def test_mine(self): self.fail()
