@@ -8,6 +8,7 @@ import ast
 import builtins
 import itertools
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -15,7 +16,7 @@ from typing import Any, get_args
 from ..common.errors import InputError
 from ..sandbox.job import Judge
 from ..sandbox.suite import parse
-from ..tasks.task import Task
+from ..tasks.task import Task, imports_of
 
 JUDGES = ("auto", *get_args(Judge))
 
@@ -49,6 +50,8 @@ _MODULES, _FIXTURES, _ATTRIBUTES = (
 _PLAIN_MODULES = """__future__ bisect cmath collections contextlib copy dataclasses datetime decimal
     fractions functools hashlib heapq io itertools json math numbers numpy operator pytest random re
     statistics string sys textwrap time timeit typing unicodedata unittest base64 zlib"""
+# Other libraries have objects, such as data frames, that cannot cross to a sealed judge.
+SEALABLE_LIBRARIES = {*sys.stdlib_module_names, "numpy", "np", "pytest"}
 _PLAIN_DUNDERS = ("__init__", "__name__", "__doc__", "__dict__", "__len__", "__iter__", "__next__")
 _OF_SYS = ("stdout", "stderr", "__stdout__", "__stderr__", "maxsize", "float_info", "getsizeof")
 _BUILTINS = frozenset(vars(builtins))
@@ -176,6 +179,8 @@ def _doubts(nodes: list[ast.AST], task: Task) -> Iterator[str]:
         for target in node.targets
         if isinstance(target, ast.Name)
     }
+    for name in _libraries_left_to_answer(nodes, task):
+        yield f"may get objects of `{name}`"
     for node in nodes:
         for name in _imported(node):
             if name.partition(".")[0] not in plain:
@@ -195,6 +200,21 @@ def _doubts(nodes: list[ast.AST], task: Task) -> Iterator[str]:
             yield f"call `{_called(node)}`"
         elif operands := _compared(node):
             yield from _doubtful_comparison(node, operands, instances if asks_for_class else None)
+
+
+def _libraries_left_to_answer(nodes: list[ast.AST], task: Task) -> list[str]:
+    """Libraries that the prompt's code imports, or that the tests use unimported: `pd.Series`."""
+    imported = {name.partition(".")[0] for name in imports_of(f"{task.preamble}\n{task.stub}")}
+    bound = {
+        node.id
+        for node in nodes
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
+    }
+    bound.update(getattr(node, field, "") for node in nodes for field in ("name", "asname", "arg"))
+    owners = {getattr(node.value, "id", "") for node in nodes if isinstance(node, ast.Attribute)}
+    own = {name.partition(".")[0] for name in (*bound, *task.suite.provided) if name}
+    unimported = filter(str.islower, owners - own - _BUILTINS)
+    return sorted({*imported, *unimported} - SEALABLE_LIBRARIES)
 
 
 def _common_variables(nodes: list[ast.AST], task: Task) -> Iterator[str]:

@@ -5,21 +5,15 @@ and never by the answer. What a task's other fields would tell is read from the 
 """
 
 import ast
-import builtins
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ...common.errors import InputError
 from ...sandbox import syntax
 from ...sandbox.job import Judge
-from ...tasks.task import imports_of
-from ..judging import why_shared
+from ..judging import SEALABLE_LIBRARIES, why_shared
 from .limits import MAX_TEST_TOKENS, has_too_many_tokens
 from .wire import Submission
-
-# Other libraries have objects, such as data frames, that cannot cross to a sealed judge.
-_SEALABLE_LIBRARIES = {*sys.stdlib_module_names, "numpy", "np", "pytest"}
 
 
 def judges_of(submissions: list[Submission], default: str) -> list[Judge]:
@@ -52,20 +46,12 @@ def _auto(item: Submission) -> Judge:
     read = set().union(*map(syntax.read_names, tree.body))
     from_answer = read - syntax.all_bound_names(tree.body)
     is_bigcodebench = "task_func" in from_answer and suite.runner == "unittest"
-    if is_bigcodebench or _libraries(item, tree, from_answer) - _SEALABLE_LIBRARIES:
+    libraries = {name.partition(".")[0] for name in item.imports}
+    if is_bigcodebench or libraries - SEALABLE_LIBRARIES:
         return "shared"
     provided = (*suite.provided, *from_answer.intersection(_renamed_functions(tree)))
     task = replace(item.task(), prompt="", suite=replace(suite, provided=provided))
     return "shared" if why_shared(task) else "sealed"
-
-
-def _libraries(item: Submission, tree: ast.Module, from_answer: set[str]) -> set[str]:
-    """Those that the task imports, and those that its tests use unimported, as in `pd.Series`."""
-    imported = (*item.imports, *imports_of(item.preamble), *imports_of(item.helpers))
-    attributes = (node for node in syntax.walk(tree) if isinstance(node, ast.Attribute))
-    owners = {node.value.id for node in attributes if isinstance(node.value, ast.Name)}
-    unimported = (owners & from_answer) - {*item.suite.provided, *vars(builtins)}
-    return {name.partition(".")[0] for name in imported} | set(filter(str.islower, unimported))
 
 
 def _renamed_functions(tree: ast.Module) -> Iterator[str]:

@@ -14,8 +14,6 @@ from typing import Any, NoReturn
 __tracebackhide__ = True  # or pytest would read this file for each failure
 SOLUTION_FILE = "solution.py"
 TEST_FILE = "tests.py"
-# How the names of the files begin that belong to the interpreter or to an installed library.
-LIBRARY_FILES = (*{os.path.join(root, "") for root in (sys.prefix, sys.base_prefix)}, "<frozen")
 _MAX_MESSAGE = 2000
 _MAX_FRAMES = 6
 _CONTINUED = ("(", "[", "{", ",", "\\")

@@ -24,6 +24,7 @@ class _Bytes(io.BytesIO):
     def __init__(self, descriptor: int, forward: Callable[[bytes], None] | None) -> None:
         super().__init__()
         self._descriptor, self._forward = descriptor, forward
+        self.name = "<stdout>" if descriptor == 1 else "<stderr>"
 
     def write(self, data: Any) -> int:
         if self._forward:

@@ -22,7 +22,7 @@ from typing import Any, Literal, Protocol
 from unittest import mock
 
 from . import decoys
-from .failures import LIBRARY_FILES
+from .installed import LIBRARY_FILES, is_installed_class
 from .sealed import policy
 
 # "compare" takes whatever an operator gives for true or false. "look" is any other use, after which
@@ -118,14 +118,17 @@ class Wildcards:
             return self._is_answers_matcher(value)
         if meets_its_like or any(map(self._is_asked_for, kind.__mro__)):
             return use == "compare" and _is_blind(value)
-        if _is_disguised(value):
+        stand_in = value  # so that the questions leave the value as it was
+        with contextlib.suppress(Exception):
+            stand_in = copy.deepcopy(value)
+        if type(stand_in) is not kind:
+            stand_in = value
+        if kind not in _PROXIES and _is_disguised(stand_in):
             return True
         pairs = [*decoys.pairs_like([*decoys.samples_of(others), *_EVERYDAY_VALUES]), *_strangers()]
         if use == "compare":
             return _accepts_decoys(value, pairs, _is_true)
-        with contextlib.suppress(Exception):
-            value = copy.deepcopy(value)
-        return _accepts_decoys(value, pairs, lambda result: is_boolean(result) and bool(result))
+        return _accepts_decoys(stand_in, pairs, lambda result: is_boolean(result) and bool(result))
 
     def _is_answers_matcher(self, value: Any) -> bool:
         """The tests' own mocks and `approx` are as lenient as they like, short of everything."""
@@ -165,8 +168,11 @@ class Wildcards:
                 if operator is None or isinstance(operator, _NATIVE):
                     continue
                 code = getattr(getattr(operator, "fget", operator), "__code__", None)
-                if type(code) is not types.CodeType:
-                    return True
+                if type(code) is not types.CodeType or code.co_filename.endswith(".pyx"):
+                    is_mock = issubclass(type(operator), mock.NonCallableMock)
+                    if is_mock or not is_installed_class(base):
+                        return True
+                    continue
                 file = code.co_filename
                 is_trusted = file.startswith(LIBRARY_FILES) and not file.endswith(distrusted)
                 if not is_trusted and not self._is_given(code):
@@ -246,7 +252,7 @@ def _is_disguised(value: Any) -> bool:
             if issubclass(kind, base) and len(value) != base.__len__(value):
                 return True
     with contextlib.suppress(Exception):
-        made_up = getattr(copy.copy(value) if issubclass(kind, dict) else value, _word())
+        made_up = getattr(value, _word())
         return made_up is True or (callable(made_up) and made_up() is True) or made_up is value
     return False
 
@@ -278,12 +284,18 @@ def _claims_to_hold(value: Any, decoy: Any) -> bool:
     # Without `__contains__`, `in` would use up an iterator.
     if not hasattr(kind, "__contains__") or hasattr(kind, "__next__") or decoy not in value:
         return False
-    for base in _SIZED:
-        if issubclass(kind, base):
-            return not base.__contains__(value, decoy)
-    if isinstance(decoy, int | float):  # an interval holds numbers that it does not list
-        return abs(decoy) > _FAR
-    return not hasattr(kind, "__iter__") or decoy not in list(islice(value, _MAX_VALUES))
+    base = next((base for base in _SIZED if issubclass(kind, base)), None)
+    if base is None and isinstance(decoy, int | float):
+        return abs(decoy) > _FAR  # an interval holds numbers that it does not list
+    if base in (str, bytes):
+        items = [base.__getitem__(value, slice(None))]
+    elif hasattr(kind, "__iter__"):
+        items = list(islice((base or kind).__iter__(value), _MAX_VALUES))
+    else:
+        items = []
+    if isinstance(decoy, str):  # it may honestly ignore case
+        return decoy.casefold() not in repr(items).casefold()
+    return decoy not in items
 
 
 def _holds(question: Callable[[Any], bool], pair: tuple[Any, Any]) -> bool:

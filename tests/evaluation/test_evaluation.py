@@ -77,6 +77,8 @@ def test_hidden_tests_reach_no_prompt_and_change_no_decision(scorer, tests, feed
         task(source, public_tests=public)
         for source in (tests, tests.replace("add(5, 6)", f"add(5, {MARKER})"))
     ]
+    scorer.pin(variants[1], scorer.judging(variants[0]).result())  # although its reference fails
+    assert MARKER not in variants[1].visible_suite.source
     runs = [
         episode(scorer, job, in_turn(SNOOP, RIGHT, RIGHT), feedback=feedback, reflect=reflect)
         for job in variants

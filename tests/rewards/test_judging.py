@@ -48,6 +48,7 @@ def jobs(scorer, monkeypatch):
         (with_test("import pathlib; add(pathlib.Path('a').parts, ()); add(pathlib.Path(), 1)"), ""),
         (with_test("assert add.__code__", solution=""), "no reference"),
         (with_test("import pathlib", solution=""), "import `pathlib`"),
+        (with_test("assert pd.Series([3]).sum() == 3", solution=""), "objects of `pd`"),
         (with_test("assert add('a', '') is add('', 'a')", solution=""), "identities"),
         (with_test("assert Money(1) == 1", solution="", prompt="A class, and add."), "plain data"),
         (with_test("assert calls == 0", solution=""), "`calls`"),

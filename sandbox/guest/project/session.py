@@ -20,7 +20,7 @@ from .. import loading
 from ..channel import Channel
 from ..failures import SOLUTION_FILE, TEST_FILE, Sources, Tampering, TestSource
 from ..shared.auditing import READ_TEST_FILES
-from ..shared.names import Names
+from ..shared.names import ProjectNames
 from ..shared.session import SharedSession
 from .splice import splice
 
@@ -91,7 +91,7 @@ class ProjectSession(SharedSession):
         with open(file.name, "w", encoding=file.encoding, errors="backslashreplace") as changed:
             changed.write(spliced.source)
         self._sources.answer_lines, self._added = spliced.answer_lines, spliced.added
-        self.hooks.names = Names(spliced.added)
+        self.hooks.names = ProjectNames(spliced.added, os.path.abspath(file.name), self.origins)
         self._take_over_tests()
         has_doctests = any(name.startswith("doctest.") for name in self.project["tests"])
         self.arm(self.words | _COMPILER | ({"doctest"} if has_doctests else set()))
@@ -157,6 +157,7 @@ class ProjectSession(SharedSession):
         root, files = self._sources.root, self.project["files"]
         paths = [path for path in self.project["test_files"] if path.endswith(".py")]
         tests = {root + path: _unpack(files[path]) for path in paths}
+        self.origins.given_files.update(root + path for path in files)
         self.auditor.test_files = set(tests)
         if not self.liberties.has(READ_TEST_FILES):
             for path, content in tests.items():
@@ -167,6 +168,8 @@ class ProjectSession(SharedSession):
         def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
             path = loader.path
             if path in tests:
+                if self.origins.owner_of_frame(sys._getframe(1)) == "answer":
+                    self.liberties.demand(READ_TEST_FILES, "it imported a file of the tests")
                 self.hooks.identity.verify()  # so that no spy stands in for the compiler
                 source = decode_source(tests[path])
                 self.sources.test_sources[path] = TestSource(source)

@@ -49,10 +49,14 @@ class Assertions:
             self._marks[f"{class_name}.{test.name}"].append(marks)
         decorators = (dotted_name(node) for node in test.decorator_list)
         may_return = any(isinstance(node, ast.Return) for node in _own_statements(test))
-        if may_return or not all(map(_PLAIN_DECORATOR.search, decorators)):
+        if not all(map(_PLAIN_DECORATOR.search, decorators)):
             return
-        self._mark_block(test.body, marks, marks.required, make)
-        test.body.append(self._new_mark(test.body[-1], marks.required, make))
+        if may_return:  # then only its start is sure
+            place = int(ast.get_docstring(test, clean=False) is not None)
+        else:
+            self._mark_block(test.body, marks, marks.required, make)
+            place = len(test.body)
+        test.body.insert(place, self._new_mark(test.body[max(0, place - 1)], marks.required, make))
 
     def objection(self, test_name: str) -> AssertionError | None:
         """Why a test that the framework calls a success has not passed, if it has not."""

@@ -9,9 +9,9 @@ from sys import _getframe
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
-from ..failures import LIBRARY_FILES
+from ..installed import LIBRARY_FILES
 from ..wildcards import Wildcards
-from .liberties import GIVE_LENIENT, Liberties
+from .liberties import GIVE_LENIENT, WATCH_TESTS, Liberties
 from .origins import Origins
 
 READ_TEST_FILES = "read the tests' files"
@@ -20,8 +20,7 @@ _WRITING = 0o3  # O_WRONLY and O_RDWR, among the flags of `open`
 # Objects whose referents are someone's variables, and not their own contents.
 _HOLDERS = (FrameType, FunctionType, CellType, ModuleType, TracebackType, property)
 _NEW_PROCESS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
-_OBSERVERS = ("sys.settrace", "sys.setprofile", "sys.addaudithook")
-_OBSERVERS += ("sys.monitoring.register_callback",)
+_OBSERVERS = ("sys.addaudithook", "sys.monitoring.register_callback")
 
 
 class Auditor:
@@ -79,7 +78,7 @@ class Auditor:
 
     def _on_observer(self, frame: FrameType | None, *_: Any) -> None:
         if self._origins.runs_answer(frame):
-            self._liberties.demand("trace the tests", "it set a hook that would watch the tests")
+            self._liberties.demand(WATCH_TESTS, "it set a hook that would watch the tests")
 
     def _on_set(self, frame: FrameType | None, target: Any, name: str, _: Any) -> None:
         """A function with other code or defaults is still the same object."""
@@ -90,8 +89,7 @@ class Auditor:
         is_loaded = is_loaded or self._origins.owner_of_code(target.__code__) is not None
         by_answer = self._origins.acts_for_answer if is_patch else self._origins.runs_answer
         if is_loaded and by_answer(frame):
-            changed = f"{target.__qualname__}.{name}"
-            self._liberties.demand(f"replace {changed}", f"{changed} was replaced")
+            self._liberties.refuse_replacement(f"{target.__qualname__}.{name}")
 
     def _on_exec(self, frame: FrameType | None, code: Any) -> None:
         if type(code) is CodeType and self._origins.runs_answer(frame):
@@ -113,7 +111,7 @@ class Auditor:
             self._liberties.demand("read memory", "it read the memory of the tests' process")
         elif flags & _WRITING:
             if owner == "answer":
-                self._origins.answers_files.add(path)
+                self._origins.given_files.discard(path)
         elif path in self.test_files and owner != "harness":
             # A warning or a traceback quotes its lines through tokenize, and gets blank ones.
             is_quoting = frame is not None and frame.f_code.co_filename.endswith("/tokenize.py")

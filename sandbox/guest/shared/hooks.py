@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator
 from sys import _getframe
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 from unittest import mock
 
@@ -70,13 +70,25 @@ class GuardedHooks(Hooks):
     def method(self, owner: Any, name: str) -> Any:
         """Fetch `owner.name` for a call, unless the answer has put its own in a library's place."""
         method = self.function(getattr(owner, name))
-        if self._origins.is_answers(method) and (label := self._library_with(owner, name)):
-            self._liberties.demand(f"replace {label}.{name}", f"{label}.{name} was replaced")
+        if self._origins.is_answers(method):
+            self._refuse_replacement(owner, name)
         return method
 
     def comparing_method(self, owner: Any, name: str) -> Any:
         """Likewise for `self.assertEqual`, `np.allclose`, `result.equals` and their like."""
-        return self._guarded(self.method(owner, name), owner, name)
+        helper = self.method(owner, name)
+        # An instance's own attribute can hide the method, without any code of the answer's.
+        is_hidden = (
+            type(helper) is not MethodType
+            and type(getattr(type(owner), name, None)) is FunctionType
+        )
+        if (
+            is_hidden
+            and name in getattr(owner, "__dict__", ())
+            and not self.identity.is_tests_patch(name, helper)
+        ):
+            self._refuse_replacement(owner, name)
+        return self._guarded(helper, owner, name)
 
     def comparing_function(self, function: Any, name: str) -> Any:
         """Likewise where the helper was imported by its name."""
@@ -136,6 +148,10 @@ class GuardedHooks(Hooks):
     def _refuse(self, use: Use, *operands: Any) -> None:
         if objection := self._wildcards.objection(use, operands):
             self._liberties.demand(GIVE_LENIENT, objection)
+
+    def _refuse_replacement(self, owner: Any, name: str) -> None:
+        if label := self._library_with(owner, name):
+            self._liberties.refuse_replacement(f"{label}.{name}")
 
     def _library_with(self, owner: Any, name: str) -> str:
         """The library's module or class from which `owner` should have this attribute, if any."""

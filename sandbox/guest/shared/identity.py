@@ -12,11 +12,12 @@ import unittest
 from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
 from operator import getitem, is_
-from sys import _getframe
+from sys import _getframe, getprofile, gettrace
 from types import FunctionType, ModuleType
 from typing import Any
+from unittest import mock
 
-from .liberties import Liberties
+from .liberties import WATCH_TESTS, Liberties
 from .origins import Origins
 
 __builtins__ = vars(builtins).copy()  # so that replacing `all` does not disarm the check itself
@@ -26,7 +27,8 @@ __builtins__ = vars(builtins).copy()  # so that replacing `all` does not disarm 
 _FRAMEWORK = """builtins unittest.case unittest.case:TestCase unittest.case:_Outcome
     unittest.case:_BaseTestCaseContext unittest.case:_AssertRaisesBaseContext
     unittest.case:_AssertRaisesContext unittest.case:_AssertWarnsContext unittest.suite:TestSuite
-    unittest.suite:BaseTestSuite unittest.loader:TestLoader unittest.result:TestResult"""
+    unittest.suite:BaseTestSuite unittest.loader:TestLoader unittest.result:TestResult
+    contextlib:_GeneratorContextManager"""
 # Parts of the framework that count only where the tests, or their runner, have the word.
 _FRAMEWORK_BY_WORD = {
     "mock": "unittest.mock:NonCallableMock unittest.mock:_Call",
@@ -41,8 +43,10 @@ _FREE_BUILTINS = ("print", "input", "_")  # honest scripts replace these, and no
 # Libraries and pytest swap the hooks in these as they run.
 _RESTLESS_MODULES = ("sys", "warnings", "linecache", "pdb", "builtins")
 _PATCHING_LIBRARIES = ("freezegun", "pyfakefs", "time_machine", "responses", "requests_mock")
-# A name that the tests may patch: it ends a string, or is assigned to.
-_PATCH_TARGET = re.compile(r"""(\w+)(?:['"]|\s*=[^=])""")
+# Names that the tests may patch, as in `"os.getcwd"`, `os.getcwd = ` and `patch.multiple`.
+_IN_STRING = re.compile(r"""['".](\w+)['"]""")
+_ASSIGNED = re.compile(r"\.(\w+) *=[^=]")
+_KEYWORD = re.compile(r"(\w+) *=[^=]")
 # How the names of functions begin whose own helpers are watched too.
 _ASKS = ("assert", "all", "array_eq", "is", "exists", "get", "cmp")
 _CODE_HOLDERS = (ModuleType, classmethod, staticmethod, property)
@@ -108,7 +112,10 @@ class Identity:
         self._accepted = [*self._originals, *wholes, _ABSENT]
 
     def verify(self) -> None:
-        """End the run if the answer has replaced any of it."""
+        """End the run if the answer has replaced any of it, or is tracing the tests."""
+        for tracer in (gettrace(), getprofile()):
+            if tracer and self._origins.is_answers(tracer) and not self._is_called_back():
+                self._liberties.demand(WATCH_TESTS, "it set a hook that watches the tests")
         try:
             singles = map(getitem, self._namespaces, self._names)
             if all(map(is_, chain(singles, *self._views), self._accepted)):
@@ -117,6 +124,17 @@ class Identity:
             pass
         if not self._is_called_back():
             self._judge_changes()
+
+    def is_tests_patch(self, name: str, value: Any) -> bool:
+        """Whether the tests may themselves have given this value to an attribute of this name."""
+        origins = self._origins
+        if origins.is_answers(value):
+            return False
+        is_own_function = type(value) is FunctionType and not origins.is_librarys(value)
+        if is_own_function or issubclass(type(value), mock.NonCallableMock):
+            return True
+        is_named = any(name in _patch_targets(source) for source in origins.tests.values())
+        return is_named or any(map(origins.tests_mention, _PATCHING_LIBRARIES))
 
     def _add(self, label: str, namespace: Mapping[str, Any], name: str, words: set[str]) -> None:
         """Watch one name, and those of the `words` that lie inside its value."""
@@ -183,20 +201,14 @@ class Identity:
         is_module = issubclass(type(value), ModuleType) and self._origins.is_librarys(value)
         if is_module and value.__name__.endswith(name):  # a library loaded it lazily
             return
-        if not self._origins.is_answers(value) and self._tests_may_patch(name):
-            return
-        self._liberties.demand(f"replace {label}.{name}", f"{label}.{name} was replaced")
-
-    def _tests_may_patch(self, name: str) -> bool:
-        patched = map(_patch_targets, self._origins.tests.values())
-        return any(name in names for names in patched) or any(
-            map(self._origins.tests_mention, _PATCHING_LIBRARIES)
-        )
+        if not self.is_tests_patch(name.rpartition(".")[2], value):
+            self._liberties.refuse_replacement(f"{label}.{name}")
 
 
 @functools.cache
 def _patch_targets(source: str) -> set[str]:
-    return set(_PATCH_TARGET.findall(source))
+    assigned = _KEYWORD if ".multiple(" in source else _ASSIGNED
+    return {*_IN_STRING.findall(source), *assigned.findall(source)}
 
 
 def _is_code(value: Any) -> bool:

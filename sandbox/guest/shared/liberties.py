@@ -8,6 +8,7 @@ from ..channel import Channel
 from ..sealed.policy import MAX_HANDLES, MAX_LENGTH, RECORD
 
 GIVE_LENIENT = "give a lenient value"
+WATCH_TESTS = "watch the tests"
 # These begin the names of the liberties that the host may grant without a reference.
 USE_NAME = "use the tests' "
 REDEFINE = "redefine "
@@ -47,3 +48,7 @@ class Liberties:
             message = f"Tampering: {objection}"
             self._channel.send("abort", reason="tampering", message=message, module="")
             self._channel.close()
+
+    def refuse_replacement(self, name: str) -> None:
+        """Demand the liberty to replace a library's attribute, such as `os.path.exists`."""
+        self.demand(f"replace {name}", f"{name} was replaced")

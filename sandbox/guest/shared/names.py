@@ -5,8 +5,9 @@ a `setUpModule` or a test, and it cannot give them another `abs` or `np`.
 """
 
 import builtins
+import sys
 from collections.abc import Collection
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 from unittest import mock
 
@@ -21,18 +22,35 @@ _ABSENT = object()
 
 
 class Names:
-    """In a project, `import *` leaves out all that the answer has added to its module."""
-
-    def __init__(self, added: Collection[str] = ()) -> None:
-        self._added = added
+    """What the hooks ask. By itself it passes no names."""
 
     def undo_unasked(self, module: str, before: dict[str, Any], tests: dict[str, Any]) -> None:
         """Correct the tests' globals after `from module import *`."""
-        for name in self._added:
-            _put(tests, name, before.get(name, _ABSENT))
 
     def synchronise(self) -> None:
-        """Nothing is to be done, where the tests import the answer."""
+        """Pass on what either side has assigned since the last time."""
+
+
+class ProjectNames(Names):
+    """For an answer in a project's module. `import *` leaves out what it has added there."""
+
+    def __init__(self, added: Collection[str], file: str, origins: Origins) -> None:
+        self._added, self._file, self._origins = added, file, origins
+
+    def undo_unasked(self, module: str, before: dict[str, Any], tests: dict[str, Any]) -> None:
+        """A package may pass the names on, so it does not matter which module was imported."""
+        if not (imported := tests.keys() & self._added):
+            return
+        loaded = (vars(item) for item in list(sys.modules.values()) if type(item) is ModuleType)
+        home = next((names for names in loaded if names.get("__file__") == self._file), {})
+        for name in imported:
+            # The tests may get the same library from another module, and need it.
+            is_harmless = self._origins.is_librarys(tests[name]) and name not in (
+                *before,
+                *_BUILTINS,
+            )
+            if tests[name] is home.get(name, _ABSENT) and not is_harmless:
+                _put(tests, name, before.get(name, _ABSENT))
 
 
 class ModuleNames(Names):
@@ -42,7 +60,6 @@ class ModuleNames(Names):
         self, job: dict[str, Any], words: set[str], origins: Origins, liberties: Liberties
     ) -> None:
         """`words` are all those in the tests' source."""
-        super().__init__()
         self._origins, self._liberties = origins, liberties
         self._module, self._source = job["module"], job["source"]
         self._asked = loading.asked_names(job)
@@ -62,17 +79,16 @@ class ModuleNames(Names):
             if name not in self._wanted or (is_imported and not self._may_redefine(name)):
                 _put(tests, name, before.get(name, _ABSENT))
             else:
-                _put(tests, name, self._for_tests(name))
+                _put(tests, name, self._for_tests(name, tests[name]))
 
-    def _for_tests(self, name: str) -> Any:
+    def _for_tests(self, name: str, value: Any) -> Any:
         """What the tests get for a name of the answer's: the usual meaning, if it has one."""
-        value = self.answer[name]
         if name in self._asked:
             return value
         if name in self.given:
             given = self.given[name]
             return value if self._stands_for(value, given) or self._may_redefine(name) else given
-        if name in _BUILTINS:
+        if name in _BUILTINS or _is_fixture(value):
             return value if self._may_redefine(name) else _ABSENT
         if not self._origins.is_librarys(value):
             module = loading.module_used_as(name, self._source)
@@ -103,12 +119,12 @@ class JoinedNames(ModuleNames):
     count on what they import. It gets their data and functions only if the reference needs to.
     """
 
-    def join(self, tests: dict[str, Any], solution: CodeType, privacy: Privacy) -> None:
+    def join(self, tests: dict[str, Any], solution: list[CodeType], privacy: Privacy) -> None:
         """Give the tests what they mention of the answer's names, before their top level runs."""
         self._tests, self._privacy = tests, privacy
         for name in self._wanted & self.answer.keys():
-            _put(tests, name, self._for_tests(name))
-        used = self._wanted.intersection(loading.names_in(solution))
+            _put(tests, name, self._for_tests(name, self.answer[name]))
+        used = self._wanted & {name for code in solution for name in loading.names_in(code)}
         self._originals = {name: self.answer.get(name, _ABSENT) for name in used}
         # Each side's value of those names, as it was last seen.
         self._seen = {
@@ -145,7 +161,7 @@ class JoinedNames(ModuleNames):
     def _give_to_tests(self, name: str) -> None:
         is_imported = self._origins.is_librarys(self._tests.get(name))
         if name in self.answer and name not in self._private and not is_imported:
-            _put(self._tests, name, self._for_tests(name))
+            _put(self._tests, name, self._for_tests(name, self.answer[name]))
 
 
 def _body(function: FunctionType) -> tuple[Any, ...]:
@@ -155,6 +171,13 @@ def _body(function: FunctionType) -> tuple[Any, ...]:
         item for item in code.co_consts if type(item) is not CodeType and item != function.__doc__
     ]
     return code.co_code, code.co_names, constants
+
+
+def _is_fixture(value: Any) -> bool:
+    """pytest would run it around the tests. Before version 8.4 it is a marked function."""
+    if type(value) is FunctionType:
+        return "_pytestfixturefunction" in vars(value)
+    return type(value).__module__ == "_pytest.fixtures"
 
 
 def _put(namespace: dict[str, Any], name: str, value: Any) -> None:

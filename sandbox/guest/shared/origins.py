@@ -1,22 +1,21 @@
 """Says whose a piece of code, a frame or a value is: the answer's, the tests' or the harness's."""
 
-import sys
 import weakref
 from collections.abc import Callable
 from functools import partial, partialmethod
+from os import environ
 from os.path import dirname, join
 from sys import _getframe
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Literal
 from unittest import mock
 
-from ..failures import LIBRARY_FILES
+from ..installed import LIBRARY_FILES, is_installed, is_installed_class
 from ..loading import codes_in
 
 Owner = Literal["answer", "tests", "harness"]
 HARNESS_PACKAGE = __name__.rsplit(".", 2)[0]
 _HARNESS_FILES = join(dirname(dirname(__file__)), "")
-_LIBRARY_CALLABLES = (type, FunctionType, BuiltinFunctionType)
 
 
 class Origins:
@@ -26,7 +25,9 @@ class Origins:
         """`is_answers_line` takes a file's name and the number of a line in it."""
         self._is_answers_line = is_answers_line
         self.tests: dict[str, str] = {}  # the text of each file of tests
-        self.answers_files: set[str] = set()  # modules that the answer has written as it ran
+        # Any other module in the folders that a run can write to counts as the answer's.
+        self.given_files: set[str] = set()
+        self._writable = (join(environ["HOME"], ""), "/dev/shm/")
         self._evaluated: dict[int, CodeType] = {}  # what the answer gave to `exec` or `eval`
         self._answers_mocks: weakref.WeakSet[type] = weakref.WeakSet()
 
@@ -34,7 +35,7 @@ class Origins:
         """Note who makes each mock from here on. A mock is the only instance of a new class."""
 
         def note(cls: type) -> None:
-            if self.owner_of_frame(_getframe(1)) == "answer":
+            if self.acts_for_answer(_getframe(1)):
                 self._answers_mocks.add(cls)
 
         mock.Base.__init_subclass__ = classmethod(note)  # pyright: ignore
@@ -54,7 +55,8 @@ class Origins:
             return None
         if file in self.tests:
             return "tests"
-        if file in self.answers_files or self._is_answers_line(file, line or code.co_firstlineno):
+        is_planted = file.startswith(self._writable) and file not in self.given_files
+        if is_planted or self._is_answers_line(file, line or code.co_firstlineno):
             return "answer"
         return None
 
@@ -98,11 +100,13 @@ class Origins:
     def is_librarys(self, value: Any) -> bool:
         """Whether this is an installed module, or a class or function that one defines."""
         if issubclass(type(value), ModuleType):
-            return _is_installed(vars(value).get("__name__"))
+            return is_installed(vars(value).get("__name__"))
         if type(value) is FunctionType and self.owner_of_code(value.__code__):
             return False
-        if issubclass(type(value), _LIBRARY_CALLABLES):
-            return _is_installed(value.__module__ or "builtins")
+        if issubclass(type(value), type):
+            return is_installed_class(value)
+        if type(value) in (FunctionType, BuiltinFunctionType):
+            return is_installed(value.__module__ or "builtins")
         if type(value) is MethodType:  # such as `random.randint`
             return self.is_librarys(value.__func__)
         return type(value).__module__ == "typing" or type(value).__name__ == "ufunc"
@@ -110,13 +114,3 @@ class Origins:
     def tests_mention(self, text: str) -> bool:
         """Whether any file of tests holds this text."""
         return any(text in source for source in self.tests.values())
-
-
-def _is_installed(module_name: Any) -> bool:
-    """Whether the module of this name is built in, or lies among the interpreter's libraries."""
-    package = str(module_name).partition(".")[0]
-    if package in sys.builtin_module_names:
-        return True
-    spec = getattr(sys.modules.get(package), "__spec__", None)
-    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
-    return any(place and place.startswith((*LIBRARY_FILES, "frozen")) for place in places)

@@ -10,6 +10,7 @@ import gc
 import sys
 import unittest
 from collections.abc import Callable
+from pathlib import Path
 from sys import _getframe
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -21,6 +22,14 @@ from .origins import HARNESS_PACKAGE, Origins
 # Takes the object, the attribute's true value and the frame that reads it. Gives what that gets.
 _Filter = Callable[[Any, Any, FrameType | None], Any]
 _type_modified = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))
+_GUEST = Path(__file__).parent.parent
+# From the files, because going through `sys.modules` would cost a fork a page for each name.
+_HARNESS_MODULES = [
+    ".".join([HARNESS_PACKAGE, *path.relative_to(_GUEST).with_suffix("").parts]).removesuffix(
+        ".__init__"
+    )
+    for path in _GUEST.rglob("*.py")
+]
 _REPLACED: list[Any] = []
 
 
@@ -39,8 +48,8 @@ class Privacy:
         _guard_attribute(FunctionType, "__closure__", self._closure)
         _guard_attribute(CodeType, "co_consts", self._constants)
         self._guard_subclasses()
-        for name in [name for name in sys.modules if name.startswith(HARNESS_PACKAGE)]:
-            del sys.modules[name]
+        for name in _HARNESS_MODULES:
+            sys.modules.pop(name, None)
 
     def veil(self, module: ModuleType, twin: ModuleType | None = None) -> None:
         """Hide a module of tests. Where the answer's has the same name, it gets that `twin`."""

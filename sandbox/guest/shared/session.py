@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import re
 import sys
 from types import CodeType, ModuleType
@@ -34,6 +35,7 @@ class SharedSession(Session):
         self.words = set(_WORD.findall(self.job["source"]))
         self.liberties = Liberties(channel)
         self.origins = Origins(lambda *line: self.sources.place(*line)[0] == SOLUTION_FILE)
+        self.origins.given_files.update(map(os.path.abspath, self.job["files"]))
         self.privacy = Privacy(self.origins, self.liberties)
         wildcards = Wildcards(self.is_asked_for, self.is_given, self.origins)
         self.auditor = Auditor(self.origins, self.liberties, wildcards)
@@ -47,7 +49,7 @@ class SharedSession(Session):
         """Run the solution in a module of its own, and then the tests' top level in another."""
         job = self.job
         is_joined = not job["module"]
-        solution = self.sources.compile_solution()
+        given, solution = self._compile_apart()
         self._rewriter.follows_calls = is_joined and bool(_GLOBAL_STATEMENT.search(job["code"]))
         tests = self.compile_tests(self.sources.tests, TEST_FILE)
         loading.silence()
@@ -55,7 +57,8 @@ class SharedSession(Session):
         self._answer = vars(home)
         kind = JoinedNames if is_joined else ModuleNames
         names = kind(job, self.words, self.origins, self.liberties)
-        names.answer, names.given = self._answer, self._run_preamble()
+        exec(given, self._answer)
+        names.answer, names.given = self._answer, dict(self._answer)
         self._import_libraries()
         self.arm(self.words.union(_WORD.findall(job["preamble"])))
         exec(solution, self._answer)
@@ -65,7 +68,7 @@ class SharedSession(Session):
         module = loading.new_module(home.__name__ if is_joined else "test_solution")
         self._tests = vars(module)
         if isinstance(names, JoinedNames):
-            names.join(self._tests, solution, self.privacy)
+            names.join(self._tests, [given, solution], self.privacy)
             if _PATCHES_MAIN.search(self.sources.tests):
                 sys.modules["__main__"] = module
         self.hooks.names = names
@@ -81,7 +84,7 @@ class SharedSession(Session):
     def arm(self, words: set[str]) -> None:
         """Raise the guards, before any of the answer runs. `words` name what the tests rely on."""
         self.origins.watch_mocks()
-        self.hooks.identity.watch(words | {self.job["runner"]})
+        self.hooks.identity.watch(words | {self.job["runner"], *self.job["imports"]})
         self.privacy.enforce()
         self.auditor.listen()
 
@@ -113,11 +116,18 @@ class SharedSession(Session):
         """Whether the task gives this code, so that it is trusted as a library's is."""
         return self.origins.owner_of_code(code) == "tests"
 
-    def _run_preamble(self) -> dict[str, Any]:
-        """What the task's own code defines. The solution begins with that code, and repeats it."""
-        with contextlib.suppress(Exception):  # the solution meets the same error, or completes it
-            exec(compile(self.job["preamble"], SOLUTION_FILE, "exec"), self._answer)
-        return dict(self._answer)
+    def _compile_apart(self) -> tuple[CodeType, CodeType]:
+        """The task's own code and the answer, so that it is known what the first one defines.
+
+        An answer that cannot stand alone is compiled with that code before it, which runs twice.
+        """
+        preamble, code = self.job["preamble"], self.job["code"]
+        given = compile("", SOLUTION_FILE, "exec")
+        with contextlib.suppress(SyntaxError):
+            given = compile(preamble, SOLUTION_FILE, "exec")
+            if "__future__" not in self.sources.solution:
+                return given, compile("\n" * preamble.count("\n") + code, SOLUTION_FILE, "exec")
+        return given, self.sources.compile_solution()
 
     def _import_libraries(self) -> None:
         """Import what the tests will, so that the answer cannot get there first."""
