@@ -22,7 +22,9 @@ from ..reports.alignment import align
 from ..reports.sources import load_results
 from ..rollout.models import sampling_dtype
 from ..sandbox.guest import kernel
+from ..train.config.catalog import options_of
 from ..train.config.experiment import BASE, EXPERIMENTS, WARM_START, Experiment, Job
+from ..train.config.murphy_config import MurphyConfig
 from ..train.run.experiment_plan import check_tasks_of, describe_jobs
 from ..train.run.former_defaults import former_defaults_of
 from . import compare
@@ -95,21 +97,26 @@ def _check_evaluation(part: Job) -> None:
 
 def _asked(job: Job) -> dict[str, Any]:
     """What the job is to do, as it reads back from JSON."""
-
-    def without_hardware(recipe: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in recipe.items() if name != "gpus"}
-
-    training = without_hardware(job.recipe) if job.method != BASE else None
-    asked = {"training": training, "evaluation": job.evaluation}
+    asked = {"training": job.recipe if job.method != BASE else None, "evaluation": job.evaluation}
     if job.starts_from:
-        asked["warm_start"] = without_hardware(job.starts_from.recipe)
-    return json.loads(json.dumps(asked))
+        asked["warm_start"] = job.starts_from.recipe
+    return _essentials(json.loads(json.dumps(asked)))
 
 
 def _asked_before(job: Job) -> dict[str, Any] | None:
     """What it was to do when it finished; None if it has not."""
     marker = job.results / _DONE
-    return json.loads(marker.read_text()) if marker.exists() else None
+    return _essentials(json.loads(marker.read_text())) if marker.exists() else None
+
+
+def _essentials(asked: dict[str, Any]) -> dict[str, Any]:
+    """Without the hardware, and without options that a recipe sets to their defaults."""
+    defaults = {name: option.default for name, option in options_of(MurphyConfig).items()}
+    for key in ("training", "warm_start"):
+        if recipe := asked.get(key):
+            kept = [name for name in recipe if recipe[name] != defaults.get(name)]
+            asked[key] = {name: recipe[name] for name in kept if name != "gpus"}
+    return asked
 
 
 def _is_done(job: Job) -> bool:
@@ -127,11 +134,12 @@ def _refuse_another_length(part: Job) -> None:
     """Training would go on, and only then would its evaluation find that of the earlier weights."""
     if not (before := (_asked_before(part) or {}).get("training")):
         return
+    now = _asked(part)["training"]
     for name in ("max_steps", "num_train_epochs"):
-        if before.get(name) != part.recipe.get(name):
+        if before.get(name) != now.get(name):
             raise InputError(
                 f"{part.name} was evaluated with {name} {before.get(name, 'unset')}, which is now "
-                f"{part.recipe.get(name, 'unset')}. Choose another --output_dir, or move "
+                f"{now.get(name, 'unset')}. Choose another --output_dir, or move "
                 f"{part.results} away to train on and evaluate again"
             )
 

@@ -197,3 +197,13 @@ def test_a_control_evaluates_the_same_model_and_is_a_row_in_each_sets_report(
     assert main(["experiment", path, *words, "--max_steps", "2"]) == 1
     assert "A-seed1 was evaluated with max_steps 1, which is now 2" in capsys.readouterr().err
     assert calls == []
+
+
+def test_an_experiments_later_jobs_take_the_defaults_that_its_first_began_with(write):
+    experiment = Experiment.load(str(write()))
+    first, second = [job for job in experiment.jobs if job.method != "Base"][:2]
+    assert command._former_defaults(experiment, second) == {}
+    (first.run / "checkpoint-1").mkdir(parents=True)
+    config = {"reward": "fraction", "train_feedback": "visible"}
+    (first.run / "run.json").write_text(json.dumps({"format": 2, "config": config}))
+    assert command._former_defaults(experiment, second) == {"reward": "fraction"}

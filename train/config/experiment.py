@@ -345,6 +345,9 @@ def _check_comparable(configs: dict[str, MurphyConfig]) -> None:
             "a token in reward_urls would be stored with each job; leave it out, and set "
             "MURPHY_TOKEN unless the server is yours and on this machine"
         )
+    servers = [url for config in configs.values() for url in listed(config.vllm_server_base_url)]
+    if any(url != without_credentials(url) for url in servers):
+        raise InputError("a password in vllm_server_base_url would be stored with each job")
     if any(config.push_to_hub for config in configs.values()):
         raise InputError(
             "push_to_hub would mix the runs up; upload one with `murphy export --push`"
