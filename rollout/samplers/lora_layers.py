@@ -39,11 +39,17 @@ def _adapted_forward(layer: Any, inputs: Tensor) -> Tensor:
     if layer.disable_adapters:  # it rounds as a new adapter does, so the KL term starts at 0
         change = inputs.new_zeros(*inputs.shape[:-1], layer.out_features)
     else:
-        down, up = layer.lora_A["default"], layer.lora_B["default"]
-        kept = layer.lora_dropout["default"](inputs.to(down.weight.dtype))
-        change = up(down(kept)) * layer.scaling["default"]
+        change = _adapter_output(layer, inputs)
     # By a call of the frozen layer, since that is when ZeRO-3 gathers its weight.
     return layer.base_layer(inputs.to(dtype), change.to(dtype))
+
+
+def _adapter_output(layer: Any, inputs: Tensor) -> Tensor:
+    down, up = layer.lora_A["default"], layer.lora_B["default"]
+    if not torch.is_autocast_enabled(inputs.device.type):  # which would only convert them back
+        inputs = inputs.to(down.weight.dtype)
+    low_rank = down(layer.lora_dropout["default"](inputs))
+    return up(low_rank * layer.scaling["default"])
 
 
 def _frozen_forward(layer: Any, inputs: Tensor, change: Tensor | None = None) -> Tensor:

@@ -95,7 +95,7 @@ class ModelSizes:
         # Going back, the MLP's gradients come first. Attention's come once the MLP's part is free.
         key_gradients = 2 * row.keys * (keys + (queries if row.on_gpu else keys)) * row.computed
         in_attention = key_gradients + row.positions * queries * 2 * row.computed - mlp
-        in_mlp = row.positions * self._mlp_width() * self._mlp_temporaries(row)
+        in_mlp = row.positions * self._mlp_width() * 2 * self._mlp_bytes(row)  # two gradients
         in_norm = 3 * row.positions * self._hidden * 4
         has_gradient = row.is_full or self._experts_a_layer > 0
         weight_gradient = has_gradient * self.largest_in_layers * row.stored
@@ -153,19 +153,13 @@ class ModelSizes:
         inner = 4 * self._mlp_width() + 2 * experts * hidden
         return row.positions * (inputs + inner * self._mlp_bytes(row))
 
-    def _mlp_temporaries(self, row: Pass) -> int:
-        """Bytes a hidden unit: two gradients, or the float32 copy that PEFT makes of its input."""
-        is_widened = not (row.is_full or self._experts_a_layer) and row.computed < 4
-        return self._mlp_bytes(row) + (4 if is_widened else self._mlp_bytes(row))
-
     def _mlp_bytes(self, row: Pass) -> int:
         """Autocast does not reach experts."""
         return row.stored if self._experts_a_layer else row.computed
 
     def _inputs(self, row: Pass, readers: int) -> int:
-        """Projections share their input, unless each casts it: under autocast, or for LoRA."""
-        is_cast = row.computed != (row.stored if row.is_full else 4)
-        return self._hidden * (readers if is_cast else 1)
+        """Projections share their input, unless autocast makes a copy for each."""
+        return self._hidden * (readers if row.computed != row.stored else 1)
 
     def _norm_bytes(self, row: Pass) -> int:
         """A norm keeps its input in float32, and its output too if its weight is trained."""
