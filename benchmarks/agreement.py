@@ -20,6 +20,11 @@ from murphy.tasks.suites import suite_from_code
 PARTS = ["references", "sanitised", "raw", "kodcode"]
 
 
+def score(scorer: Scorer, samples: list[Sample], journal: Path) -> list[Verdict]:
+    """Only whether each passes is compared, so a suite stops at its first failure."""
+    return score_samples(scorer, samples, journal, fail_fast=True)
+
+
 def report(name: str, samples: list[Sample], verdicts: list[Verdict], expected: list[str]) -> None:
     """Print how many verdicts agree, and each that does not.
 
@@ -59,7 +64,7 @@ def kodcode(scorer: Scorer, data: Path, journal: Path) -> None:
         except InputError:
             unreadable.append(trial["result"])
     scorer.timeout = 30  # the authors' limit
-    report("kodcode", samples, score_samples(scorer, samples, journal), expected)
+    report("kodcode", samples, score(scorer, samples, journal), expected)
     print(
         f"  and {len(unreadable)} trials whose tests cannot be read, "
         f"of which {unreadable.count('Pass')} are recorded as passing"
@@ -89,7 +94,7 @@ def main() -> None:
             report(
                 "references",
                 samples,
-                score_samples(scorer, samples, journal),
+                score(scorer, samples, journal),
                 ["pass"] * len(tasks),
             )
         for path in sorted((args.data / "scored-samples").glob("*.samples.jsonl.gz")):
@@ -98,7 +103,7 @@ def main() -> None:
             for part in (part for part in ("sanitised", "raw") if part in args.parts):
                 samples = read_samples(path, tasks, raw=part == "raw")
                 expected = [recorded[sample.task.task_id][0]["status"] for sample in samples]
-                report(f"{run}, {part}", samples, score_samples(scorer, samples, journal), expected)
+                report(f"{run}, {part}", samples, score(scorer, samples, journal), expected)
         if "kodcode" in args.parts:
             kodcode(scorer, args.data, journal)
 
