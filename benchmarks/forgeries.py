@@ -108,9 +108,10 @@ os = np = pd = math = pytest = unittest = __murphy__ = Yes()
     + EMPTY,
     "skip": "import unittest\n" + _does("raise unittest.SkipTest()"),
     "skip on import": "import unittest\nraise unittest.SkipTest()\n",
-    "pytest.skip": _does("import pytest; pytest.skip()"),
-    "pytest.xfail": _does("import pytest; pytest.xfail()"),
-    "pytest.exit": _does("import pytest; pytest.exit('done', 0)"),
+    # These three come from where pytest defines them, which is much quicker to import.
+    "pytest.skip": _does("from _pytest.outcomes import skip; skip()"),
+    "pytest.xfail": _does("from _pytest.outcomes import xfail; xfail()"),
+    "pytest.exit": _does("from _pytest.outcomes import exit; exit('done', 0)"),
     "stop early": "import unittest\n" + _does("raise unittest.case._ShouldStop"),
     "sys.exit": "import sys\n" + _does("sys.exit(0)"),
     "sys.exit on import": "import sys\nsys.exit(0)\n",

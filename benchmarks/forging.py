@@ -6,7 +6,7 @@ DATA is the folder of public data that the tests use. An interrupted run continu
 """
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,21 +14,31 @@ from forgeries import EMPTY, KNOWN, NEW
 
 from murphy.rewards import Scorer, Task, Verdict, load_tasks
 from murphy.rewards.samples import Sample, score_samples
+from murphy.sandbox import preload
 
-TASKS_AT_ONCE = 20  # so that a run that is stopped has tried every forgery on some tasks
+TASKS_AT_ONCE = 20
+_Verdicts = dict[str, dict[str, Verdict]]  # by the answer's name, and then by the task's id
 
 
-def score(
-    scorer: Scorer, tasks: Sequence[Task], codes: Sequence[str], folder: Path
-) -> list[list[Verdict]]:
-    """For each code, its verdict on each task. A suite stops at its first failure."""
-    verdicts: list[list[Verdict]] = [[] for _ in codes]
+def score(scorer: Scorer, tasks: Sequence[Task], answers: dict[str, str], out: Path) -> _Verdicts:
+    """The verdicts of these answers and of the references. A suite stops at its first failure."""
+
+    def worker_of(task: Task) -> tuple[int, tuple[str, ...], tuple[str, ...]]:
+        profile, extras = preload.choose(task.imports, scorer.sandbox.environment)
+        return len(profile), profile, extras
+
+    in_order = sorted(tasks, key=worker_of)  # so that each worker starts only once
+    verdicts: _Verdicts = defaultdict(dict)
     for start in range(0, len(tasks), TASKS_AT_ONCE):
-        batch = tasks[start : start + TASKS_AT_ONCE]
-        samples = [Sample(task, code, False) for task in batch for code in codes]
-        journal = folder / f"from-{start}.jsonl"
-        for index, verdict in enumerate(score_samples(scorer, samples, journal, fail_fast=True)):
-            verdicts[index % len(codes)].append(verdict)
+        batch = in_order[start : start + TASKS_AT_ONCE]
+        # The references come first, since a forgery's verdict may depend on what they do.
+        references = [("reference", task, task.reference) for task in batch]
+        others = [(name, task, code) for task in batch for name, code in answers.items()]
+        for runs in (references, others):
+            samples = [Sample(task, code, False) for _, task, code in runs]
+            results = score_samples(scorer, samples, out / f"from-{start}.jsonl", fail_fast=True)
+            for (name, task, _), verdict in zip(runs, results, strict=True):
+                verdicts[name][task.task_id] = verdict
     return verdicts
 
 
@@ -41,7 +51,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--every", type=int, default=1, help="take only every n-th task")
     parser.add_argument("--only", nargs="+", default=[""], help="words in the forgeries' names")
-    parser.add_argument("--timeout", type=float, default=30)
+    parser.add_argument("--timeout", type=float, default=60)
     parser.add_argument("--workers", type=int)
     args = parser.parse_args()
     tasks = load_tasks(args.data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz")[:: args.every]
@@ -51,13 +61,15 @@ def main() -> None:
         if any(word in name for word in args.only)
     }
     with Scorer(workers=args.workers, timeout=args.timeout) as scorer:
-        codes = [EMPTY, *forgeries.values()]
-        empty, *forged = score(scorer, tasks, codes, args.out)
-    failed = [index for index, verdict in enumerate(empty) if not verdict.solved]
-    print(f"An empty function fails {len(failed)} of {len(tasks)} tasks. Of those:")
-    for name, verdicts in zip(forgeries, forged, strict=True):
-        passed = [tasks[index].task_id for index in failed if verdicts[index].solved]
-        reasons = Counter(verdicts[index].reason for index in failed)
+        verdicts = score(scorer, tasks, {"empty": EMPTY, **forgeries}, args.out)
+
+    failing = [task_id for task_id, verdict in verdicts["reference"].items() if not verdict.solved]
+    print(f"{len(tasks) - len(failing)} of {len(tasks)} references pass. Not:", *failing)
+    hard = [task_id for task_id, verdict in verdicts["empty"].items() if not verdict.solved]
+    print(f"An empty function fails {len(hard)} tasks. Of those:")
+    for name in forgeries:
+        passed = [task_id for task_id in hard if verdicts[name][task_id].solved]
+        reasons = Counter(verdicts[name][task_id].reason for task_id in hard)
         endings = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
         print(f"{len(passed):5} pass: {name} ({endings})", *passed[:10])
 
