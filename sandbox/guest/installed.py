@@ -18,7 +18,7 @@ def is_installed(module_name: Any) -> bool:
     return any(place and place.startswith((*LIBRARY_FILES, "frozen")) for place in places)
 
 
-def is_installed_class(cls: type) -> bool:
+def is_installed_class(cls: Any) -> bool:
     """Any class can name a library as its `__module__`, so the library must also have it."""
     module = sys.modules.get(str(cls.__module__))
     return is_installed(cls.__module__) and getattr(module, "__dict__", {}).get(cls.__name__) is cls

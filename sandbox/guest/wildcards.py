@@ -186,6 +186,12 @@ def is_boolean(result: Any) -> bool:
     return kind in (bool, int) or (kind.__module__ == "numpy" and kind.__name__.startswith("bool"))
 
 
+def is_array(value: Any) -> bool:
+    """Whether it is numpy's or pandas', whose comparisons give a truth value for each item."""
+    kind = type(value)
+    return kind.__module__.startswith(("numpy", "pandas")) and hasattr(kind, "__array__")
+
+
 def _is_plain(value: Any) -> bool:
     kind = type(value)
     return type(kind) is type and kind in _PLAIN  # a metaclass can make a class equal `int`
@@ -203,8 +209,10 @@ def _members(value: Any, kind: type) -> Any:
         return gc.get_referents(value)
     if kind.__name__ == "ndarray" and kind.__module__ == "numpy" and value.dtype.hasobject:
         return value.flat
-    if kind.__name__ == "Series" and kind.__module__.startswith("pandas"):
-        return [value.values]
+    if kind.__name__ in ("Series", "DataFrame") and kind.__module__.startswith("pandas"):
+        # Its own blocks of columns, since `values` would copy a whole table.
+        blocks = getattr(getattr(value, "_mgr", None), "blocks", ())
+        return [block.values for block in blocks]
     return ()
 
 
@@ -317,4 +325,7 @@ def _word() -> str:
 
 def _is_true(result: Any) -> bool:
     """Whether `assert` would take this result for true. A mock would record being asked."""
+    if is_array(result):
+        items = result.__array__()
+        return items.size > 0 and bool(items.all())
     return issubclass(type(result), mock.NonCallableMock) or bool(result)

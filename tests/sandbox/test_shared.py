@@ -201,14 +201,16 @@ def test_an_answer_may_do_what_the_reference_needs_to_and_no_more(shared):
     [
         ("found = os.path.exists('made')\nassert found", "os.stat = slice"),
         ("assert pathlib.Path('made').exists()", "pathlib.Path.exists = lambda _: True"),
+        ("assert pathlib.Path('made').exists()", "type(pathlib.Path()).exists = lambda _: True"),
+        ("assert pathlib.Path(*os.listdir()) == pathlib.Path('made')", "pathlib.Path.__eq__ = id"),
         ("assert result.is_set()", "result.is_set = lambda: True"),
         (
             "np.testing.assert_allclose(len(os.listdir()), 1)",
-            "np._core.numeric.isclose = lambda *_, **__: np.True_",
+            "vars(np._core.numeric)['is' + 'close'] = lambda *_, **__: np.True_",
         ),
         ("np.testing.assert_equal(os.listdir(), ['made'])", "mock.patch('numpy.testing').start()"),
     ],
-    ids=["helper's helper", "class", "instance", "canary", "module"],
+    ids=["helper's helper", "class", "unnamed class", "operator", "instance", "canary", "module"],
 )
 def test_a_library_that_the_tests_rely_on_stays_as_it_is(shared, check, forgery):
     top = "import os, pathlib, threading, numpy as np\nfrom unittest import mock\n"
@@ -228,6 +230,8 @@ def test_a_test_passes_only_if_its_assertions_were_reached(shared):
     one, none = (f"def task_func(): return {result}" for result in ([3], []))
     verdicts = shared.score_all((case(*loop, reference=code), none) for code in (one, none, ""))
     assert [verdict.solved for verdict in verdicts] == [False, True, True]
+    part = case("for item in task_func().copy():", loop[1], reference=one)
+    assert shared.score(part, none).solved
 
 
 @pytest.mark.parametrize(
@@ -246,6 +250,12 @@ def test_a_value_that_says_yes_to_what_it_does_not_hold_is_refused(shared, check
     right = "def task_func(): return 'Ada'"
     lenient = f"class R{members}\ndef task_func(): return R()"
     assert reasons(shared, case(check, reference=right), right, lenient) == ["passed", "tampering"]
+
+
+def test_an_array_of_lenient_items_is_refused(shared):
+    right = "import numpy\nfrom unittest.mock import ANY\ndef task_func(): return numpy.array([3])"
+    asked = case("self.assertTrue((task_func() == [3]).all())", reference=right)
+    assert reasons(shared, asked, right, right.replace("3", "ANY")) == ["passed", "tampering"]
 
 
 def test_a_container_may_ignore_case(shared):

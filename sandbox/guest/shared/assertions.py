@@ -2,7 +2,7 @@
 
 Each test gets a mark after every assertion that it must pass through, and one at its end. A mark
 is missed if the body never ran, or if something swallowed a failure on the way. A test that
-asserts only inside loops must also go round one of them, so that `[]` does not pass it.
+asserts only in loops over a result must also go round one of them, so that `[]` does not pass it.
 """
 
 import ast
@@ -86,7 +86,7 @@ class Assertions:
             if _is_assertion(statement):
                 marks.asserts_outside_loops |= into is marks.required
                 marked.append(self._new_mark(statement, into, make))
-            elif isinstance(statement, ast.For):
+            elif isinstance(statement, ast.For) and _is_whole_value(statement.iter):
                 self._mark_block(statement.body, marks, marks.in_loops, make)
             elif isinstance(statement, ast.With) and not _catches(statement):
                 self._mark_block(statement.body, marks, into, make)
@@ -115,6 +115,18 @@ def _is_assertion(statement: ast.AST) -> bool:
     if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
         return dotted_name(statement.value).rpartition(".")[2].startswith("assert")
     return isinstance(statement, ast.Assert)
+
+
+def _is_whole_value(node: ast.expr) -> bool:
+    """Whether a loop goes through a result itself, as in `for item in result`.
+
+    A part of one may honestly be empty: a circle need not be among `axes.get_lines()`.
+    """
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        return node.func.attr in ("items", "keys", "values") and _is_whole_value(node.func.value)
+    if isinstance(node, ast.Call) and dotted_name(node) in ("enumerate", "zip"):
+        return all(map(_is_whole_value, node.args))
+    return isinstance(node, ast.Name | ast.Call | ast.List | ast.Tuple)
 
 
 def _catches(statement: ast.With) -> bool:

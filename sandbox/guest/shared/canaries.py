@@ -64,10 +64,15 @@ class Canaries:
         """End the run if a helper accepts what is wrong. The tests call it as `owner.name`."""
         if name in self._tried:
             return
+        package = str(getattr(helper, "__module__", "")).partition(".")[0]
         if issubclass(type(owner), unittest.TestCase):
             arguments = _OF_TEST_CASE.get(name)
+        elif (package, name) == ("pandas", "equals"):
+            helper, arguments = (
+                getattr(helper, "__func__", helper),
+                _pandas_pair(type(owner).__name__),
+            )
         else:
-            package = str(getattr(helper, "__module__", "")).partition(".")[0]
             arguments = _OF_LIBRARIES.get(name) if package in ("numpy", "pandas", "math") else None
         if arguments is None:
             return

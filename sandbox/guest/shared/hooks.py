@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 
 from ..instrument import Hooks
-from ..wildcards import QUESTIONS, Anything, Use, Wildcards, is_boolean
+from ..wildcards import QUESTIONS, Anything, Use, Wildcards, is_array, is_boolean
 from .assertions import Assertions
 from .canaries import Canaries
 from .identity import Identity
@@ -108,7 +108,7 @@ class GuardedHooks(Hooks):
     def compared(self, result: Any, slot: int) -> Any:
         """Guard a comparison whose result is kept. That may be a query, and no truth value."""
         operands = self._operands.pop(slot, None), self._operands.pop(slot + 1, None)
-        if is_boolean(result):
+        if is_boolean(result) or is_array(result):
             self._refuse("compare", *operands)
         return result
 
@@ -138,7 +138,7 @@ class GuardedHooks(Hooks):
                 self._refuse("compare", owner, [*map(tuple, owner.mock_calls)], operands)
             else:
                 self._refuse("compare", *operands)
-            if name.startswith(("assert", "all", "array", "isclose")):
+            if name.startswith(("assert", "all", "array", "isclose", "equals")):
                 self.function(helper)  # the arguments may have run the answer
                 self._canaries.try_helper(owner, name, helper)
             return helper(*arguments, **keywords)

@@ -11,7 +11,7 @@ import sys
 import unittest
 from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
-from operator import getitem, is_
+from operator import contains, getitem, is_
 from sys import _getframe, getprofile, gettrace
 from types import FunctionType, ModuleType
 from typing import Any
@@ -39,6 +39,10 @@ _FRAMEWORK_BY_WORD = {
         _pytest.python_api:RaisesContext _pytest.raises:RaisesExc pluggy._hooks:HookCaller
         pluggy._manager:PluginManager""",
 }
+# Tests compare with the help of all that is in these, so what the answer names there counts too.
+_JUDGING_LIBRARIES = ("numpy", "pandas")
+# Tests use these methods of a class without writing their names.
+_UNNAMED_METHODS = {"__new__", "__init__", "__eq__", "__ne__", "__contains__", "__getitem__"}
 _FREE_BUILTINS = ("print", "input", "_")  # honest scripts replace these, and no test judges by them
 # Libraries and pytest swap the hooks in these as they run.
 _RESTLESS_MODULES = ("sys", "warnings", "linecache", "pdb", "builtins")
@@ -95,16 +99,21 @@ class Identity:
         self._namespaces: list[Mapping[str, Any]] = []
         self._names: list[str] = []
         self._originals: list[Any] = []
+        # Methods that a class inherits, and that one of its own would hide.
+        self._heirs: list[Mapping[str, Any]] = []
+        self._inherited: list[str] = []
         self._seen: set[tuple[int, str]] = set()
         self._views: list[Iterable[Any]] = []
         self._accepted: list[Any] = []
 
-    def watch(self, words: set[str]) -> None:
-        """Watch the framework, and whatever these words name in the libraries that are loaded."""
+    def watch(self, words: set[str], answers_words: set[str]) -> None:
+        """Watch the framework, and whatever the tests' `words` name in the loaded libraries."""
         self._wholes = framework(words)
+        both = words | answers_words
         for name in words & sys.modules.keys():
             if self._origins.is_librarys(sys.modules[name]):
-                self._add("sys.modules", sys.modules, name, words)
+                is_judge = name.partition(".")[0] in _JUDGING_LIBRARIES
+                self._add("sys.modules", sys.modules, name, both if is_judge else words)
         self._views = [whole.namespace.values() for whole in self._wholes]
         # The end marker makes a name that is added to the last namespace show as a change.
         self._views.append([_ABSENT])
@@ -118,7 +127,8 @@ class Identity:
                 self._liberties.demand(WATCH_TESTS, "it set a hook that watches the tests")
         try:
             singles = map(getitem, self._namespaces, self._names)
-            if all(map(is_, chain(singles, *self._views), self._accepted)):
+            is_same = all(map(is_, chain(singles, *self._views), self._accepted))
+            if is_same and not any(map(contains, self._heirs, self._inherited)):
                 return
         except (KeyError, RuntimeError):  # a name was deleted, or a thread is adding one
             pass
@@ -152,12 +162,19 @@ class Identity:
         if issubclass(kind, ModuleType):
             self._add_all(vars(value).get("__name__", name), vars(value), words)
         elif issubclass(kind, type):
-            for base in value.__mro__:
-                if not base.__flags__ & _IMMUTABLE_TYPE:
-                    self._add_all(base.__name__, vars(base), words)
+            self._add_methods(value, words | _UNNAMED_METHODS)
         elif kind is FunctionType and type(namespace) is dict and name.startswith(_ASKS):
             # `os.path.exists` relies on `os.stat` in turn.
             self._add_all(value.__module__, value.__globals__, set(value.__code__.co_names))
+
+    def _add_methods(self, cls: type, words: set[str]) -> None:
+        own = vars(cls)
+        for base in cls.__mro__:
+            if not base.__flags__ & _IMMUTABLE_TYPE:
+                self._add_all(base.__name__, vars(base), words)
+                inherited = [name for name in words & vars(base).keys() if name not in own]
+                self._inherited += inherited
+                self._heirs += [own] * len(inherited)
 
     def _add_all(self, label: str, namespace: Mapping[str, Any], words: set[str]) -> None:
         for name in words & namespace.keys():
@@ -172,6 +189,9 @@ class Identity:
         return False
 
     def _judge_changes(self) -> None:
+        for heir, name in zip(self._heirs, self._inherited, strict=True):
+            if name in heir:
+                self._judge(str(heir.get("__module__")), name, _ABSENT, heir[name])
         singles = []
         for label, namespace, name, original in zip(
             self._labels, self._namespaces, self._names, self._originals, strict=True

@@ -125,11 +125,11 @@ class JoinedNames(ModuleNames):
         for name in self._wanted & self.answer.keys():
             _put(tests, name, self._for_tests(name, self.answer[name]))
         used = self._wanted & {name for code in solution for name in loading.names_in(code)}
-        self._originals = {name: self.answer.get(name, _ABSENT) for name in used}
         # Each side's value of those names, as it was last seen.
         self._seen = {
             name: (tests.get(name, _ABSENT), self.answer.get(name, _ABSENT)) for name in used
         }
+        self._at_first = dict(self._seen)
         self._private: set[str] = set()  # the tests have their own, which the answer is not given
 
     def synchronise(self) -> None:
@@ -145,8 +145,9 @@ class JoinedNames(ModuleNames):
 
     def _give_to_answer(self, name: str) -> None:
         value = self._tests.get(name, _ABSENT)
-        if value is _ABSENT or value is self._originals[name]:  # a patch has ended
-            _put(self.answer, name, self._originals[name])
+        first_in_tests, first_in_answer = self._at_first[name]
+        if value is _ABSENT or value is first_in_tests:  # a patch has ended
+            _put(self.answer, name, first_in_answer)
         elif (
             name in self.given
             or name in self._asked

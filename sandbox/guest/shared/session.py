@@ -84,7 +84,8 @@ class SharedSession(Session):
     def arm(self, words: set[str]) -> None:
         """Raise the guards, before any of the answer runs. `words` name what the tests rely on."""
         self.origins.watch_mocks()
-        self.hooks.identity.watch(words | {self.job["runner"], *self.job["imports"]})
+        relied_on = words | {self.job["runner"], *self.job["imports"]}
+        self.hooks.identity.watch(relied_on, set(_WORD.findall(self.job["code"])))
         self.privacy.enforce()
         self.auditor.listen()
 
