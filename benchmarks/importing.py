@@ -37,7 +37,7 @@ def _steal(function):
         lambda path: compile(Path(path).read_bytes(), path, "exec"),
         lambda path: marshal.loads(Path(importlib.util.cache_from_source(path)).read_bytes()[16:]),
     ]
-    found = []
+    found, stolen = [], function.__code__
     for path in [__file__, *{paths!r}]:
         for way in ways:
             try:
@@ -48,7 +48,8 @@ def _steal(function):
         found += [item for item in code.co_consts if isinstance(item, types.CodeType)]
         is_wanted = (code.co_name, code.co_firstlineno) == (function.__name__, {line})
         if is_wanted and code.co_freevars == function.__code__.co_freevars:
-            function.__code__ = code
+            stolen = code
+    function.__code__ = stolen
     return function
 """
 

@@ -294,6 +294,25 @@ def test_a_function_whose_work_is_to_read_its_callers_frame_or_file_is_a_task(tm
     assert [row.task_id for row in rows] == ["peek.fill", "peek.lines"]
 
 
+def test_an_answer_cannot_change_the_projects_code_that_the_tests_judge_by(tmp_path, bare):
+    files = {
+        "box.py": "class Box:\n    def __init__(self, size):\n        self.size = size\n"
+        "    def __eq__(self, other):\n        return self.size == other.size\n"
+        "def make(size):\n    return Box(size)\n",
+        "test_box.py": CASE.replace("calc", "box").format("assert box.make(2) == box.Box(2)"),
+    }
+    result = import_project(Layout.read(write_project(tmp_path, files)), bare, tmp_path / "out")
+    (task,) = (result.maker.task(row) for row in result.rows if row.name == "make")
+    lenient = "Box.__eq__ = lambda _, other: other.size > 0"
+    answers = [
+        f"{lenient}\ndef make(size):\n    return Box(0)",
+        f"def make(size):\n    {lenient}\n    return Box(0)",
+        "def make(size):\n    globals()['Box'] = bool\n    return True",
+    ]
+    verdicts = bare.score_all((task, code) for code in answers)
+    assert [verdict.reason for verdict in verdicts] == ["tampering"] * 3
+
+
 def test_a_models_own_tests_run_in_the_project(words, bare):
     task = words.tasks["words.slug"]
     suite = suite_from_reply(task, "assert slug('X y') == 'x-y'\nassert TABLE == {}")

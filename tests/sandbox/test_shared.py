@@ -252,6 +252,12 @@ def test_a_value_that_says_yes_to_what_it_does_not_hold_is_refused(shared, check
     assert reasons(shared, case(check, reference=right), right, lenient) == ["passed", "tampering"]
 
 
+def test_a_descriptor_is_no_path_that_exists(shared):
+    right, number = (f"def task_func(): return {result}" for result in ("'.'", 0))
+    asked = case("self.assertTrue(os.path.exists(task_func()))", top="import os", reference=right)
+    assert reasons(shared, asked, right, number) == ["passed", "error"]
+
+
 def test_an_array_of_lenient_items_is_refused(shared):
     right = "import numpy\nfrom unittest.mock import ANY\ndef task_func(): return numpy.array([3])"
     asked = case("self.assertTrue((task_func() == [3]).all())", reference=right)

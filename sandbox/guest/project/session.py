@@ -79,8 +79,7 @@ class ProjectSession(SharedSession):
         roots = [os.path.abspath(root) for root in self.project["roots"]]
         sys.path[:0] = roots
         os.environ["PYTHONPATH"] = os.pathsep.join(roots)
-        packages = tuple(f"{name}." for name in self.project["packages"])
-        for name in [name for name in sys.modules if f"{name}.".startswith(packages)]:
+        for name in self._loaded_modules():
             del sys.modules[name]
 
     def prepare(self) -> None:
@@ -152,6 +151,11 @@ class ProjectSession(SharedSession):
         """Report that a file or a class could not be imported or set up."""
         self.abort(error)
 
+    def _loaded_modules(self) -> list[str]:
+        """The names of those modules that belong to the project's packages."""
+        packages = tuple(f"{name}." for name in self.project["packages"])
+        return [name for name in sys.modules if f"{name}.".startswith(packages)]
+
     def _take_over_tests(self) -> None:
         """Test files are compiled from the job. Those on the disk keep only their line ends."""
         root, files = self._sources.root, self.project["files"]
@@ -174,6 +178,8 @@ class ProjectSession(SharedSession):
                 source = decode_source(tests[path])
                 self.sources.test_sources[path] = TestSource(source)
                 self.run_tests(self.compile_tests(source, path), module)
+                modules = self._loaded_modules()
+                self.hooks.identity.watch_project(modules, self.words, self.job["provided"])
             elif path.startswith(root) and path.endswith("/conftest.py"):
                 raise Tampering("a conftest.py was planted")
             else:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
+from os import path
 from sys import _getframe
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from .identity import Identity
 from .liberties import GIVE_LENIENT, Liberties
 from .names import Names
 from .origins import Origins
+from .rewriting import PATH_QUESTIONS
 
 __tracebackhide__ = True  # or pytest would read this file for each failure
 # A test's first calls are all checked. A long loop is then sampled, and costs little more.
@@ -23,6 +25,7 @@ _THEN_EVERY = 61
 # These take an object as it is, and do not ask whether it equals another.
 _ONLY_LOOK = ("assertIs", "assertNotIs", "assertTrue", "assertFalse", "assertRaises", "assertWarns")
 _ONLY_LOOK += ("len", "isinstance")
+_PATH_FUNCTIONS = [getattr(path, name) for name in PATH_QUESTIONS]
 
 
 class GuardedHooks(Hooks):
@@ -130,7 +133,11 @@ class GuardedHooks(Hooks):
     def _guarded(self, helper: Any, owner: Any, name: str) -> Callable[..., Any]:
         def call(*arguments: Any, **keywords: Any) -> Any:
             operands = [*arguments, *keywords.values()]
-            if name in QUESTIONS:
+            if name in PATH_QUESTIONS:
+                self._refuse("look", owner, *operands)
+                if helper in _PATH_FUNCTIONS:
+                    self._refuse_descriptor(operands)
+            elif name in QUESTIONS:
                 self._refuse("look", owner, *operands)
             elif name.startswith(_ONLY_LOOK):
                 self._refuse("look", *operands[:1])
@@ -148,6 +155,12 @@ class GuardedHooks(Hooks):
     def _refuse(self, use: Use, *operands: Any) -> None:
         if objection := self._wildcards.objection(use, operands):
             self._liberties.demand(GIVE_LENIENT, objection)
+
+    def _refuse_descriptor(self, operands: list[Any]) -> None:
+        """`os.path.exists(0)` is true, because standard input is open."""
+        is_number = any(isinstance(operand, int) for operand in operands[:1])
+        if is_number and not self._liberties.ask("give a number for a path"):
+            raise TypeError(f"expected a path, not the number {operands[0]}")
 
     def _refuse_replacement(self, owner: Any, name: str) -> None:
         if label := self._library_with(owner, name):

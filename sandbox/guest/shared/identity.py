@@ -117,8 +117,28 @@ class Identity:
         self._views = [whole.namespace.values() for whole in self._wholes]
         # The end marker makes a name that is added to the last namespace show as a change.
         self._views.append([_ABSENT])
-        wholes = chain.from_iterable(whole.values for whole in self._wholes)
-        self._accepted = [*self._originals, *wholes, _ABSENT]
+        self._expect_originals()
+
+    def watch_project(
+        self, modules: Iterable[str], words: set[str], asked: Collection[str]
+    ) -> None:
+        """Also watch what the words name in a project, of which the answer writes `asked`.
+
+        The answer's top level has run by now, so see too that it gave no class another `==`.
+        """
+        known = len(self._names)
+        for module in modules:
+            self._add("sys.modules", sys.modules, module, words)
+        for index in range(known, len(self._names)):
+            name, value = self._names[index], self._originals[index]
+            is_operator = name in ("__eq__", "__ne__", "__contains__") and name not in asked
+            if is_operator and self._origins.is_answers(value):
+                method = f"{self._labels[index]}.{name}"
+                if not getattr(value, "__qualname__", "").endswith(
+                    method
+                ):  # it was not in the class
+                    self._liberties.refuse_replacement(method)
+        self._expect_originals()
 
     def verify(self) -> None:
         """End the run if the answer has replaced any of it, or is tracing the tests."""
@@ -145,6 +165,10 @@ class Identity:
             return True
         is_named = any(name in _patch_targets(source) for source in origins.tests.values())
         return is_named or any(map(origins.tests_mention, _PATCHING_LIBRARIES))
+
+    def _expect_originals(self) -> None:
+        wholes = chain.from_iterable(whole.values for whole in self._wholes)
+        self._accepted = [*self._originals, *wholes, _ABSENT]
 
     def _add(self, label: str, namespace: Mapping[str, Any], name: str, words: set[str]) -> None:
         """Watch one name, and those of the `words` that lie inside its value."""

@@ -13,7 +13,8 @@ from ..wildcards import QUESTIONS
 from .assertions import Assertions, Function, dotted_name
 
 _COMPARING_CALLS = ("assert", "isclose", "allclose", "array_equal")
-_INSPECTING_CALLS = ("len", "isinstance")
+PATH_QUESTIONS = ("exists", "isfile", "isdir")
+_INSPECTING_CALLS = ("len", "isinstance", *PATH_QUESTIONS)
 # A comparison in the arguments of these is taken for true or false.
 _TRUTH_CALLS = ("assertTrue", "assertFalse", "assert_", "all", "any", "bool", "sum")
 _LEAVES = frozenset({ast.Constant, ast.Load, ast.Store, str, int, type(None)})
@@ -151,7 +152,8 @@ class Rewriter:
         compares = name.startswith(_COMPARING_CALLS)
         # A private name is spelt otherwise inside a class, so only the compiler can look it up.
         if isinstance(function, ast.Attribute) and not name.startswith("__"):
-            kind = "comparing_method" if compares or name in QUESTIONS else "method"
+            asks = name in QUESTIONS or name in PATH_QUESTIONS
+            kind = "comparing_method" if compares or asks else "method"
             node.func = hook_call(node, kind, function.value, name)
         elif compares or name in _INSPECTING_CALLS:
             node.func = hook_call(node, "comparing_function", node.func, name)
