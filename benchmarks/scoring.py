@@ -26,8 +26,6 @@ from murphy.sandbox.environment import Environment
 from murphy.sandbox.jail import jail_command
 from murphy.tasks.loading import take
 
-GROUPS = 20
-
 
 def ours(args: argparse.Namespace) -> tuple[float, int]:
     """Seconds and peak memory of `murphy score`."""
@@ -99,7 +97,7 @@ def official(args: argparse.Namespace, samples: list[Sample]) -> tuple[float, in
 
 def groups_of_72(args: argparse.Namespace, samples: list[Sample]) -> float:
     """Rollouts a second. A group is one sample 72 times, made distinct to avoid the cache."""
-    chosen = {task.task_id for task in take([item.task for item in samples], GROUPS)}
+    chosen = {task.task_id for task in take([item.task for item in samples], args.groups)}
     pairs = [
         (item.task, f"{item.code}\n# {n}")
         for item in samples
@@ -124,6 +122,7 @@ def main() -> None:
     parser.add_argument("--python", default=default_python())
     parser.add_argument("--workers", type=int, default=cpu_allowance())
     parser.add_argument("--timeout", type=float, default=241)
+    parser.add_argument("--groups", type=int, default=20, help="of 72 answers; 0 for none")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     samples = read_samples(args.samples, load_tasks(args.tasks))
@@ -147,7 +146,8 @@ def main() -> None:
         "differences:",
         [(a["task_id"], a["status"], b["status"]) for a, b in pairs if a["status"] != b["status"]],
     )
-    print(f"groups of 72: {groups_of_72(args, samples):.1f} rollouts a second")
+    if args.groups:
+        print(f"groups of 72: {groups_of_72(args, samples):.1f} rollouts a second")
 
 
 if __name__ == "__main__":
