@@ -216,16 +216,18 @@ def with_vllm(study: Study) -> None:
 
 
 def with_servers(study: Study) -> None:
-    """The export under `vllm serve`, and a server of the base that is sent the policy both ways."""
+    """The export under `vllm serve`, and the base with the adapter apart and then merged."""
     with _served(export_run(study.run.path, study.folder / "export")) as url:
         study.measure("vLLM: export", partial(read_by_server, url))
     with _served(study.files.base, "--enable-lora") as url:
-        for version, sync in enumerate(("adapter", "folder")):
-            sampler = ServerSampler(url, sync, study.folder / "sync", run_id="a")
-            PolicyWeights(study.policy, True).send_to(sampler, version)
-            study.measure(f"vLLM: server, by {sync}", partial(read_by_server, url))
-            unload = {"lora_name": f"murphy-a-{version}"}
-            httpx.post(f"{url}/v1/unload_lora_adapter", json=unload, trust_env=False)
+        adapter = {"lora_name": "apart", "lora_path": str(study.run.path.absolute())}
+        httpx.post(f"{url}/v1/load_lora_adapter", json=adapter, trust_env=False).raise_for_status()
+        study.measure("vLLM: adapter apart", partial(read_by_server, url))
+        name = {"lora_name": "apart"}
+        httpx.post(f"{url}/v1/unload_lora_adapter", json=name, trust_env=False).raise_for_status()
+        sampler = ServerSampler(url, "folder", study.folder / "sync", run_id="a")
+        PolicyWeights(study.policy, True).send_to(sampler, 1)
+        study.measure("vLLM: server, by folder", partial(read_by_server, url))
 
 
 @contextlib.contextmanager

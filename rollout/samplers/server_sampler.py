@@ -46,6 +46,13 @@ class ServerSampler(Sampler):
         """
         urls = [url] if isinstance(url, str) else url
         self._servers = [VllmServer(one, wait=wait, patience=patience) for one in urls]
+        if sync == "adapter" and self._servers[0].dtype != torch.float32:
+            sync = "folder"
+            if sends:
+                logger.info(
+                    "The adapter is sent merged, through the same folder: in 16 bits, vLLM loses "
+                    "most of a small adapter that it holds apart."
+                )
         self._sync, self._folder, self._sends = sync, folder.absolute(), sends
         self._max_staleness = max_staleness
         self._prefix = f"murphy-{run_id}-"
@@ -110,11 +117,6 @@ class ServerSampler(Sampler):
                     server,
                     self._max_staleness + 1,
                 )
-        if self._sync == "adapter" and first.dtype != torch.float32 and self._sends:
-            logger.warning(
-                "With `vllm_sync: adapter`, vLLM adds the adapter's outputs to ones that it has "
-                "rounded to 16 bits, and so loses most of a small change. The default keeps it."
-            )
 
     def _send_adapter(self, weights: Weights, version: int) -> None:
         """Each version has its own name, so that a request fails rather than get other weights."""

@@ -211,6 +211,24 @@ def test_weights_change_within_an_answer_but_no_old_prefix_is_reused(servers, tm
     assert gaps_to(new, later).max() < 1e-4
 
 
+def test_a_16_bit_server_is_sent_an_adapter_merged(servers, tmp_path, monkeypatch):
+    """The server says that it has bf16, and computes in float32 with what it is sent."""
+    read = VllmServer._read_settings
+
+    def in_bf16(server):
+        settings = read(server)
+        settings["model_config"]["dtype"] = "torch.bfloat16"
+        return settings
+
+    monkeypatch.setattr(VllmServer, "_read_settings", in_bf16)
+    sampler = ServerSampler(servers("lora")[0], "adapter", tmp_path, run_id="b")
+    model = get_peft_model(tiny_model(seed=3), LoraConfig(init_lora_weights=False))
+    sampler.load(PolicyWeights(model, True), 1)
+    completion = asyncio.run(sampler.sample(Request(PROMPT, 8, (), seed=1)))
+    assert gaps_to(model, completion).max() < 0.1
+    assert [path.name for path in tmp_path.glob("step-1/*")] == ["model-last.safetensors"]
+
+
 def test_experts_answer_with_their_new_weights(servers, tmp_path):
     sampler = ServerSampler(servers("experts")[0], "folder", tmp_path, run_id="a")
     for version in (1, 2):
