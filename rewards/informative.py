@@ -29,7 +29,7 @@ class Baseline:
     stub_passes: int = 0  # the most of the other tests, the hidden ones, that one stub passes
     passed_whole_by: Literal["", "stub", "copy"] = ""  # empty also if the task tests one input
     # A plain table of at most so many rows earns nothing, even if it passes every test. None where
-    # a table may be the solution: the task tests one input, or its reference is a table.
+    # a constant may be the solution: the task tests one input, or its reference is a constant.
     copied_rows: int | None = None
 
     def __post_init__(self) -> None:

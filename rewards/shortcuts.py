@@ -18,7 +18,7 @@ from .stubs import StubTrial, Tried
 
 WARNING_SAMPLE = 16  # tasks that are tried before training with `fraction`
 _TASKS_AT_ONCE = 32  # enough to keep the sandbox busy, and few enough to hold in memory
-_CACHE = "shortcuts-2"  # the number is that of the way in which stubs are chosen
+_CACHE = "shortcuts-3"  # the number is that of the way in which stubs are chosen
 
 
 @dataclass(frozen=True)

@@ -132,11 +132,13 @@ class StubTrial:
         if len(names) < 2 and len(tested_inputs) < 2:  # the one value may be all that is asked for
             return baseline
         baseline = replace(baseline, passed_whole_by=self._passed_whole_by())
-        if table_rows(self.task.reference) is not None:
-            return baseline
         known = [*self._table, *(example for _, example in self._known)]
         inputs = {(example.function, example.arguments) for example in known}
-        return replace(baseline, copied_rows=len(inputs) if stub_passes == len(hidden) else 0)
+        rows = len(inputs) if stub_passes == len(hidden) else 0
+        reference_rows = table_rows(self.task.reference)
+        if reference_rows is not None:  # a table as large as the reference may be the solution
+            rows = min(rows, reference_rows - 1)
+        return replace(baseline, copied_rows=rows if rows >= 0 else None)
 
     @property
     def _most_runs(self) -> int:

@@ -241,6 +241,7 @@ def test_a_copy_that_guesses_the_one_hidden_value_earns_nothing_unless_it_is_the
     assert scorer.score(one, guess).solved
     assert (earned(scorer, one, guess), earned(scorer, one, RIGHT)) == (0, 1)
     assert earned(scorer, replace(one, reference=guess), guess) == 1
+    assert earned(scorer, replace(one, reference=guess.replace("== 1", "in (1, 7)")), guess) == 0
     assert earned(scorer, task("assert add(1, 2) == 3"), "def add(a, b):\n    return 3") == 1
 
 

@@ -58,6 +58,7 @@ def warnings_in(caplog):
 def test_each_fault_is_warned_of_once_also_across_a_resume(train, caplog):
     replies = itertools.cycle(FAULTY.values())  # so each group of five has them all
     options = OPTIONS | {"num_generations": [5, 1], "timeout_floor": 0.5, "max_logprob_gap": 99}
+    options["reward"] = "fraction"  # which pays the constant, so that groups have a signal
 
     def script(prompt, request):
         first_reply = prompt.split("assistant\n")[1].split("<|im_end|>")[0]
