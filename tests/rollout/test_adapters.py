@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -132,8 +133,9 @@ def test_a_damaged_tokenizer_is_named(base, tmp_path):
 
 
 @pytest.mark.parametrize("bf16", [False, True])
-def test_qlora_is_loaded_onto_the_values_that_it_was_trained_on(base, tmp_path, bf16):
-    pytest.importorskip("bitsandbytes")
+def test_qlora_is_loaded_onto_the_values_that_it_was_trained_on(base, tmp_path, bf16, missing):
+    if find_spec("bitsandbytes") is None:
+        missing("bitsandbytes")
     options = {"load_in_4bit": True, "use_bnb_nested_quant": True, "bf16": bf16}
     args = ModelConfig(str(base), load_in_4bit=True, use_bnb_nested_quant=True)
     vars(args).update(bf16=bf16, device="cpu")

@@ -20,10 +20,9 @@ from ...rollout.models import adapter_base, locate
 from ...rollout.prompts import Templates
 from ...rollout.rewarding import RewardFunction, WeightedReward, weighted_rewards
 from ...tasks.task import Task
-from ..config.murphy_config import MurphyConfig
+from ..config.murphy_config import URL_OPTIONS, MurphyConfig
 from ..config.options import CODE_OPTIONS
 from ..config.pieces import Pieces
-from ..config.service_options import ScorerOptions
 from ..engine.ranks import Ranks, main_rank_logger
 from .former_defaults import keep_former_defaults
 from .identity import Identity
@@ -43,7 +42,7 @@ class Plan:
     """A run's options, resolved into the things that they name."""
 
     args: MurphyConfig  # the copy that `Trainer` gets; `store.config` has the user's own
-    scorer_options: ScorerOptions  # with any token in `reward_urls`, which is stored nowhere
+    service_options: MurphyConfig  # with any credentials in its URLs, which are stored nowhere
     train_tasks: list[Task]
     eval_tasks: list[Task]
     templates: Templates
@@ -106,7 +105,7 @@ class Plan:
             store.config = _stored_config(args)
         return cls(
             args=_for_trainer(args),
-            scorer_options=args,
+            service_options=args,
             train_tasks=train,
             eval_tasks=evaluation,
             templates=templates,
@@ -200,7 +199,7 @@ def _for_trainer(args: MurphyConfig) -> MurphyConfig:
     """Take logging, evaluation and upload out of `Trainer`'s hands, and all it must not pickle."""
     values = args.to_dict()
     args = copy.copy(args)
-    for name in (*CODE_OPTIONS, "reward_urls"):
+    for name in (*CODE_OPTIONS, *URL_OPTIONS):
         setattr(args, name, values[name])
     args.report_to = [name for name in args.report_to or [] if name != "wandb"]
     args.eval_strategy, args.eval_on_start = "no", False

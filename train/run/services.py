@@ -71,14 +71,24 @@ def autocast_dtype(args: MurphyConfig) -> torch.dtype | None:
 
 
 def open_sampler(
-    args: MurphyConfig, model: Any, path: Path | None, context: int, *, sharded: bool, run_id: str
+    args: MurphyConfig,
+    model: Any,
+    path: Path | None,
+    context: int,
+    *,
+    server_urls: str | Sequence[str] | None,
+    sharded: bool,
+    run_id: str,
 ) -> Sampler:
-    """The sampler that the options ask for. vLLM in process starts from the weights at `path`."""
-    if args.vllm_server_base_url:
+    """The sampler that the options ask for. vLLM in process starts from the weights at `path`.
+
+    `server_urls` is `vllm_server_base_url` with any credentials, which `args` does not keep.
+    """
+    if server_urls:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each open request takes one
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         return ServerSampler(
-            args.vllm_server_base_url,
+            server_urls,
             sync=args.vllm_sync or ("folder" if args.use_cpu else "nccl"),
             folder=Path(args.vllm_sync_dir or str(args.output_dir)) / f"sync-{run_id}",
             run_id=run_id,

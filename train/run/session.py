@@ -185,7 +185,7 @@ class _Opener:
         if given and args.judge not in ("auto", given.judge):
             raise InputError(f"judge is {args.judge}, but the given scorer's is {given.judge}")
         tasks = plan.train_tasks + plan.eval_tasks
-        scorer = given or self._stack.enter_context(open_scorer(plan.scorer_options, tasks))
+        scorer = given or self._stack.enter_context(open_scorer(plan.service_options, tasks))
         logger.info("Scoring with %s", scorer.description)
         if len(set(self._ranks.gather(scorer.fingerprint))) > 1:
             raise InputError(
@@ -232,7 +232,13 @@ class _Opener:
             from_files = plan.sampler_kind == "vLLM" and self._args.model_name_or_path
             path = plan.weights_path() if from_files else None
             sampler = open_sampler(
-                self._args, model(), path, context, sharded=sharded, run_id=self._manifest["id"]
+                self._args,
+                model(),
+                path,
+                context,
+                server_urls=plan.service_options.vllm_server_base_url,
+                sharded=sharded,
+                run_id=self._manifest["id"],
             )
             self._stack.callback(sampler.close)
             logger.info("Sampling with %s", plan.sampler_kind)

@@ -1,12 +1,13 @@
 import pytest
 import yaml
-from tiny_models import arguments
+from tiny_models import arguments, config
 
 from murphy.common.errors import InputError
 from murphy.scripts.main import main
 from murphy.train.config.experiment import EXPERIMENTS, Experiment
 from murphy.train.config.pieces import Pieces
 from murphy.train.config.recipes import CONFIGS, parse_config
+from murphy.train.run.plan import Plan
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
@@ -150,3 +151,10 @@ def test_an_extended_experiment_finds_its_files_beside_itself(tmp_path):
     recipe = experiment.jobs[-1].recipe
     assert (recipe["templates"], recipe["num_generations"]) == (str(theirs / "words.yaml"), [5])
     assert experiment.published == theirs / "figures.yaml"
+
+
+def test_no_password_of_a_server_is_kept_in_what_a_run_stores(tiny, tmp_path):
+    url = "http://me:secret@127.0.0.1:1"
+    plan = Plan.make(config(tiny(), tmp_path, vllm_server_base_url=url, reward_urls=[url]))
+    assert plan.service_options.vllm_server_base_url == url
+    assert "secret" not in f"{plan.store.config} {vars(plan.args)}"
