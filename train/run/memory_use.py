@@ -27,6 +27,7 @@ _VLLM_WORKSPACE = 1 * GIB, 0.04  # of its share, for its own passes and graphs: 
 # For the allocator's gaps, and for CUDA itself or a CPU's libraries and reward server: bytes, and a
 # part of the device.
 _RESERVE = 1 * GIB, 0.05
+_CPU_GAPS = 0.5  # of a row's bytes, which malloc keeps after rows of other lengths have freed them
 _CPU_CACHE_GIB = 4  # of either sampler
 # The values that an optimiser keeps for a parameter, by the first of these that its name has.
 _STATES = {"galore": 0, "apollo": 0, "lomo": 0, "adafactor": 0, "free_sgd": 1, "sgd": 0}
@@ -55,6 +56,8 @@ class MemoryUse:
         stays = self.sampler == "vLLM" and not self.args.vllm_enable_sleep_mode
         idle = sampler if stays else {"sampler's weights": sampler.get("sampler's weights", 0)}
         passes = {"activations": self.sizes.activations(row), "logits": self.sizes.logits(row)}
+        if not self.hardware.is_gpu:
+            passes["freed but kept"] = _CPU_GAPS * sum(passes.values())
         # Without a fused kernel, a step holds one more value for each parameter.
         unfused = "fused" not in self.args.optim and not self.sharding.offloads_optimizer
         step = {"temporaries": state["gradients"] * unfused}
