@@ -157,6 +157,11 @@ def test_a_score_folder_opens_and_continues(copy_of):
 def test_every_option_flag_route_recipe_and_signature_is_still_there(run_released):
     released = json.loads(run_released("surface.py").splitlines()[-1])
     ours = json.loads(json.dumps(surface()))
+    changed = {"reward": "'informative'", "train_feedback": "'visible'"}  # see CHANGELOG.md
+    released["options"] |= changed
+    for name, default in changed.items():
+        for spelling in {name, name.replace("_", "-")}:
+            released["flags"]["train"][f"--{spelling}"] = default
     for part in ("options", "routes", "recipes"):
         assert {name: ours[part].get(name) for name in released[part]} == released[part]
     for command, flags in released["flags"].items():

@@ -179,18 +179,19 @@ def test_wandb_gets_the_tables_offline_and_stdout_stays_json(tmp_path, missing):
 
 
 @pytest.mark.parametrize(
-    ("netrc", "environment", "mode"),
+    ("logged_in", "environment", "mode"),
     [
-        ("machine example.org password x", {}, "offline"),
-        ("machine api.wandb.ai login user password x", {}, "online"),
-        ("", {"WANDB_API_KEY": "x"}, "online"),
-        ("", {"WANDB_API_KEY": "x", "WANDB_MODE": "disabled"}, "disabled"),
+        (False, {}, "offline"),
+        (True, {}, "online"),
+        (True, {"WANDB_MODE": "disabled"}, "disabled"),
     ],
 )
-def test_wandb_goes_online_only_with_a_login(tmp_path, monkeypatch, netrc, environment, mode):
-    monkeypatch.setitem(sys.modules, "wandb", type("Stub", (), {"init": dict}))
-    (tmp_path / "netrc").write_text(netrc)
-    monkeypatch.setattr(os, "environ", {"NETRC": str(tmp_path / "netrc"), **environment})
+def test_wandb_goes_online_only_with_a_login(tmp_path, monkeypatch, logged_in, environment, mode):
+    """tests/common/test_tracking.py has real logins."""
+    monkeypatch.setattr("wandb.init", dict)
+    monkeypatch.setattr("wandb.run", None)
+    monkeypatch.setattr("wandb.login", lambda **_: logged_in)
+    monkeypatch.setattr(os, "environ", dict(environment))
     options = tracking.start_wandb(name="n", directory=tmp_path, run_id="abc", job_type="train")
     assert (options["mode"], options["resume"], options["project"]) == (mode, "allow", "murphy-rl")
     assert os.environ["WANDB_ERROR_REPORTING"] == "false"

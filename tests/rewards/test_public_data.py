@@ -11,6 +11,8 @@ from murphy.rewards import Scorer, load_tasks
 from murphy.rewards.checks import check_tasks
 from murphy.rewards.samples import read_samples
 from murphy.sandbox.guest.instrument import compile_tests
+from murphy.sandbox.guest.shared.assertions import Assertions
+from murphy.sandbox.guest.shared.rewriting import Rewriter
 
 
 @pytest.fixture(scope="module")
@@ -76,9 +78,10 @@ def test_verdicts_are_the_official_ones(pinned, public_tasks, shared_data, run):
 
 
 def test_instrumenting_accepts_every_real_suite(public_tasks):
-    assert all(
-        compile_tests(task.suite.source, ()).co_names for task in public_tasks("bigcodebench")
-    )
+    for task in public_tasks("bigcodebench"):
+        shared = Rewriter(Assertions(liberties=None)).compile(task.suite.source, "test.py")
+        assert shared.co_names
+        assert compile_tests(task.suite.source).co_names
 
 
 def test_kodcode_references_pass(scorer, shared_data):
