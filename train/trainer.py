@@ -302,7 +302,7 @@ class MurphyTrainer(HookedTrainer):
         if model is None or isinstance(model, str | Path):
             model = load(frozen=peft_config is not None)
         elif peft_config is None and self._trains_in_float32():
-            _widen(model)
+            policy.widen(model)
         if peft_config is not None and args.model_revision:
             peft_config.revision = args.model_revision
         self._has_adapter = peft_config is not None or isinstance(model, PeftModel)
@@ -406,13 +406,6 @@ class MurphyTrainer(HookedTrainer):
 
     def _unwrapped(self) -> Any:
         return self.accelerator.unwrap_model(self.model)
-
-
-def _widen(model: Any) -> None:
-    """transformers loads most models in bf16, where an update of the usual size rounds away."""
-    for parameter in model.parameters():
-        if parameter.requires_grad or not isinstance(model, PeftModel):
-            parameter.data = parameter.data.float()
 
 
 class _Abandoned(Exception):

@@ -74,6 +74,13 @@ def adapts_parameters(model: Any) -> bool:
     return any(isinstance(module, ParamWrapper) for module in model.modules())
 
 
+def widen(model: Any) -> None:
+    """transformers loads most models in bf16, where an update of the usual size rounds away."""
+    for parameter in model.parameters():
+        if parameter.requires_grad or not isinstance(model, PeftModel):
+            parameter.data = parameter.data.float()
+
+
 def warn_about_precision(model: Any) -> None:
     """Warn if weights are trained in a type narrower than float32."""
     trained = {parameter.dtype for parameter in model.parameters() if parameter.requires_grad}
