@@ -27,9 +27,9 @@ from torch.overrides import TorchFunctionMode
 from murphy.common.files import read_journal
 from murphy.evaluation.runs import RunFolder
 from murphy.evaluation.trained_files import trained_files
+from murphy.models.loading import load_pretrained
+from murphy.models.lora_layers import round_outputs_once
 from murphy.rollout.fixed_sampler import open_fixed_sampler
-from murphy.rollout.models import load_pretrained
-from murphy.rollout.samplers.lora_layers import round_outputs_once
 from murphy.rollout.samplers.server_sampler import ServerSampler
 from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 from murphy.rollout.tree import Tree

@@ -16,9 +16,10 @@ from transformers import (
     get_cosine_schedule_with_warmup,
 )
 
+from murphy.common.messages import Messages
 from murphy.rewards import Scorer, Task
 from murphy.rewards.feedback import describe
-from murphy.rollout.prompts import Messages, Templates, Turn
+from murphy.rollout.prompts import Templates, Turn
 
 _EPISODES, _BATCH, _STEPS, _LEARNING_RATE = 3000, 16, 500, 5e-3
 _END = "<|end|>"

@@ -26,9 +26,9 @@ from murphy.evaluation.records import read_episodes
 from murphy.evaluation.runs import RunFolder
 from murphy.rewards import Scorer, Task, load_tasks
 from murphy.rewards.checks import Check, check_tasks
-from murphy.rewards.informative import DEFAULT_REWARD, REWARDS, Baseline, reward_of
+from murphy.rewards.informative.reward import DEFAULT_REWARD, REWARDS, Baseline, reward_of
+from murphy.rewards.informative.shortcuts import baselines_of
 from murphy.rewards.samples import read_samples
-from murphy.rewards.shortcuts import baselines_of
 from murphy.tasks.loading import take
 
 SETS = {

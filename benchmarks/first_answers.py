@@ -17,9 +17,9 @@ from kept_results import restored
 from murphy.evaluation.records import MANIFEST, Manifest, read_episodes
 from murphy.rewards import Task, load_tasks
 from murphy.rewards.code_blocks import try_parse
-from murphy.rewards.lookups import is_constant_answer
+from murphy.rewards.informative.lookups import is_constant_answer
 from murphy.rewards.signature import signature_score
-from murphy.train.config.experiment import BASE
+from murphy.train.experiments.experiment import BASE
 
 KINDS = ("right", "no parse", "constant", "wrong name", "wrong arguments", "other")
 

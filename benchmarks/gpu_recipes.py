@@ -25,8 +25,8 @@ from murphy.train import Algorithm, Example, MurphyConfig, MurphyTrainer, Tree
 from murphy.train.checkup.gradients import random_tree
 from murphy.train.checkup.setting import Shape, save_random_model
 from murphy.train.config.recipes import read_recipe
-from murphy.train.run.hardware import GIB
-from murphy.train.run.memory import plan_memory
+from murphy.train.planning.hardware import GIB
+from murphy.train.planning.memory import plan_memory
 
 RECIPES = [
     "murphy-qwen3-1.7b-1x24",

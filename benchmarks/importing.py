@@ -19,9 +19,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from murphy.importing.importer import NOT_REACHED
 from murphy.rewards import Scorer, load_tasks
-from murphy.rewards.importing import NOT_REACHED
-from murphy.tasks.projects.stored import DROPPED, ROWS
+from murphy.tasks.imported import DROPPED, ROWS
 from murphy.tasks.task import Task
 
 PACKAGES = ["inflection==0.5.1", "itsdangerous==2.2.0", "humanize==4.12.3"]

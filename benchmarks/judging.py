@@ -24,10 +24,10 @@ from contest import fail_fast_speedup
 
 from murphy.common.files import read_journal
 from murphy.rewards import Scorer, Task, load_tasks
-from murphy.rewards.environments import default_python
+from murphy.rewards.runtimes import default_python
 from murphy.sandbox.cpus import cpu_allowance
-from murphy.sandbox.environment import Environment
 from murphy.sandbox.jail import jail_command
+from murphy.sandbox.runtime import Environment
 
 PUBLIC_SETS = {
     "HumanEval": "humaneval/HumanEval.jsonl.gz",

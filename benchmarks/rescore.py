@@ -14,8 +14,8 @@ from statistics import fmean
 from murphy.common.files import read_journal
 from murphy.evaluation.runs import RunFolder
 from murphy.rewards import Scorer, Task, Verdict, load_tasks
-from murphy.rewards.informative import REWARDS, reward_of
-from murphy.rewards.shortcuts import baselines_of
+from murphy.rewards.informative.reward import REWARDS, reward_of
+from murphy.rewards.informative.shortcuts import baselines_of
 from murphy.rollout.tree import Tree
 from murphy.sandbox.suite import parse
 

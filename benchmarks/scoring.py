@@ -19,11 +19,11 @@ from measure import run_measured
 
 from murphy.common.files import read_journal
 from murphy.rewards import Scorer, load_tasks
-from murphy.rewards.environments import default_python
+from murphy.rewards.runtimes import default_python
 from murphy.rewards.samples import Sample, read_samples
 from murphy.sandbox.cpus import cpu_allowance
-from murphy.sandbox.environment import Environment
 from murphy.sandbox.jail import jail_command
+from murphy.sandbox.runtime import Environment
 from murphy.tasks.loading import take
 
 

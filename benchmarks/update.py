@@ -29,10 +29,10 @@ from trl.trainer.utils import pad
 
 from murphy.common.files import read_journal, write_jsonl
 from murphy.common.records import read_records
+from murphy.models.loading import locate
+from murphy.models.model_facts import ModelFacts
 from murphy.rewards import Scorer, load_tasks
 from murphy.rollout.growth import TreeBuilder
-from murphy.rollout.model_facts import ModelFacts
-from murphy.rollout.models import locate
 from murphy.rollout.samplers.base import Completion, Request, Sampler
 from murphy.rollout.tree import Tree
 from murphy.tasks.loading import take

@@ -12,10 +12,10 @@ from functools import cached_property
 
 from ..common.hashing import stable_hash
 from ..common.pieces import PieceSpec
+from ..models.chat_format import Reply
 from ..rewards.feedback import describe
 from ..rewards.scorer import BaseScorer
 from ..rewards.verdict import Verdict
-from ..rollout.chat_format import Reply
 from ..rollout.prompts import Templates, Turn
 from ..rollout.repeats import is_repeat
 from ..rollout.retry_views import RETRY_VIEWS, RetryView, checked_turns

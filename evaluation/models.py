@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..common.errors import InputError
+from ..common.messages import Messages
 from ..common.urls import without_credentials
+from ..models.chat_format import CLOSING_FENCE, ChatFormat, Reply, closing_fence_at, opens_fence
+from ..models.chat_template import usual_variables
 from ..rewards.extraction import final_answer
-from ..rollout.chat_format import CLOSING_FENCE, ChatFormat, Reply, closing_fence_at, opens_fence
-from ..rollout.chat_template import usual_variables
-from ..rollout.prompts import Messages
 from ..rollout.samplers.base import Request, Sampler, StopText
 from ..rollout.samplers.endpoint import Endpoint, Refused
 from ..rollout.served_template import ServedTokenizer
@@ -289,9 +289,9 @@ def open_model(
     bf16: bool | None = None,
 ) -> Iterator[SampledModel]:
     """A hub model, a checkpoint or an adapter. `revision` is the hub model's, or the base's."""
-    from ..rollout.devices import check_gpu_is_usable
+    from ..models.devices import check_gpu_is_usable
+    from ..models.loading import sampling_dtype
     from ..rollout.fixed_sampler import open_fixed_sampler
-    from ..rollout.models import sampling_dtype
     from .trained_files import trained_files
 
     check_gpu_is_usable()

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..common.errors import InputError
-from ..rollout.prompts import Messages, Templates
+from ..common.messages import Messages
+from ..rollout.prompts import Templates
 from ..tasks.formats import bigcodebench, evalplus, evalplus_inlined, livecodebench, mbpp
 from ..tasks.task import Task
 from .records import EvalSettings

@@ -33,7 +33,7 @@ class Origin:
         if run := run_of(str(folder)):
             return cls(model, run.read_manifest()["config"], run)
         if not (served or folder.exists()) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", model):
-            from ..rollout.models import locate
+            from ..models.loading import locate
 
             folder = locate(model, revision, weights=False)
         if not (export := ExportRecord.find(folder)):

@@ -14,7 +14,7 @@ from typing import Any, Self
 from ..common.errors import InputError, SandboxError
 from ..rewards.checks import check_tasks
 from ..rewards.feedback import describe
-from ..rewards.lookups import table_rows
+from ..rewards.informative.lookups import table_rows
 from ..rewards.scorer import BaseScorer, Scorer
 from ..rewards.verdict import Verdict
 from ..rollout.retry_views import view_name

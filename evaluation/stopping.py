@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ..models.chat_format import CLOSING_FENCE, Reply, opens_fence
 from ..rewards.extraction import final_answer
-from ..rollout.chat_format import CLOSING_FENCE, Reply, opens_fence
 from ..rollout.samplers.base import StopText
 
 

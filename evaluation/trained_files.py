@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..rollout.models import ModelFiles
+from ..models.loading import ModelFiles
 from .exports import ExportRecord
 from .provenance import run_of, stage_of
 from .runs import RunFolder

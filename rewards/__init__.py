@@ -1,6 +1,5 @@
 """From a reply to its code, verdict, reward and feedback, here or on a reward server."""
 
-from ..common import moved  # noqa: F401  (keeps the released imports working)
 from ..tasks import Task, load_tasks
 from .extraction import extract_code
 from .scorer import Scorer

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from ..common.errors import InputError
 from ..tasks.task import Task
-from .environments import built_python
+from .runtimes import built_python
 
 
 def check_default_runtime(tasks: Sequence[Task], python: str | None, urls: Sequence[str]) -> None:

@@ -19,11 +19,11 @@ from ..sandbox.suite import Suite
 from ..tasks.loading import DATA
 from ..tasks.task import Task
 from .decisions import RULES_DIGEST, Decisions, make_job
-from .environments import default_python
 from .extraction import extract_code, final_answer
 from .futures import cancellable_chain, chain, completed, then, when_done
 from .judging import JUDGES, Judging
 from .liberties import Liberties
+from .runtimes import default_python
 from .verdict import Verdict
 
 logger = logging.getLogger(__name__)

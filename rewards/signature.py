@@ -9,11 +9,11 @@ import re
 from collections.abc import Collection
 from statistics import fmean
 
+from ..tasks.analysis.examples import Example, examples_of
 from ..tasks.task import Task
 from .code_blocks import try_parse
-from .examples import Example, examples_of
-from .lookups import is_constant_answer
-from .remembering import remembered
+from .informative.lookups import is_constant_answer
+from .informative.remembering import remembered
 
 _NAME_ALONE = 0.5
 _RAISED_BY_A_BAD_CALL = re.compile(r"\b(TypeError|Exception)\b")

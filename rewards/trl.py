@@ -10,10 +10,10 @@ from ..common.errors import InputError, SandboxError
 from ..tasks.loading import load_tasks
 from ..tasks.task import Task
 from .checks import Check, check_tasks
-from .informative import DEFAULT_REWARD, PASSED_WHOLE, Baseline, check_reward_name, reward_of
+from .informative.reward import DEFAULT_REWARD, PASSED_WHOLE, Baseline, check_reward_name, reward_of
+from .informative.shortcuts import baselines_of
 from .reasoning import final_answer
 from .scorer import BaseScorer, Scorer
-from .shortcuts import baselines_of
 
 logger = logging.getLogger(__name__)
 

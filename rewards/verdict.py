@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ..sandbox.environment import Environment
 from ..sandbox.job import Job, Judge, Outcome
+from ..sandbox.runtime import Environment
 
 Status = Literal["pass", "fail", "timeout"]
 # Where a run fails in several ways, the first of these is its reason.

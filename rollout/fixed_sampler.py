@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from .models import ModelFiles, wants_vllm
+from ..models.loading import ModelFiles, wants_vllm
 from .samplers.base import Sampler
 from .samplers.transformers_sampler import TransformersSampler
 from .samplers.vllm_sampler import VllmSampler

@@ -12,13 +12,13 @@ from typing import Any, Literal
 
 from ..common.errors import SandboxError
 from ..common.hashing import stable_hash
+from ..models.chat_format import ChatFormat, Reply
 from ..rewards.feedback import DEFAULT_BUDGET, ONLY_HIDDEN_FAIL, describe, describe_visible
+from ..rewards.informative.shown import shown_tests
 from ..rewards.scorer import BaseScorer
-from ..rewards.shown import shown_tests
 from ..rewards.verdict import Verdict
 from ..tasks.task import Task
 from .allocation import Allocation, checked_children
-from .chat_format import ChatFormat, Reply
 from .prompts import Templates, Turn
 from .repeats import is_repeat
 from .retry_views import Dialogue, RetryView, checked_turns

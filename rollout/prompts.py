@@ -11,11 +11,11 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from ..common.errors import InputError
 from ..common.hashing import stable_hash
+from ..common.messages import Messages
 from ..common.yaml_files import load_yaml
 from ..rewards.feedback import shorten
 from ..tasks.task import Task
 
-Messages = list[dict[str, str]]
 _TRIMMED_FEEDBACK = (600, 200)  # characters
 _JINJA = SandboxedEnvironment(undefined=jinja2.StrictUndefined)
 _RELEASED_TEMPLATES = 6  # later ones count in the digest only where they are changed

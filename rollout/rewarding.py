@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ..common.errors import InputError
 from ..common.user_code import name_of
 from ..rewards.feedback import shorten
-from ..rewards.informative import Baseline, reward_of
+from ..rewards.informative.reward import Baseline, reward_of
 from ..rewards.signature import signature_score
 from ..rewards.verdict import Verdict
 from ..tasks.task import Task

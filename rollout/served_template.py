@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .chat_template import ChatTemplate, TemplateRefusal
+from ..models.chat_template import ChatTemplate, TemplateRefusal
 from .samplers.base import SamplerError
 from .samplers.endpoint import Endpoint, Refused
 

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .environment import Environment
+from .runtime import Environment
 
 _SYSTEM_PREFIXES = ("/usr", "/usr/local")
 _VENDOR_FOLDERS = ("_vendor", "_vendored", "vendor", "vendored", "extern", "externals")

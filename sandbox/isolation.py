@@ -8,8 +8,8 @@ from typing import get_args
 
 from ..common.errors import InputError, SandboxError
 from .copies import copies_of
-from .environment import Environment
 from .job import Job, Limits
+from .runtime import Environment
 from .suite import Suite
 from .worker import Confinement, Level, Worker
 

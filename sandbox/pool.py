@@ -17,9 +17,9 @@ from typing import Self
 from ..common.errors import InputError, SandboxError
 from . import preload
 from .cpus import cpu_allowance
-from .environment import Environment
 from .isolation import choose_isolation, without_originals
 from .job import Job, Limits, Outcome
+from .runtime import Environment
 from .worker import Confinement, Worker
 
 _RUNS_PER_CORE = 8  # a sleeping run lends its core to the next job, up to this many runs in all

@@ -5,7 +5,7 @@ Forking costs more the more is loaded, so a task gets the least that serves.
 
 from collections.abc import Collection
 
-from .environment import Environment
+from .runtime import Environment
 
 _STANDARD = """unittest.mock collections itertools functools re math random string datetime json csv
     shutil tempfile pathlib typing subprocess statistics heapq bisect hashlib base64 glob logging

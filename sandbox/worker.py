@@ -17,10 +17,10 @@ from typing import Literal
 
 from ..common.errors import SandboxError
 from .cases import run_cases
-from .environment import GUEST, Environment
 from .exchange import Exchange
 from .jail import is_host_root, jail_command
 from .job import Job, Limits, Outcome
+from .runtime import GUEST, Environment
 
 Level = Literal["namespaces", "landlock", "none"]
 _START_SECONDS = 600  # importing TensorFlow from a cold network disk

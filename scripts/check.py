@@ -11,8 +11,8 @@ from typing import Any
 from ..common.console import printable, progress, say
 from ..common.errors import InputError
 from ..rewards.checks import DEFAULT_REPEATS, ENVIRONMENT_REMEDY, Check, check_tasks
-from ..rewards.informative import PASSED_WHOLE, REWARDS
-from ..rewards.shortcuts import Shortcuts, measure_shortcuts
+from ..rewards.informative.reward import PASSED_WHOLE, REWARDS
+from ..rewards.informative.shortcuts import Shortcuts, measure_shortcuts
 from ..tasks.loading import load_tasks
 from .options import add_scorer, add_tasks, open_scorer, option, positive
 

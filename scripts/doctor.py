@@ -11,11 +11,11 @@ from importlib import metadata
 from typing import Any
 
 from ..common.errors import MurphyError
-from ..rewards.environments import default_python
+from ..rewards.runtimes import default_python
 from ..sandbox.cpus import cpu_allowance
-from ..sandbox.environment import Environment
 from ..sandbox.isolation import choose_isolation
 from ..sandbox.job import Limits
+from ..sandbox.runtime import Environment
 from .gpu_checks import CHECKS, Finding, run_checks
 from .options import option
 
@@ -24,8 +24,8 @@ _BIGCODEBENCH_SAMPLE = {
 }  # fmt: skip
 _TRAINING_STACK = ("torch", "transformers", "trl", "peft", "accelerate")
 _DESCRIBE_GPUS = """
-import json, murphy.rollout.devices
-print(json.dumps(murphy.rollout.devices.describe_gpus()))
+import json, murphy.models.devices
+print(json.dumps(murphy.models.devices.describe_gpus()))
 """
 _ROOM_FOR_LARGER_SHAPE = 20  # GiB, for its weights and gradients in float32
 _BUILD = "run `murphy env build bigcodebench`"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..common.console import say
-from ..rewards.environments import build_bigcodebench
+from ..rewards.runtimes import build_bigcodebench
 from .options import option
 
 

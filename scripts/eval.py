@@ -23,8 +23,8 @@ from ..evaluation.provenance import files_digest, weights_digest
 from ..evaluation.records import CONTROL_TEMPERATURE, EvalSettings, FeedbackMode, Manifest
 from ..evaluation.summary import curves, summary_table
 from ..evaluation.task_sets import load_sets, set_folders
+from ..models.chat_format import read_prefix
 from ..rewards.default_runtime import check_default_runtime
-from ..rollout.chat_format import read_prefix
 from ..tasks.task import digest_of
 from .eval_setup import Setup, TaskSet, add_prompt_options
 from .options import add_model, add_scorer, flag, open_scorer, option, positive
@@ -193,7 +193,7 @@ def _endpoint_setup(served: EndpointModel) -> dict[str, Any]:
 
 def _model_setup(args: argparse.Namespace) -> dict[str, Any]:
     """How a model that is loaded here will be sampled, as fields of `Manifest`."""
-    from ..rollout.models import ModelFiles, sampling_dtype, wants_vllm
+    from ..models.loading import ModelFiles, sampling_dtype, wants_vllm
 
     files = ModelFiles.find(args.model, args.model_revision)
     return {

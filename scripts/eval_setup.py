@@ -8,7 +8,7 @@ from ..common.console import say
 from ..evaluation import official
 from ..evaluation.origin import Origin
 from ..evaluation.records import CONTROL_TEMPERATURE, EvalSettings, ProtocolName
-from ..rollout.chat_format import read_prefix
+from ..models.chat_format import read_prefix
 from ..rollout.prompts import Templates
 from ..rollout.retry_views import RETRY_VIEWS, view_name
 from ..tasks.formats import PROMPT_STYLES

@@ -18,14 +18,14 @@ from ..evaluation.runs import RunFolder
 from ..evaluation.summary import SUMMARY
 from ..evaluation.task_sets import set_folders
 from ..evaluation.trained_files import trained_files
+from ..models.loading import sampling_dtype
 from ..reports.alignment import align
 from ..reports.sources import load_results
-from ..rollout.models import sampling_dtype
 from ..sandbox.guest import kernel
 from ..train.config.catalog import options_of
-from ..train.config.experiment import BASE, EXPERIMENTS, WARM_START, Experiment, Job
 from ..train.config.murphy_config import MurphyConfig
-from ..train.run.experiment_plan import check_tasks_of, describe_jobs
+from ..train.experiments.experiment import BASE, EXPERIMENTS, WARM_START, Experiment, Job
+from ..train.experiments.plan import check_tasks_of, describe_jobs
 from ..train.run.former_defaults import former_defaults_of
 from . import compare
 from . import eval as evaluation

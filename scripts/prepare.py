@@ -7,14 +7,14 @@ from typing import Any
 from ..common.console import say
 from ..common.yaml_files import read_yaml
 from ..evaluation.licenses import tasks_license
-from ..rewards.environments import build_bigcodebench, default_python
-from ..rollout.model_facts import ModelFacts
-from ..rollout.models import locate
-from ..sandbox.environment import Environment
+from ..models.loading import locate
+from ..models.model_facts import ModelFacts
+from ..rewards.runtimes import build_bigcodebench, default_python
+from ..sandbox.runtime import Environment
 from ..tasks.loading import load_tasks
-from ..train.config.experiment import EXPERIMENTS, Experiment
 from ..train.config.recipes import find_config, parse_config
 from ..train.config.validation import listed
+from ..train.experiments.experiment import EXPERIMENTS, Experiment
 
 
 def main(argv: Sequence[str]) -> None:

@@ -13,12 +13,13 @@ from typing import Any
 from ..common.console import printable
 from ..common.errors import InputError
 from ..common.files import read_text
+from ..common.messages import Messages
 from ..evaluation.difficulty import difficulty_of, in_order
 from ..evaluation.models import begun_reply, solution_prompt
 from ..evaluation.origin import Origin
 from ..evaluation.records import EvalSettings
 from ..rewards.feedback import describe, shorten
-from ..rollout.prompts import Messages, Turn
+from ..rollout.prompts import Turn
 from ..rollout.retry_views import checked_turns
 from ..sandbox.project import TestCutter
 from ..sandbox.suite import Suite, parse
@@ -159,7 +160,7 @@ def _renderer(model: str | None, origin: Origin, settings: EvalSettings) -> _Ren
             f"--- {message['role']} ---\n{message['content']}"
             for message in [*next(iter(conversations)), *begun]
         )
-    from ..rollout.models import ModelFiles
+    from ..models.loading import ModelFiles
 
     revision = origin.options.get("model_revision")
     facts = ModelFiles.find(model, revision, weights=False).facts()

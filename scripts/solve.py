@@ -10,7 +10,7 @@ from pathlib import Path
 from ..common.console import printable, say
 from ..common.errors import InputError
 from ..evaluation.solve import Solver
-from ..rollout.chat_format import read_prefix
+from ..models.chat_format import read_prefix
 from ..tasks.loading import load_tasks, select
 from ..tasks.single import single_task
 from ..tasks.task import Task

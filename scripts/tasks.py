@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ..common.console import printable
 from ..common.files import exclusive
-from ..rewards import importing
-from ..tasks.projects.layout import Layout
-from ..tasks.projects.stored import DROPPED, check_destination, write_imported
+from ..importing import importer as importing
+from ..importing.layout import Layout
+from ..tasks.imported import DROPPED, check_destination, write_imported
 from . import screen_tasks, show_tasks
 from .options import add_sandbox, local_scorer, option, positive
 

@@ -14,8 +14,8 @@ from ..common.records import iter_records
 from .fields import nested
 from .folders import read_folder
 from .formats import PROMPT_STYLES, formats
+from .imported import is_imported, read_imported
 from .named_sets import BIGCODEBENCH_VERSION, NAMED_SETS, take
-from .projects.stored import is_imported, read_imported
 from .reading import read_all
 from .task import Task
 

@@ -9,8 +9,8 @@ from ..common.errors import InputError
 from ..sandbox import syntax
 from ..sandbox.suite import Suite
 from ..sandbox.syntax import parse
-from .assert_lists import split_list
-from .splitting import split_script
+from .analysis.assert_lists import split_list
+from .analysis.splitting import split_script
 
 
 class Reading(NamedTuple):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from murphy.rewards import Scorer, load_tasks
-from murphy.rewards.environments import built_python
+from murphy.rewards.runtimes import built_python
 
 # Found before the cache moves, and handed on to pytest-xdist's workers.
 BIGCODEBENCH_PYTHON = os.environ.setdefault("MURPHY_TEST_PYTHON", str(built_python() or ""))

@@ -1,6 +1,6 @@
 """A vLLM worker extension with which a test makes a server's second engine ignore new weights."""
 
-from murphy.rollout.samplers.checksum import WorkerExtension
+from murphy.rollout.checksum import WorkerExtension
 
 
 class DeafEngine(WorkerExtension):

@@ -15,9 +15,9 @@ from murphy.rewards import load_tasks
 from murphy.scripts.main import COMMANDS
 from murphy.train.config import MurphyConfig
 from murphy.train.config.catalog import options_of
-from murphy.train.config.experiment import EXPERIMENTS, Experiment
 from murphy.train.config.options import MurphyOptions
 from murphy.train.config.recipes import parse_config
+from murphy.train.experiments.experiment import EXPERIMENTS, Experiment
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]

@@ -13,6 +13,9 @@ LAYERS = [
     "sandbox",
     "tasks",
     "rewards",
+    "importing",
+    "environments",
+    "models",
     "rollout",
     "evaluation",
     "reports",
@@ -21,18 +24,11 @@ LAYERS = [
 ]
 
 # The layers with those subfolders that have a place of their own. Each may import from the earlier.
-ORDER = [
-    *("common", "sandbox.guest", "sandbox", "tasks", "rewards", "rollout.samplers", "rollout"),
-    *(
-        "evaluation",
-        "reports",
-        "reports.viewer",
-        "train.algorithms",
-        "train.config",
-        "train.engine",
-    ),
-    *("train.run", "train.export", "train", "scripts"),
-]
+ORDER = """
+    common sandbox.guest sandbox tasks rewards importing environments models rollout.samplers
+    rollout evaluation reports reports.viewer train.algorithms train.config train.engine
+    train.planning train.run train.export train.experiments train scripts
+""".split()  # noqa: SIM905
 SOURCE = [path for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
 
 
@@ -83,10 +79,8 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_the_engine_knows_no_trees_tasks_or_verdicts():
     for path in (ROOT / "train" / "engine").glob("*.py"):
-        allowed = ("common.", "train.engine.", "rollout.samplers.attention.")
+        allowed = ("common.", "models.", "train.engine.")
         allowed += ("train.algorithms.example.", "train.algorithms.loss.")
-        allowed += ("rollout.models.load_pretrained", "rollout.samplers.cpu_products.")
-        allowed += ("rollout.samplers.rounding.",)
         allowed += ("rollout.samplers.base.Sampler",)  # which takes weights and token ids alone
         assert [name for name in own_imports(path) if not name.startswith(allowed)] == [], path
 

@@ -1,6 +1,5 @@
 """The trainer, its options, and all that it takes to write a piece of one's own."""
 
-from ..common import moved  # noqa: F401  (keeps the released imports working)
 from ..common.pieces import Piece, PieceError
 from ..rollout.allocation import Allocation, DistinctFailures, FixedWidths
 from ..rollout.prompts import Turn

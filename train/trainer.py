@@ -30,11 +30,11 @@ from trl import get_peft_config
 
 from ..common.errors import InputError, MurphyError
 from ..common.hashing import stable_hash
+from ..models.attention import why_not_packed
+from ..models.lora_layers import round_outputs_once
 from ..rewards.scorer import BaseScorer
 from ..rollout.rewarding import RewardFunction
-from ..rollout.samplers.attention import why_not_packed
 from ..rollout.samplers.base import Sampler, SamplerError
-from ..rollout.samplers.lora_layers import round_outputs_once
 from .config import MurphyConfig
 from .engine import policy, reference
 from .engine.cpu_head import preferred_row

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from ...rewards.code_blocks import try_parse
-from ...rewards.examples import Example, Pattern, Text
-from ...rewards.lookups import is_constant_answer
+from ...rewards.informative.lookups import is_constant_answer
 from ...rollout.tree import Node
+from ...tasks.analysis.examples import Example, Pattern, Text
 
 _MAX_CODE = 20_000  # characters; longer code is not examined
 _LITERAL = r"""(?:[-+\d'"(\[{]|True\b|False\b|None\b)"""  # how one begins

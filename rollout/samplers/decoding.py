@@ -10,7 +10,7 @@ import torch
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
-from .attention import with_attention
+from ...models.attention import with_attention
 from .key_store import Store, kept_order
 from .plain_decoder import PlainDecoder
 from .prompt_cache import Prompt, PromptCache

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .attention import enable_sharing, why_not_shared
+from ...models.attention import enable_sharing, why_not_shared
+from ...models.cpu_products import speed_up
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
-from .cpu_products import speed_up
 from .decoding import PlainDecoder, SharedDecoder
 from .drawing import draw
 from .key_store import kept_order

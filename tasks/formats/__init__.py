@@ -14,7 +14,7 @@ from ...common.hashing import stable_hash
 from ...common.records import Record
 from ...sandbox.suite import Suite
 from .. import fields
-from ..flaws import find_flaw
+from ..analysis.flaws import find_flaw
 from ..languages import check_language
 from ..task import Task
 from . import (

@@ -13,8 +13,8 @@ from murphy.evaluation.loop import Refiner
 from murphy.evaluation.models import SampledModel
 from murphy.evaluation.records import EvalSettings, Manifest, read_episodes
 from murphy.evaluation.self_tests import suite_from_reply
+from murphy.models.chat_format import ChatFormat
 from murphy.rewards.samples import read_samples
-from murphy.rollout.chat_format import ChatFormat
 from murphy.rollout.prompts import Templates
 from murphy.tasks.task import digest_of
 

@@ -22,8 +22,8 @@ from murphy.evaluation.official import benchmark_of
 from murphy.evaluation.origin import Origin
 from murphy.evaluation.records import Manifest
 from murphy.evaluation.task_sets import set_folders
-from murphy.rollout.chat_format import ChatFormat
-from murphy.rollout.models import ModelFiles
+from murphy.models.chat_format import ChatFormat
+from murphy.models.loading import ModelFiles
 from murphy.rollout.samplers.endpoint import Endpoint
 from murphy.scripts.eval import parser
 from murphy.scripts.eval_setup import Setup

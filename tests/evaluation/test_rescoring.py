@@ -15,8 +15,8 @@ from murphy.common.files import read_journal
 from murphy.evaluation.evaluate import evaluate
 from murphy.evaluation.models import SampledModel
 from murphy.evaluation.records import EvalSettings, Manifest, read_episodes
+from murphy.models.model_facts import ModelFacts
 from murphy.rewards import Scorer
-from murphy.rollout.model_facts import ModelFacts
 from murphy.rollout.prompts import Templates
 from murphy.scripts.main import main
 from murphy.tasks.task import digest_of

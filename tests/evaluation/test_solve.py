@@ -10,7 +10,7 @@ from tiny_models import byte_tokenizer
 
 from murphy.evaluation.models import SampledModel
 from murphy.evaluation.solve import Solver, solve
-from murphy.rollout.chat_format import ChatFormat
+from murphy.models.chat_format import ChatFormat
 from murphy.scripts.main import main
 
 PROMPT = "Write add(a, b)."

@@ -5,7 +5,7 @@ import pytest
 from helpers import ASSERTS, PYTEST, RIGHT, UNITTEST, task
 
 from murphy.rewards import Task
-from murphy.rewards.remembering import remembered
+from murphy.rewards.informative.remembering import remembered
 from murphy.rewards.signature import signature_score
 from murphy.rollout.rewarding import signature
 from murphy.rollout.tree import Node

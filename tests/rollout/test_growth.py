@@ -7,10 +7,10 @@ from helpers import RIGHT, WRONG, ScriptedSampler, fenced, task
 from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
+from murphy.models.chat_format import ChatFormat
+from murphy.models.model_facts import ModelFacts
 from murphy.rollout.allocation import FixedWidths, max_rollouts
-from murphy.rollout.chat_format import ChatFormat
 from murphy.rollout.growth import TreeBuilder
-from murphy.rollout.model_facts import ModelFacts
 from murphy.rollout.prompts import Templates, Turn
 from murphy.rollout.rewarding import Rewarder, weighted_rewards
 from murphy.rollout.samplers.base import Completion

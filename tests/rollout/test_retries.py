@@ -11,8 +11,8 @@ from tiny_models import byte_tokenizer, tiny_model
 
 from murphy.common.errors import InputError
 from murphy.common.pieces import PieceSpec
+from murphy.models.chat_format import ChatFormat
 from murphy.rollout.allocation import DistinctFailures, FixedWidths, checked_children
-from murphy.rollout.chat_format import ChatFormat
 from murphy.rollout.growth import TreeBuilder
 from murphy.rollout.prompts import Templates
 from murphy.rollout.repeats import is_repeat

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from murphy.rewards import Scorer
-from murphy.sandbox import environment
+from murphy.sandbox import runtime as environment
 from murphy.sandbox.job import MAX_OUTPUT, Job
 from murphy.sandbox.suite import Case, Suite
 

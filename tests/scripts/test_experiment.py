@@ -12,7 +12,7 @@ from murphy.evaluation.records import Manifest
 from murphy.scripts import experiment as command
 from murphy.scripts.main import main
 from murphy.tasks import named_sets
-from murphy.train.config.experiment import Experiment
+from murphy.train.experiments.experiment import Experiment
 
 
 def load(name, overrides):

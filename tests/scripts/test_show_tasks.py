@@ -9,7 +9,7 @@ from murphy.common.errors import InputError
 from murphy.evaluation.loop import Refiner
 from murphy.evaluation.models import SampledModel
 from murphy.evaluation.records import EvalSettings
-from murphy.rollout.chat_format import ChatFormat
+from murphy.models.chat_format import ChatFormat
 from murphy.scripts import tasks
 from murphy.tasks import load_tasks
 

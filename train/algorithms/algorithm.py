@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ...common.pieces import Piece
-from ...rollout.chat_format import ChatFormat
+from ...models.chat_format import ChatFormat
 from ...rollout.prompts import Templates, Turn
 from ...rollout.retry_views import RetryView, checked_turns
 from ...rollout.tree import Tree

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from ...rollout.models import wants_vllm
+from ...models.loading import wants_vllm
 from ...rollout.tree import Node
 from ...tasks.task import Task
 from ..config import MurphyConfig
-from ..run.hardware import GIB
-from ..run.memory import MemoryPlan, plan_memory
+from ..planning.hardware import GIB
+from ..planning.memory import MemoryPlan, plan_memory
 from ..trainer import MurphyTrainer
 from .measures import peak_bytes
 from .server import vllm_server

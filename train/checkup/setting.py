@@ -14,7 +14,7 @@ from transformers import (
     Qwen3Config,
 )
 
-from ...rollout.devices import has_bf16
+from ...models.devices import has_bf16
 
 Finding = tuple[str, str, str]  # `ok` or `FAIL`, the subject, and the figures
 

@@ -13,7 +13,7 @@ from ...common.errors import InputError
 from ...common.pieces import PieceSpec
 from ...common.urls import without_credentials
 from ...evaluation.records import CONTROL_TEMPERATURE, EvalSettings
-from ...rollout.devices import check_gpu_is_usable, has_bf16
+from ...models.devices import check_gpu_is_usable, has_bf16
 from ...rollout.prompts import Templates
 from ...rollout.retry_views import view_name
 from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, KnowsNamedOptions, option

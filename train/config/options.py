@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ...evaluation.records import FeedbackMode
 from ...rewards.feedback import DEFAULT_BUDGET
-from ...rewards.informative import DEFAULT_REWARD
+from ...rewards.informative.reward import DEFAULT_REWARD
 from ...rollout.allocation import MAX_ROLLOUTS
 from ..algorithms.adaptive_order import AdaptiveOrder
 from ..algorithms.credit import RULES

@@ -13,8 +13,8 @@ from typing import Any
 
 from ...common.errors import InputError
 from ...common.urls import checked_url
+from ...models.chat_format import read_prefix
 from ...rollout.allocation import MAX_ROLLOUTS, max_rollouts
-from ...rollout.chat_format import read_prefix
 from ..algorithms.distillation import RepairDistillation
 from .catalog import Option, options_of
 from .declaration import converted

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...rollout.samplers.cpu_products import product
+from ...models.cpu_products import product
 
 TILE = 512  # words of the vocabulary, for TRL's head
 MAX_KEPT_BYTES = 1 << 30

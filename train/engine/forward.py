@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...rollout.samplers.attention import avoid_cudnn_attention, with_attention
+from ...models.attention import avoid_cudnn_attention, with_attention
 from . import cpu_head
 from .internals import add_fused_lm_head, other_head
 from .packing import Row

@@ -11,9 +11,9 @@ from trl import get_quantization_config
 
 from ...common.errors import InputError
 from ...common.generation_config import mend_generation_config
-from ...rollout.models import load_pretrained
-from ...rollout.samplers.attention import NAME, enable_sharing, why_not_packed
-from ...rollout.samplers.cpu_products import speed_up
+from ...models.attention import NAME, enable_sharing, why_not_packed
+from ...models.cpu_products import speed_up
+from ...models.loading import load_pretrained
 from .forward import add_head
 from .head_check import check_head
 from .internals import attention_in_use

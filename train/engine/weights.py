@@ -10,8 +10,8 @@ from peft.utils.integrations import dequantize_module_weight
 from safetensors.torch import save_file
 
 from ...common.errors import MurphyError
+from ...models.rounding import KeptChange, round_stochastically
 from ...rollout.samplers.base import Sampler, SamplerError
-from ...rollout.samplers.rounding import KeptChange, round_stochastically
 from .failures import first_line, is_out_of_memory
 from .internals import as_saved
 from .policy import base_of

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from ...evaluation.exports import ADAPTER, RETRY_VIEW, TEMPLATES, ExportRecord, Result
-from ...rollout.chat_template import ChatTemplate, NoThinkingMode
+from ...models.chat_template import ChatTemplate, NoThinkingMode
 from ...rollout.prompts import Templates
 from ...sandbox.suite import Suite
 from ...tasks.task import Task

@@ -13,10 +13,10 @@ from ...common.errors import InputError
 from ...common.pieces import PieceSpec
 from ...common.user_code import code_digest, name_of
 from ...evaluation.runs import RunFolder
-from ...rollout.chat_format import ChatFormat
-from ...rollout.chat_template import NoThinkingMode
-from ...rollout.model_facts import ModelFacts
-from ...rollout.models import adapter_base, locate
+from ...models.chat_format import ChatFormat
+from ...models.chat_template import NoThinkingMode
+from ...models.loading import adapter_base, locate
+from ...models.model_facts import ModelFacts
 from ...rollout.prompts import Templates
 from ...rollout.rewarding import RewardFunction, WeightedReward, weighted_rewards
 from ...tasks.task import Task
@@ -24,9 +24,9 @@ from ..config.murphy_config import URL_OPTIONS, MurphyConfig
 from ..config.options import CODE_OPTIONS
 from ..config.pieces import Pieces
 from ..engine.ranks import Ranks, main_rank_logger
+from ..planning.memory import MemoryPlan, as_flags, plan_memory, planned_sampler
 from .former_defaults import keep_former_defaults
 from .identity import Identity
-from .memory import MemoryPlan, as_flags, plan_memory, planned_sampler
 from .services import load_reward_function
 from .store import RunStore
 from .task_sets import TaskSource, load_task_sets, planned_steps

@@ -14,11 +14,11 @@ from transformers import AutoModelForCausalLM
 from ...common.errors import InputError
 from ...common.pieces import PieceSpec
 from ...common.user_code import load_named
+from ...models.loading import wants_vllm
 from ...rewards.default_runtime import check_default_runtime
 from ...rewards.scorer import BaseScorer
 from ...rewards.server.client import RemoteScorer
 from ...rewards.server.serving import own_server
-from ...rollout.models import wants_vllm
 from ...rollout.rewarding import REWARD_FUNCTIONS, RewardFunction
 from ...rollout.samplers.base import Sampler
 from ...rollout.samplers.server_sampler import ServerSampler

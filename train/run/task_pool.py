@@ -7,9 +7,9 @@ from typing import Any
 from ...common.console import listing, progress
 from ...common.errors import InputError
 from ...rewards.checks import ENVIRONMENT_REMEDY, Check, check_tasks
-from ...rewards.informative import PASSED_WHOLE, Baseline
+from ...rewards.informative.reward import PASSED_WHOLE, Baseline
+from ...rewards.informative.shortcuts import baselines_of, fraction_warning
 from ...rewards.scorer import BaseScorer
-from ...rewards.shortcuts import baselines_of, fraction_warning
 from ...tasks.task import Task
 from ..algorithms.task_sampler import shuffled
 from ..config.service_options import ScorerOptions

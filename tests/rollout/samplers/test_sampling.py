@@ -9,8 +9,8 @@ from scipy.stats import chisquare
 from tiny_models import plain_logprobs, tiny_model
 from transformers import TopPLogitsWarper
 
+from murphy.models.attention import SHARING_ARCHITECTURES, enable_sharing
 from murphy.rollout.samplers import key_store, prompt_cache, transformers_sampler
-from murphy.rollout.samplers.attention import SHARING_ARCHITECTURES, enable_sharing
 from murphy.rollout.samplers.base import Request, SamplerError
 from murphy.rollout.samplers.decoding import SharedDecoder
 from murphy.rollout.samplers.drawing import draw

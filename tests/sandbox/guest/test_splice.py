@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from murphy.importing.functions import Module, functions_of
 from murphy.sandbox.guest.project.splice import MissingDefinition, splice
-from murphy.tasks.projects.functions import Module, functions_of
 
 MODULE = '''import functools
 LIMIT = 3

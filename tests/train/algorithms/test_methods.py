@@ -20,8 +20,8 @@ from trl.experimental.sdpo import SDPOConfig, SDPOTrainer
 from trl.rewards import get_soft_overlong_punishment
 from trl.trainer.utils import pad
 
+from murphy.models.chat_format import ChatFormat
 from murphy.rewards import Verdict
-from murphy.rollout.chat_format import ChatFormat
 from murphy.rollout.prompts import Templates
 from murphy.rollout.retry_views import Dialogue
 from murphy.rollout.rewarding import Penalties, Rewarder

@@ -21,7 +21,7 @@ from murphy.train.checkup import runs
 from murphy.train.checkup.__main__ import CHECKS
 from murphy.train.checkup.setting import SHAPES, Setting
 from murphy.train.engine.row_attention import SegmentAttention
-from murphy.train.run.model_sizes import ModelSizes
+from murphy.train.planning.model_sizes import ModelSizes
 
 TWO_CPUS = ["-1", "-1"]  # vLLM takes an empty name for a GPU that is yet to come
 

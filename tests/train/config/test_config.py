@@ -4,9 +4,9 @@ from tiny_models import arguments, config
 
 from murphy.common.errors import InputError
 from murphy.scripts.main import main
-from murphy.train.config.experiment import EXPERIMENTS, Experiment
 from murphy.train.config.pieces import Pieces
 from murphy.train.config.recipes import CONFIGS, parse_config
+from murphy.train.experiments.experiment import EXPERIMENTS, Experiment
 from murphy.train.run.plan import Plan
 
 

@@ -11,7 +11,7 @@ from tiny_models import config, plain_logprobs, stop_after, tiny_model, weights_
 from transformers import AutoModelForCausalLM
 
 from murphy.common.errors import InputError
-from murphy.rollout.models import ModelFiles
+from murphy.models.loading import ModelFiles
 from murphy.rollout.samplers.base import Request
 from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 from murphy.train import MurphyTrainer

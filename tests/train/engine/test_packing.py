@@ -9,7 +9,7 @@ from peft import LoraConfig
 from tiny_models import gradients, plain_logprobs, random_trees, tiny_model
 
 from murphy.common.errors import InputError
-from murphy.rollout.samplers.attention import PACKED_ARCHITECTURES, why_not_packed, why_not_shared
+from murphy.models.attention import PACKED_ARCHITECTURES, why_not_packed, why_not_shared
 from murphy.rollout.tree import Node
 from murphy.train.checkup.measures import peak_bytes
 from murphy.train.engine import cpu_head

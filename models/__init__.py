@@ -1,0 +1,1 @@
+"""What samplers and the engine share: loading, chat formats, attention and CPU products."""

@@ -1,0 +1,1 @@
+"""Experiments: several methods, models and seeds, read into jobs."""
