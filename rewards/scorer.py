@@ -34,6 +34,13 @@ MAX_CODE_LENGTH = 1 << 20
 _REMEMBERED = 4096
 
 
+def refusal_of_reply(reply: str | None) -> Verdict:
+    """Why a reply without code fails. None is reasoning that never closed."""
+    if reply is None or final_answer(reply) is None:
+        return Verdict.refusal("truncated", "The reply ended before it gave an answer.")
+    return Verdict.refusal("no_code", "The reply holds no Python code block.")
+
+
 class BaseScorer(ABC):
     """Turns answers into verdicts. A subclass says where jobs run."""
 
@@ -112,7 +119,7 @@ class BaseScorer(ABC):
         suite = suite or task.suite
         if len(code) > MAX_CODE_LENGTH:
             error = f"The code is longer than {MAX_CODE_LENGTH} characters."
-            return self._refuse(task, Verdict.refusal("error", error, len(suite.names)), fail_fast)
+            return self.refuse(task, Verdict.refusal("error", error), suite, fail_fast)
         job = replace(make_job(task, code, timeout or self.timeout, suite), fail_fast=fail_fast)
         pins = self._decisions.times_changed(task)
         key = stable_hash(task.digest, pins, suite.digest, job.code, job.timeout, fail_fast)
@@ -135,16 +142,11 @@ class BaseScorer(ABC):
         fail_fast: bool = False,
     ) -> tuple[str, Future[Verdict]]:
         """Extract a raw reply's code and start scoring it. None is reasoning that never closed."""
-        if reply is None or final_answer(reply) is None:
-            reason, error = "truncated", "The reply ended before it gave an answer."
-        elif code := extract_code(reply, task.suite.provided):
+        if code := extract_code(reply or "", task.suite.provided):
             return code, self.submit(
                 task, code, timeout=timeout, suite=suite, priority=priority, fail_fast=fail_fast
             )
-        else:
-            reason, error = "no_code", "The reply holds no Python code block."
-        total = len((suite or task.suite).names)
-        return "", self._refuse(task, Verdict.refusal(reason, error, total), fail_fast)
+        return "", self.refuse(task, refusal_of_reply(reply), suite or task.suite, fail_fast)
 
     def score(self, task: Task, code: str) -> Verdict:
         """The verdict on one solution. It waits for the run."""
@@ -155,8 +157,11 @@ class BaseScorer(ABC):
         futures = [self.submit(task, code) for task, code in samples]
         return [future.result() for future in futures]
 
-    def _refuse(self, task: Task, verdict: Verdict, fail_fast: bool) -> Future[Verdict]:
+    def refuse(
+        self, task: Task, verdict: Verdict, suite: Suite, fail_fast: bool
+    ) -> Future[Verdict]:
         """A verdict without a run, which is marked as its siblings are."""
+        verdict = replace(verdict, total=len(suite.names))
         return chain(
             self.judging(task),
             lambda judging: replace(verdict, judge=judging.judge, fail_fast=fail_fast),

@@ -63,7 +63,7 @@ class Verdict:
         )
 
     @classmethod
-    def refusal(cls, reason: str, error: str, total: int) -> "Verdict":
+    def refusal(cls, reason: str, error: str, total: int = 0) -> "Verdict":
         """For an answer that is not run."""
         return cls("fail", reason, 0, total, error=error)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..common.errors import InputError
 from ..common.hashing import stable_hash
+from ..common.messages import Messages
 from ..sandbox import syntax
 from ..sandbox.suite import Suite
 
@@ -55,6 +56,15 @@ class Task:
     earlier_messages: tuple[tuple[str, str], ...] = ()
     # Why one of its tests could never fail or would not run. Training leaves such a task out.
     flaw: str = field(default="", compare=False)
+    environment: str = "code"  # the built-in that it is attempted in, unless the user names one
+
+    @property
+    def messages(self) -> Messages:
+        """The prompt as a conversation, which ends with the user's request."""
+        earlier = [{"role": role, "content": text} for role, text in self.earlier_messages]
+        said = [text for role, text in self.earlier_messages if role != "assistant"]
+        request = self.prompt.removeprefix("".join(f"{text}\n\n" for text in said))
+        return [*earlier, {"role": "user", "content": request}]
 
     @property
     def earlier_replies(self) -> list[str]:
