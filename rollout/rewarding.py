@@ -5,15 +5,14 @@ import inspect
 import logging
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from ..common.errors import InputError
 from ..common.user_code import name_of
+from ..environments.trial import Outcome, Trial
 from ..rewards.feedback import shorten
-from ..rewards.informative.reward import Baseline, reward_of
 from ..rewards.signature import signature_score
-from ..rewards.verdict import Verdict
 from ..tasks.task import Task
 from .tree import TESTS, Node
 
@@ -22,6 +21,7 @@ logger = logging.getLogger(__name__)
 _MAX_CAUSE = 1000  # characters that a node keeps of why it is missing
 
 RewardFunction = Callable[[Task, Node], float | Awaitable[float]]
+Judged = tuple[Node, Trial, Outcome]
 
 
 def signature(task: Task, node: Node) -> float:
@@ -75,25 +75,32 @@ class Penalties:
 
 @dataclass(frozen=True)
 class Rewarder:
-    """Turns a verdict into a node's reward."""
+    """Turns the outcomes of siblings into their rewards."""
 
-    kind: str = "fraction"  # one of `rewards.informative.REWARDS`
     functions: Sequence[WeightedReward] = ()
     errors_are_missing: bool = False  # a function's failure drops the node, and not the run
-    baselines: Mapping[str, Baseline] = field(
-        default_factory=dict
-    )  # by task; `informative` needs them
     penalties: Penalties = Penalties()
     _reported: set[str] = field(default_factory=set, init=False)
 
-    async def assign(self, task: Task, node: Node, verdict: Verdict) -> None:
-        """Set the node's rewards. That of the tests depends on the task and the answer alone."""
-        if verdict.reason == "unscorable":
+    @property
+    def is_batched(self) -> bool:
+        """Whether `assign` must be given all the siblings at once."""
+        return False
+
+    async def assign(self, task: Task, judged: Sequence[Judged]) -> None:
+        """Set the rewards of these siblings, before their environments `finish`.
+
+        Where reward functions alone judge, this also sets whether a node is solved.
+        """
+        await asyncio.gather(*(self._assign(task, node, outcome) for node, _, outcome in judged))
+
+    async def _assign(self, task: Task, node: Node, outcome: Outcome) -> None:
+        verdict = outcome.verdict
+        if verdict and verdict.reason == "unscorable":
             self._leave_out(node, task.task_id, f"{task.task_id} cannot be scored: {verdict.error}")
             return
-        is_known = self.kind == "informative" or task.task_id in self.baselines
-        baseline = self.baselines[task.task_id] if is_known else Baseline()
-        node.reward = node.rewards[TESTS] = reward_of(self.kind, task, node.code, verdict, baseline)
+        reward = float(outcome.solved if outcome.reward is None else outcome.reward)
+        node.reward = node.rewards[TESTS] = reward
         if self.functions:
             await self._add_functions(task, node)
         penalties = self.penalties.of(node)
