@@ -5,7 +5,15 @@ import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def inline(function: _Function) -> _Function:
+    """Marks a function as too quick to be worth a thread."""
+    vars(function)["is_inline"] = True
+    return function
 
 
 class Caller:
@@ -23,6 +31,8 @@ class Caller:
         call = partial(function, *args, **kwargs)
         if inspect.iscoroutinefunction(function):
             return await call()
+        if getattr(function, "is_inline", False) is True:
+            return call()
         result = await asyncio.wrap_future(self._thread.submit(call))
         return await result if inspect.isawaitable(result) else result
 

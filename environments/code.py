@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import ClassVar
 
+from ..common.calling import inline
 from ..rewards.extraction import extract_code
 from ..rewards.feedback import describe
 from ..rewards.informative.reward import Baseline, reward_of
@@ -25,14 +26,8 @@ class Code(Environment):
         """It needs tests."""
         return "" if task.suite.names else "it has no tests"
 
-    async def start(self, trial: Trial) -> None:
-        """An attempt needs no state."""
-
-    async def tools(self, trial: Trial) -> tuple[()]:
-        """None."""
-        return ()
-
-    async def extract(self, trial: Trial) -> str:
+    @inline
+    def extract(self, trial: Trial) -> str:
         """The code in the reply. Empty if there is none."""
         return extract_code(trial.answer or "", trial.task.suite.provided)
 
@@ -53,9 +48,6 @@ class Code(Environment):
         suite = await asyncio.to_thread(lambda: task.visible_suite)  # a large one is slow to cut
         verdict = await self.run_tests(trial, suite)
         return Outcome(verdict.solved, feedback=self.feedback(trial, verdict), verdict=verdict)
-
-    async def finish(self, trial: Trial) -> None:
-        """Nothing to free."""
 
     async def run_tests(self, trial: Trial, suite: Suite, fail_fast: bool = False) -> Verdict:
         """The verdict of this suite on `trial.made`."""

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
+from ..common.calling import inline
 from ..common.messages import Messages
 from ..common.pieces import Piece
 from ..tasks.task import Task
@@ -68,18 +69,22 @@ class Environment(Piece):
         """The first messages, or the text of the user's. The template `task` words the last."""
         return task.messages
 
+    @inline
     def start(self, trial: Trial) -> MaybeAsync[str | None]:
         """Set up an attempt. Text that it returns is appended to the prompt, as it is.
 
-        By default a retry starts from the state in which its parent ended.
+        By default a retry starts from the state in which its parent ended. If it is to be
+        another problem, set `trial.parent` to None: it is then shown no earlier attempt.
         """
         trial.state = trial.parent and trial.parent.state
         return None
 
+    @inline
     def tools(self, trial: Trial) -> MaybeAsync[Sequence[Tool]]:
         """The functions that the model may call. Each needs type hints and a docstring."""
         return ()
 
+    @inline
     def extract(self, trial: Trial) -> MaybeAsync[str]:
         """What the attempt made. It is stored, shown in the viewer, and compared for repeats."""
         return (trial.answer or "").strip()
@@ -88,6 +93,7 @@ class Environment(Piece):
         """Judge the attempt in full. This gives its reward, and counts in an evaluation."""
         raise NotImplementedError("write `judge`")
 
+    @inline
     def judge_visible(self, trial: Trial) -> MaybeAsync[Outcome | None]:
         """Judge it by what a user could check without knowing the answer. None if nothing can be.
 
@@ -96,6 +102,7 @@ class Environment(Piece):
         """
         return None
 
+    @inline
     def finish(self, trial: Trial) -> MaybeAsync[None]:
         """Free what `start` took. Retries of the attempt start after this."""
         return None
