@@ -1,4 +1,4 @@
-# The reward server, with BigCodeBench's task environment and without torch. See docs/server.md.
+# The reward server, with BigCodeBench's runtime and without torch. See docs/server.md.
 FROM python:3.12-slim-bookworm
 
 # OpenCV and soundfile load the three libraries. Debian keeps only the latest version of each package.

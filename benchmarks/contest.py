@@ -73,7 +73,7 @@ def seconds_to_interrupt(where: str) -> float:
 def main() -> None:
     """Print each figure."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", help="the task environment")
+    parser.add_argument("--python", help="the runtime")
     with Scorer(parser.parse_args().python) as scorer:
         print(f"{scorer.description}, {scorer.sandbox.cores} cores")
         for name, suite in (("compared", SUMS), ("checked", replace(SUMS, checker=CHECKER))):

@@ -24,7 +24,7 @@ def score(scorer: Scorer, tasks: Sequence[Task], answers: dict[str, str], out: P
     """The verdicts of these answers and of the references. A suite stops at its first failure."""
 
     def worker_of(task: Task) -> tuple[int, tuple[str, ...], tuple[str, ...]]:
-        profile, extras = preload.choose(task.imports, scorer.sandbox.environment)
+        profile, extras = preload.choose(task.imports, scorer.sandbox.runtime)
         return len(profile), profile, extras
 
     in_order = sorted(tasks, key=worker_of)  # so that each worker starts only once

@@ -3,7 +3,7 @@
     python -m venv EVALPLUS && EVALPLUS/bin/pip install evalplus==0.3.1
     python benchmarks/judging.py DATA --evalplus EVALPLUS/bin/python [--parts ...]
 
-DATA is the folder of public data that the tests use. Make EVALPLUS with the task environment's
+DATA is the folder of public data that the tests use. Make EVALPLUS with the runtime's
 Python, so that both sides run the answers on one interpreter. Every part starts with empty caches.
 """
 
@@ -27,7 +27,7 @@ from murphy.rewards import Scorer, Task, load_tasks
 from murphy.rewards.runtimes import default_python
 from murphy.sandbox.cpus import cpu_allowance
 from murphy.sandbox.jail import jail_command
-from murphy.sandbox.runtime import Environment
+from murphy.sandbox.runtime import Runtime
 
 PUBLIC_SETS = {
     "HumanEval": "humaneval/HumanEval.jsonl.gz",
@@ -126,7 +126,7 @@ def fail_fast(args: argparse.Namespace) -> None:
 
 def in_jail(python: str, folder: Path, script: str) -> None:
     """Run a script without a network, with `folder` as /job. `evalplus` has no isolation."""
-    jail, descriptors = jail_command(Environment.inspect(python).visible, [], as_root=False)
+    jail, descriptors = jail_command(Runtime.inspect(python).visible, [], as_root=False)
     jail[-3:-3] = ["--tmpfs", "/dev/shm", "--bind", str(folder), "/job", "--cap-drop", "ALL"]
     with tempfile.TemporaryFile("w+") as log:
         done = subprocess.run(

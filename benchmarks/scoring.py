@@ -23,7 +23,7 @@ from murphy.rewards.runtimes import default_python
 from murphy.rewards.samples import Sample, read_samples
 from murphy.sandbox.cpus import cpu_allowance
 from murphy.sandbox.jail import jail_command
-from murphy.sandbox.runtime import Environment
+from murphy.sandbox.runtime import Runtime
 from murphy.tasks.loading import take
 
 
@@ -63,7 +63,7 @@ def official(args: argparse.Namespace, samples: list[Sample]) -> tuple[float, in
         args.out / "official.jsonl",
     )
     results.write_text("")
-    visible = [*Environment.inspect(args.python).visible, str(args.official), str(runner)]
+    visible = [*Runtime.inspect(args.python).visible, str(args.official), str(runner)]
     jail, descriptors = jail_command(visible, [], as_root=False)
     jail[-3:-3] = ["--tmpfs", "/dev/shm", "--bind", str(results), "/results", "--cap-drop", "ALL"]
     variables = {

@@ -1,4 +1,4 @@
-"""Where murphy keeps what it can rebuild: the task environment, task sets and reference checks."""
+"""Where murphy keeps what it can rebuild: the runtime, task sets and reference checks."""
 
 import os
 from pathlib import Path

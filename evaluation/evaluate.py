@@ -12,7 +12,7 @@ from ..common.console import listing, progress
 from ..common.errors import InputError
 from ..common.files import append_journal, exclusive, write_jsonl
 from ..common.user_code import is_same_code
-from ..rewards.checks import ENVIRONMENT_REMEDY, check_tasks
+from ..rewards.checks import RUNTIME_REMEDY, check_tasks
 from ..rewards.judging import Judging
 from ..rewards.scorer import BaseScorer
 from ..rollout.prompts import Templates
@@ -146,7 +146,7 @@ def unusable_tasks(scorer: BaseScorer, tasks: Sequence[Task]) -> dict[str, str]:
         heading = f"{count} evaluation tasks are unusable here, and still counted:"
         logger.warning(listing(heading, unusable))
     if any(check.problem == "missing_library" for check in checks.values()):
-        logger.warning(ENVIRONMENT_REMEDY)
+        logger.warning(RUNTIME_REMEDY)
     return unusable
 
 

@@ -87,16 +87,16 @@ def _traced(layout: Layout, project: Project, scorer: Scorer, seconds: float) ->
     suite = Suite(_runner(scorer), selected=(), project=project)
     name = layout.about.name
     logger.info("Tracing the tests of %s with %s in %s", name, suite.runner, scorer.description)
-    outcome = scorer.sandbox.submit(Job("", suite, seconds, fetch=(_TRACE,))).result()
-    if outcome.failure or _TRACE not in outcome.files:
-        failure = outcome.failure or Failure("error", "Its trace is too large to bring back.")
-        during = f" in {[*outcome.tests][-1]}" if outcome.tests else ""
+    report = scorer.sandbox.submit(Job("", suite, seconds, fetch=(_TRACE,))).result()
+    if report.failure or _TRACE not in report.files:
+        failure = report.failure or Failure("error", "Its trace is too large to bring back.")
+        during = f" in {[*report.tests][-1]}" if report.tests else ""
         remedy = " --timeout allows more." if failure.reason == "timeout" else ""
         raise InputError(
             f"{layout.folder}: the test suite stopped{during}: {_last_words(failure)}{remedy}"
             + _missing_libraries([failure], scorer)
         )
-    trace = Trace.unpack(outcome.files[_TRACE])
+    trace = Trace.unpack(report.files[_TRACE])
     causes = {name: _last_words(failure) for name, failure in trace.failures.items()}
     missing = _missing_libraries([*trace.failures.values()], scorer)
     passed = sum(not case.failure for case in trace.cases)
@@ -104,7 +104,7 @@ def _traced(layout: Layout, project: Project, scorer: Scorer, seconds: float) ->
         hint = "" if suite.runner == "pytest" else " Install pytest there if they need it."
         raise InputError(
             f"{layout.folder}: the project has no tests: {suite.runner} finds none with "
-            f"{scorer.sandbox.environment.python}.{hint} They belong in files such as test_*.py, "
+            f"{scorer.sandbox.runtime.python}.{hint} They belong in files such as test_*.py, "
             "which a source distribution may leave out."
         )
     if not passed:
@@ -125,7 +125,7 @@ def _traced(layout: Layout, project: Project, scorer: Scorer, seconds: float) ->
 
 
 def _runner(scorer: Scorer) -> Literal["pytest", "unittest"]:
-    return "pytest" if "pytest" in scorer.sandbox.environment.installed else "unittest"
+    return "pytest" if "pytest" in scorer.sandbox.runtime.installed else "unittest"
 
 
 def _last_words(failure: Failure) -> str:
@@ -140,7 +140,7 @@ def _missing_libraries(failures: Sequence[Failure], scorer: Scorer) -> str:
     if not names:
         return ""
     return (
-        f"\nA dependency is missing: {scorer.sandbox.environment.python} cannot import "
+        f"\nA dependency is missing: {scorer.sandbox.runtime.python} cannot import "
         f"{', '.join(names)}. Install what the project and its tests need there, or name another "
         "interpreter with --python. A module of the project's own must be built in its folder."
     )
@@ -157,20 +157,20 @@ def _task_maker(
             f"files or {_MAX_TASK_BYTES >> 20} MiB compressed; the largest file is "
             f"{max(files, key=lambda path: len(files[path]))}"
         )
-    environment = scorer.sandbox.environment
+    runtime = scorer.sandbox.runtime
     texts = (layout.files[path].decode(errors="replace") for path in files if path.endswith(".py"))
     named = {name.partition(".")[0] for text in texts for name in imports_of(text)}
     own = {name.partition(".")[0] for name in whole.packages}
     manifest = Manifest(
         about=layout.about,
         source=str(layout.folder),
-        python=environment.python,
+        python=runtime.python,
         runner=_runner(scorer),
         roots=whole.roots,
         packages=whole.packages,
         test_files=tuple(path for path in whole.test_files if path in files),
         options=trace.options,
-        libraries=tuple(sorted((named & trace.modules & environment.installed) - own)),
+        libraries=tuple(sorted((named & trace.modules & runtime.installed) - own)),
         left_out={name: _last_words(failure) for name, failure in trace.failures.items()},
     )
     return TaskMaker(manifest, files, folder)

@@ -19,13 +19,13 @@ DEFAULT_REPEATS = 3
 TIME_FLOOR = 4.0
 TIME_FACTOR = 5.0
 _EMPTY = -1  # stands among the repeats for the run of an empty solution
-ENVIRONMENT_REMEDY = (
+RUNTIME_REMEDY = (
     "Run `murphy env build bigcodebench`, "
     "or name an interpreter that has the libraries with --python."
 )
 _SLOW_WORDS = ("tensorflow", "keras", "librosa", "subprocess", "pairplot", "socket", "rsa")
 PROBLEMS = {
-    "missing_library": "it needs a library that the task environment lacks",
+    "missing_library": "it needs a library that the runtime lacks",
     "reference_fails": "its reference fails",
     "unstable": "its reference is unstable over repeats",
     "empty_passes": "an empty solution passes it",

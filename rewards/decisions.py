@@ -21,7 +21,7 @@ from .judging import Judging, helpers_of, why_shared
 from .verdict import Verdict
 
 # Of the code that turns a run into a verdict, a decision or a check. The sandbox's own code is in
-# the environment's fingerprint. With both in their keys, caches never outlive a correction.
+# the runtime's fingerprint. With both in their keys, caches never outlive a correction.
 _RULES = ("checks.py", "decisions.py", "judging.py", "liberties.py", "verdict.py")
 RULES_DIGEST = stable_hash([Path(__file__).with_name(name).read_bytes().hex() for name in _RULES])
 _READ_AT_ONCE = 20_000  # characters of tests; longer ones are parsed in a thread

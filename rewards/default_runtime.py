@@ -27,7 +27,7 @@ def check_default_runtime(tasks: Sequence[Task], python: str | None, urls: Seque
         raise InputError(
             f"{count} of the BigCodeBench tasks need libraries that this Python lacks, such as "
             f"{min(absent)}, so no answer could pass them. Run `murphy env build bigcodebench`, "
-            "or name a task environment with --python"
+            "or name a runtime with --python"
         )
 
 

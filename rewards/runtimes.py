@@ -1,4 +1,4 @@
-"""Builds BigCodeBench's pinned Python 3.10 environment, and finds it afterwards."""
+"""Builds BigCodeBench's pinned Python 3.10 runtime, and finds it afterwards."""
 
 import logging
 import os
@@ -50,7 +50,7 @@ def built_python() -> Path | None:
 
 
 def default_python() -> str:
-    """The task environment when none is named: MURPHY_PYTHON, the built one, or this Python."""
+    """The runtime when none is named: MURPHY_PYTHON, the built one, or this Python."""
     return os.environ.get("MURPHY_PYTHON") or str(built_python() or sys.executable)
 
 
@@ -59,7 +59,7 @@ def build_bigcodebench(
     nltk_data: Path | None = None,
     say: Callable[[str], None] = logger.info,
 ) -> Path:
-    """Build the environment, make it the default, and return its interpreter.
+    """Build the runtime, make it the default, and return its interpreter.
 
     Each step skips what is there, so an interrupted build continues. `say` is told of each step.
     """
@@ -78,7 +78,7 @@ def build_bigcodebench(
             say(f"Creating Python 3.10 at {root}")
             _create(root)
         say("Installing the pinned libraries (2.7 GB)")
-        # Compiled ahead, because the sandbox sees the environment read-only.
+        # Compiled ahead, because the sandbox sees the runtime read-only.
         options = ("--no-deps", "--compile-bytecode", "--quiet")
         _run(_uv(), "pip", "install", "--python", python, *options, "-r", _LOCK)
         if not _works(python):

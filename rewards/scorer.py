@@ -37,7 +37,7 @@ _REMEMBERED = 4096
 class BaseScorer(ABC):
     """Turns answers into verdicts. A subclass says where jobs run."""
 
-    # Of the environment, isolation and limits: equal fingerprints give a job equal verdicts.
+    # Of the runtime, isolation and limits: equal fingerprints give a job equal verdicts.
     fingerprint: str
     description: str
     can_seal = True  # False for a reward server of release 0.1
@@ -191,7 +191,7 @@ class Scorer(BaseScorer):
         hide: Sequence[str | os.PathLike[str]] = (),
         judge: str = "auto",
     ) -> None:
-        """`python` defaults to the environment that `murphy env build` made, else to this one."""
+        """`python` defaults to the runtime that `murphy env build` made, else to this one."""
         super().__init__(timeout, judge)
         secrets = [DATA, cache_folder() / "tasks", *filter(None, hide)]
         self.sandbox = sandbox = Sandbox(
@@ -201,18 +201,18 @@ class Scorer(BaseScorer):
             limits=limits,
             hide=secrets,
         )
-        environment = sandbox.environment
-        identity = (environment.fingerprint, sandbox.isolation, sandbox.limits, RULES_DIGEST)
+        runtime = sandbox.runtime
+        identity = (runtime.fingerprint, sandbox.isolation, sandbox.limits, RULES_DIGEST)
         self.fingerprint = f"{stable_hash(*identity):016x}"
         self.description = (
-            f"Python {environment.version} at {environment.python}, isolation: {sandbox.isolation}"
+            f"Python {runtime.version} at {runtime.python}, isolation: {sandbox.isolation}"
         )
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
         """Queue the job in the sandbox. Cancelling the future ends its run."""
         return cancellable_chain(
             self.sandbox.submit(job, priority),
-            lambda outcome: Verdict.of(job, outcome, self.sandbox.environment),
+            lambda report: Verdict.of(job, report, self.sandbox.runtime),
         )
 
     def close(self) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ..sandbox.job import Job, Judge, Outcome
-from ..sandbox.runtime import Environment
+from ..sandbox.job import Job, Judge, RunReport
+from ..sandbox.runtime import Runtime
 
 Status = Literal["pass", "fail", "timeout"]
 # Where a run fails in several ways, the first of these is its reason.
@@ -36,8 +36,8 @@ class Verdict:
     settled: bool = True  # False when a busy machine may be to blame, so that it must not be cached
     judge: Judge = "shared"  # the way in which it was reached
     fail_fast: bool = False  # the suite was to stop at its first failure, so `passed` is a floor
-    handles: tuple[str, ...] = ()  # see `Outcome.handles`
-    liberties: tuple[str, ...] = ()  # see `Outcome.liberties`
+    handles: tuple[str, ...] = ()  # see `RunReport.handles`
+    liberties: tuple[str, ...] = ()  # see `RunReport.liberties`
 
     @property
     def solved(self) -> bool:
@@ -74,10 +74,10 @@ class Verdict:
         return replace(verdict, settled=False, judge=job.effective_judge, fail_fast=job.fail_fast)
 
     @classmethod
-    def of(cls, job: Job, outcome: Outcome, environment: Environment) -> "Verdict":
-        """The verdict that a run's outcome amounts to."""
-        total = len(outcome.planned)
-        finished = {name: outcome.tests[name] for name in outcome.planned if name in outcome.tests}
+    def of(cls, job: Job, report: RunReport, runtime: Runtime) -> "Verdict":
+        """The verdict that a run's report amounts to."""
+        total = len(report.planned)
+        finished = {name: report.tests[name] for name in report.planned if name in report.tests}
         passing = tuple(name for name, failure in finished.items() if failure is None)
         failed = {name: failure for name, failure in finished.items() if failure}
         as_if_solved = cls(
@@ -85,26 +85,26 @@ class Verdict:
             reason="passed",
             passed=total,
             total=total,
-            seconds=outcome.seconds,
+            seconds=report.seconds,
             passing=passing,
             judge=job.effective_judge,
             fail_fast=job.fail_fast,
-            handles=outcome.handles,
-            liberties=outcome.liberties,
+            handles=report.handles,
+            liberties=report.liberties,
         )
-        if total and len(passing) == total and not outcome.failure:
+        if total and len(passing) == total and not report.failure:
             return as_if_solved
 
-        problems = [*filter(None, [outcome.failure]), *failed.values()]
+        problems = [*filter(None, [report.failure]), *failed.values()]
         reasons = [problem.reason for problem in problems]
         reason = next((name for name in (*_TELLING_FIRST, *reasons) if name in reasons), "error")
         absent = (problem.module for problem in problems if problem.reason == "missing_library")
         missing_module = next(absent, "")
         if reason == "tampering":
             passing = ()
-        elif reason == "missing_library" and _task_lacks(missing_module, job, environment):
+        elif reason == "missing_library" and _task_lacks(missing_module, job, runtime):
             reason = "environment"
-        error = outcome.failure.message if outcome.failure else ""
+        error = report.failure.message if report.failure else ""
         stopped_on_purpose = job.fail_fast and failed
         if len(finished) < total and not error and not stopped_on_purpose:
             error = f"{total - len(finished)} of the tests did not run."
@@ -118,13 +118,13 @@ class Verdict:
             failures={name: failure.message for name, failure in failed.items()},
             error=error if total else "There are no tests.",
             missing_module=missing_module,
-            settled=not outcome.disturbed,
+            settled=not report.disturbed,
         )
 
 
-def _task_lacks(module: str, job: Job, environment: Environment) -> bool:
+def _task_lacks(module: str, job: Job, runtime: Runtime) -> bool:
     """Whether the task itself needs this absent module, so that no answer could pass."""
     needed = {name.partition(".")[0] for name in job.imports}
     if job.suite.runner == "pytest":
         needed.add("pytest")
-    return module.partition(".")[0] in needed - environment.installed - environment.stdlib
+    return module.partition(".")[0] in needed - runtime.installed - runtime.stdlib

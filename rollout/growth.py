@@ -180,7 +180,7 @@ class _Growth:
         if task.reference:
             reference = await asyncio.wrap_future(self.builder.scorer.submit(task, task.reference))
             if not reference.solved:
-                lacking = f"{verdict.missing_module}, which the task environment lacks"
+                lacking = f"{verdict.missing_module}, which the runtime lacks"
                 raise SandboxError(f"{task.task_id} needs {lacking}")
 
     async def _feedback(self, reply: Reply, verdict: Verdict, is_for_model: bool) -> str:

@@ -14,7 +14,7 @@ from typing import Self
 
 from . import outputs
 from .exchange import Exchange, bounded
-from .job import MAX_OUTPUT, Failure, Job, Outcome, Output
+from .job import MAX_OUTPUT, Failure, Job, Output, RunReport
 from .suite import Case, Suite
 
 StartRun = Callable[[Job], AbstractContextManager[Exchange]]
@@ -23,33 +23,33 @@ _CALLER = "_call_the_checker"
 _FULL_MESSAGES = 1000  # failures after these many are told briefly
 
 
-def run_cases(job: Job, start_run: StartRun, on_sleep: Callable[[bool], None]) -> Outcome:
+def run_cases(job: Job, start_run: StartRun, on_sleep: Callable[[bool], None]) -> RunReport:
     """Run a `program` suite. `start_run` gives a fresh confined run each time that it is called."""
     suite = job.suite
     failures = 0
     with _Program(job, start_run, on_sleep) as program, _Checker(job, start_run) as checker:
-        outcome = program.outcome
+        report = program.report
         for stored in suite.cases:
             case = Case(stored.name, stored.input, stored.output)  # a large one is read only now
             output = program.run(
                 case.input, outputs.output_limit(case), hurry=bool(failures) or suite.plain
             )
-            if outcome.failure:
+            if report.failure:
                 break
             if output is None:
                 late = f"It ran past the time limit of {program.case_seconds:.3g} s for one case."
                 failure = outputs.case_failure(suite, case, "timeout", late)
             else:
-                outcome.outputs = {case.name: output}  # only the last, or they would fill memory
+                report.outputs = {case.name: output}  # only the last, or they would fill memory
                 judge = checker.check if suite.checker else outputs.check_output
                 failure = judge(suite, case, output)
                 failure = failure and bounded(failure, brief=failures >= _FULL_MESSAGES)
-            outcome.tests[case.name] = outcome.tests.get(case.name) or failure
+            report.tests[case.name] = report.tests.get(case.name) or failure
             failures += failure is not None
             if failure and job.fail_fast:
                 break
-    outcome.disturbed |= checker.outcome.disturbed
-    return outcome
+    report.disturbed |= checker.report.disturbed
+    return report
 
 
 def longest_run(job: Job) -> float:
@@ -68,7 +68,7 @@ class _Program:
         self._job, self._start_run, self._on_sleep = job, start_run, on_sleep
         self._cleanup = contextlib.ExitStack()
         self._exchange: Exchange | None = None
-        self.outcome = Outcome(planned=list(job.suite.names))  # of all the runs together
+        self.report = RunReport(planned=list(job.suite.names))  # of all the runs together
         own_limit = math.inf if job.suite.plain else job.suite.case_timeout
         self.case_seconds = min(job.timeout, own_limit)
 
@@ -81,14 +81,14 @@ class _Program:
                 failure = self._end_run().failure
                 # Time that ran out after the last case matters only if files were still to come.
                 if failure and (failure.reason != "timeout" or self._job.fetch):
-                    self.outcome.failure = failure
+                    self.report.failure = failure
 
     def run(self, given: str, max_output: int, hurry: bool = False) -> Output | None:
-        """None if the case was late, or if all is over, which `outcome.failure` then says.
+        """None if the case was late, or if all is over, which `report.failure` then says.
 
         With `hurry`, the job's time limit holds for all the cases together.
         """
-        outcome, timeout = self.outcome, self._job.timeout
+        report, timeout = self.report, self._job.timeout
         is_first = self._exchange is None
         if self._exchange is None:
             self._on_sleep(False)
@@ -98,7 +98,7 @@ class _Program:
             given,
             max_output=max_output,
             seconds=self.case_seconds,
-            ceiling=timeout - outcome.charged_seconds if hurry else math.inf,
+            ceiling=timeout - report.charged_seconds if hurry else math.inf,
             on_sleep=self._on_sleep,
         )
         if output is not None:
@@ -108,19 +108,19 @@ class _Program:
         was_late = failure.reason == "timeout" and not ended.disturbed
         if was_late and not exchange.latest_limit_held and not is_first:
             return self.run(given, max_output, hurry)  # it ended between two cases
-        if not was_late or not exchange.latest_limit_held or outcome.charged_seconds >= timeout:
-            outcome.failure = failure
+        if not was_late or not exchange.latest_limit_held or report.charged_seconds >= timeout:
+            report.failure = failure
         return None
 
-    def _end_run(self) -> Outcome:
+    def _end_run(self) -> RunReport:
         assert self._exchange is not None
         ended = self._exchange.follow(self._on_sleep)
         self._exchange = None
         self._cleanup.close()
-        self.outcome.seconds += ended.seconds
-        self.outcome.charged_seconds += ended.charged_seconds
-        self.outcome.disturbed |= ended.disturbed
-        self.outcome.files |= ended.files
+        self.report.seconds += ended.seconds
+        self.report.charged_seconds += ended.charged_seconds
+        self.report.disturbed |= ended.disturbed
+        self.report.files |= ended.files
         return ended
 
 
@@ -156,10 +156,10 @@ class _Checker(_Program):
 
     def _call(self, *texts: str) -> tuple[bool, Failure | None]:
         """Whether it returned True, and how it failed if it did."""
-        self.outcome.failure = None
+        self.report.failure = None
         output = self.run(json.dumps(texts), MAX_OUTPUT)
         if output is None:
-            return False, self.outcome.failure or Failure("timeout", "It ran past its time limit.")
+            return False, self.report.failure or Failure("timeout", "It ran past its time limit.")
         if problem := outputs.check_ending(self._job.suite, Case("", "", ""), output):
             return False, problem
         return outputs.result_of(self._job.suite, output) == "true", None

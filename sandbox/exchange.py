@@ -1,4 +1,4 @@
-"""One run as the host sees it: sends the job, and builds the outcome from what comes back.
+"""One run as the host sees it: sends the job, and builds the report from what comes back.
 
 Results cross one socket, which the run holds. The worker's own reports cross another, which the
 run never sees. All that the run sends is untrusted, and only a bounded amount of it is kept.
@@ -19,7 +19,7 @@ from dataclasses import fields
 from typing import Any, Self
 
 from ..common.errors import SandboxError
-from .job import MAX_OUTPUT, Failure, Job, Limits, Outcome, Output
+from .job import MAX_OUTPUT, Failure, Job, Limits, Output, RunReport
 
 MAX_FETCHED = 32 << 20  # bytes of all the files that a program's run brings back
 _MAX_REPORTED = 16 << 20  # bytes of results from one suite, before their messages are cut short
@@ -48,7 +48,7 @@ class Exchange:
         self._poller.register(self._channel, select.POLLIN)
         self._poller.register(self._status, select.POLLIN)
         self._silence = 6 * max(job.timeout, _BETWEEN_CASES * self._is_program) + _SILENCE_SECONDS
-        self._outcome = Outcome(planned=list(job.suite.names))
+        self._report = RunReport(planned=list(job.suite.names))
         self._buffer = bytearray()
         self._max_line = 2 * MAX_OUTPUT
         self._reported = 0
@@ -106,7 +106,7 @@ class Exchange:
             self._allow(_BETWEEN_CASES, ceiling)
         return output
 
-    def follow(self, on_sleep: Callable[[bool], None]) -> Outcome:
+    def follow(self, on_sleep: Callable[[bool], None]) -> RunReport:
         """Wait for the run to end. `on_sleep` is told when it stops and starts computing."""
         self._stop_sending()
         self._wait(lambda: False, on_sleep)
@@ -147,20 +147,20 @@ class Exchange:
 
     def _take_report(self, on_sleep: Callable[[bool], None]) -> None:
         try:
-            report = json.loads(self._status.recv(4096) or "null")
+            message = json.loads(self._status.recv(4096) or "null")
         except ConnectionResetError:  # a limit of ours went unread; the reports are still there
             return
-        if report is None:
+        if message is None:
             raise SandboxError("the worker died.")
-        if report["event"] == "allowed":
+        if message["event"] == "allowed":
             self._unconfirmed_limits -= 1
-        elif report["event"] == "ended":
-            self._ending = report
+        elif message["event"] == "ended":
+            self._ending = message
             self._poller.unregister(self._status)
             while not self._hung_up and self._poller.poll(0):  # so that no result is lost
                 self._receive()
         else:
-            on_sleep(report["event"] == "asleep")
+            on_sleep(message["event"] == "asleep")
 
     def _receive(self) -> None:
         try:
@@ -189,42 +189,42 @@ class Exchange:
                 self._record(json.loads(line[len(self._token) :]))
 
     def _record(self, event: dict[str, Any]) -> None:
-        outcome = self._outcome
+        report = self._report
         match event["event"]:
             case "ready":
                 self._ready = True
             case "done":
                 self._done = True
             case "handles":
-                outcome.handles = tuple(map(_printable, event["names"]))
-            case "liberty" if len(outcome.liberties) < _MAX_LIBERTIES:
-                outcome.liberties += (_printable(event["name"], 200),)
+                report.handles = tuple(map(_printable, event["names"]))
+            case "liberty" if len(report.liberties) < _MAX_LIBERTIES:
+                report.liberties += (_printable(event["name"], 200),)
             case "plan":
                 names = map(_printable, event["names"])
-                outcome.planned = list(dict.fromkeys([*names, *outcome.planned]))
+                report.planned = list(dict.fromkeys([*names, *report.planned]))
             case "test" if not self._is_program:
                 brief = self._reported > _MAX_REPORTED
                 failure = None if event["passed"] else _failure(event, brief)
-                outcome.tests.setdefault(_printable(event["name"]), failure)
+                report.tests.setdefault(_printable(event["name"]), failure)
             case "abort":
-                outcome.failure = outcome.failure or _failure(event)
+                report.failure = report.failure or _failure(event)
             case "file" if event["name"] in self._job.fetch:
-                outcome.files[event["name"]] = event["content"]
+                report.files[event["name"]] = event["content"]
             case "output" if self._is_program:
                 streams = (base64.b64decode(event[name]) for name in ("stdout", "stderr", "notes"))
                 texts = [stream.decode(errors="replace") for stream in streams]
                 self._output = Output(int(event["exit_code"]), *texts)
 
-    def _conclude(self, report: dict[str, Any]) -> Outcome:
-        outcome, cause, exit_code = self._outcome, report["cause"], report["exit_code"]
+    def _conclude(self, ending: dict[str, Any]) -> RunReport:
+        report, cause, exit_code = self._report, ending["cause"], ending["exit_code"]
         if not self._ready and not cause:
             raise SandboxError("a run could not be set up.")
-        outcome.seconds, outcome.charged_seconds = report["seconds"], report["charged"]
+        report.seconds, report.charged_seconds = ending["seconds"], ending["charged"]
         if not self._done:
             killed_from_outside = not cause and exit_code == -signal.SIGKILL
-            outcome.disturbed = cause == "starved" or killed_from_outside
-            outcome.failure = self._early_end(cause, exit_code)
-        return outcome
+            report.disturbed = cause == "starved" or killed_from_outside
+            report.failure = self._early_end(cause, exit_code)
+        return report
 
     def _early_end(self, cause: str | None, exit_code: int) -> Failure:
         limits = self._limits

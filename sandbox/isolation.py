@@ -9,7 +9,7 @@ from typing import get_args
 from ..common.errors import InputError, SandboxError
 from .copies import copies_of
 from .job import Job, Limits
-from .runtime import Environment
+from .runtime import Runtime
 from .suite import Suite
 from .worker import Confinement, Level, Worker
 
@@ -37,7 +37,7 @@ def test_the_process_limit_binds():
 
 
 def choose_isolation(
-    environment: Environment,
+    runtime: Runtime,
     isolation: str,
     limits: Limits,
     hide: Sequence[str | os.PathLike[str]] = (),
@@ -45,11 +45,11 @@ def choose_isolation(
     """Returns the confinement and its name for people. `auto` never falls back to `none`."""
     if isolation not in ISOLATIONS:
         raise InputError(f"isolation must be one of {', '.join(ISOLATIONS)}, not {isolation!r}")
-    hidden = _to_cover(hide, environment.visible)
+    hidden = _to_cover(hide, runtime.visible)
     problems = []
     for level in get_args(Level):
         if isolation == level or (isolation == "auto" and level != "none"):
-            confinement = Confinement(environment, level, limits, hidden)
+            confinement = Confinement(runtime, level, limits, hidden)
             try:
                 return confinement, _probe(confinement)
             except SandboxError as error:
@@ -61,12 +61,12 @@ def without_originals(
     confinement: Confinement, packages: Sequence[str], originals: Sequence[str]
 ) -> Confinement:
     """The confinement for runs in a project, which must find no other copy of its code."""
-    environment = confinement.environment
-    secrets = [*confinement.hidden, *copies_of(packages, originals, environment)]
+    runtime = confinement.runtime
+    secrets = [*confinement.hidden, *copies_of(packages, originals, runtime)]
     return replace(
         confinement,
-        hidden=_to_cover(secrets, environment.visible),
-        withheld=tuple(name for name in packages if name in environment.installed),
+        hidden=_to_cover(secrets, runtime.visible),
+        withheld=tuple(name for name in packages if name in runtime.installed),
     )
 
 

@@ -1,4 +1,4 @@
-"""The bubblewrap command for a worker's jail: the system and the task environment, read-only."""
+"""The bubblewrap command for a worker's jail: the system and the runtime, read-only."""
 
 import os
 import shutil

@@ -11,7 +11,7 @@ from .suite import Suite
 MAX_OUTPUT = 8 << 20  # bytes that one case may print
 # `sealed` keeps the answer and its tests in two processes; `shared` runs both in one.
 Judge = Literal["sealed", "shared"]
-RECORD_HANDLES = ("*",)  # as `Job.handles`: allow every object, and report them in the outcome
+RECORD_HANDLES = ("*",)  # as `Job.handles`: allow every object, and list them in the report
 ALL_LIBERTIES = ("*",)  # as `Job.liberties`: allow everything, and report what was needed
 
 
@@ -66,9 +66,9 @@ class Job:
     fail_fast: bool = False  # stop at the first test that fails
     helpers: str = ""  # for `sealed`: the prompt's own code, of which the judge keeps a copy
     # For `sealed`: the calls and attributes at which the reference gave an object that is not
-    # plain data, as in `Outcome.handles`. None when there is no reference to go by.
+    # plain data, as in `RunReport.handles`. None when there is no reference to go by.
     handles: tuple[str, ...] | None = None
-    # For `shared`: what the answer may do although a guard forbids it, as in `Outcome.liberties`.
+    # For `shared`: what the answer may do although a guard forbids it, as in `RunReport.liberties`.
     # None when the reference has not been asked.
     liberties: tuple[str, ...] | None = None
 
@@ -105,7 +105,7 @@ class Output:
 
 
 @dataclass
-class Outcome:
+class RunReport:
     """All that one run reported."""
 
     # The tests that finished; None is a pass.

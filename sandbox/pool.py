@@ -18,8 +18,8 @@ from ..common.errors import InputError, SandboxError
 from . import preload
 from .cpus import cpu_allowance
 from .isolation import choose_isolation, without_originals
-from .job import Job, Limits, Outcome
-from .runtime import Environment
+from .job import Job, Limits, RunReport
+from .runtime import Runtime
 from .worker import Confinement, Worker
 
 _RUNS_PER_CORE = 8  # a sleeping run lends its core to the next job, up to this many runs in all
@@ -52,19 +52,19 @@ class Sandbox:
     ) -> None:
         if workers is not None and workers < 1:
             raise InputError(f"workers must be at least 1, not {workers}")
-        self.environment = Environment.inspect(python)
+        self.runtime = Runtime.inspect(python)
         self.limits = (limits or Limits()).clamped()
         self.cores = workers or cpu_allowance()
         self._confinement, self.isolation = choose_isolation(
-            self.environment, isolation, self.limits, hide
+            self.runtime, isolation, self.limits, hide
         )
         self._project_confinement = functools.lru_cache(_MAX_PROJECTS)(
             functools.partial(without_originals, self._confinement)
         )
         self._lock = threading.Condition()
-        self._queue: list[tuple[float, int, Future[Outcome]]] = []
+        self._queue: list[tuple[float, int, Future[RunReport]]] = []
         # Beside the queue, so that a cancelled job is freed before its turn comes.
-        self._waiting: dict[Future[Outcome], Job] = {}
+        self._waiting: dict[Future[RunReport], Job] = {}
         self._order = itertools.count()
         self._workers: OrderedDict[_Key, Worker] = OrderedDict()
         self._demand: OrderedDict[tuple[str, ...], float] = OrderedDict()
@@ -79,13 +79,13 @@ class Sandbox:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def submit(self, job: Job, priority: float = 0.0) -> Future[Outcome]:
+    def submit(self, job: Job, priority: float = 0.0) -> Future[RunReport]:
         """Higher priorities start first, and an infinite one at once.
 
         The future fails with SandboxError when no verdict can be reached. Cancelling it ends the
         job, also one that is running.
         """
-        future: Future[Outcome] = Future()
+        future: Future[RunReport] = Future()
         future.add_done_callback(self._forget)
         with self._lock:
             if self._closed:
@@ -106,7 +106,7 @@ class Sandbox:
         with self._lock:
             self._lock.wait_for(lambda: not self._active, timeout=30)
 
-    def _forget(self, future: Future[Outcome]) -> None:
+    def _forget(self, future: Future[RunReport]) -> None:
         with self._lock:
             self._waiting.pop(future, None)
 
@@ -122,7 +122,7 @@ class Sandbox:
                 self._active, self._awake = self._active + 1, self._awake + 1
                 threading.Thread(target=self._serve, args=(job, future), daemon=True).start()
 
-    def _serve(self, job: Job, future: Future[Outcome]) -> None:
+    def _serve(self, job: Job, future: Future[RunReport]) -> None:
         """One job's thread."""
         sleeping = False
 
@@ -152,7 +152,7 @@ class Sandbox:
 
     def _run_until_sure(
         self, job: Job, on_sleep: Callable[[bool], None], is_cancelled: Callable[[], bool]
-    ) -> Outcome:
+    ) -> RunReport:
         """Run again after a worker's death, or if something outside may have caused a failure."""
         deaths = doubts = 0
         while True:
@@ -163,7 +163,7 @@ class Sandbox:
                 worker.start()
                 if worker.threads > 1 and self._demote(key[0]):
                     continue
-                outcome = worker.run(job, on_sleep, is_cancelled)
+                report = worker.run(job, on_sleep, is_cancelled)
             except SandboxError as error:
                 self._demote(key[0])
                 self._discard(key, worker)
@@ -176,25 +176,25 @@ class Sandbox:
             finally:
                 with self._lock:
                     worker.users -= 1
-            self._note_fork_storm(outcome, started)
+            self._note_fork_storm(report, started)
             doubts += 1
-            if not outcome.disturbed or doubts == _DISTURBED_RUNS:
-                return outcome
+            if not report.disturbed or doubts == _DISTURBED_RUNS:
+                return report
 
-    def _note_fork_storm(self, outcome: Outcome, started: float) -> None:
+    def _note_fork_storm(self, report: RunReport, started: float) -> None:
         """Outside namespaces, runs share a user's process count, so a storm fails other runs."""
         if self._confinement.level == "namespaces":
             return
-        if outcome.failure and outcome.failure.reason == "processes":
+        if report.failure and report.failure.reason == "processes":
             self._fork_storm = time.monotonic()
-        elif failures := [failure for failure in outcome.tests.values() if failure]:
+        elif failures := [failure for failure in report.tests.values() if failure]:
             could_not_fork = any(failure.reason == "processes" for failure in failures)
-            outcome.disturbed |= started < self._fork_storm or could_not_fork
+            report.disturbed |= started < self._fork_storm or could_not_fork
 
     def _borrow(self, job: Job) -> tuple[_Key, Worker]:
         """The worker for a job, counted as in use. It may not have started yet."""
         needs = (*job.imports, "pytest") if job.suite.runner == "pytest" else job.imports
-        modules, extras = preload.choose(needs, self.environment)
+        modules, extras = preload.choose(needs, self.runtime)
         confinement = self._confinement
         if project := job.suite.project:
             confinement = self._project_confinement(project.packages, project.originals)

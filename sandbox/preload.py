@@ -5,7 +5,7 @@ Forking costs more the more is loaded, so a task gets the least that serves.
 
 from collections.abc import Collection
 
-from .runtime import Environment
+from .runtime import Runtime
 
 _STANDARD = """unittest.mock collections itertools functools re math random string datetime json csv
     shutil tempfile pathlib typing subprocess statistics heapq bisect hashlib base64 glob logging
@@ -37,14 +37,10 @@ _PROFILES = [(*_STANDARD.split(), *group.split()) for group in _GROUPS]
 _PACKAGES = [{name.partition(".")[0] for name in profile} for profile in _PROFILES]
 
 
-def choose(
-    imports: Collection[str], environment: Environment
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def choose(imports: Collection[str], runtime: Runtime) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The smallest profile that covers most of a task's libraries, and those that it leaves out."""
     libraries = [
-        name
-        for name in imports
-        if name.partition(".")[0] in environment.installed and "__" not in name
+        name for name in imports if name.partition(".")[0] in runtime.installed and "__" not in name
     ]
     packages = {name.partition(".")[0] for name in libraries}
     best = max(range(len(_PROFILES)), key=lambda index: len(packages & _PACKAGES[index]))

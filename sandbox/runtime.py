@@ -1,4 +1,4 @@
-"""The task environment: the interpreter that runs the tests, and the files that it must see."""
+"""The runtime: the interpreter that runs the tests, and the files that it must see."""
 
 import hashlib
 import json
@@ -34,7 +34,7 @@ _RUNTIME = ("bin", "lib", "lib64", "share", "ssl", "fonts", "nltk_data", "pyvenv
 
 
 @dataclass(frozen=True)
-class Environment:
+class Runtime:
     """An interpreter with its libraries, as the sandbox needs to know it."""
 
     python: str
@@ -45,27 +45,25 @@ class Environment:
     # Changes with the interpreter, a package, an editable package's code, or the sandbox's code.
     fingerprint: str
     prefixes: tuple[str, ...] = ()
-    runtime: tuple[str, ...] = ()  # the visible paths without which no run starts
+    essential: tuple[str, ...] = ()  # the visible paths without which no run starts
     path: tuple[str, ...] = ()  # where it imports from
     editable: tuple[tuple[str, str], ...] = ()  # names that it imports from elsewhere, and where
 
     @classmethod
-    def inspect(cls, python: str | os.PathLike[str]) -> "Environment":
+    def inspect(cls, python: str | os.PathLike[str]) -> "Runtime":
         """Ask an interpreter about itself. `python` is its path, its name or its prefix."""
         executable = _executable(os.fspath(python))
         facts = _ask(executable)
         version = ".".join(map(str, facts["version"]))
         if facts["version"] < [3, 10]:
-            raise InputError(
-                f"{executable} is Python {version}; the task environment needs 3.10 or later"
-            )
+            raise InputError(f"{executable} is Python {version}; the runtime needs 3.10 or later")
         roots = [Path(prefix) for prefix in facts["prefixes"]]
         sources = _editable_sources(facts, roots)
         folders = [str(path) for path in facts["path"] if os.path.isdir(path)]
         entries = [name for path in folders for name in os.listdir(path) if name != "__pycache__"]
         parts = (root / name for root in roots for name in _RUNTIME)
-        runtime = [*parts, GUEST, *_links(Path(executable))]
-        needed = [*map(Path, _SYSTEM.split()), *runtime, *sources]
+        essential = [*parts, GUEST, *_links(Path(executable))]
+        needed = [*map(Path, _SYSTEM.split()), *essential, *sources]
         top_level = {name.partition(".")[0] for name in [*entries, *facts["editable"]]}
         stdlib = frozenset(facts["stdlib"])
         return cls(
@@ -76,7 +74,7 @@ class Environment:
             installed=frozenset(top_level - stdlib),
             fingerprint=_fingerprint(version, entries, sources, roots),
             prefixes=tuple(facts["prefixes"]),
-            runtime=_outermost(runtime),
+            essential=_outermost(essential),
             path=tuple(facts["path"]),
             editable=tuple(facts["editable"].items()),
         )

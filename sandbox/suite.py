@@ -209,6 +209,9 @@ class Suite:
             raise InputError(f"the content of {name!r} is not base64") from None
 
 
+NO_TESTS = Suite(selected=())  # of a task that is not judged by tests
+
+
 def _check_size(inherited_tests: int, characters: int) -> None:
     if inherited_tests > _MAX_INHERITED_TESTS or characters > _MAX_NAME_CHARACTERS:
         raise InputError(

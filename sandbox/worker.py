@@ -19,8 +19,8 @@ from ..common.errors import SandboxError
 from .cases import run_cases
 from .exchange import Exchange
 from .jail import is_host_root, jail_command
-from .job import Job, Limits, Outcome
-from .runtime import GUEST, Environment
+from .job import Job, Limits, RunReport
+from .runtime import GUEST, Runtime
 
 Level = Literal["namespaces", "landlock", "none"]
 _START_SECONDS = 600  # importing TensorFlow from a cold network disk
@@ -32,7 +32,7 @@ spec = importlib.util.spec_from_file_location("_murphy_guest", {str(GUEST / "__i
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 importlib.import_module("_murphy_guest.zygote").main()
 """
-# All the environment that a run gets, but for PATH, HOME and TMPDIR.
+# All the environment variables that a run gets, but for PATH, HOME and TMPDIR.
 _VARIABLES = {
     "LANG": "C.UTF-8",
     "TZ": "UTC",
@@ -56,7 +56,7 @@ _VARIABLES = {
 class Confinement:
     """Where runs happen, and what they may see and use."""
 
-    environment: Environment
+    runtime: Runtime
     level: Level
     limits: Limits
     hidden: tuple[str, ...] = ()  # paths inside the visible ones that runs must not read
@@ -94,7 +94,7 @@ class Worker:
         job: Job,
         on_sleep: Callable[[bool], None],
         is_cancelled: Callable[[], bool] = lambda: False,
-    ) -> Outcome:
+    ) -> RunReport:
         """Run a job to its end. `on_sleep` is told when it stops and starts computing.
 
         Once `is_cancelled` is true, this kills the run and raises CancelledError.
@@ -148,18 +148,16 @@ class Worker:
 
     def _spawn(self) -> None:
         confinement = self._confinement
-        environment = confinement.environment
+        runtime = confinement.runtime
         jail, descriptors = [], []
         if confinement.level == "namespaces":
-            jail, descriptors = jail_command(
-                environment.visible, confinement.hidden, is_host_root()
-            )
+            jail, descriptors = jail_command(runtime.visible, confinement.hidden, is_host_root())
         else:
             self._home = tempfile.mkdtemp(prefix="murphy-worker-")
             os.chmod(self._home, 0o711)
         home = self._home or "/tmp"
-        path = f"{Path(environment.python).parent}:/usr/local/bin:/usr/bin:/bin"
-        command = [*jail, environment.python, "-s", "-B", "-c", _BOOT, str(self._theirs.fileno())]
+        path = f"{Path(runtime.python).parent}:/usr/local/bin:/usr/bin:/bin"
+        command = [*jail, runtime.python, "-s", "-B", "-c", _BOOT, str(self._theirs.fileno())]
         try:
             with self._theirs, open(os.devnull, "r+b") as null:
                 self._process = subprocess.Popen(
@@ -180,7 +178,7 @@ class Worker:
         confinement = self._confinement
         setup = {
             "level": confinement.level,
-            "visible": confinement.environment.visible,
+            "visible": confinement.runtime.visible,
             "hidden": confinement.hidden,
             "withheld": confinement.withheld,
             "as_root": is_host_root(),

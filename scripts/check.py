@@ -10,7 +10,7 @@ from typing import Any
 
 from ..common.console import printable, progress, say
 from ..common.errors import InputError
-from ..rewards.checks import DEFAULT_REPEATS, ENVIRONMENT_REMEDY, Check, check_tasks
+from ..rewards.checks import DEFAULT_REPEATS, RUNTIME_REMEDY, Check, check_tasks
 from ..rewards.informative.reward import PASSED_WHOLE, REWARDS
 from ..rewards.informative.shortcuts import Shortcuts, measure_shortcuts
 from ..tasks.loading import load_tasks
@@ -85,7 +85,7 @@ def _row(check: Check, standing: str, shortcuts: Shortcuts | None) -> dict[str, 
 def _problems(checks: Mapping[str, Check]) -> Iterator[str]:
     yield from (f"{name}: {check.explanation}" for name, check in checks.items() if check.problem)
     if any(check.problem == "missing_library" for check in checks.values()):
-        yield ENVIRONMENT_REMEDY
+        yield RUNTIME_REMEDY
 
 
 def _counts(

@@ -15,7 +15,7 @@ from ..rewards.runtimes import default_python
 from ..sandbox.cpus import cpu_allowance
 from ..sandbox.isolation import choose_isolation
 from ..sandbox.job import Limits
-from ..sandbox.runtime import Environment
+from ..sandbox.runtime import Runtime
 from .gpu_checks import CHECKS, Finding, run_checks
 from .options import option
 
@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> int:
         prog="murphy doctor",
         description="Exits with 1 if code cannot be scored safely, or a check of --gpu fails.",
     )
-    option(parser, "--python", metavar="EXE", help="the task environment to examine")
+    option(parser, "--python", metavar="EXE", help="the runtime to examine")
     checks = f"also train on random weights, for up to ten minutes: all of {', '.join(CHECKS)}"
     option(parser, "--gpu", nargs="*", metavar="CHECK", help=f"{checks}, or those named")
     args = parser.parse_args(argv)
@@ -53,23 +53,23 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _sandbox(python: str) -> Iterator[Finding]:
-    """Findings about scoring, which needs only the task environment and a way to isolate it."""
+    """Findings about scoring, which needs only the runtime and a way to isolate it."""
     try:
-        environment = Environment.inspect(python)
+        runtime = Runtime.inspect(python)
     except MurphyError as error:
-        yield "FAIL", "environment", f"{error}. Pass another --python, or {_BUILD}."
+        yield "FAIL", "runtime", f"{error}. Pass another --python, or {_BUILD}."
         return
-    yield _isolation(environment)
-    where = f"Python {environment.version} at {environment.python}"
-    if lacking := ", ".join(sorted(_BIGCODEBENCH_SAMPLE - environment.installed)):
-        yield "note", "environment", f"{where} lacks {lacking}. For BigCodeBench, {_BUILD}."
+    yield _isolation(runtime)
+    where = f"Python {runtime.version} at {runtime.python}"
+    if lacking := ", ".join(sorted(_BIGCODEBENCH_SAMPLE - runtime.installed)):
+        yield "note", "runtime", f"{where} lacks {lacking}. For BigCodeBench, {_BUILD}."
     else:
-        yield "ok", "environment", where
+        yield "ok", "runtime", where
 
 
-def _isolation(environment: Environment) -> Finding:
+def _isolation(runtime: Runtime) -> Finding:
     try:
-        confinement, name = choose_isolation(environment, "auto", Limits().clamped())
+        confinement, name = choose_isolation(runtime, "auto", Limits().clamped())
     except MurphyError as error:
         return "FAIL", "isolation", str(error)
     text = f"{name}, on {cpu_allowance()} cores"

@@ -1,4 +1,4 @@
-"""`murphy env build bigcodebench`: the pinned task environment."""
+"""`murphy env build bigcodebench`: the pinned runtime."""
 
 import argparse
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from .options import option
 
 
 def main(argv: Sequence[str]) -> None:
-    """Build the environment, and print where its interpreter is."""
+    """Build the runtime, and print where its interpreter is."""
     parser = argparse.ArgumentParser(
-        prog="murphy env", description="Build a task environment and make it the default."
+        prog="murphy env", description="Build a runtime and make it the default."
     )
     parser.add_argument("action", choices=["build"])
     parser.add_argument("name", choices=["bigcodebench"])
@@ -32,4 +32,4 @@ def main(argv: Sequence[str]) -> None:
     )
     args = parser.parse_args(argv)
     python = build_bigcodebench(args.path, args.nltk_data, say)
-    print(f"Ready, and now the default task environment: {python}")
+    print(f"Ready, and now the default runtime: {python}")

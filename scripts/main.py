@@ -23,9 +23,9 @@ COMMANDS = {
     "check": "run the reference solutions and name the unusable tasks",
     "tasks": "import a project as tasks, show tasks, or find those that two sets share",
     "serve": "run the reward server",
-    "env": "build the BigCodeBench task environment",
+    "env": "build the BigCodeBench runtime",
     "prepare": "fetch all that a run needs, for nodes without internet",
-    "doctor": "check isolation, task environment, GPU and vLLM",
+    "doctor": "check isolation, runtime, GPU and vLLM",
 }
 _TRAINING_STACK = {"torch", "transformers", "trl", "peft", "accelerate", "datasets", "wandb"}
 

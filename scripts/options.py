@@ -72,7 +72,7 @@ def add_sandbox(parser: argparse.ArgumentParser, judge_help: str = _JUDGE_HELP) 
         parser,
         "--python",
         metavar="EXE",
-        help="the task environment (default: the built one, else this Python)",
+        help="the runtime (default: the built one, else this Python)",
     )
     option(
         parser,

@@ -10,7 +10,7 @@ from ..evaluation.licenses import tasks_license
 from ..models.loading import locate
 from ..models.model_facts import ModelFacts
 from ..rewards.runtimes import build_bigcodebench, default_python
-from ..sandbox.runtime import Environment
+from ..sandbox.runtime import Runtime
 from ..tasks.loading import load_tasks
 from ..train.config.recipes import find_config, parse_config
 from ..train.config.validation import listed
@@ -18,10 +18,10 @@ from ..train.experiments.experiment import EXPERIMENTS, Experiment
 
 
 def main(argv: Sequence[str]) -> None:
-    """Fetch the models and tasks, and build the task environment if they need it."""
+    """Fetch the models and tasks, and build the runtime if they need it."""
     parser = argparse.ArgumentParser(
         prog="murphy prepare",
-        description="Fetch models, tasks and the task environment.",
+        description="Fetch models, tasks and the runtime.",
         allow_abbrev=False,
     )
     kinds = "a recipe or an experiment, with any overrides after it"
@@ -39,9 +39,9 @@ def main(argv: Sequence[str]) -> None:
     _fetch_models(recipes)
     libraries = _fetch_tasks([spec for spec in task_sets if spec not in (None, "", "none")])
     if not any(recipe.get("python") or recipe.get("reward_urls") for recipe in recipes):
-        environment = Environment.inspect(default_python())
-        lacking = libraries - environment.installed - environment.stdlib
-        say(f"Task environment: {build_bigcodebench(say=say) if lacking else environment.python}")
+        runtime = Runtime.inspect(default_python())
+        lacking = libraries - runtime.installed - runtime.stdlib
+        say(f"Runtime: {build_bigcodebench(say=say) if lacking else runtime.python}")
     print(
         "Ready. On nodes without internet, set HF_HUB_OFFLINE=1 so that nothing waits for the hub."
     )

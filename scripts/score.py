@@ -10,7 +10,7 @@ from statistics import fmean
 from ..common.console import progress, say, say_each
 from ..common.files import exclusive, write_json, write_jsonl
 from ..evaluation.pass_rates import mean_interval, pass_at_k
-from ..rewards.checks import ENVIRONMENT_REMEDY, cached_check, check_tasks
+from ..rewards.checks import RUNTIME_REMEDY, cached_check, check_tasks
 from ..rewards.default_runtime import check_default_runtime
 from ..rewards.samples import Sample, official_results, read_samples, result_row, score_samples
 from ..rewards.scorer import BaseScorer
@@ -129,11 +129,8 @@ def _explain_low_score(verdicts: Sequence[Verdict], unusable: dict[str, str]) ->
     )
     missing = Counter(verdict.missing_module for verdict in verdicts if verdict.missing_module)
     say_each(
-        "Modules that the task environment lacks:",
+        "Modules that the runtime lacks:",
         {name: f"{count} samples" for name, count in missing.most_common()},
     )
     if any(verdict.reason == "environment" for verdict in verdicts):
-        say(
-            "The tasks themselves need some of these, so the score is too low. "
-            f"{ENVIRONMENT_REMEDY}"
-        )
+        say(f"The tasks themselves need some of these, so the score is too low. {RUNTIME_REMEDY}")

@@ -34,7 +34,7 @@ class Manifest(BaseModel):
     format: Literal[1] = 1
     about: About
     source: str  # where the project was, so that the sandbox can hide it
-    python: str  # the task environment, for people
+    python: str  # the runtime, for people
     runner: Literal["pytest", "unittest"]
     roots: tuple[str, ...]
     packages: tuple[str, ...]

@@ -78,7 +78,7 @@ def mbpp(public_tasks):
 
 @pytest.fixture(scope="session")
 def bigcodebench_python(missing):
-    lacking = "the task environment: murphy env build bigcodebench"
+    lacking = "the runtime: murphy env build bigcodebench"
     return Path(BIGCODEBENCH_PYTHON or missing(lacking))
 
 

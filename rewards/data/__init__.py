@@ -1,1 +1,1 @@
-"""The pinned libraries of BigCodeBench's task environment."""
+"""The pinned libraries of BigCodeBench's runtime."""

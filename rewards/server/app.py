@@ -102,9 +102,9 @@ class _Service:
         with self._places(1):
             run = self._scorer.sandbox.submit(request.job())
             # The chain makes an error, and so a 503, of a run that the closing sandbox cancels.
-            outcome = await asyncio.wrap_future(cancellable_chain(run, lambda outcome: outcome))
-        self._seconds.observe(outcome.seconds)
-        return _as_json(RunCodeResponse.of(outcome))
+            report = await asyncio.wrap_future(cancellable_chain(run, lambda report: report))
+        self._seconds.observe(report.seconds)
+        return _as_json(RunCodeResponse.of(report))
 
     async def health(self) -> dict[str, str | int]:
         """Run a small test, ahead of the queue. Calls within a second share one run."""

@@ -152,7 +152,7 @@ class RemoteScorer(BaseScorer):
             raise SandboxError(f"{url} did not answer as a murphy reward server") from None
         if self.fingerprint and answer.fingerprint != self.fingerprint:
             raise SandboxError(
-                f"the reward server at {url} differs from the first one in its environment, "
+                f"the reward server at {url} differs from the first one in its runtime, "
                 f"isolation or limits ({answer.description}), so equal answers could get "
                 "different rewards"
             )

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from ...sandbox.exchange import MAX_FETCHED
-from ...sandbox.job import MAX_OUTPUT, Job, Outcome
+from ...sandbox.job import MAX_OUTPUT, Job, RunReport
 from ...sandbox.suite import Case, Suite
 from ...tasks.task import imports_of
 from ..scorer import MAX_TIMEOUT
@@ -63,10 +63,10 @@ class RunCodeResponse(BaseModel):
     files: dict[str, str] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "RunCodeResponse":
+    def of(cls, report: RunReport) -> "RunCodeResponse":
         """Output that was cut short at a limit is a failure, never a silent success."""
-        result = _result_of(outcome)
-        sizes = [len(base64.b64decode(content)) for content in outcome.files.values()]
+        result = _result_of(report)
+        sizes = [len(base64.b64decode(content)) for content in report.files.values()]
         if max([len(result.stdout.encode()), *sizes]) > MAX_OUTPUT:
             message = f"output exceeds the limit of {MAX_OUTPUT >> 20} MiB"
             return cls(status="Failed", message=message, run_result=result)
@@ -74,11 +74,11 @@ class RunCodeResponse(BaseModel):
             message = f"the files to fetch exceed the limit of {MAX_FETCHED >> 20} MiB in all"
             return cls(status="Failed", message=message, run_result=result)
         status = "Success" if result.return_code == 0 else "Failed"
-        return cls(status=status, run_result=result, files=outcome.files)
+        return cls(status=status, run_result=result, files=report.files)
 
 
-def _result_of(outcome: Outcome) -> RunResult:
-    output, failure = outcome.outputs.get(_CASE), outcome.failure
+def _result_of(report: RunReport) -> RunResult:
+    output, failure = report.outputs.get(_CASE), report.failure
     if output is not None:
         exit_code, stdout, stderr = output.exit_code, output.stdout, output.stderr
     else:
@@ -86,7 +86,7 @@ def _result_of(outcome: Outcome) -> RunResult:
     late = failure is not None and failure.reason == "timeout"
     return RunResult(
         status="TimeLimitExceeded" if late else "Finished",
-        execution_time=outcome.seconds,
+        execution_time=report.seconds,
         return_code=None if late else exit_code,
         stdout=stdout,
         stderr=stderr,

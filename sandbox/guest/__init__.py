@@ -1,1 +1,1 @@
-"""Code that runs in the task environment: standard library only, Python 3.10 or later."""
+"""Code that runs in the runtime: standard library only, Python 3.10 or later."""

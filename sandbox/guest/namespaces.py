@@ -62,7 +62,7 @@ def confine(limits: dict[str, int], visible: Sequence[str], as_root: bool, lean:
 
 
 def _mount_scratch(folder: str, megabytes: int, visible: Sequence[str]) -> None:
-    """Cover `folder` with an empty one, but keep showing a task environment inside it."""
+    """Cover `folder` with an empty one, but keep showing a runtime inside it."""
     covered = {path: os.open(path, os.O_PATH) for path in visible if path.startswith(folder + "/")}
     _mount("tmpfs", folder, "tmpfs", _NOSUID_NODEV, f"size={megabytes}m,nr_inodes=65536,mode=1777")
     for path, descriptor in covered.items():

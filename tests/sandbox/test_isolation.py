@@ -371,8 +371,8 @@ for level in ("namespaces", "landlock"):
     with Sandbox(isolation=level, limits=Limits(processes=16)) as sandbox:
         for judge in ("shared", "sealed"):
             for code in codes:
-                outcome = sandbox.submit(Job(code, suite, 20, judge=judge)).result()
-                print(outcome.failure.reason if outcome.failure else "passed")
+                report = sandbox.submit(Job(code, suite, 20, judge=judge)).result()
+                print(report.failure.reason if report.failure else "passed")
 """
 
 

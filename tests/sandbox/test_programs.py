@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from murphy.rewards import Scorer
-from murphy.sandbox import runtime as environment
+from murphy.sandbox import runtime
 from murphy.sandbox.job import MAX_OUTPUT, Job
 from murphy.sandbox.suite import Case, Suite
 
@@ -253,10 +253,10 @@ def test_a_checker_is_confined_and_out_of_the_answers_reach(run, tmp_path):
 
 
 def test_the_fingerprint_follows_all_the_code_that_judges(tmp_path, monkeypatch):
-    copy = shutil.copytree(environment.GUEST.parent, tmp_path / "sandbox")
-    monkeypatch.setattr(environment, "GUEST", copy / "guest")
-    fingerprints = {environment.Environment.inspect(sys.executable).fingerprint}
+    copy = shutil.copytree(runtime.GUEST.parent, tmp_path / "sandbox")
+    monkeypatch.setattr(runtime, "GUEST", copy / "guest")
+    fingerprints = {runtime.Runtime.inspect(sys.executable).fingerprint}
     for name in ("outputs.py", "cases.py", "guest/contest.py"):
         (copy / name).write_text("")
-        fingerprints.add(environment.Environment.inspect(sys.executable).fingerprint)
+        fingerprints.add(runtime.Runtime.inspect(sys.executable).fingerprint)
     assert len(fingerprints) == 4

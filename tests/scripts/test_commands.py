@@ -101,7 +101,7 @@ def test_score_names_the_tasks_that_nothing_can_pass_here(tmp_path, capsys):
     )
     said = capsys.readouterr().err
     assert "add: its reference fails" in said
-    assert "needy: it needs a library that the task environment lacks: absent_library" in said
+    assert "needy: it needs a library that the runtime lacks: absent_library" in said
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

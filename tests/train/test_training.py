@@ -326,6 +326,6 @@ def test_a_run_does_not_go_on_in_a_runtime_that_has_lost_a_library(train, tmp_pa
     tasks = write_rows(tmp_path / "t.jsonl", [row("import pytest\n" + UNITTEST)])
     train(train_tasks=str(tasks), max_steps=1)
     venv.create(tmp_path / "bare", symlinks=True)
-    lost = "add needs pytest, which the task environment now lacks"
+    lost = "add needs pytest, which the runtime now lacks"
     with Scorer(tmp_path / "bare/bin/python") as bare, pytest.raises(InputError, match=lost):
         train(train_tasks=str(tasks), max_steps=2, given={"scorer": bare})

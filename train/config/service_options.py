@@ -31,7 +31,7 @@ class ScorerOptions:
     )
     python: str | None = option(
         None,
-        "The task environment. Default: the built one, else this Python.",
+        "The runtime. Default: the built one, else this Python.",
         _OWN_SERVER,
         may_change=True,
     )

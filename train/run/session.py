@@ -189,7 +189,7 @@ class _Opener:
         logger.info("Scoring with %s", scorer.description)
         if len(set(self._ranks.gather(scorer.fingerprint))) > 1:
             raise InputError(
-                "the ranks' reward servers differ in environment or isolation; "
+                "the ranks' reward servers differ in runtime or isolation; "
                 "give all the same reward_urls"
             )
         return scorer
@@ -212,7 +212,7 @@ class _Opener:
         pool.fill(plan.train_tasks, wanted, args.seed, self._objection)
         if self._manifest.get("fingerprint", scorer.fingerprint) != scorer.fingerprint:
             earlier = self._manifest["scorer"]
-            logger.info("The sandbox or the task environment has changed; it was %s", earlier)
+            logger.info("The sandbox or the runtime has changed; it was %s", earlier)
             pool.require_libraries(earlier)
         if args.reward == "fraction" and not (self._first_step or args.warm_start):
             pool.warn_of_fraction()

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...common.console import listing, progress
 from ...common.errors import InputError
-from ...rewards.checks import ENVIRONMENT_REMEDY, Check, check_tasks
+from ...rewards.checks import RUNTIME_REMEDY, Check, check_tasks
 from ...rewards.informative.reward import PASSED_WHOLE, Baseline
 from ...rewards.informative.shortcuts import baselines_of, fraction_warning
 from ...rewards.scorer import BaseScorer
@@ -94,8 +94,8 @@ class TaskPool:
         for task_id, check in now.items():
             if check.problem == "missing_library":
                 raise InputError(
-                    f"{task_id} needs {check.detail}, which the task environment now lacks. "
-                    f"The run began with {earlier_runtime}. {ENVIRONMENT_REMEDY}"
+                    f"{task_id} needs {check.detail}, which the runtime now lacks. "
+                    f"The run began with {earlier_runtime}. {RUNTIME_REMEDY}"
                 )
         failing = {task_id: check.explanation for task_id, check in now.items() if check.problem}
         if failing:
@@ -156,7 +156,7 @@ class TaskPool:
             heading = f"Training leaves out {len(left_out)} of the {checked} tasks that it checked:"
             logger.warning(listing(heading, left_out))
         if any(check.problem == "missing_library" for check in self.checks.values()):
-            logger.warning(ENVIRONMENT_REMEDY)
+            logger.warning(RUNTIME_REMEDY)
         if not self.usable:
             reason = next(iter(left_out.values()))
             if reason in PASSED_WHOLE.values():

@@ -1,4 +1,4 @@
-"""Runs a project's tests with unittest, for a task environment that has no pytest."""
+"""Runs a project's tests with unittest, for a runtime that has no pytest."""
 
 import doctest
 import importlib
