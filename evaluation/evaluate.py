@@ -15,12 +15,12 @@ from ..common.user_code import is_same_code
 from ..rewards.checks import RUNTIME_REMEDY, check_tasks
 from ..rewards.judging import Judging
 from ..rewards.scorer import BaseScorer
+from ..rollout.model import Model
 from ..rollout.prompts import Templates
 from ..rollout.retry_views import RetryView
 from ..tasks.task import Task, tests_digest_of
 from .difficulty import difficulty_of
 from .loop import Refiner
-from .models import Model
 from .records import EPISODES, MANIFEST, REPLACED, Episode, Manifest, read_episodes
 from .rescoring import outdated_episodes
 from .summary import SUMMARY, write_results

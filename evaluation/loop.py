@@ -12,17 +12,16 @@ from functools import cached_property
 
 from ..common.hashing import stable_hash
 from ..common.pieces import PieceSpec
-from ..models.chat_format import Reply
 from ..rewards.feedback import describe
 from ..rewards.scorer import BaseScorer
 from ..rewards.verdict import Verdict
+from ..rollout.model import Model, Reply
 from ..rollout.prompts import Templates, Turn
 from ..rollout.repeats import is_repeat
 from ..rollout.retry_views import RETRY_VIEWS, RetryView, checked_turns
 from ..sandbox.suite import Suite
 from ..tasks.task import Task
 from .difficulty import difficulty_of
-from .models import Model
 from .records import Attempt, Episode, EvalSettings
 from .self_tests import suite_from_reply
 

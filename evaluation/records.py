@@ -10,6 +10,7 @@ from typing import Any, Literal
 from ..common.errors import InputError
 from ..common.files import read_journal, read_text, write_json
 from ..rewards.feedback import DEFAULT_BUDGET
+from ..rollout.model import Sampling
 
 FORMAT = 1
 MANIFEST = "eval.json"
@@ -52,6 +53,19 @@ class EvalSettings:
             object.__setattr__(self, "feedback", "resample")
         if problem := next(self._problems(), None):
             raise InputError(problem)
+
+    @property
+    def sampling(self) -> Sampling:
+        """How the model is sampled."""
+        return Sampling(
+            max_tokens=self.max_completion_length,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            thinking=self.thinking,
+            response_prefix=self.response_prefix,
+            official_stops=self.stop if self.protocol == "official" else None,
+            answers_long_prompts=True,
+        )
 
     def _problems(self) -> Iterator[str]:
         greedy, blind = self.temperature == 0, self.retry_view == "blind"

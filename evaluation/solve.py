@@ -17,11 +17,12 @@ from ..rewards.feedback import describe
 from ..rewards.informative.lookups import table_rows
 from ..rewards.scorer import BaseScorer, Scorer
 from ..rewards.verdict import Verdict
+from ..rollout.model import Model
 from ..rollout.retry_views import view_name
 from ..tasks.single import TextOrFile, single_task
 from ..tasks.task import Task
 from .loop import Refiner
-from .models import Model, endpoint_model, open_model
+from .models import endpoint_model, open_model
 from .origin import Origin
 from .records import CONTROL_TEMPERATURE, Attempt, Episode, EvalSettings
 

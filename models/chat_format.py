@@ -1,37 +1,44 @@
 """Turns conversations into token ids, within the context, and sampled ids back into a reply."""
 
 import copy
+import functools
 import itertools
+import json
 import re
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..common.errors import InputError
-from ..common.hashing import stable_hash
 from ..common.messages import Messages
 from ..rewards.code_blocks import ends_in_string
 from ..rewards.extraction import final_answer
-from ..rollout.samplers.base import Completion, Request, Sampler, StopText
 from .chat_template import ChatTemplate
 
 _MARKER = "\U000f0000{}\U000f0001"  # private-use characters, around a special token's number
 _MARKED = re.compile(_MARKER.format(r"(\d+)"))
 CLOSING_FENCE = "\n```"
 _MAX_FENCES = 16  # inside strings; after that many, only the end of its turn ends a reply
+_CACHED_PROMPTS = 256
 _LEAD = "a\n"  # stands for the text before some tokens, where they are not the first
 
 
 @dataclass(frozen=True)
-class Reply:
+class StopText:
+    """Text that ends a completion. A sampler that ignores it only wastes time: the rest is cut."""
+
+    text: str
+    is_reached: Callable[[Sequence[int]], bool]  # whether the last of these ids completes it
+
+
+@dataclass(frozen=True)
+class ReplyText:
     """What a model wrote, as text."""
 
     text: str
     answer: str | None  # without the reasoning; None if that never closed
     truncated: bool
-    prompt_tokens: int
-    completion_tokens: int
 
 
 def opens_fence(prefix: str) -> bool:
@@ -74,7 +81,8 @@ class ChatFormat:
         self._specials = [token.content for token in added if token.special]
         longest_first = sorted(self._specials, key=len, reverse=True)
         self._special = re.compile("|".join(map(re.escape, longest_first)) or "$^")
-        self._backticks: dict[int, bool] = {}
+        self._token_text = functools.cache(lambda token: self._text_of([token]))
+        self._encoded = functools.lru_cache(_CACHED_PROMPTS)(self._encode)
         self.prefix = ""  # begins every reply. It is part of the prompt, and so has no loss.
         if template.opens_reasoning and not thinking:
             name = tokenizer.name_or_path
@@ -98,11 +106,15 @@ class ChatFormat:
         """The prompt for a reply to these messages, which continues a last one of the assistant's.
 
         It is rendered whole, since templates rewrite earlier turns. Text in a message that spells
-        a special token stays text.
+        a special token stays text. Siblings get one and the same list, which must not be changed.
         """
+        return self._encoded(json.dumps(messages), self.prefix)
+
+    def _encode(self, messages_json: str, prefix: str) -> list[int]:
+        messages = json.loads(messages_json)
         marked = [{**message, "content": self._mark(message["content"])} for message in messages]
         ids = []
-        for index, piece in enumerate(_MARKED.split(self._template.prompt(marked) + self.prefix)):
+        for index, piece in enumerate(_MARKED.split(self._template.prompt(marked) + prefix)):
             is_mark = index % 2 == 1
             text = self._specials[int(piece)] if is_mark else piece
             tokenize = self._tokenize_onward if index else self._tokenize
@@ -116,44 +128,45 @@ class ChatFormat:
                 return ids
         return None
 
-    async def sample(self, sampler: Sampler, request: Request) -> Completion:
-        """Sample a reply, and cut it after the first text that ends it."""
-        stops = [*self._own_stops(), *filter(None, [request.stop_text])]
-        if not stops:
-            return await sampler.sample(request)
-        stop = StopText(stops[0].text, lambda ids: any(one.is_reached(ids) for one in stops))
-        request = replace(request, stop_text=stop)
-        completion = await sampler.sample(request)
-        ids = completion.ids
-        if ids and not request.is_ended_by(ids) and stop.text in self._tail(ids, stop.text):
-            # vLLM stops at the text alone, also where that is a fence inside a string.
-            more = await sampler.sample(_rest_of(request, ids))
-            completion = Completion(ids + more.ids, completion.logprobs + more.logprobs)
-        ids, logprobs = completion.ids, completion.logprobs
-        end = next((end for end in range(1, len(ids)) if stop.is_reached(ids[:end])), len(ids))
-        return Completion(ids[:end], logprobs[:end])
+    def stop_text(self, texts: Sequence[str] = ()) -> StopText | None:
+        """What ends a reply besides the stop ids: this format's own texts, and these.
 
-    def decode(
-        self, prompt_ids: list[int], completion_ids: list[int], is_begun: bool = False
-    ) -> Reply:
+        vLLM hears of the first only, and what it writes after another is cut.
+        """
+        is_fenced = opens_fence(self.prefix)
+        texts = [text for text in (self._end_text, *texts) if text]
+        if not (is_fenced or texts):
+            return None
+
+        def is_reached(ids: Sequence[int]) -> bool:
+            return (is_fenced and self._closes_fence(ids)) or self.ends_with(ids, *texts)
+
+        return StopText(CLOSING_FENCE if is_fenced else texts[0], is_reached)
+
+    def ends_with(self, ids: Sequence[int], *texts: str) -> bool:
+        """Whether the last tokens of a reply hold one of these texts."""
+        if not texts:
+            return False
+        window = max(len(text.encode()) for text in texts) + 1  # a token holds at least one byte
+        before = self.prefix[-1:] if len(ids) <= window else ""
+        tail = before + self._text_of(ids[-window:])
+        return any(text in tail for text in texts)
+
+    def decode(self, completion_ids: list[int], is_begun: bool = False) -> ReplyText:
         """A completion as text. Special tokens stay, since some models mark reasoning with them.
 
         `is_begun` says that the prompt ends inside the reply, also without a prefix.
         """
         stopped = bool(completion_ids) and completion_ids[-1] in self.stop_ids
-        ended = stopped or any(stop.is_reached(completion_ids) for stop in self._own_stops())
+        stop = self.stop_text()
+        ended = stopped or (stop is not None and stop.is_reached(completion_ids))
         written = completion_ids[:-1] if stopped else completion_ids
         text = self._text_of(written) if self.prefix or is_begun else self._decode(written)
         if self._end_text:
             text = text.partition(self._end_text)[0]
         text = self.prefix + text
-        return Reply(
-            text=text,
-            answer=final_answer(text, in_reasoning=self._template.opens_reasoning),
-            truncated=not ended,
-            prompt_tokens=len(prompt_ids),
-            completion_tokens=len(completion_ids),
-        )
+        answer = final_answer(text, in_reasoning=self._template.opens_reasoning)
+        return ReplyText(text, answer, truncated=not ended)
 
     def completion_for(self, code: str) -> list[int]:
         """The tokens of a reply that gives this code in one block, and then ends."""
@@ -168,33 +181,13 @@ class ChatFormat:
         end = self.stop_ids[0] if self._end_id is None else self._end_id
         return [*tokenize(block, as_plain_text=True), *([] if self._end_text else [end])]
 
-    def _own_stops(self) -> list[StopText]:
-        """The texts that end a reply, besides the stop ids."""
-        stops = []
-        if opens_fence(self.prefix):
-            stops.append(StopText(CLOSING_FENCE, self._closes_fence))
-        if end := self._end_text:
-            stops.append(StopText(end, lambda ids: end in self._tail(ids, end)))
-        return stops
-
     def _closes_fence(self, ids: Sequence[int]) -> bool:
         """Whether the last token completes a closing fence."""
-        if not ids or not self._has_backtick(ids[-1]):
+        if not ids or "`" not in self._token_text(ids[-1]):
             return False
-        if CLOSING_FENCE not in self._tail(ids, CLOSING_FENCE):
+        if not self.ends_with(ids, CLOSING_FENCE):
             return False
         return closing_fence_at(self.prefix, self._text_of(ids)) is not None
-
-    def _tail(self, ids: Sequence[int], text: str) -> str:
-        """Enough of the reply's end to hold `text`, if the last token completes that."""
-        window = len(text.encode()) + 1  # a token holds at least one byte
-        before = self.prefix[-1:] if len(ids) <= window else ""
-        return before + self._text_of(ids[-window:])
-
-    def _has_backtick(self, token: int) -> bool:
-        if token not in self._backticks:
-            self._backticks[token] = "`" in self._text_of([token])
-        return self._backticks[token]
 
     def _text_of(self, ids: Sequence[int]) -> str:
         """The text of tokens that follow others. Alone, SentencePiece drops their first space."""
@@ -224,14 +217,3 @@ class ChatFormat:
 def end_of_turn_id(tokenizer: Any, template: ChatTemplate) -> int | None:
     """The token with which the template ends a reply. None if it writes several, or nothing."""
     return tokenizer.get_added_vocab().get(template.end_of_turn.strip())
-
-
-def _rest_of(request: Request, ids: list[int]) -> Request:
-    """The request for what follows these tokens."""
-    return replace(
-        request,
-        prompt_ids=request.prompt_ids + ids,
-        max_tokens=request.max_tokens - len(ids),
-        seed=stable_hash(request.seed, len(ids)),
-        stop_text=None,
-    )

@@ -57,5 +57,3 @@ class ModelFacts:
                 f"which leaves no room for a prompt in a context of {context}"
             )
         return ChatFormat(self.tokenizer, self.stop_ids, context, thinking)
-
-    codec = chat_format  # its released name

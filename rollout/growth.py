@@ -12,18 +12,20 @@ from typing import Any, Literal
 
 from ..common.errors import SandboxError
 from ..common.hashing import stable_hash
-from ..models.chat_format import ChatFormat, Reply
+from ..models.chat_format import ChatFormat
 from ..rewards.feedback import DEFAULT_BUDGET, ONLY_HIDDEN_FAIL, describe, describe_visible
 from ..rewards.informative.shown import shown_tests
 from ..rewards.scorer import BaseScorer
 from ..rewards.verdict import Verdict
 from ..tasks.task import Task
 from .allocation import Allocation, checked_children
+from .model import Reply, Sampling
 from .prompts import Templates, Turn
 from .repeats import is_repeat
 from .retry_views import Dialogue, RetryView, checked_turns
 from .rewarding import Rewarder
-from .samplers.base import Request, Sampler
+from .sampled_model import SampledModel
+from .samplers.base import Sampler
 from .tree import Node, Tree
 
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b", re.MULTILINE)
@@ -137,17 +139,12 @@ class _Growth:
 
     async def _sample(self, node: Node) -> Reply:
         builder = self.builder
-        request = Request(
-            prompt_ids=node.prompt_ids,
-            max_tokens=builder.max_tokens,
-            stop_ids=builder.chat_format.stop_ids,
-            seed=stable_hash(self.seed, node.id),
-            temperature=builder.temperature,
-        )
-        node.version = builder.sampler.version
-        completion = await builder.chat_format.sample(builder.sampler, request)
-        reply = builder.chat_format.decode(node.prompt_ids, completion.ids)
-        node.completion_ids, node.sampler_logprobs = completion.ids, completion.logprobs
+        prefix = builder.chat_format.prefix
+        sampling = Sampling(builder.max_tokens, builder.temperature, response_prefix=prefix)
+        model = SampledModel(builder.sampler, builder.chat_format, sampling)
+        reply = await model.solution_after(node.prompt_ids, stable_hash(self.seed, node.id))
+        node.version = reply.version
+        node.completion_ids, node.sampler_logprobs = reply.completion_ids, reply.logprobs
         node.response, node.truncated = reply.text, reply.truncated
         return reply
 

@@ -17,7 +17,7 @@ from ..common.hashing import stable_hash
 from ..common.tracking import start_wandb
 from ..evaluation.evaluate import evaluate
 from ..evaluation.exports import PROMPT_OPTIONS
-from ..evaluation.models import EndpointModel, Model, endpoint_model, open_model
+from ..evaluation.models import endpoint_model, open_model
 from ..evaluation.origin import Origin
 from ..evaluation.provenance import files_digest, weights_digest
 from ..evaluation.records import CONTROL_TEMPERATURE, EvalSettings, FeedbackMode, Manifest
@@ -25,6 +25,8 @@ from ..evaluation.summary import curves, summary_table
 from ..evaluation.task_sets import load_sets, set_folders
 from ..models.chat_format import read_prefix
 from ..rewards.default_runtime import check_default_runtime
+from ..rollout.endpoint_model import EndpointModel
+from ..rollout.model import Model
 from ..tasks.task import digest_of
 from .eval_setup import Setup, TaskSet, add_prompt_options
 from .options import add_model, add_scorer, flag, open_scorer, option, positive
@@ -154,7 +156,7 @@ def _loader(
             open_model(args.model, longest, args.use_vllm, args.model_revision, args.bf16)
         )
     )
-    return lambda settings: loaded().with_settings(settings)
+    return lambda settings: loaded().with_sampling(settings.sampling)
 
 
 def _manifest(

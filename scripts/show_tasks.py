@@ -15,12 +15,13 @@ from ..common.errors import InputError
 from ..common.files import read_text
 from ..common.messages import Messages
 from ..evaluation.difficulty import difficulty_of, in_order
-from ..evaluation.models import begun_reply, solution_prompt
 from ..evaluation.origin import Origin
 from ..evaluation.records import EvalSettings
 from ..rewards.feedback import describe, shorten
+from ..rollout.model import begun_reply
 from ..rollout.prompts import Turn
 from ..rollout.retry_views import checked_turns
+from ..rollout.sampled_model import solution_prompt
 from ..sandbox.project import TestCutter
 from ..sandbox.suite import Suite, parse
 from ..tasks.loading import load_tasks, parse_spec
@@ -169,7 +170,7 @@ def _renderer(model: str | None, origin: Origin, settings: EvalSettings) -> _Ren
     )
 
     def render(conversations: Iterable[Messages]) -> str:
-        ids = solution_prompt(chat_format, settings, conversations)
+        ids = solution_prompt(chat_format, settings.sampling, conversations)
         return chat_format.tokenizer.decode(ids) if ids else "(It does not fit the context.)"
 
     return render

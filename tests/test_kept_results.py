@@ -9,10 +9,10 @@ from synthetic import write_run
 
 from murphy.common.files import write_json
 from murphy.evaluation.evaluate import evaluate
-from murphy.evaluation.models import Model, Reply
 from murphy.evaluation.records import EvalSettings, Manifest, read_episodes
 from murphy.reports.comparison import compare
 from murphy.reports.sources import load_results
+from murphy.rollout.model import Model, Reply
 from murphy.rollout.prompts import Templates
 
 

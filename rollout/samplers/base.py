@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from ...common.errors import MurphyError
+from ...models.chat_format import StopText
 
 if TYPE_CHECKING:
     import torch
@@ -16,14 +17,6 @@ if TYPE_CHECKING:
 
 class SamplerError(MurphyError, RuntimeError):
     """The sampler is unreachable, or does not hold the weights that it should."""
-
-
-@dataclass(frozen=True)
-class StopText:
-    """Text that ends a completion. A sampler that ignores it only wastes time: the rest is cut."""
-
-    text: str
-    is_reached: Callable[[Sequence[int]], bool]  # whether the last of these ids completes it
 
 
 @dataclass(frozen=True)

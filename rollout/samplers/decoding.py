@@ -1,7 +1,4 @@
-"""Decoders for the transformers sampler, which feed the model a token a row.
-
-Both read a prompt once, however many rows continue it.
-"""
+"""The transformers sampler's decoder for architectures that can share a prompt's keys."""
 
 import sys
 from typing import Any
@@ -11,11 +8,8 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from ...models.attention import with_attention
-from .key_store import Store, kept_order
-from .plain_decoder import PlainDecoder
+from .key_store import Store
 from .prompt_cache import Prompt, PromptCache
-
-__all__ = ["PlainDecoder", "SharedDecoder", "kept_order"]
 
 
 class SharedDecoder:

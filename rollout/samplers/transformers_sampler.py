@@ -13,9 +13,10 @@ import torch
 from ...models.attention import enable_sharing, why_not_shared
 from ...models.cpu_products import speed_up
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
-from .decoding import PlainDecoder, SharedDecoder
+from .decoding import SharedDecoder
 from .drawing import draw
 from .key_store import kept_order
+from .plain_decoder import PlainDecoder
 
 _CPU_CACHE_BYTES = 4 << 30
 _MAX_ROWS = 128

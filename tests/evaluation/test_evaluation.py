@@ -10,12 +10,12 @@ from tiny_models import byte_tokenizer
 from murphy.common.errors import InputError
 from murphy.evaluation.evaluate import evaluate
 from murphy.evaluation.loop import Refiner
-from murphy.evaluation.models import SampledModel
 from murphy.evaluation.records import EvalSettings, Manifest, read_episodes
 from murphy.evaluation.self_tests import suite_from_reply
 from murphy.models.chat_format import ChatFormat
 from murphy.rewards.samples import read_samples
 from murphy.rollout.prompts import Templates
+from murphy.rollout.sampled_model import SampledModel
 from murphy.tasks.task import digest_of
 
 TOKENIZER = byte_tokenizer()
@@ -32,7 +32,7 @@ def add(a, b):
 def model(script, protocol, context=8192):
     sampler = ScriptedSampler(TOKENIZER, script)
     return SampledModel(
-        sampler, ChatFormat(TOKENIZER, [TOKENIZER.eos_token_id], context), protocol
+        sampler, ChatFormat(TOKENIZER, [TOKENIZER.eos_token_id], context), protocol.sampling
     ), sampler
 
 

@@ -17,13 +17,14 @@ from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
 from murphy.evaluation.loop import Refiner
-from murphy.evaluation.models import EndpointModel, SampledModel
 from murphy.evaluation.official import benchmark_of
 from murphy.evaluation.origin import Origin
 from murphy.evaluation.records import Manifest
 from murphy.evaluation.task_sets import set_folders
 from murphy.models.chat_format import ChatFormat
 from murphy.models.loading import ModelFiles
+from murphy.rollout.endpoint_model import EndpointModel
+from murphy.rollout.sampled_model import SampledModel
 from murphy.rollout.samplers.endpoint import Endpoint
 from murphy.scripts.eval import parser
 from murphy.scripts.eval_setup import Setup
@@ -88,7 +89,7 @@ def official(path, *flags, trained=None):
 def model_for(task_set, script):
     sampler = ScriptedSampler(TOKENIZER, script)
     chat_format = ChatFormat(TOKENIZER, [TOKENIZER.eos_token_id], 1 << 15)
-    return SampledModel(sampler, chat_format, task_set.settings), sampler
+    return SampledModel(sampler, chat_format, task_set.settings.sampling), sampler
 
 
 def our_requests(task_set):
@@ -170,7 +171,7 @@ def test_a_server_is_told_of_the_prefill_and_the_stops(shared_data, tmp_path):
         patch.object(Endpoint, "models", return_value=[{"id": "m", "owned_by": "vllm"}]),
         patch.object(Endpoint, "generate", return_value=answer) as generate,
     ):
-        model = EndpointModel("http://127.0.0.1:1", None, task_set.settings)
+        model = EndpointModel("http://127.0.0.1:1", None, task_set.settings.sampling)
         reply = asyncio.run(model.solution([opening], 0))
     _, body = generate.call_args.args
     assert body["messages"] == [*opening, {"role": "assistant", "content": prefill}]

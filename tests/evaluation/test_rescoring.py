@@ -13,11 +13,11 @@ from tiny_models import byte_tokenizer
 
 from murphy.common.files import read_journal
 from murphy.evaluation.evaluate import evaluate
-from murphy.evaluation.models import SampledModel
 from murphy.evaluation.records import EvalSettings, Manifest, read_episodes
 from murphy.models.model_facts import ModelFacts
 from murphy.rewards import Scorer
 from murphy.rollout.prompts import Templates
+from murphy.rollout.sampled_model import SampledModel
 from murphy.scripts.main import main
 from murphy.tasks.task import digest_of
 
@@ -44,7 +44,7 @@ def run(tiny):
 
     def run(folder, scorer):
         sampler = ScriptedSampler(byte_tokenizer(), script)
-        model = SampledModel(sampler, chat_format, settings)
+        model = SampledModel(sampler, chat_format, settings.sampling)
         manifest = Manifest(folder.name, "m", "t", ["plain", "numpy"], digest_of(TASKS), settings)
         opened = (lambda: contextlib.nullcontext(model), lambda: contextlib.nullcontext(scorer))
         summary = evaluate(manifest, TASKS, folder, *opened, Templates())

@@ -8,9 +8,9 @@ import pytest
 from helpers import ASSERTS, PYTEST, RIGHT, UNITTEST, WRONG, ScriptedSampler, fenced, task
 from tiny_models import byte_tokenizer
 
-from murphy.evaluation.models import SampledModel
 from murphy.evaluation.solve import Solver, solve
 from murphy.models.chat_format import ChatFormat
+from murphy.rollout.sampled_model import SampledModel
 from murphy.scripts.main import main
 
 PROMPT = "Write add(a, b)."
@@ -32,7 +32,7 @@ def script(monkeypatch):
             print("a log line")
             os.write(1, b"one from compiled code\n")
             chat_format = ChatFormat(tokenizer, [tokenizer.eos_token_id], 4096)
-            return contextlib.nullcontext(SampledModel(sampler, chat_format, settings))
+            return contextlib.nullcontext(SampledModel(sampler, chat_format, settings.sampling))
 
         monkeypatch.setattr("murphy.evaluation.solve.open_model", open_model)
         return sampler

@@ -7,11 +7,12 @@ from tiny_models import CHATML, byte_tokenizer, tiny_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from murphy.evaluation.models import SampledModel
 from murphy.evaluation.records import EvalSettings
 from murphy.models.chat_format import ChatFormat
 from murphy.models.model_facts import ModelFacts
-from murphy.rollout.samplers.base import Completion, Request
+from murphy.rollout.model import Sampling
+from murphy.rollout.sampled_model import SampledModel
+from murphy.rollout.samplers.base import Completion
 
 ALWAYS = CHATML + "{% if add_generation_prompt %}<think>\n{% endif %}"
 SWITCHED = ALWAYS + "{% if not enable_thinking %}\n</think>\n\n{% endif %}"
@@ -32,8 +33,8 @@ def test_a_template_that_always_thinks_is_named_where_thinking_is_off(template, 
 
 
 def reply_to(chat_format, sampler):
-    completion = asyncio.run(chat_format.sample(sampler, Request([1], 99, chat_format.stop_ids, 0)))
-    return chat_format.decode([1], completion.ids)
+    model = SampledModel(sampler, chat_format, Sampling(99, response_prefix=chat_format.prefix))
+    return asyncio.run(model.solution_after([1], 0))
 
 
 def test_the_token_that_ends_a_turn_ends_a_reply_although_no_config_names_it():
@@ -72,7 +73,9 @@ def test_after_a_prefix_sentencepiece_keeps_the_first_space(protocol):
     tokenizer, prefix = sentencepiece_tokenizer(), "```python\ndef f():\n"
     settings = EvalSettings(response_prefix=prefix, protocol=protocol)
     sampler = ScriptedSampler(tokenizer, lambda *_: "  return 1\n```")
-    model = SampledModel(sampler, ChatFormat(tokenizer, [tokenizer.eos_token_id], 4096), settings)
+    model = SampledModel(
+        sampler, ChatFormat(tokenizer, [tokenizer.eos_token_id], 4096), settings.sampling
+    )
     reply = asyncio.run(model.solution([[{"role": "user", "content": "?"}]], 0))
     assert reply.text == f"{prefix}  return 1\n```"
 

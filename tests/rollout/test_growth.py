@@ -168,7 +168,7 @@ def test_qwen3s_template_with_and_without_thinking(scorer):
 def test_every_end_of_text_id_ends_an_answer(tiny):
     loaded = ModelFacts.read(tiny()).chat_format(8, False)
     assert [
-        loaded.decode([1], [7, last]).truncated
+        loaded.decode([7, last]).truncated
         for last in (TOKENIZER.eos_token_id, TOKENIZER.pad_token_id, 7)
     ] == [False, False, True]
 

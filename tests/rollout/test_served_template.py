@@ -11,8 +11,8 @@ from jinja2 import TemplateError
 from tiny_models import CHATML, byte_tokenizer
 
 from murphy.common.errors import InputError
-from murphy.evaluation.models import EndpointModel
 from murphy.evaluation.records import EvalSettings
+from murphy.rollout.endpoint_model import EndpointModel
 
 STRICT = "{% if messages[0].role == 'system' %}{{ raise_exception('No system') }}{% endif %}"
 SWITCHED = CHATML + "{{ '<think>' if thinking and add_generation_prompt }}"
@@ -66,7 +66,7 @@ def served(template, writes, shows=None, owner="vllm", **settings):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             url = f"http://127.0.0.1:{server.server_port}"
-            yield EndpointModel(url, None, EvalSettings(**settings)), prompts
+            yield EndpointModel(url, None, EvalSettings(**settings).sampling), prompts
         finally:
             server.shutdown()
 

@@ -7,9 +7,9 @@ from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
 from murphy.evaluation.loop import Refiner
-from murphy.evaluation.models import SampledModel
 from murphy.evaluation.records import EvalSettings
 from murphy.models.chat_format import ChatFormat
+from murphy.rollout.sampled_model import SampledModel
 from murphy.scripts import tasks
 from murphy.tasks import load_tasks
 
@@ -56,7 +56,9 @@ def test_a_task_shows_the_very_prompts_of_an_evaluation(run, tiny, scorer, tmp_p
     tokenizer = byte_tokenizer()
     settings = EvalSettings(iterations=2, retry_view="feedback", response_prefix="So:\n")
     sampler = ScriptedSampler(tokenizer, lambda *_: fenced(WRONG))
-    model = SampledModel(sampler, ChatFormat(tokenizer, [tokenizer.eos_token_id], 4096), settings)
+    model = SampledModel(
+        sampler, ChatFormat(tokenizer, [tokenizer.eos_token_id], 4096), settings.sampling
+    )
     asyncio.run(Refiner(model, scorer, settings).episode(load_tasks(path)[0], 0))
     prompt, visible, hidden, retry = shown.values()
     assert [prompt, retry] == sampler.prompts

@@ -10,12 +10,12 @@ from ...common.errors import InputError
 from ...evaluation.evaluate import all_shared, settle_judging, unusable_tasks
 from ...evaluation.licenses import model_license
 from ...evaluation.loop import Refiner
-from ...evaluation.models import SampledModel
 from ...evaluation.provenance import backbone_of, training_licenses
 from ...evaluation.records import Manifest
 from ...rewards.scorer import BaseScorer
 from ...rollout.growth import TreeBuilder
 from ...rollout.rewarding import Penalties, Rewarder
+from ...rollout.sampled_model import SampledModel
 from ...rollout.samplers.base import Sampler
 from ...rollout.samplers.transformers_sampler import TransformersSampler
 from ...tasks.task import Task, digest_of, tests_digest_of
@@ -339,7 +339,7 @@ class _Opener:
                 dtype=dtype,
             )
 
-        policy = SampledModel(rollouts.sampler, plan.chat_format, settings)
+        policy = SampledModel(rollouts.sampler, plan.chat_format, settings.sampling)
         return Evaluations(
             manifest=ranks.on_main(describe),
             tasks=tasks,

@@ -11,8 +11,8 @@ from email.utils import formatdate
 
 import pytest
 
-from murphy.evaluation.models import EndpointModel
 from murphy.evaluation.records import EvalSettings
+from murphy.rollout.endpoint_model import EndpointModel
 from murphy.rollout.samplers.base import SamplerError
 from murphy.rollout.samplers.endpoint import Endpoint, Refused
 from murphy.scripts.main import main
@@ -93,7 +93,7 @@ def test_such_an_errors_own_code_counts():
         assert (caught.value.status, len(times)) == (401, 1)
     too_long = {"error": {"message": "over the context length", "code": 400}}
     with serving((200, too_long), (200, choice("shorter"))) as (url, _):
-        reply = EndpointModel(url, None, EvalSettings()).reply([[], []], seed=0)
+        reply = EndpointModel(url, None, EvalSettings().sampling).reply([[], []], seed=0)
         assert asyncio.run(reply).text == "shorter"
 
 

@@ -1,24 +1,11 @@
 """Ends a reply at the first of several texts, as the benchmarks' own runners do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ..models.chat_format import CLOSING_FENCE, Reply, opens_fence
+from ..models.chat_format import CLOSING_FENCE, opens_fence
 from ..rewards.extraction import final_answer
-from ..rollout.samplers.base import StopText
-
-
-def stop_text(stops: Sequence[str], decode: Callable[[list[int]], str]) -> StopText | None:
-    """What tells a sampler of the stops. vLLM hears of the first only, and the rest is cut."""
-    if not stops:
-        return None
-    window = max(len(stop.encode()) for stop in stops) + 1  # a token holds at least one byte
-
-    def is_reached(ids: Sequence[int]) -> bool:
-        tail = decode(list(ids[-window:]))
-        return any(stop in tail for stop in stops)
-
-    return StopText(stops[0], is_reached)
+from .model import Reply
 
 
 def finished(reply: Reply, prefill: str, stops: Sequence[str]) -> Reply:

@@ -1,0 +1,54 @@
+"""What training and evaluation ask of a model, wherever it runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..common.messages import Messages
+from ..models.chat_format import ReplyText
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a model is sampled. The defaults are training's."""
+
+    max_tokens: int
+    temperature: float = 1.0  # 0 is greedy
+    top_p: float = 1.0
+    thinking: bool = False  # for an endpoint; a `ChatFormat` has its own
+    response_prefix: str = ""  # begins every solution
+    # The texts that end a solution under a benchmark's official protocol; None under our own.
+    official_stops: tuple[str, ...] | None = None
+    # Whether a first prompt that leaves less than `max_tokens` is answered in the room it leaves.
+    answers_long_prompts: bool = False
+
+
+@dataclass(frozen=True)
+class Reply(ReplyText):
+    """What a model wrote. An endpoint gives no ids, log-probs or version."""
+
+    prompt_tokens: int
+    completion_tokens: int
+    prompt_ids: list[int] = field(default_factory=list)
+    completion_ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)  # the sampler's, of `completion_ids`
+    version: int | None = None  # of the sampler's weights, when the reply began
+
+
+class Model(ABC):
+    """Answers conversations."""
+
+    capacity: int  # conversations worth having in progress at once
+
+    @abstractmethod
+    async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
+        """Answer the first conversation that fits the context; None if none does."""
+
+    async def solution(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
+        """The same for a reply that is to hold a solution, which begins with `response_prefix`."""
+        return await self.reply(conversations, seed)
+
+
+def begun_reply(prefix: str) -> Messages:
+    """The last message of a conversation whose reply is to continue `prefix`, if there is one."""
+    return [{"role": "assistant", "content": prefix}] if prefix else []
