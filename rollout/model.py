@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from ..common.messages import Messages
 from ..models.chat_format import ReplyText
 
+DEFAULT_MAX_TOOL_CALLS = 16
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -21,11 +23,15 @@ class Sampling:
     official_stops: tuple[str, ...] | None = None
     # Whether a first prompt that leaves less than `max_tokens` is answered in the room it leaves.
     answers_long_prompts: bool = False
+    max_tool_calls: int = DEFAULT_MAX_TOOL_CALLS  # in one attempt, with those that fail
 
 
 @dataclass(frozen=True)
 class Reply(ReplyText):
-    """What a model wrote. An endpoint gives no ids, log-probs or version."""
+    """What a model wrote: one turn, or all the turns of an attempt with tool results between them.
+
+    `text` and `answer` are the last turn's. An endpoint gives no ids, log-probs or version.
+    """
 
     prompt_tokens: int
     completion_tokens: int
@@ -33,6 +39,11 @@ class Reply(ReplyText):
     completion_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # the sampler's, of `completion_ids`
     version: int | None = None  # of the sampler's weights, when the reply began
+    mask: list[int] | None = None  # 0 at the tokens of tool results; None if there are none
+    messages: Messages = field(default_factory=list)  # the assistant's and the tools', as in TRL
+    tool_calls: int = 0
+    tool_errors: int = 0  # calls that were malformed or unknown, or that raised
+    out_of_calls: bool = False  # its last turn asked for more calls than `max_tool_calls` left
 
 
 class Model(ABC):

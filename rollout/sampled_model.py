@@ -1,7 +1,8 @@
 """A model whose prompts we tokenize ourselves, and whose tokens a sampler draws."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..common.hashing import stable_hash
 from ..common.messages import Messages
@@ -23,8 +24,16 @@ class SampledModel(Model):
         """The same weights, context and thinking mode, sampled in another way."""
         return SampledModel(self.sampler, self._plain, sampling)
 
-    def prompt(self, conversations: Iterable[Messages]) -> list[int] | None:
-        """The tokens that `solution` would continue. None if no conversation fits."""
+    def fits(
+        self, conversations: Iterable[Messages], tools: Sequence[Callable[..., Any]] = ()
+    ) -> bool:
+        """Whether one of the conversations leaves room for an attempt."""
+        return self.prompt(conversations, tools) is not None
+
+    def prompt(
+        self, conversations: Iterable[Messages], tools: Sequence[Callable[..., Any]] = ()
+    ) -> list[int] | None:
+        """The tokens that an attempt would continue. None if no conversation fits."""
         return solution_prompt(self._plain, self.sampling, conversations)
 
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
