@@ -5,8 +5,10 @@ from typing import Any
 from ..common.errors import InputError
 from ..common.pieces import PieceKind, PieceSpec
 from ..tasks.task import Task
+from .answer import Answer
 from .code import Code
 from .environment import Environment
+from .trl import RewardFunctionsAlone
 
 
 class TasksOwn(Environment):
@@ -29,5 +31,10 @@ ENVIRONMENTS = PieceKind(
     option="environment",
     protocol=Environment,
     members=("judge", "for_task"),
-    built_in={"auto": TasksOwn, "code": Code},
+    built_in={
+        "auto": TasksOwn,
+        "code": Code,
+        "answer": Answer,
+        "reward_funcs": RewardFunctionsAlone,
+    },
 )

@@ -1,22 +1,25 @@
 """Finds the tasks that a user names: a set, a hub id, a file or a folder, with any `:split`."""
 
+import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..common.errors import InputError
 from ..common.hashing import stable_hash
 from ..common.hub import iter_hub_records
-from ..common.records import iter_records
+from ..common.records import iter_records, make_record
+from .answer_rows import ANSWER_COLUMNS
 from .fields import nested
 from .folders import read_folder
 from .formats import PROMPT_STYLES, formats
 from .imported import is_imported, read_imported
 from .named_sets import BIGCODEBENCH_VERSION, NAMED_SETS, take
-from .reading import read_all
+from .reading import Reading, read_all
 from .task import Task
 
 __all__ = ["DATA", "HUB_IDS", "is_bigcodebench_hard", "load_tasks", "parse_spec", "select", "take"]
@@ -28,24 +31,48 @@ _STARTER_SPLITS = ("train", "test")
 _FILE_SUFFIX = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet|gz)$", re.IGNORECASE)
 
 
-def load_tasks(spec: str | os.PathLike[str], prompt_style: str = "instruct") -> list[Task]:
-    """`prompt_style` chooses between BigCodeBench's Instruct and Complete prompts."""
+def load_tasks(
+    spec: str | os.PathLike[str] | Iterable[Any],
+    prompt_style: str = "instruct",
+    *,
+    reading: Reading = "known",
+    limit: int | None = None,
+) -> list[Task]:
+    """Load a set of tasks.
+
+    Args:
+        spec: A set's name, a file, a folder or a hub id, with any `:split`. Or the rows
+            themselves, as a `datasets.Dataset` or a list of dicts.
+        prompt_style: Chooses between BigCodeBench's `instruct` and `complete` prompts.
+        reading: `known` takes rows with tests or with a final answer, and refuses others. `any`
+            keeps those others too. `plain` reads no column but `prompt`, as TRL does.
+        limit: How many rows to take from a stream, which may never end.
+
+    Example:
+        ```python
+        load_tasks("mbpp:train")
+        load_tasks([{"problem": "What is 6 * 7?", "answer": "42"}])
+        ```
+    """
     if prompt_style not in PROMPT_STYLES:
         raise InputError(f"prompt_style must be instruct or complete, not {prompt_style!r}")
+    if not isinstance(spec, str | os.PathLike):
+        return _given(spec, prompt_style, reading, limit)
     name, split = parse_spec(spec)
     if name == "starter":
         _check_split(name, split, _STARTER_SPLITS)
-        tasks = _local(DATA / "starter.jsonl", split, prompt_style)
+        tasks = _local(DATA / "starter.jsonl", split, prompt_style, reading)
     elif named := NAMED_SETS.get(name):
         _check_split(name, split, named.splits)
         tasks = named.load(named.repo, split, prompt_style)
     elif os.path.exists(name):
-        tasks = _local(Path(name), split, prompt_style)
+        tasks = _local(Path(name), split, prompt_style, reading)
     elif name == HUB_IDS["livecodebench"]:  # `datasets` no longer runs its loading script
         tasks = NAMED_SETS["livecodebench"].load(name, split.removeprefix("test"), prompt_style)
     elif _is_hub_id(name):
         default = BIGCODEBENCH_VERSION if name.startswith("bigcode/bigcodebench") else ""
-        tasks = read_all(iter_hub_records(name, split or default, refresh=True), prompt_style)
+        records = iter_hub_records(name, split or default, refresh=True)
+        tasks = read_all(records, prompt_style, reading=reading)
     else:
         raise InputError(
             f"no tasks at {name!r}: expected a file, a folder, a hub id, "
@@ -125,16 +152,49 @@ def _is_hub_id(name: str) -> bool:
     return bool(has_its_form) and not Path(name).parent.exists()
 
 
-def _local(path: Path, split: str, prompt_style: str) -> list[Task]:
+def _given(rows: Any, prompt_style: str, reading: Reading, limit: int | None) -> list[Task]:
+    """The tasks of rows that were given in code."""
+    if isinstance(rows, Mapping):
+        names = ", ".join(map(str, rows))
+        raise InputError(f"expected one data set, not a dict of {names}; pick one, or join them")
+    if not isinstance(rows, Iterable):
+        raise InputError(f"expected a data set, a list of rows or a name, not {rows!r:.80}")
+    if isinstance(rows, list | tuple) and all(isinstance(row, Task) for row in rows):
+        return list(rows)
+    if not isinstance(rows, Sized):
+        if not limit:
+            raise InputError(
+                "a streamed data set may never end; set max_steps or max_train_tasks for "
+                "training, and max_eval_tasks for evaluation"
+            )
+        rows = itertools.islice(rows, limit)
+
+    numbered = enumerate(rows, 1)
+    records = (make_record(row, f"the data set, row {number}") for number, row in numbered)
+    tasks = read_all(records, prompt_style, reading=reading)
+    if not tasks:
+        raise InputError("the data set has no rows")
+    return tasks
+
+
+def _split_of(task: Task) -> str:
+    """verl's rows name their split in `extra_info`."""
+    columns = {_keyword(name): value for name, value in task.metadata.items()}
+    extra = nested(columns.get("extra_info"))
+    return _keyword(columns.get("split") or (extra.get("split") if isinstance(extra, dict) else ""))
+
+
+def _local(path: Path, split: str, prompt_style: str, reading: Reading) -> list[Task]:
     if path.is_dir():
         tasks = read_imported(path) if is_imported(path) else [t for t, _ in read_folder(path)]
         if len({task.task_id for task in tasks}) < len(tasks):
             raise InputError(f"{path}: two tasks have the same task_id")
     else:
         columns = {name for layout in formats() for name in (*layout.columns, *layout.consumed)}
-        tasks = read_all(iter_records(path, columns), prompt_style)
+        records = iter_records(path, {*columns, *ANSWER_COLUMNS})
+        tasks = read_all(records, prompt_style, reading=reading)
     if split:
-        tasks = [task for task in tasks if _keyword(task.metadata.get("split")) == _keyword(split)]
+        tasks = [task for task in tasks if _split_of(task) == _keyword(split)]
         if not tasks:
             raise InputError(f"{path}: no task has `split` set to {split!r}")
     origin = str(path.absolute())

@@ -36,6 +36,8 @@ def find_overlaps(train: Sequence[Task], evaluation: Sequence[Task]) -> list[Ove
         sizes[task.task_id] = len(shingles)
         for shingle in shingles:
             holders.setdefault(shingle, []).append(task.task_id)
+    if len(train) > 1 and len({task.row_digest or task.task_id for task in train}) == 1:
+        return []  # one row over and over is a placeholder, and the environment makes the problems
     overlaps = []
     for task in train:
         shingles = _shingles(task)
@@ -54,6 +56,8 @@ def find_overlaps(train: Sequence[Task], evaluation: Sequence[Task]) -> list[Ove
 
 def _keys(task: Task) -> list[tuple[str, str]]:
     """What must match exactly. The tests are hashed, since they may not fit in memory."""
+    if task.row_digest:
+        return _keys_of_row(task)
     tests = hashlib.sha256(" ".join(task.suite.source.split()).encode(errors="replace"))
     for case in task.suite.cases:
         for text in (case.input, case.output):
@@ -64,8 +68,18 @@ def _keys(task: Task) -> list[tuple[str, str]]:
     return [("id", task.task_id), ("prompt", prompt), ("tests", tests.hexdigest())]
 
 
+def _keys_of_row(task: Task) -> list[tuple[str, str]]:
+    """Rows without tests may share a prompt and differ in other columns, unless it is a question."""
+    if task.environment == "answer":
+        return [("prompt", " ".join(task.prompt.lower().split()))]
+    only_names_environment = not task.prompt and task.metadata.keys() <= {"prompt", "environment"}
+    return [] if only_names_environment else [("row", task.row_digest)]
+
+
 def _shingles(task: Task) -> set[tuple[str, ...]]:
     """Every run of a few tokens in the reference, comments and docstrings aside."""
+    if task.row_digest:  # its reference is no code
+        return set()
     tokens = _TOKEN.findall(_DOCUMENTATION.sub("", task.reference))
     shingles = {
         tuple(tokens[start : start + _SHINGLE]) for start in range(len(tokens) - _SHINGLE + 1)

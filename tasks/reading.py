@@ -4,18 +4,25 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Literal
 
 from ..common.errors import InputError
 from ..common.records import Record
 from ..sandbox.stored_cases import CaseStore
 from . import fields
-from .formats import format_of, read_as
+from .answer_rows import answer_task
+from .formats import format_of, formats, read_as, read_task
 from .formats.base import Format, UnusableTests
 from .formats.cases import long_integers
 from .languages import OtherLanguage, check_language
+from .rows import kept_task, plain_task, with_distinct_ids
 from .task import Task
 
 _LOGGER = logging.getLogger(__name__)
+
+# `known`: rows with tests, or with a final answer. `any`: those, and all others as they are.
+# `plain`: every row as it is, with no column but `prompt` read.
+Reading = Literal["known", "any", "plain"]
 
 
 class _Notices:
@@ -44,6 +51,7 @@ def read_all(
     layout: Format | None = None,
     skip_unreadable: bool = False,
     wanted: Callable[[Record], bool] = lambda record: True,
+    reading: Reading = "known",
 ) -> list[Task]:
     """The tasks of the `wanted` records, each in `layout` or else in the format that it fits.
 
@@ -59,6 +67,9 @@ def read_all(
             if not wanted(record):
                 continue
             where = record.where
+            if not layout and (task := _without_tests(record, reading, notices)):
+                tasks.append(task)
+                continue
             try:
                 check_language(record.fields, where)
             except OtherLanguage as error:
@@ -86,9 +97,28 @@ def read_all(
             places[task.task_id] = where
             if task.suite.cases:
                 task = replace(task, suite=replace(task.suite, cases=store.add(task.suite.cases)))
+            if reading == "any":
+                task = replace(task, columns=record.row)
             tasks.append(task if has_id else replace(task, row=row))
             del record  # or two large ones would be held while the next is read
     if first_error and not tasks:
         raise first_error
     notices.tell()
-    return tasks
+    return with_distinct_ids(tasks)
+
+
+def _without_tests(record: Record, reading: Reading, notices: _Notices) -> Task | None:
+    """The task of a row that is not to be judged by tests. None for any other row."""
+    if reading == "plain":
+        return plain_task(record)
+    task = answer_task(record)
+    if task or reading == "known":
+        return task
+    if not any(layout.fits(record) for layout in formats()):
+        return kept_task(record)
+    try:
+        read_task(record)
+    except InputError as error:
+        notices.add(f"no tests can be read, so the row is kept without any\n{error}", "")
+        return replace(kept_task(record), environment="code")  # which objects to it
+    return None

@@ -1,6 +1,7 @@
 """A task: what the model reads, and the tests that judge its answer."""
 
 import ast
+import copy
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any
 
 from ..common.errors import InputError
 from ..common.hashing import stable_hash
-from ..common.messages import Messages
+from ..common.messages import Message, Messages
 from ..sandbox import syntax
 from ..sandbox.suite import Suite
 
@@ -57,10 +58,18 @@ class Task:
     # Why one of its tests could never fail or would not run. Training leaves such a task out.
     flaw: str = field(default="", compare=False)
     environment: str = "code"  # the built-in that it is attempted in, unless the user names one
+    # Its row just as it was given, where that was kept for `reset` and for reward functions.
+    columns: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    # These three are for a row without tests.
+    conversation: tuple[Message, ...] = ()  # its prompt, if that was given as messages
+    is_bare_text: bool = False  # its prompt is text that, as in TRL, gets no chat template
+    row_digest: str = ""
 
     @property
     def messages(self) -> Messages:
         """The prompt as a conversation, which ends with the user's request."""
+        if self.conversation:
+            return copy.deepcopy(list(self.conversation))
         earlier = [{"role": role, "content": text} for role, text in self.earlier_messages]
         said = [text for role, text in self.earlier_messages if role != "assistant"]
         request = self.prompt.removeprefix("".join(f"{text}\n\n" for text in said))
@@ -110,6 +119,8 @@ class Task:
     def digest(self) -> str:
         """Of all that decides a result: the tests, the prompt, and which tests give feedback."""
         shown = (self.prompt, self.stub, self.public, *self.earlier_replies)
+        if self.row_digest:
+            shown += (self.row_digest,)
         return f"{stable_hash(self.tests_digest, *shown):016x}"
 
 

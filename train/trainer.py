@@ -33,7 +33,7 @@ from ..common.hashing import stable_hash
 from ..models.attention import why_not_packed
 from ..models.lora_layers import round_outputs_once
 from ..rewards.scorer import BaseScorer
-from ..rollout.rewarding import RewardFunction
+from ..rollout.reward_functions import RewardFunction
 from ..rollout.samplers.base import Sampler, SamplerError
 from .config import MurphyConfig
 from .engine import policy, reference

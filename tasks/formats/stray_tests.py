@@ -30,7 +30,7 @@ def check_other_columns(
     for name, value in others.items():
         is_named_so = _TEST_WORD.search(name) is not None
         is_about_answers = _ABOUT_ANSWERS.search(name) and not is_named_so
-        if is_about_answers or not _holds_tests(name, value):
+        if is_about_answers or not holds_tests(name, value):
             continue
         if is_named_so and not _EXAMPLES.search(name):
             raise InputError(
@@ -40,7 +40,8 @@ def check_other_columns(
         notify(f"`{name}` looks like tests, but is not run")
 
 
-def _holds_tests(name: str, value: Any) -> bool:
+def holds_tests(name: str, value: Any) -> bool:
+    """Whether a column of this name and value looks like tests."""
     value = fields.nested(value)
     if isinstance(value, list) and value:
         lists_names = isinstance(value[0], str) and re.fullmatch(r"[\w.:]+", value[0])

@@ -7,7 +7,7 @@ from helpers import ASSERTS, PYTEST, RIGHT, UNITTEST, task
 from murphy.rewards import Task
 from murphy.rewards.informative.remembering import remembered
 from murphy.rewards.signature import signature_score
-from murphy.rollout.rewarding import signature
+from murphy.rollout.reward_functions import signature
 from murphy.rollout.tree import Node
 from murphy.sandbox.suite import Case, Suite
 

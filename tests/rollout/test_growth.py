@@ -12,7 +12,8 @@ from murphy.models.model_facts import ModelFacts
 from murphy.rollout.allocation import FixedWidths, max_rollouts
 from murphy.rollout.growth import TreeBuilder
 from murphy.rollout.prompts import Templates, Turn
-from murphy.rollout.rewarding import Rewarder, weighted_rewards
+from murphy.rollout.reward_functions import weighted_rewards
+from murphy.rollout.rewarding import Rewarder
 from murphy.rollout.samplers.base import Completion
 
 TOKENIZER = byte_tokenizer()

@@ -18,7 +18,7 @@ from ...models.chat_template import NoThinkingMode
 from ...models.loading import adapter_base, locate
 from ...models.model_facts import ModelFacts
 from ...rollout.prompts import Templates
-from ...rollout.rewarding import RewardFunction, WeightedReward, weighted_rewards
+from ...rollout.reward_functions import RewardFunction, WeightedReward, weighted_rewards
 from ...tasks.task import Task
 from ..config.murphy_config import URL_OPTIONS, MurphyConfig
 from ..config.options import CODE_OPTIONS

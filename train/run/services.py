@@ -19,7 +19,7 @@ from ...rewards.default_runtime import check_default_runtime
 from ...rewards.scorer import BaseScorer
 from ...rewards.server.client import RemoteScorer
 from ...rewards.server.serving import own_server
-from ...rollout.rewarding import REWARD_FUNCTIONS, RewardFunction
+from ...rollout.reward_functions import REWARD_FUNCTIONS, RewardFunction
 from ...rollout.samplers.base import Sampler
 from ...rollout.samplers.server_sampler import ServerSampler
 from ...rollout.samplers.transformers_sampler import TransformersSampler

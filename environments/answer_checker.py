@@ -1,0 +1,82 @@
+"""A program that compares final answers with math-verify: one JSON line in, and one line out.
+
+A model's formula can take sympy any time and any memory, so it is read here, in a process that
+the kernel ends when one comparison has had its CPU time. Formulas are read as LaTeX alone.
+"""
+
+import json
+import logging
+import re
+import resource
+import signal
+import sys
+from typing import Any
+
+CPU_SECONDS = 5  # for one comparison. Unlike time on the clock, it does not depend on the load.
+_MEMORY = 2 << 30
+_NUMBER_OR_NAME = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?(?:/\d+)?|[A-Za-z]\w*")
+_WORDS = re.compile(r"[A-Za-z]{3,}(?: [A-Za-z]+)*|(?i:no)")
+_AMOUNT = re.compile(r"(\\?\$?-?[\d,.]*\d) +([A-Za-z]{3,}(?: [A-Za-z]+)*)")  # as in "72 clips"
+_NO_UNIT = re.compile(r"\b(?:or|and|not|hundred|thousand|\w+illion|dozen|percent|squared|cubed)\b")
+
+
+def is_same(expected: str, given: str | None) -> bool:
+    """Whether the two mean the same. Without `given`, whether `expected` can be read at all."""
+    from math_verify import verify
+
+    parsed = _parsed(expected)
+    if given is None:
+        return bool(parsed)
+    return verify(parsed, _parsed(given), timeout_seconds=None)
+
+
+def _parsed(answer: str) -> list[Any]:
+    from math_verify import LatexExtractionConfig, parse
+
+    amount = _AMOUNT.fullmatch(answer)
+    if amount and not _NO_UNIT.search(amount[2].lower()):
+        answer = amount[1]
+    elif _WORDS.fullmatch(answer):  # as a product of letters, a word would equal its anagrams
+        answer = rf"\text{{{answer}}}"
+    return parse(
+        rf"\boxed{{{answer}}}",
+        [LatexExtractionConfig(boxed_match_priority=0)],
+        fallback_mode="no_fallback",
+        extraction_mode="first_match",
+        parsing_timeout=0,
+    )
+
+
+def _forbid_evaluation() -> None:
+    """sympy hands any text that reaches it to `eval`. Let it do so only for a number or a name."""
+    from sympy.parsing import sympy_parser
+
+    parse_expr = sympy_parser.parse_expr
+
+    def guarded(text: str, *args: Any, **kwargs: Any) -> Any:
+        if not _NUMBER_OR_NAME.fullmatch(text):
+            raise SyntaxError("text is not evaluated")
+        return parse_expr(text, *args, **kwargs)
+
+    sympy_parser.parse_expr = guarded
+
+
+def main() -> None:
+    """Answer each `[expected, given]` with `true` or `false`, until the input ends."""
+    replies, sys.stdout = sys.stdout, sys.stderr
+    logging.disable()
+    _forbid_evaluation()
+    is_same(r"\frac{1}{2}", "0.5")  # so that no comparison pays for the imports
+    _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
+    if ceiling == resource.RLIM_INFINITY or ceiling > _MEMORY:
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+
+    for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        replies.write(json.dumps(bool(is_same(*json.loads(line)))) + "\n")
+        replies.flush()
+
+
+if __name__ == "__main__":
+    main()
