@@ -29,6 +29,7 @@ from murphy.evaluation.provenance import run_of
 from murphy.evaluation.records import EvalSettings, Manifest
 from murphy.evaluation.summary import curves
 from murphy.rewards import Scorer, Verdict, load_tasks
+from murphy.rollout.conversation import Prompts
 from murphy.rollout.prompts import Templates
 from murphy.sandbox.job import Job
 from murphy.scripts import compare
@@ -143,7 +144,7 @@ class Study:
             self.folder / split / name,
             lambda: open_model(str(model), settings, use_vllm=False),
             lambda: contextlib.nullcontext(self._scorer),
-            self._templates,
+            Prompts(templates=self._templates),
         )
         return [curves(summary)[f"eval/iter_{iteration}"] for iteration in (1, 2, 3)]
 

@@ -29,10 +29,14 @@ from trl.trainer.utils import pad
 
 from murphy.common.files import read_journal, write_jsonl
 from murphy.common.records import read_records
+from murphy.environments.trial import Grading
 from murphy.models.loading import locate
 from murphy.models.model_facts import ModelFacts
 from murphy.rewards import Scorer, load_tasks
+from murphy.rollout.attempt import Attempter
 from murphy.rollout.growth import TreeBuilder
+from murphy.rollout.model import Sampling
+from murphy.rollout.sampled_model import SampledModel
 from murphy.rollout.samplers.base import Completion, Request, Sampler
 from murphy.rollout.tree import Tree
 from murphy.tasks.loading import take
@@ -74,13 +78,9 @@ def make_trees(data: Path, count: int, prompt_style: str) -> list[Tree]:
         load_tasks(data / "bigcodebench" / "BigCodeBench-v0.1.4.jsonl.gz", prompt_style), count
     )
     with Scorer() as scorer:
-        builder = TreeBuilder(
-            Replay(answers, facts.tokenizer),
-            scorer,
-            facts.chat_format(1280, False),
-            FixedWidths([8, 8]),
-            1280,
-        )
+        sampler = Replay(answers, facts.tokenizer)
+        model = SampledModel(sampler, facts.chat_format(1280, False), Sampling(1280))
+        builder = TreeBuilder(Attempter(model), Grading(scorer), FixedWidths([8, 8]))
         trees = [asyncio.run(builder.grow(task, seed, 10)) for seed, task in enumerate(tasks)]
     for node in (node for tree in trees for node in tree.nodes):
         node.advantage = rng.gauss(0, 1)

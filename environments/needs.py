@@ -21,7 +21,7 @@ def objection_to(environment: Environment, task: Task) -> str:
 
 def tested_tasks(environment: Environment, tasks: Iterable[Task]) -> list[Task]:
     """Those that are judged by their tests, whose references should therefore be checked."""
-    return [task for task in tasks if environment.for_task(task).runs_tests]
+    return [task for task in tasks if environment.for_task(task).runs_tests and task.suite.names]
 
 
 def needs_sandbox(environment: Environment, tasks: Iterable[Task]) -> bool:

@@ -2,28 +2,30 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..common.console import listing, progress
+from ..common.console import progress
 from ..common.errors import InputError
 from ..common.files import append_journal, exclusive, write_jsonl
 from ..common.user_code import is_same_code
-from ..rewards.checks import RUNTIME_REMEDY, check_tasks
+from ..environments.environment import Environment
+from ..environments.needs import NoSandbox, needs_sandbox, tested_tasks
 from ..rewards.judging import Judging
 from ..rewards.scorer import BaseScorer
+from ..rollout.attempt import Attempter
+from ..rollout.conversation import Prompts
 from ..rollout.model import Model
-from ..rollout.prompts import Templates
-from ..rollout.retry_views import RetryView
 from ..tasks.task import Task, tests_digest_of
 from .difficulty import difficulty_of
 from .loop import Refiner
 from .records import EPISODES, MANIFEST, REPLACED, Episode, Manifest, read_episodes
 from .rescoring import outdated_episodes
 from .summary import SUMMARY, write_results
+from .usable import check_environment, settle_judging, unusable_tasks
 
 logger = logging.getLogger(__name__)
 
@@ -36,19 +38,21 @@ def evaluate(
     folder: Path,
     open_model: Callable[[], AbstractContextManager[Model]],
     open_scorer: Callable[[], BaseScorer],
-    templates: Templates,
-    retry_view: RetryView | None = None,
+    prompts: Prompts,
 ) -> dict[str, Any]:
     """Returns the summary. The model is opened only if something is left to do."""
+    environment = prompts.environment
+    check_environment(environment, tasks, manifest.protocol)
     manifest = replace(manifest, tests_digest=tests_digest_of(tasks))
     with exclusive(folder):
         manifest, episodes = _continue(folder, manifest, tasks)
-        with open_scorer() as scorer:
+        with open_scorer() if needs_sandbox(environment, tasks) else NoSandbox() as scorer:
             is_new_runtime = manifest.runtime != scorer.fingerprint
             if is_new_runtime or _jobs(manifest, tasks, episodes):
-                manifest = _in_runtime(manifest, scorer, tasks)
+                manifest = _in_runtime(manifest, scorer, tasks, environment)
             if episodes and is_new_runtime:
-                episodes = _still_valid(folder, manifest, scorer, tasks, episodes)
+                tested = tested_tasks(environment, tasks)
+                episodes = _still_valid(folder, manifest, scorer, tested, episodes)
             if jobs := _jobs(manifest, tasks, episodes):
                 if episodes:
                     done = len(episodes)
@@ -56,7 +60,7 @@ def evaluate(
                 with open_model() as model:
                     manifest.save(folder)
                     settings, seed = manifest.protocol, manifest.seed
-                    refiner = Refiner(model, scorer, settings, seed, templates, retry_view)
+                    refiner = Refiner(Attempter(model, prompts), scorer, settings, seed)
                     episodes += _run(refiner, jobs, folder)
         return write_results(folder, manifest, episodes)
 
@@ -84,14 +88,16 @@ def _run(refiner: Refiner, jobs: list[tuple[Task, int]], folder: Path) -> list[E
         return asyncio.run(refiner.run(jobs, record))
 
 
-def _in_runtime(manifest: Manifest, scorer: BaseScorer, tasks: Sequence[Task]) -> Manifest:
+def _in_runtime(
+    manifest: Manifest, scorer: BaseScorer, tasks: Sequence[Task], environment: Environment
+) -> Manifest:
     """The manifest with this scorer's runtime, and with what the tasks' references do there."""
     stored = manifest.judgings
     if manifest.runtime not in (None, scorer.fingerprint):
         # How to judge a task was decided by its reference, so not well where that failed.
         stored = {name: stored[name] for name in stored if name not in manifest.unusable}
-    judgings = settle_judging(scorer, tasks, stored)
-    unusable = unusable_tasks(scorer, tasks)
+    judgings = settle_judging(scorer, tested_tasks(environment, tasks), stored)
+    unusable = unusable_tasks(scorer, tasks, environment)
     return replace(manifest, judgings=judgings, unusable=unusable, runtime=scorer.fingerprint)
 
 
@@ -120,34 +126,9 @@ def _still_valid(
     return valid
 
 
-def settle_judging(
-    scorer: BaseScorer, tasks: Sequence[Task], stored: Mapping[str, Mapping[str, Any]]
-) -> dict[str, dict[str, Any]]:
-    """Judge each task as it is `stored`, else as the scorer decides. Returns the form to store."""
-    for task in tasks:
-        if task.task_id in stored:
-            scorer.pin(task, Judging.from_json(stored[task.task_id]))
-    pending = {task.task_id: scorer.judging(task) for task in tasks}
-    return {task_id: asdict(future.result()) for task_id, future in pending.items()}
-
-
 def all_shared(tasks: Sequence[Task]) -> dict[str, dict[str, Any]]:
     """How release 0.1 judged every task, which holds for the rest of what it began."""
     return {task.task_id: asdict(Judging(why="it was begun that way")) for task in tasks}
-
-
-def unusable_tasks(scorer: BaseScorer, tasks: Sequence[Task]) -> dict[str, str]:
-    """Each with its reason, which is logged. They stay in the denominator, as officially."""
-    with progress("checking evaluation tasks", len(tasks)) as advance:
-        checks = check_tasks(scorer, tasks, repeats=1, on_done=advance)
-    unusable = {name: check.explanation for name, check in checks.items() if check.problem}
-    if unusable:
-        count = f"{len(unusable)} of {len(tasks)}"
-        heading = f"{count} evaluation tasks are unusable here, and still counted:"
-        logger.warning(listing(heading, unusable))
-    if any(check.problem == "missing_library" for check in checks.values()):
-        logger.warning(RUNTIME_REMEDY)
-    return unusable
 
 
 def _continue(

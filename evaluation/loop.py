@@ -5,20 +5,21 @@ it before the episode ends.
 """
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from ..common.hashing import stable_hash
-from ..common.pieces import PieceSpec
-from ..rewards.feedback import describe
+from ..environments.code import Code
+from ..environments.needs import objection_to
+from ..environments.trial import Grading, Outcome
+from ..rewards.feedback import WRONG
 from ..rewards.scorer import BaseScorer
-from ..rewards.verdict import Verdict
+from ..rollout.attempt import Attempter, Past, Played
 from ..rollout.model import Model, Reply
-from ..rollout.prompts import Templates, Turn
-from ..rollout.repeats import is_repeat
-from ..rollout.retry_views import RETRY_VIEWS, RetryView, checked_turns
+from ..rollout.recording import record
+from ..rollout.rewarding import Rewarder
+from ..rollout.tree import Node
 from ..sandbox.suite import Suite
 from ..tasks.task import Task
 from .difficulty import difficulty_of
@@ -26,28 +27,22 @@ from .records import Attempt, Episode, EvalSettings
 from .self_tests import suite_from_reply
 
 _SELF_TEST_SECONDS = 30.0
-
-
-@dataclass(frozen=True)
-class _Answer:
-    """An attempt whose verdict on the whole suite may still be on its way."""
-
-    attempt: Attempt
-    reply: Reply
-    verdict: Future[Verdict]
+_FROM_NODE = (
+    *("status", "reason", "passed", "total", "judge", "response", "code", "repeated"),
+    *("messages", "tool_calls", "tool_errors"),
+)
 
 
 @dataclass(frozen=True)
 class Refiner:
-    """Runs episodes. Without a `retry_view`, it takes the built-in one that the settings name."""
+    """Runs episodes."""
 
-    model: Model
+    attempter: Attempter[Model]
     scorer: BaseScorer
-    protocol: EvalSettings
+    settings: EvalSettings
     seed: int = 0
-    templates: Templates = field(default_factory=Templates)
-    retry_view: RetryView | None = None
-    on_attempt: Callable[[Attempt, Verdict], None] | None = None  # told of each, once it is judged
+    rewarder: Rewarder = field(default_factory=Rewarder)  # for attempts that no tests judge
+    on_attempt: Callable[[Attempt, Outcome], None] | None = None  # told of each, once it is judged
 
     async def run(
         self, jobs: Iterable[tuple[Task, int]], on_done: Callable[[Episode], None]
@@ -61,7 +56,9 @@ class Refiner:
         for number, (task, _) in enumerate(jobs):
             by_task.setdefault(task.task_id, []).append(number)
         # Twice the capacity keeps the batch full while some episodes wait for verdicts.
-        places = asyncio.Semaphore(max(1, 2 * self.model.capacity // self.protocol.repeats))
+        places = asyncio.Semaphore(
+            max(1, 2 * self.attempter.model.capacity // self.settings.repeats)
+        )
         episodes: dict[int, Episode] = {}
 
         async def one(number: int) -> None:
@@ -77,101 +74,125 @@ class Refiner:
 
     async def episode(self, task: Task, repeat: int) -> Episode:
         """Attempts at one task, until one passes the tests that it may see."""
-        answers = await self._answers(task, stable_hash(self.seed, task.task_id, repeat))
-        attempts = [await self._with_verdict(task, answer) for answer in answers]
-        if not attempts:  # the task overruns the context
-            hidden_solved = None if self.protocol.feedback == "all" else False
-            attempts = [Attempt("fail", "context", 0, len(task.suite.names), hidden_solved)]
+        is_usable = not objection_to(self.attempter.prompts.environment, task)
+        seed = stable_hash(self.seed, task.task_id, repeat)
+        attempts = await _Refinement(self, task, seed).run() if is_usable else []
+        if not attempts:
+            reason, tests = "context" if is_usable else "unscorable", len(task.suite.names)
+            hidden_solved = False if tests and self.settings.feedback != "all" else None
+            attempts = [Attempt("fail", reason, 0, tests, hidden_solved)]
         return Episode(
             task.task_id, repeat, attempts, list(task.domains), task.prompt, difficulty_of(task)
         )
 
-    @cached_property
-    def _view(self) -> RetryView:
-        return self.retry_view or RETRY_VIEWS.build(PieceSpec(self.protocol.retry_view))
 
-    async def _answers(self, task: Task, seed: int) -> list[_Answer]:
-        settings = self.protocol
-        history: list[Turn] = []
-        answers: list[_Answer] = []
-        guide = None
-        for iteration in range(1, settings.iterations + 1):
-            answer = await self._answer(task, history, stable_hash(seed, iteration))
-            if answer is None:
-                break
-            attempt = answer.attempt
-            attempt.repeated = is_repeat(attempt.code, (item.attempt.code for item in answers))
-            answers.append(answer)
-            if self.on_attempt:
-                self.on_attempt(await self._with_verdict(task, answer), answer.verdict.result())
-            if iteration == settings.iterations:
-                break
-            if iteration == 1:
-                guide = await self._guiding_suite(task, attempt, seed)
-            if guide is None and attempt.code:  # nothing may be seen, so nothing says it is wrong
-                break
-            seen = await self._guiding_verdict(task, answer, guide)
-            if seen.solved:
-                break
-            if settings.retry_view != "blind":
-                attempt.feedback = describe(seen, settings.feedback_budget).text
-                history.append(Turn(answer.reply.answer or "", attempt.code, attempt.feedback))
-            if settings.reflect:
-                await self._reflect(task, history, attempt, stable_hash(seed, iteration, "reflect"))
-        return answers
+class _Refinement:
+    """One episode while it runs."""
 
-    async def _answer(self, task: Task, history: list[Turn], seed: int) -> _Answer | None:
-        turns = checked_turns(self._view, task, history)
-        reply = await self.model.solution(self.templates.conversations(task, turns), seed)
-        if reply is None:
+    def __init__(self, refiner: Refiner, task: Task, seed: int) -> None:
+        self._refiner, self._task, self._seed = refiner, task, seed
+        self._attempter, self._settings = refiner.attempter, refiner.settings
+        self._grading = Grading(
+            refiner.scorer, self._settings.timeout, self._settings.feedback_budget
+        )
+        self._own_tests: Suite | None = None  # that the model wrote, under `feedback: self`
+
+    async def run(self) -> list[Attempt]:
+        attempts: list[Attempt] = []
+        judgings: list[asyncio.Task[Outcome]] = []
+        past: Past | None = Past()
+        # The whole suite may take long, so the next attempt does not wait for it.
+        async with contextlib.AsyncExitStack() as still_open:
+            while past is not None:
+                iteration = len(attempts) + 1
+                seed = stable_hash(self._seed, iteration)
+                attempting = self._attempter.attempt(self._task, self._grading, seed, past)
+                this_attempt = await still_open.enter_async_context(contextlib.AsyncExitStack())
+                played = await this_attempt.enter_async_context(attempting)
+                if played is None:
+                    break
+                attempt = Attempt("fail", "", 0, 0)
+                _charge(attempt, played.reply)
+                attempts.append(attempt)
+                judging = asyncio.create_task(self._judge(played, attempt))
+                judgings.append(judging)
+                still_open.callback(judging.cancel)  # if the episode ends with an error
+                is_quick = not played.environment.runs_tests
+                if is_quick or self._refiner.on_attempt:
+                    await judging
+                past = await self._after(played, attempt, judging, iteration)
+                if is_quick:
+                    await this_attempt.aclose()
+            await asyncio.gather(*judgings)
+        return attempts
+
+    async def _judge(self, played: Played, attempt: Attempt) -> Outcome:
+        """Judge in full, and write that into the attempt."""
+        outcome, node = await played.judge(), Node("0")
+        record(node, played, outcome)
+        if not played.environment.runs_tests:
+            await self._refiner.rewarder.assign(self._task, [(node, played.trial, outcome)])
+            attempt.reward = None if node.missing else node.reward
+        for name in _FROM_NODE:
+            setattr(attempt, name, getattr(node, name))
+        mode = self._settings.feedback
+        if outcome.verdict and mode != "all":
+            visible = () if mode == "self" else self._task.visible
+            hidden = set(self._task.suite.names) - set(visible)
+            attempt.hidden_solved = hidden <= set(outcome.verdict.passing)
+        if self._refiner.on_attempt:
+            self._refiner.on_attempt(attempt, outcome)
+        return replace(outcome, solved=node.solved)  # reward functions may have decided that
+
+    async def _after(
+        self, played: Played, attempt: Attempt, judging: asyncio.Task[Outcome], iteration: int
+    ) -> Past | None:
+        """What the next attempt comes after. None if there is to be none."""
+        settings = self._settings
+        if iteration == settings.iterations:
             return None
-        code, verdict = self.scorer.submit_reply(task, reply.answer, timeout=self.protocol.timeout)
-        attempt = Attempt("fail", "context", 0, 0, response=reply.text, code=code)
-        _charge(attempt, reply)
-        return _Answer(attempt, reply, verdict)
-
-    async def _guiding_suite(self, task: Task, attempt: Attempt, seed: int) -> Suite | None:
-        """The tests that decide whether to try again; None if there are none."""
-        if self.protocol.feedback == "all":
-            return task.suite
-        if self.protocol.feedback != "self":
-            return task.visible_suite if task.visible else None
-        asking = [self.templates.asking_for_tests(task)]
-        reply = await self.model.reply(asking, stable_hash(seed, "tests"))
-        return suite_from_reply(task, _charge(attempt, reply))
-
-    async def _guiding_verdict(self, task: Task, answer: _Answer, guide: Suite | None) -> Verdict:
-        settings = self.protocol
         if settings.feedback == "all":
-            return await asyncio.wrap_future(answer.verdict)
-        timeout = settings.timeout
-        if settings.feedback == "self":
-            timeout = min(timeout, _SELF_TEST_SECONDS)
-        suite = guide or task.suite.only(())
-        _, pending = self.scorer.submit_reply(
-            task, answer.reply.answer, timeout=timeout, suite=suite
-        )
-        return await asyncio.wrap_future(pending)
+            seen = await judging
+        elif settings.feedback == "self":
+            seen = await self._judge_by_own_tests(played, attempt, is_first=iteration == 1)
+        else:
+            seen = await played.judge_visible()
+        if seen is None or seen.solved:  # nothing that may be seen says that it is wrong
+            return None
 
-    async def _reflect(self, task: Task, history: list[Turn], attempt: Attempt, seed: int) -> None:
-        """Add the model's own notes to the last turn. It sees its attempts, whatever the view."""
-        conversations = self.templates.conversations(task, history, reflecting=True)
-        reply = await self.model.reply(conversations, seed)
+        feedback = seen.feedback or WRONG
+        past = self._attempter.after(played, feedback)
+        if settings.retry_view == "blind":
+            return replace(past, shown=())
+        attempt.feedback = feedback
+        if not settings.reflect:
+            return past
+        # To reflect, the model sees its attempts, whatever the view.
+        conversations = self._attempter.prompts.conversations(
+            self._task, past.history, played.trial.prompt, reflecting=True
+        )
+        seed = stable_hash(self._seed, iteration, "reflect")
+        reply = await self._attempter.model.reply(conversations, seed)
         attempt.reflection = _charge(attempt, reply).strip()
-        history[-1] = replace(history[-1], reflection=attempt.reflection)
+        return self._attempter.after(played, feedback, attempt.reflection)
 
-    async def _with_verdict(self, task: Task, answer: _Answer) -> Attempt:
-        verdict, mode = await asyncio.wrap_future(answer.verdict), self.protocol.feedback
-        hidden = set(task.suite.names) - set(() if mode == "self" else task.visible)
-        return replace(
-            answer.attempt,
-            status=verdict.status,
-            reason=verdict.reason_given(answer.reply.truncated),
-            passed=verdict.passed,
-            total=verdict.total,
-            hidden_solved=None if mode == "all" else hidden <= set(verdict.passing),
-            judge=verdict.judge,
-        )
+    async def _judge_by_own_tests(
+        self, played: Played, attempt: Attempt, is_first: bool
+    ) -> Outcome | None:
+        """After its first answer, the model writes the tests that guide its retries."""
+        task, code = self._task, played.environment
+        assert isinstance(code, Code), "`check_environment` refuses any other"
+        if is_first:
+            asking = [self._attempter.prompts.templates.asking_for_tests(task)]
+            reply = await self._attempter.model.reply(asking, stable_hash(self._seed, "tests"))
+            self._own_tests = suite_from_reply(task, _charge(attempt, reply))
+        if self._own_tests is None:
+            made = played.trial.made
+            return None if made else Outcome(False, feedback=code.refusal(played.trial).error)
+        timeout = min(self._settings.timeout, _SELF_TEST_SECONDS)
+        trial = replace(played.trial, grading=replace(self._grading, timeout=timeout))
+        verdict = await code.run_tests(trial, self._own_tests)
+        return Outcome(verdict.solved, feedback=code.feedback(trial, verdict))
 
 
 def _charge(attempt: Attempt, reply: Reply | None) -> str:

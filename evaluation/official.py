@@ -80,7 +80,7 @@ class Benchmark:
         ask = self.ask
 
         class OfficialTemplates(Templates):
-            def opening(self, task: Task) -> Messages:
+            def opening(self, task: Task, messages: Messages | None = None) -> Messages:
                 return ask(task, prompt_style)
 
         return OfficialTemplates(**vars(others))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ..common.errors import InputError
 from ..common.files import read_journal, read_text, write_json
+from ..common.messages import Messages
 from ..rewards.feedback import DEFAULT_BUDGET
 from ..rollout.model import Sampling
 
@@ -108,6 +109,11 @@ class Attempt:
     completion_tokens: int = 0  # with the reflection and the tests that it wrote for itself
     judge: str = "shared"  # how its verdict was reached
     repeated: bool = False  # its code is that of an earlier attempt, but for layout
+    reward: float | None = None  # only where no tests judge it
+    # If it called tools: the model's turns and the tools' results. `response` is the last turn.
+    messages: Messages = field(default_factory=list)
+    tool_calls: int = 0
+    tool_errors: int = 0
 
     @property
     def solved(self) -> bool:

@@ -15,6 +15,7 @@ def outdated_episodes(
 ) -> list[Episode]:
     """Those in which some answer now gets another verdict. Its feedback was then wrong too."""
     by_id = {task.task_id: task for task in tasks}
+    episodes = [episode for episode in episodes if episode.task_id in by_id]
 
     def rescore(episode: Episode) -> list[tuple[Attempt, Future[Verdict]]]:
         task = by_id[episode.task_id]

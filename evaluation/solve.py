@@ -12,11 +12,13 @@ from functools import cached_property
 from typing import Any, Self
 
 from ..common.errors import InputError, SandboxError
+from ..environments.trial import Outcome
 from ..rewards.checks import check_tasks
-from ..rewards.feedback import describe
+from ..rewards.feedback import WRONG
 from ..rewards.informative.lookups import table_rows
 from ..rewards.scorer import BaseScorer, Scorer
-from ..rewards.verdict import Verdict
+from ..rollout.attempt import Attempter
+from ..rollout.conversation import Prompts
 from ..rollout.model import Model
 from ..rollout.retry_views import view_name
 from ..tasks.single import TextOrFile, single_task
@@ -120,20 +122,15 @@ class Solver:
     def _episode(self, scorer: BaseScorer, task: Task) -> Episode:
         numbers = itertools.count(1)
 
-        def report(attempt: Attempt, verdict: Verdict) -> None:
-            if verdict.reason == "unscorable":
-                raise SandboxError(f"the tests could not be run: {verdict.error}")
-            logger.info("%s", _progress(next(numbers), self._settings, attempt, verdict))
+        def report(attempt: Attempt, outcome: Outcome) -> None:
+            if outcome.verdict and outcome.verdict.reason == "unscorable":
+                raise SandboxError(f"the tests could not be run: {outcome.verdict.error}")
+            logger.info("%s", _progress(next(numbers), self._settings, attempt, outcome))
 
-        refiner = Refiner(
-            model=self._model,
-            scorer=scorer,
-            protocol=self._settings,
-            seed=self._seed,
-            templates=self._templates,
-            retry_view=self._view,
-            on_attempt=report,
+        attempter = Attempter(
+            self._model, Prompts(templates=self._templates, retry_view=self._view)
         )
+        refiner = Refiner(attempter, scorer, self._settings, self._seed, on_attempt=report)
         return _wait_for(refiner.episode(task, repeat=0))
 
 
@@ -163,9 +160,10 @@ def _refuse_unusable(scorer: BaseScorer, task: Task) -> None:
         raise InputError(f"the task cannot be used, since {check.explanation}. {remedy}".strip())
 
 
-def _progress(number: int, settings: EvalSettings, attempt: Attempt, verdict: Verdict) -> str:
+def _progress(number: int, settings: EvalSettings, attempt: Attempt, outcome: Outcome) -> str:
     """What the model is told of an attempt, and what only its user can mend."""
-    count, _, failures = describe(verdict, settings.feedback_budget).text.partition("\n\n")
+    told = outcome.feedback or ("Solved." if attempt.solved else WRONG)
+    count, _, failures = told.partition("\n\n")
     line = f"Attempt {number} of {settings.iterations}: {count}"
     if attempt.reason == "truncated":
         line += f" It was cut off at --max-completion-length, {settings.max_completion_length}."

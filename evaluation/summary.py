@@ -18,7 +18,7 @@ from .records import EPISODES, Episode, EvalSettings, Manifest
 SUMMARY = "summary.json"
 
 
-def summarize(episodes: Sequence[Episode], protocol: EvalSettings) -> dict[str, Any]:
+def summarize(episodes: Sequence[Episode], settings: EvalSettings) -> dict[str, Any]:
     """The content of summary.json: the rates at each iteration, and what they cost."""
     by_task: dict[str, list[Episode]] = {}
     for episode in episodes:
@@ -26,15 +26,15 @@ def summarize(episodes: Sequence[Episode], protocol: EvalSettings) -> dict[str, 
     attempts = [attempt for episode in episodes for attempt in episode.attempts]
 
     def figures(tasks: list[list[Episode]]) -> dict[str, Any]:
-        iterations = range(1, protocol.iterations + 1)
-        rates = [_rates_at(iteration, tasks, protocol.repeats) for iteration in iterations]
+        iterations = range(1, settings.iterations + 1)
+        rates = [_rates_at(iteration, tasks, settings.repeats) for iteration in iterations]
         return {"tasks": len(tasks), "iterations": rates}
 
     return {
         **figures(list(by_task.values())),
-        "repeats": protocol.repeats,
-        "feedback": protocol.feedback,
-        "protocol": protocol.protocol,
+        "repeats": settings.repeats,
+        "feedback": settings.feedback,
+        "protocol": settings.protocol,
         "by_difficulty": {
             level: figures([task for task in by_task.values() if task[0].difficulty == level])
             for level in in_order(episode.difficulty for episode in episodes)
@@ -48,12 +48,14 @@ def _rates_at(iteration: int, by_task: list[list[Episode]], repeats: int) -> dic
     attempts = [[episode.at(iteration) for episode in episodes] for episodes in by_task]
     solved = [[attempt.solved for attempt in row] for row in attempts]
     hidden = [one.hidden_solved for row in attempts for one in row if one.hidden_solved is not None]
+    rewards = [one.reward for row in attempts for one in row if one.reward is not None]
     sizes = sorted({k for k in (1, 5, 10, repeats) if k <= repeats})
     return {
         "iteration": iteration,
         **{f"pass@{k}": fmean(pass_at_k(len(row), sum(row), k) for row in solved) for k in sizes},
         "interval": mean_interval([fmean(row) for row in solved]),
         "hidden_pass@1": fmean(hidden) if hidden else None,
+        **({"reward": fmean(rewards)} if rewards else {}),
     }
 
 
@@ -82,6 +84,8 @@ def curves(summary: Mapping[str, Any]) -> dict[str, float]:
         points[f"eval/iter_{row['iteration']}"] = row["pass@1"]
         if row["hidden_pass@1"] is not None:
             points[f"eval/hidden_iter_{row['iteration']}"] = row["hidden_pass@1"]
+        if "reward" in row:
+            points[f"eval/reward_iter_{row['iteration']}"] = row["reward"]
     return points
 
 
@@ -104,6 +108,8 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
         if key != "pass@1":
             label = key.replace("hidden_pass@1", "hidden tests alone")
             table.add_row(label, *(f"{100 * row[key]:.1f}" for row in rows))
+    if len(summaries) == 1 and all("reward" in row for row in rows):
+        table.add_row("mean reward", *(f"{row['reward']:.3f}" for row in rows))
     for level, part in first.get("by_difficulty", {}).items() if len(summaries) == 1 else ():
         label = Text(f"{printable(level)} ({part['tasks']})")
         table.add_row(label, *map(_rate_with_interval, part["iterations"]))

@@ -8,6 +8,7 @@ from .verdict import Verdict
 
 DEFAULT_BUDGET = 1500
 ONLY_HIDDEN_FAIL = "It fails tests that you cannot see."
+WRONG = "That is not right."  # where there is no more to tell
 _MAX_FAILURES = 3
 _MIN_SHARE = 200  # characters, below which a failure says too little to be worth quoting
 _SEPARATOR = "\n\n"

@@ -96,7 +96,8 @@ def distinct_failures(failures: Sequence[Node]) -> list[Node]:
     """For each kind of failure, its most common code. The larger come first, then the earlier."""
     by_code: dict[str, list[Node]] = {}
     for node in failures:
-        by_code.setdefault(essence(node.code), []).append(node)
+        made = essence(node.code) if node.total else node.failure_kind  # without tests, no code
+        by_code.setdefault(made, []).append(node)
     by_kind: dict[str, list[list[Node]]] = {}
     for same_code in by_code.values():
         by_kind.setdefault(same_code[0].failure_kind, []).append(same_code)

@@ -5,64 +5,66 @@ not depend on the order in which answers finish.
 """
 
 import asyncio
-import re
+import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from ..common.errors import SandboxError
 from ..common.hashing import stable_hash
-from ..models.chat_format import ChatFormat
-from ..rewards.feedback import DEFAULT_BUDGET, ONLY_HIDDEN_FAIL, describe, describe_visible
+from ..common.pieces import PieceError
+from ..environments.trial import Grading, Outcome
+from ..rewards.feedback import ONLY_HIDDEN_FAIL, WRONG, describe_visible
 from ..rewards.informative.shown import shown_tests
-from ..rewards.scorer import BaseScorer
 from ..rewards.verdict import Verdict
 from ..tasks.task import Task
 from .allocation import Allocation, checked_children
-from .model import Reply, Sampling
-from .prompts import Templates, Turn
-from .repeats import is_repeat
-from .retry_views import Dialogue, RetryView, checked_turns
+from .attempt import Attempter, Past, Played
+from .recording import record
 from .rewarding import Rewarder
 from .sampled_model import SampledModel
-from .samplers.base import Sampler
 from .tree import Node, Tree
-
-_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class TreeBuilder:
-    """Grows trees for training, shaped by an allocation and prompted through a retry view."""
+    """Grows trees for training, in the shape that an allocation gives them."""
 
-    sampler: Sampler
-    scorer: BaseScorer
-    chat_format: ChatFormat
+    attempter: Attempter[SampledModel]
+    grading: Grading
     allocation: Allocation
-    max_tokens: int
-    temperature: float = 1.0
-    feedback: Literal["all", "visible"] = "visible"  # which tests' failures it quotes
-    feedback_budget: int = DEFAULT_BUDGET
     rewarder: Rewarder = field(default_factory=Rewarder)
-    templates: Templates = field(default_factory=Templates)
-    retry_view: RetryView = field(default_factory=Dialogue)
-    fail_fast: bool = False
+    feedback: Literal["all", "visible"] = "visible"  # which tests' failures it quotes
     feedback_for_all: bool = False  # an algorithm reads it, so a model may see the last turn's too
 
     async def grow(
-        self, task: Task, seed: int, timeout: float, on_node: Callable[[], None] = lambda: None
+        self,
+        task: Task,
+        seed: int,
+        timeout: float | None,
+        on_node: Callable[[], None] = lambda: None,
     ) -> Tree:
         """One tree, with a reward on every node. It is empty if the task overruns the context."""
-        return await _Growth(self, task, seed, timeout, on_node).run()
+        grading = replace(self.grading, timeout=timeout)
+        return await _Growth(self, task, seed, grading, on_node).run()
 
 
 @dataclass(frozen=True)
-class _Prompt:
-    """What a group of siblings is asked, and how the path came to that."""
+class _Batch:
+    """Siblings that get their rewards together. Unless a reward function needs more, it is one."""
 
-    ids: list[int]
-    history: tuple[Turn, ...] = ()  # the failed attempts on the path
-    seen: tuple[str, ...] = ()  # the feedback that this prompt, or one before it, has held
+    nodes: list[Node]
+    past: Past
+    seen: tuple[str, ...]  # the feedback that their prompt, or one before it, has held
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """A node that can be retried, with what its retries would come after."""
+
+    node: Node
+    past: Past
+    seen: tuple[str, ...]
 
 
 @dataclass
@@ -72,7 +74,7 @@ class _Growth:
     builder: TreeBuilder
     task: Task
     seed: int
-    timeout: float
+    grading: Grading
     on_node: Callable[[], None]
 
     def __post_init__(self) -> None:
@@ -80,126 +82,128 @@ class _Growth:
         self.tree = Tree(task.task_id, turns, prompt=task.prompt, task=task)
 
     async def run(self) -> Tree:
-        if prompt := self._prompt_after((), ()):
-            await self._grow_turn(self._add("", prompt, self.builder.allocation.first_answers))
+        await self._grow_turn(self._add("", self.builder.allocation.first_answers, Past(), ()))
         self.tree.nodes.sort(key=lambda node: (node.turn, *map(int, node.id.split("."))))
         return self.tree
 
-    def _add(self, prefix: str, prompt: _Prompt, count: int) -> list[tuple[Node, _Prompt]]:
-        nodes = [Node(f"{prefix}{index}", prompt.ids) for index in range(count)]
+    def _add(self, prefix: str, count: int, past: Past, seen: tuple[str, ...]) -> list[_Batch]:
+        nodes = [Node(f"{prefix}{index}") for index in range(count)]
         self.tree.nodes += nodes
-        return [(node, prompt) for node in nodes]
+        if nodes and self.builder.rewarder.is_batched:
+            return [_Batch(nodes, past, seen)]
+        return [_Batch([node], past, seen) for node in nodes]
 
-    async def _grow_turn(self, nodes: Sequence[tuple[Node, _Prompt]]) -> None:
-        """Grow these nodes and all below them: together, or each at its own pace."""
+    async def _grow_turn(self, batches: Sequence[_Batch]) -> None:
+        """Grow these nodes and all below them: together, or each batch at its own pace."""
         if getattr(self.builder.allocation, "waits_for_turn", True):
-            await self._answer_and_retry(nodes)
+            await self._answer_and_retry(batches)
         else:
-            await asyncio.gather(*(self._answer_and_retry([node]) for node in nodes))
+            await asyncio.gather(*(self._answer_and_retry([batch]) for batch in batches))
 
-    async def _answer_and_retry(self, nodes: Sequence[tuple[Node, _Prompt]]) -> None:
-        prompts = await asyncio.gather(*(self._answer(node, prompt) for node, prompt in nodes))
-        failures = [
-            (node, prompt) for (node, _), prompt in zip(nodes, prompts, strict=True) if prompt
-        ]
+    async def _answer_and_retry(self, batches: Sequence[_Batch]) -> None:
+        by_batch = await asyncio.gather(*map(self._answer, batches))
+        failures = [failure for failures in by_batch for failure in failures]
         if not failures:
             return
-        parents = [node for node, _ in failures]
+        parents = [failure.node for failure in failures]
         counts = checked_children(self.builder.allocation, self.tree, parents)
         children = []
-        for (parent, prompt), count in zip(failures, counts, strict=True):
-            children += self._add(f"{parent.id}.", prompt, count)
+        for failure, count in zip(failures, counts, strict=True):
+            children += self._add(f"{failure.node.id}.", count, failure.past, failure.seen)
         await self._grow_turn(children)
 
-    async def _answer(self, node: Node, prompt: _Prompt) -> _Prompt | None:
-        """Sample and score a node. Returns the prompt for its retries, if it can have any."""
-        reply = await self._sample(node)
-        verdict = await self._score(node, reply, prompt)
-        self.on_node()
-        failed = not node.solved and verdict.reason != "unscorable"
-        may_retry = failed and node.turn < self.tree.turns
-        is_for_model = may_retry or (failed and self.builder.feedback_for_all)
-        node.feedback = await self._feedback(reply, verdict, is_for_model)
-        if node.feedback == ONLY_HIDDEN_FAIL:
-            node.hidden_failure = describe(verdict, self.builder.feedback_budget).text
-        if not may_retry:
+    async def _answer(self, batch: _Batch) -> list[_Failure]:
+        """Make, judge and reward these attempts. Returns those that can be retried."""
+        async with contextlib.AsyncExitStack() as environments:
+            results = await asyncio.gather(
+                *(self._attempt(node, batch, environments) for node in batch.nodes)
+            )
+            judged = [result for result in results if result]
+            if judged:
+                rewarded = [(node, played.trial, outcome) for node, played, outcome in judged]
+                await self.builder.rewarder.assign(self.task, rewarded)
+            failures = await asyncio.gather(*(self._conclude(*one, batch) for one in judged))
+        return [failure for failure in failures if failure]
+
+    async def _attempt(
+        self, node: Node, batch: _Batch, environments: contextlib.AsyncExitStack
+    ) -> tuple[Node, Played, Outcome] | None:
+        """None, and the node leaves the tree, if its prompt does not fit the context."""
+        seed = stable_hash(self.seed, node.id)
+        attempt = self.builder.attempter.attempt(self.task, self.grading, seed, batch.past)
+        played = await environments.enter_async_context(attempt)
+        if played is None:
+            self.tree.nodes.remove(node)
             return None
-        turn = Turn(reply.answer or "", node.code, node.feedback)
-        retry = self._prompt_after((*prompt.history, turn), prompt.seen)
-        node.did_not_fit = retry is None
-        return retry
+        outcome = await self._judge(played)
+        record(node, played, outcome)
+        if outcome.verdict and outcome.verdict.total:
+            await self._require_libraries(outcome.verdict)
+            await self._count_unseen(node, outcome.verdict, batch.seen)
+        return node, played, outcome
 
-    def _prompt_after(self, history: tuple[Turn, ...], seen: tuple[str, ...]) -> _Prompt | None:
-        builder = self.builder
-        turns = checked_turns(builder.retry_view, self.task, history)
-        conversations = builder.templates.conversations(self.task, turns)
-        ids = builder.chat_format.fit(conversations, builder.max_tokens)
-        seen = tuple(dict.fromkeys([*seen, *(turn.feedback for turn in turns)]))
-        return None if ids is None else _Prompt(ids, history, seen)
+    async def _judge(self, played: Played) -> Outcome:
+        try:
+            return await played.judge()
+        except PieceError as error:
+            if not self.builder.rewarder.errors_are_missing:
+                raise
+            return Outcome(False, verdict=Verdict.refusal("unscorable", str(error)))
 
-    async def _sample(self, node: Node) -> Reply:
-        builder = self.builder
-        prefix = builder.chat_format.prefix
-        sampling = Sampling(builder.max_tokens, builder.temperature, response_prefix=prefix)
-        model = SampledModel(builder.sampler, builder.chat_format, sampling)
-        reply = await model.solution_after(node.prompt_ids, stable_hash(self.seed, node.id))
-        node.version = reply.version
-        node.completion_ids, node.sampler_logprobs = reply.completion_ids, reply.logprobs
-        node.response, node.truncated = reply.text, reply.truncated
-        return reply
-
-    async def _score(self, node: Node, reply: Reply, prompt: _Prompt) -> Verdict:
-        builder, task = self.builder, self.task
-        # A scorer written for release 0.1 may not know `fail_fast`.
-        options: dict[str, Any] = {"fail_fast": True} if builder.fail_fast else {}
-        node.code, pending = builder.scorer.submit_reply(
-            task, reply.answer, timeout=self.timeout, priority=self.timeout, **options
-        )
-        verdict = await asyncio.wrap_future(pending)
-        if verdict.reason == "environment":
-            await self._require_environment(verdict)
-        node.status, node.passed, node.total = verdict.status, verdict.passed, verdict.total
-        node.reason, node.judge = verdict.reason_given(reply.truncated), verdict.judge
-        node.failure_kind = "" if verdict.solved else _kind_of_failure(verdict)
-        node.repeated = is_repeat(node.code, (turn.code for turn in prompt.history))
-        if not builder.fail_fast:  # or the later tests have not run
-            # Reading a large suite takes long, and other trees must go on meanwhile.
-            shown = await asyncio.to_thread(shown_tests, task, prompt.seen)
-            unseen = set(task.suite.names) - shown
-            node.unseen_passed = len(unseen.intersection(verdict.passing))
-            node.unseen_total = len(unseen)
-        await builder.rewarder.assign(task, node, verdict)
-        return verdict
-
-    async def _require_environment(self, verdict: Verdict) -> None:
+    async def _require_libraries(self, verdict: Verdict) -> None:
         """A missing library ends the run, unless the reference does without it."""
         task = self.task
-        if task.reference:
-            reference = await asyncio.wrap_future(self.builder.scorer.submit(task, task.reference))
+        if verdict.reason == "environment" and task.reference:
+            reference = await asyncio.wrap_future(self.grading.scorer.submit(task, task.reference))
             if not reference.solved:
                 lacking = f"{verdict.missing_module}, which the runtime lacks"
                 raise SandboxError(f"{task.task_id} needs {lacking}")
 
-    async def _feedback(self, reply: Reply, verdict: Verdict, is_for_model: bool) -> str:
-        """What a retry may be told, given the `verdict` of the whole suite.
+    async def _count_unseen(self, node: Node, verdict: Verdict, seen: tuple[str, ...]) -> None:
+        if self.grading.fail_fast:  # the later tests have not run
+            return
+        # Reading a large suite takes long, and other trees must go on meanwhile.
+        shown = await asyncio.to_thread(shown_tests, self.task, seen)
+        unseen = set(self.task.suite.names) - shown
+        node.unseen_passed = len(unseen.intersection(verdict.passing))
+        node.unseen_total = len(unseen)
 
-        For a model the visible tests run alone, as in evaluation, so that the answer cannot carry
-        over what it met in the hidden ones. Feedback that is only recorded is not worth a run.
+    async def _conclude(
+        self, node: Node, played: Played, outcome: Outcome, batch: _Batch
+    ) -> _Failure | None:
+        """Give a node its feedback, and see whether it can be retried."""
+        builder, attempter = self.builder, self.builder.attempter
+        self.on_node()
+        failed = not node.solved and node.reason != "unscorable"
+        may_retry = failed and node.turn < self.tree.turns
+        is_for_model = may_retry or (failed and builder.feedback_for_all)
+        if builder.feedback == "all" or node.solved:
+            node.feedback = outcome.feedback or ("" if node.solved else WRONG)
+        else:
+            node.feedback = await self._visible_feedback(played, outcome, is_for_model)
+        if node.feedback == ONLY_HIDDEN_FAIL:
+            node.hidden_failure = outcome.feedback
+        if not may_retry:
+            return None
+
+        past = attempter.after(played, node.feedback)
+        conversations = attempter.prompts.conversations(self.task, past.shown, played.trial.prompt)
+        node.did_not_fit = not attempter.model.fits(conversations, played.tools)
+        seen = tuple(dict.fromkeys([*batch.seen, *(turn.feedback for turn in past.shown)]))
+        return None if node.did_not_fit else _Failure(node, past, seen)
+
+    async def _visible_feedback(self, played: Played, outcome: Outcome, is_for_model: bool) -> str:
+        """What a retry may be told of a failure.
+
+        For a model the visible tests run alone, as in evaluation. Feedback that is only recorded is
+        not worth that run.
         """
-        builder, task = self.builder, self.task
-        if builder.feedback == "all" or verdict.solved:
-            return describe(verdict, builder.feedback_budget).text
-        if is_for_model and task.visible:
-            suite = await asyncio.to_thread(lambda: task.visible_suite)
-            _, pending = builder.scorer.submit_reply(
-                task, reply.answer, timeout=self.timeout, suite=suite
-            )
-            verdict = await asyncio.wrap_future(pending)
-        return describe_visible(verdict, task.visible, builder.feedback_budget)
-
-
-def _kind_of_failure(verdict: Verdict) -> str:
-    """Equal for answers that fail the same tests in the same way, whatever values they give."""
-    messages = {"": verdict.error, **verdict.failures}
-    raised = sorted((name, _EXCEPTION.findall(text)[:1]) for name, text in messages.items())
-    return f"{stable_hash(verdict.reason, verdict.passing, raised):016x}"
+        visible = await played.judge_visible() if is_for_model else None
+        if visible and visible.solved:
+            return ONLY_HIDDEN_FAIL
+        if visible:
+            return visible.feedback or WRONG
+        if outcome.verdict and not outcome.verdict.solved:
+            budget = self.grading.feedback_budget
+            return describe_visible(outcome.verdict, self.task.visible, budget)
+        return outcome.feedback or WRONG

@@ -1,6 +1,6 @@
 """The words of a conversation: the task, the earlier attempts and their feedback."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
@@ -11,7 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from ..common.errors import InputError
 from ..common.hashing import stable_hash
-from ..common.messages import Messages
+from ..common.messages import Message, Messages
 from ..common.yaml_files import load_yaml
 from ..rewards.feedback import shorten
 from ..tasks.task import Task
@@ -39,6 +39,8 @@ class Turn:
     feedback: str
     reflection: str = ""
     shows_answer: bool = True  # if not, its feedback joins the message before it, as a hint
+    calls: tuple[Message, ...] = ()  # its tool calls and their results, which precede `answer`
+    is_code: bool = True  # False where `code` is something else that it made, such as a number
 
 
 @dataclass(frozen=True)
@@ -117,44 +119,49 @@ class Templates:
         )
         return f"{stable_hash(texts):016x}"
 
+    def with_defaults(self, wording: Mapping[str, str]) -> "Templates":
+        """These templates, with an environment's `wording` for those that the user has not set."""
+        unset = {
+            name: text
+            for name, text in wording.items()
+            if getattr(self, name) == getattr(Templates, name)
+        }
+        return replace(self, **unset) if unset else self
+
     def conversations(
-        self, task: Task, history: Sequence[Turn] = (), *, reflecting: bool = False
+        self,
+        task: Task,
+        history: Sequence[Turn] = (),
+        opening: Messages | None = None,
+        *,
+        reflecting: bool = False,
     ) -> Iterator[Messages]:
         """The conversation from its fullest form to its shortest, to pick one that fits.
 
-        Feedback is trimmed first, then old attempts go. The task always stays.
+        Feedback and tool results are trimmed first, then old attempts go. The task always stays.
         """
-        yield self._conversation(task, history, reflecting)
-        if not history:
-            return
-        for limit in _TRIMMED_FEEDBACK:
-            history = [_trimmed(turn, limit) for turn in history]
-            yield self._conversation(task, history, reflecting)
-        for start in range(1, len(history)):
-            yield self._conversation(task, history[start:], reflecting)
-        last = history[-1]
-        if last.code and last.shows_answer:
-            code_alone = Turn(f"```python\n{last.code}\n```", last.code, last.feedback)
-            yield self._conversation(task, [code_alone], reflecting)
+        opening = opening or self.opening(task)
+        for turns in _ever_shorter(history):
+            yield self._conversation(task, opening, turns, reflecting)
 
-    def opening(self, task: Task) -> Messages:
-        """The messages that ask for a first answer."""
-        return self._opening(self.task, task)
+    def opening(self, task: Task, messages: Messages | None = None) -> Messages:
+        """The messages that ask for a first answer: the task's own, or these, in our words."""
+        return self._opening(self.task, messages or task.messages)
 
     def asking_for_tests(self, task: Task) -> Messages:
         """The conversation in which a model writes tests for itself."""
         is_program = task.suite.runner == "program"
-        return self._opening(self.write_cases if is_program else self.write_tests, task)
+        return self._opening(self.write_cases if is_program else self.write_tests, task.messages)
 
-    def for_teacher(self, task: Task, feedback: str, solution: str) -> Iterator[Messages]:
-        """The task with what a teacher is told: all of it, and then less, for one that fits."""
+    def for_teacher(
+        self, task: Task, feedback: str, solution: str, opening: Messages
+    ) -> Iterator[Messages]:
+        """The opening with what a teacher is told: all of it, and then less, for one that fits."""
         short = shorten(feedback, _TRIMMED_FEEDBACK[-1])
         for told, shown in ((feedback, solution), (short, solution), (short, "")):
             if told or shown:
-                messages = self.opening(task)
                 text = _render(self.teacher, task.prompt, feedback=told, solution=shown)
-                messages[-1]["content"] += f"\n\n{text}"
-                yield messages
+                yield _with_addition(opening, text)
 
     def _check(self, omitted: Collection[str]) -> None:
         """Render each template once, and see that it shows what it is there for."""
@@ -172,12 +179,13 @@ class Templates:
                     f"never see it. Add it, with double braces, or write `omit: [{variable}]`."
                 )
 
-    def _opening(self, template: str, task: Task) -> Messages:
-        """The template words the user's last message. Earlier ones stay as the task has them."""
-        messages = [{"role": role, "content": text} for role, text in task.earlier_messages]
-        said = [text for role, text in task.earlier_messages if role != "assistant"]
-        request = task.prompt.removeprefix("".join(f"{text}\n\n" for text in said))
-        messages.append({"role": "user", "content": _render(template, request)})
+    def _opening(self, template: str, messages: Messages) -> Messages:
+        """The template words the user's last message. Earlier ones stay as they are."""
+        *earlier, last = messages
+        request = last["content"]
+        if last["role"] == "user":
+            last = {**last, "content": _render(template, request)}
+        messages = [*earlier, last]
         if self.system:
             system = _render(self.system, request)
             if messages[0]["role"] == "system":
@@ -185,19 +193,20 @@ class Templates:
             messages.insert(0, {"role": "system", "content": system})
         return messages
 
-    def _conversation(self, task: Task, history: Sequence[Turn], reflecting: bool) -> Messages:
-        messages = self.opening(task)
+    def _conversation(
+        self, task: Task, opening: Messages, history: Sequence[Turn], reflecting: bool
+    ) -> Messages:
+        messages = list(opening)
         for number, turn in enumerate(history, 1):
             template = self.feedback if turn.shows_answer else self.hint
             if reflecting and number == len(history):
                 template = self.reflect
             text = _render(template, task.prompt, **vars(turn))
             if turn.shows_answer:
-                answer = turn.answer.strip() or "(no answer)"
-                messages.append({"role": "assistant", "content": answer})
-                messages.append({"role": "user", "content": text})
+                answer = {"role": "assistant", "content": turn.answer.strip() or "(no answer)"}
+                messages += [*turn.calls, answer, {"role": "user", "content": text}]
             else:  # chat templates want the roles to alternate
-                messages[-1]["content"] += f"\n\n{text}"
+                messages = _with_addition(messages, text)
         return messages
 
 
@@ -212,6 +221,35 @@ def _variables(template: str) -> set[str]:
     return jinja2.meta.find_undeclared_variables(_JINJA.parse(template))
 
 
+def _with_addition(messages: Messages, text: str) -> Messages:
+    """A copy in which the last message goes on with this text."""
+    *earlier, last = messages
+    return [*earlier, {**last, "content": f"{last['content']}\n\n{text}"}]
+
+
+def _ever_shorter(history: Sequence[Turn]) -> Iterator[Sequence[Turn]]:
+    yield history
+    if not history:
+        return
+    for limit in _TRIMMED_FEEDBACK:
+        history = [_trimmed(turn, limit) for turn in history]
+        yield history
+    for start in range(1, len(history)):
+        yield history[start:]
+    last = history[-1]
+    if last.calls:
+        yield [replace(last, calls=())]
+    if last.code and last.shows_answer:  # what it made, without the words around it
+        answer = f"```python\n{last.code}\n```" if last.is_code else last.code
+        yield [Turn(answer, last.code, last.feedback)]
+
+
 def _trimmed(turn: Turn, limit: int) -> Turn:
     feedback, reflection = shorten(turn.feedback, limit), shorten(turn.reflection, limit)
-    return replace(turn, feedback=feedback, reflection=reflection)
+    calls = tuple(
+        {**message, "content": shorten(message["content"], limit)}
+        if message["role"] == "tool"
+        else message
+        for message in turn.calls
+    )
+    return replace(turn, feedback=feedback, reflection=reflection, calls=calls)

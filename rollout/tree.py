@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
+from ..common.messages import Messages
 from ..tasks.task import Task
 from .repeats import repeats_among
 from .token_packing import pack, unpack
@@ -22,7 +23,7 @@ class Node:
     sampler_logprobs: list[float] = field(default_factory=list)
     truncated: bool = False  # the length limit ended it
     response: str = ""
-    code: str = ""
+    code: str = ""  # what it made: code, or in another environment a patch or a final answer
     status: str = "fail"
     reason: str = ""
     passed: int = 0
@@ -44,6 +45,11 @@ class Node:
     failure_kind: str = ""  # equal for answers that fail the same tests in the same way
     hidden_failure: str = ""  # for people only: how it failed, where feedback may not say
     why_missing: str = ""
+    # If it called tools: the model's turns and the tools' results. `response` is the last turn.
+    messages: Messages = field(default_factory=list)
+    mask: list[int] | None = None  # 0 at the tokens of tool results; None if there are none
+    tool_calls: int = 0
+    tool_errors: int = 0  # calls that were malformed, named no tool, or raised an exception
     # Of its prompt and its completion, if it was read without their tokens.
     _lengths: tuple[int, int] = field(default=(0, 0), compare=False, repr=False, kw_only=True)
 
@@ -106,12 +112,15 @@ class Tree:
         return (node for node in self.nodes if not (node.pruned or node.missing))
 
     def to_json(self, packed: bool = False) -> dict[str, Any]:
-        """Siblings share a prompt, so it is stored once, under their parent's id.
+        """A prompt that siblings share is stored once, under their parent's id.
 
         With `packed`, each list is replaced by its length, and `tokens` holds them all.
         """
-        nodes = [{name: getattr(node, name) for name in _STORED} for node in self.nodes]
-        prompts = {parent: group[0].prompt_ids for parent, group in self.groups().items()}
+        nodes = [_stored_node(node) for node in self.nodes]
+        prompts: dict[str, list[int]] = {}
+        for node in self.nodes:
+            if prompts.setdefault(node.parent, node.prompt_ids) != node.prompt_ids:
+                prompts[_OWN + node.id] = node.prompt_ids
         row = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "task"}
         row |= {"nodes": nodes, "prompt_ids": prompts}
         if not packed:
@@ -122,11 +131,11 @@ class Tree:
 
     @classmethod
     def from_json(cls, row: dict[str, Any], tokens: bool = True) -> "Tree":
-        """Read what `to_json` wrote, in any release. Without `tokens`, their lists stay empty."""
+        """Read what `to_json` wrote, in any format. Without `tokens`, their lists stay empty."""
         if tokens and row.get("packed"):
             row = _unpacked(row)
         nodes = [_read_node(values, row["prompt_ids"], tokens) for values in row["nodes"]]
-        if any("repeated" not in values for values in row["nodes"]):  # as in release 0.1
+        if any("repeated" not in values for values in row["nodes"]):  # format 1 did not store it
             repeats = repeats_among({node.id: node.code for node in nodes})
             for node in nodes:
                 node.repeated = node.id in repeats
@@ -135,12 +144,23 @@ class Tree:
 
 
 _STORED = [item.name for item in fields(Node) if item.name not in ("prompt_ids", "_lengths")]
+_ONLY_WITH_TOOLS = ("messages", "mask", "tool_calls", "tool_errors")
+_OWN = "="  # before a node's id, as the key of a prompt that is not its first sibling's
 _Place = tuple[dict[str, Any], str]  # a part of a row, and a key in it
+
+
+def _stored_node(node: Node) -> dict[str, Any]:
+    values = {name: getattr(node, name) for name in _STORED}
+    if node.mask:  # as runs, such as [[1, 40], [0, 12], [1, 7]]
+        values["mask"] = [[counts, len(list(run))] for counts, run in groupby(node.mask)]
+    return {name: value for name, value in values.items() if value or name not in _ONLY_WITH_TOOLS}
 
 
 def _read_node(values: dict[str, Any], prompts: dict[str, Any], tokens: bool) -> Node:
     node = Node(**{name: values[name] for name in _STORED if name in values})
-    prompt = prompts[node.parent]
+    if runs := values.get("mask"):
+        node.mask = [counts for counts, length in runs for _ in range(length)]
+    prompt = prompts.get(_OWN + node.id) or prompts[node.parent]
     if tokens:
         node.prompt_ids = prompt
     else:

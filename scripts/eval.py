@@ -25,6 +25,7 @@ from ..evaluation.summary import curves, summary_table
 from ..evaluation.task_sets import load_sets, set_folders
 from ..models.chat_format import read_prefix
 from ..rewards.default_runtime import check_default_runtime
+from ..rollout.conversation import Prompts
 from ..rollout.endpoint_model import EndpointModel
 from ..rollout.model import Model
 from ..tasks.task import digest_of
@@ -99,8 +100,7 @@ def main(argv: Sequence[str]) -> None:
                 folder,
                 open_model=lambda one=one: contextlib.nullcontext(model_for(one.settings)),
                 open_scorer=lambda: open_scorer(args, every_task),
-                templates=one.templates,
-                retry_view=setup.view,
+                prompts=Prompts(templates=one.templates, retry_view=setup.view),
             )
             label = manifest.name if len(sets) == 1 else f"{manifest.name} on {folder.name}"
             Console().print(summary_table({printable(label): summary}))

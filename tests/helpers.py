@@ -11,7 +11,16 @@ import sys
 import time
 from pathlib import Path
 
+from murphy.common.pieces import PieceSpec
 from murphy.common.records import make_record
+from murphy.environments.trial import Grading
+from murphy.evaluation.loop import Refiner
+from murphy.rollout.attempt import Attempter
+from murphy.rollout.conversation import Prompts
+from murphy.rollout.growth import TreeBuilder
+from murphy.rollout.model import Sampling
+from murphy.rollout.retry_views import RETRY_VIEWS
+from murphy.rollout.sampled_model import SampledModel
 from murphy.rollout.samplers.base import Completion, Sampler
 from murphy.tasks.formats import read_task
 
@@ -116,3 +125,21 @@ class ScriptedSampler(Sampler):
 
     def load(self, weights, version):
         self.version = version
+
+
+def tree_builder(sampler, scorer, chat_format, allocation, max_tokens, **options):
+    """Each of `options` goes to the part of a `TreeBuilder` that has a field of its name."""
+
+    def taken_by(kind):
+        return {name: options.pop(name) for name in kind.__dataclass_fields__ if name in options}
+
+    sampling = Sampling(max_tokens, response_prefix=chat_format.prefix, **taken_by(Sampling))
+    model = SampledModel(sampler, chat_format, sampling)
+    attempter = Attempter(model, Prompts(**taken_by(Prompts)))
+    return TreeBuilder(attempter, Grading(scorer, **taken_by(Grading)), allocation, **options)
+
+
+def refiner(model, scorer, settings, **prompts):
+    """Unless `prompts` has a view, it takes the built-in one that the settings name."""
+    view = prompts.pop("retry_view", None) or RETRY_VIEWS.build(PieceSpec(settings.retry_view))
+    return Refiner(Attempter(model, Prompts(retry_view=view, **prompts)), scorer, settings)

@@ -12,8 +12,8 @@ from murphy.evaluation.evaluate import evaluate
 from murphy.evaluation.records import EvalSettings, Manifest, read_episodes
 from murphy.reports.comparison import compare
 from murphy.reports.sources import load_results
+from murphy.rollout.conversation import Prompts
 from murphy.rollout.model import Model, Reply
-from murphy.rollout.prompts import Templates
 
 
 def text_in(folder):
@@ -67,7 +67,7 @@ def test_kept_results_compare_and_score_as_the_whole_ones_do(mbpp, scorer, tmp_p
         whole / "evaluations" / "M",
         open_model=lambda: contextlib.nullcontext(Quoting(tasks)),
         open_scorer=lambda: contextlib.nullcontext(scorer),
-        templates=Templates(),
+        prompts=Prompts(),
     )
     keep(whole, kept, mbpp)
 

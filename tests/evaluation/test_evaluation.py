@@ -4,17 +4,16 @@ import json
 from dataclasses import replace
 
 import pytest
-from helpers import ASSERTS, PYTEST, RIGHT, UNITTEST, WRONG, ScriptedSampler, fenced, task
+from helpers import ASSERTS, PYTEST, RIGHT, UNITTEST, WRONG, ScriptedSampler, fenced, refiner, task
 from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
 from murphy.evaluation.evaluate import evaluate
-from murphy.evaluation.loop import Refiner
 from murphy.evaluation.records import EvalSettings, Manifest, read_episodes
 from murphy.evaluation.self_tests import suite_from_reply
 from murphy.models.chat_format import ChatFormat
 from murphy.rewards.samples import read_samples
-from murphy.rollout.prompts import Templates
+from murphy.rollout.conversation import Prompts
 from murphy.rollout.sampled_model import SampledModel
 from murphy.tasks.task import digest_of
 
@@ -54,7 +53,7 @@ def in_turn(*codes):
 def episode(scorer, job, script, **settings):
     protocol = EvalSettings(temperature=0.6, max_completion_length=400, timeout=20, **settings)
     subject, sampler = model(script, protocol)
-    return asyncio.run(Refiner(subject, scorer, protocol).episode(job, 0)), sampler
+    return asyncio.run(refiner(subject, scorer, protocol).episode(job, 0)), sampler
 
 
 @pytest.mark.parametrize(
@@ -137,7 +136,7 @@ def test_self_written_tests_are_salvaged_or_dropped():
 def test_a_task_that_overruns_the_context_fails_with_that_reason(scorer):
     protocol = EvalSettings(max_completion_length=10)
     result = asyncio.run(
-        Refiner(model(None, protocol, context=50)[0], scorer, protocol).episode(task(), 0)
+        refiner(model(None, protocol, context=50)[0], scorer, protocol).episode(task(), 0)
     )
     assert result.at(3).reason == "context"
 
@@ -159,7 +158,7 @@ def test_an_evaluation_continues_keeps_unusable_tasks_and_writes_samples(scorer,
             protocol,
         )
         opened = (lambda: contextlib.nullcontext(subject), lambda: contextlib.nullcontext(scorer))
-        return evaluate(manifest, tasks, tmp_path, *opened, Templates()), len(sampler.requests)
+        return evaluate(manifest, tasks, tmp_path, *opened, Prompts()), len(sampler.requests)
 
     summary, _ = run()
     solved = sum(item.at(1).solved for item in read_episodes(tmp_path))

@@ -11,12 +11,11 @@ from unittest.mock import MagicMock, patch
 
 import helpers
 import pytest
-from helpers import ScriptedSampler, write_rows
+from helpers import ScriptedSampler, refiner, write_rows
 from livecodebench_requests import digest
 from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
-from murphy.evaluation.loop import Refiner
 from murphy.evaluation.official import benchmark_of
 from murphy.evaluation.origin import Origin
 from murphy.evaluation.records import Manifest
@@ -149,8 +148,8 @@ def test_an_answer_ends_at_a_stop_and_gets_nothing_from_the_prompt(scorer, share
     without_import = whole.replace("from typing import List", "")
     replies = iter([f"{without_import}\n```\nNow I explain.", f"{whole}\nprint(1 / 0)\n```\n"])
     model, sampler = model_for(task_set, lambda *_: next(replies))
-    refiner = Refiner(model, scorer, task_set.settings, templates=task_set.templates)
-    first, second = asyncio.run(refiner.episode(task_set.tasks[0], 0)).attempts
+    loop = refiner(model, scorer, task_set.settings, templates=task_set.templates)
+    first, second = asyncio.run(loop.episode(task_set.tasks[0], 0)).attempts
     prefill = task_set.settings.response_prefix
     assert ("'List' is not defined" in first.feedback, second.solved) == (True, True)
     assert second.response == f"{prefill}{whole}\n```"

@@ -16,7 +16,7 @@ from murphy.evaluation.evaluate import evaluate
 from murphy.evaluation.records import EvalSettings, Manifest, read_episodes
 from murphy.models.model_facts import ModelFacts
 from murphy.rewards import Scorer
-from murphy.rollout.prompts import Templates
+from murphy.rollout.conversation import Prompts
 from murphy.rollout.sampled_model import SampledModel
 from murphy.scripts.main import main
 from murphy.tasks.task import digest_of
@@ -47,7 +47,7 @@ def run(tiny):
         model = SampledModel(sampler, chat_format, settings.sampling)
         manifest = Manifest(folder.name, "m", "t", ["plain", "numpy"], digest_of(TASKS), settings)
         opened = (lambda: contextlib.nullcontext(model), lambda: contextlib.nullcontext(scorer))
-        summary = evaluate(manifest, TASKS, folder, *opened, Templates())
+        summary = evaluate(manifest, TASKS, folder, *opened, Prompts())
         return summary["iterations"][0]["pass@1"], len(sampler.prompts)
 
     return run

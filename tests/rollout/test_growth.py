@@ -3,14 +3,13 @@ from pathlib import Path
 
 import pytest
 import trl
-from helpers import RIGHT, WRONG, ScriptedSampler, fenced, task
+from helpers import RIGHT, WRONG, ScriptedSampler, fenced, task, tree_builder
 from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
 from murphy.models.chat_format import ChatFormat
 from murphy.models.model_facts import ModelFacts
 from murphy.rollout.allocation import FixedWidths, max_rollouts
-from murphy.rollout.growth import TreeBuilder
 from murphy.rollout.prompts import Templates, Turn
 from murphy.rollout.reward_functions import weighted_rewards
 from murphy.rollout.rewarding import Rewarder
@@ -27,7 +26,7 @@ def grow(scorer, script, widths, seed=0, job=None, using=None, max_tokens=200, *
     using = using or chat_format()
     sampler = ScriptedSampler(using.tokenizer, script)
     return asyncio.run(
-        TreeBuilder(sampler, scorer, using, FixedWidths(widths), max_tokens, **options).grow(
+        tree_builder(sampler, scorer, using, FixedWidths(widths), max_tokens, **options).grow(
             job or task(), seed, 20
         )
     ), sampler
@@ -67,8 +66,7 @@ def test_only_failed_answers_are_retried_with_their_own_feedback(scorer):
 
 def test_72_rollouts_each_with_its_own_seed(scorer):
     runs = [
-        grow(scorer, lambda *_: fenced(WRONG), [8, 8], seed, rewarder=Rewarder("binary"))
-        for seed in (0, 0, 1)
+        grow(scorer, lambda *_: fenced(WRONG), [8, 8], seed, reward="binary") for seed in (0, 0, 1)
     ]
     seeds = [{request.seed for request in sampler.requests} for _, sampler in runs]
     assert len(runs[0][0].nodes) == len(seeds[0]) == max_rollouts([8, 8]) == 72
@@ -129,7 +127,7 @@ def test_a_node_keeps_the_ids_that_were_sampled(scorer):
             return Completion(ids, [-1.0] * 3)
 
     tree = asyncio.run(
-        TreeBuilder(Fixed(None, None), scorer, chat_format(), FixedWidths([1]), 9).grow(
+        tree_builder(Fixed(None, None), scorer, chat_format(), FixedWidths([1]), 9).grow(
             task(), 0, 20
         )
     )

@@ -4,7 +4,7 @@ import asyncio
 import random
 
 import pytest
-from helpers import ASSERTS, RIGHT, WRONG, ScriptedSampler, fenced, task
+from helpers import ASSERTS, RIGHT, WRONG, ScriptedSampler, fenced, task, tree_builder
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import byte_tokenizer, tiny_model
@@ -13,7 +13,6 @@ from murphy.common.errors import InputError
 from murphy.common.pieces import PieceSpec
 from murphy.models.chat_format import ChatFormat
 from murphy.rollout.allocation import DistinctFailures, FixedWidths, checked_children
-from murphy.rollout.growth import TreeBuilder
 from murphy.rollout.prompts import Templates
 from murphy.rollout.repeats import is_repeat
 from murphy.rollout.retry_views import RETRY_VIEWS
@@ -29,7 +28,7 @@ MINUS, RAISES = "def add(a, b):\n    return a - b", "def add(a, b):\n    return 
 
 def grow(scorer, script, allocation, job=None, using=FORMAT, kind=ScriptedSampler, **options):
     sampler = kind(TOKENIZER, script)
-    builder = TreeBuilder(sampler, scorer, using, allocation, 200, **options)
+    builder = tree_builder(sampler, scorer, using, allocation, 200, **options)
     return asyncio.run(builder.grow(job or task(), 0, 20)), sampler
 
 

@@ -2,11 +2,10 @@ import asyncio
 import sys
 
 import pytest
-from helpers import RIGHT, WRONG, ScriptedSampler, fenced, row, write_rows
+from helpers import RIGHT, WRONG, ScriptedSampler, fenced, refiner, row, write_rows
 from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
-from murphy.evaluation.loop import Refiner
 from murphy.evaluation.records import EvalSettings
 from murphy.models.chat_format import ChatFormat
 from murphy.rollout.sampled_model import SampledModel
@@ -59,7 +58,7 @@ def test_a_task_shows_the_very_prompts_of_an_evaluation(run, tiny, scorer, tmp_p
     model = SampledModel(
         sampler, ChatFormat(tokenizer, [tokenizer.eos_token_id], 4096), settings.sampling
     )
-    asyncio.run(Refiner(model, scorer, settings).episode(load_tasks(path)[0], 0))
+    asyncio.run(refiner(model, scorer, settings).episode(load_tasks(path)[0], 0))
     prompt, visible, hidden, retry = shown.values()
     assert [prompt, retry] == sampler.prompts
     assert [test in visible for test in ("add(1, 2)", "add(5, 6)")] == [True, False]

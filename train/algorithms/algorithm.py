@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ...common.pieces import Piece
 from ...models.chat_format import ChatFormat
-from ...rollout.prompts import Templates, Turn
-from ...rollout.retry_views import RetryView, checked_turns
+from ...rollout.conversation import Prompts
+from ...rollout.prompts import Turn
 from ...rollout.tree import Tree
 from ...tasks.task import Task
 from .example import Example
@@ -17,22 +17,21 @@ class Prompter:
     """Makes token ids as the run does, for algorithms that train under other prompts."""
 
     chat_format: ChatFormat
-    templates: Templates
+    prompts: Prompts
     max_completion_length: int
-    retry_view: RetryView
 
     def prompt_ids(self, task: Task, turns: Sequence[Turn] = ()) -> list[int] | None:
         """The task followed by these turns, trimmed to leave room for an answer; else None."""
-        conversations = self.templates.conversations(task, turns)
+        conversations = self.prompts.conversations(task, turns)
         return self.chat_format.fit(conversations, self.max_completion_length)
 
     def retry_prompt_ids(self, task: Task, history: Sequence[Turn]) -> list[int] | None:
         """What a retry would be asked after these failed attempts, through the run's view."""
-        return self.prompt_ids(task, checked_turns(self.retry_view, task, history))
+        return self.prompt_ids(task, self.prompts.shown(task, history))
 
     def teacher_prompt_ids(self, task: Task, feedback: str, solution: str) -> list[int] | None:
         """The task, followed by the template `teacher`."""
-        conversations = self.templates.for_teacher(task, feedback, solution)
+        conversations = self.prompts.for_teacher(task, feedback, solution)
         return self.chat_format.fit(conversations, self.max_completion_length)
 
     def completion_ids(self, code: str) -> list[int] | None:

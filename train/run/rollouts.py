@@ -40,7 +40,7 @@ class Rollouts:
         runs_ahead: bool = False,
     ) -> None:
         """Unless it `runs_ahead`, all work is done in the caller's thread."""
-        self.sampler = builder.sampler
+        self.sampler = builder.attempter.model.sampler
         self._builder, self._weights, self._time_limit = builder, weights, time_limit
         self._ranks, self._stop, self._seed = ranks, stop, seed
         self._shows_progress = shows_progress and ranks.is_main
@@ -84,7 +84,7 @@ class Rollouts:
     def episodes(self, step: int, refiner: Refiner, tasks: Sequence[Task]) -> list[Episode]:
         """All ranks' episodes, with the weights of that step."""
         self.sync(step)
-        repeats = range(refiner.protocol.repeats)
+        repeats = range(refiner.settings.repeats)
         jobs = self._ranks.share([(task, repeat) for task in tasks for repeat in repeats])
         label = f"evaluation at step {step}"
         with progress(label, len(jobs), show=self._shows_progress) as advance:

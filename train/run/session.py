@@ -3,17 +3,22 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ...common.errors import InputError
-from ...evaluation.evaluate import all_shared, settle_judging, unusable_tasks
+from ...environments.trial import Grading
+from ...evaluation.evaluate import all_shared
 from ...evaluation.licenses import model_license
 from ...evaluation.loop import Refiner
 from ...evaluation.provenance import backbone_of, training_licenses
 from ...evaluation.records import Manifest
+from ...evaluation.usable import settle_judging, unusable_tasks
 from ...rewards.scorer import BaseScorer
+from ...rollout.attempt import Attempter
+from ...rollout.conversation import Prompts
 from ...rollout.growth import TreeBuilder
+from ...rollout.model import Sampling
 from ...rollout.rewarding import Penalties, Rewarder
 from ...rollout.sampled_model import SampledModel
 from ...rollout.samplers.base import Sampler
@@ -118,12 +123,8 @@ class _Opener:
         self._first_step, self._stack, self._ranks = first_step, stack, ranks
         self._stop = StopRequest()
         self._max_staleness = plan.args.max_staleness or int(plan.args.vllm_sample_ahead)
-        self._prompter = Prompter(
-            chat_format=plan.chat_format,
-            templates=plan.templates,
-            max_completion_length=plan.args.max_completion_length,
-            retry_view=plan.pieces.retry_view,
-        )
+        self._prompts = Prompts(templates=plan.templates, retry_view=plan.pieces.retry_view)
+        self._prompter = Prompter(plan.chat_format, self._prompts, plan.args.max_completion_length)
         for algorithm in plan.pieces.algorithms:
             vars(algorithm)["prompter"] = self._prompter
 
@@ -252,10 +253,8 @@ class _Opener:
     def _builder(self, sampler: Sampler, scorer: BaseScorer, pool: TaskPool) -> TreeBuilder:
         plan, args, algorithms = self._plan, self._args, self._plan.pieces.algorithms
         rewarder = Rewarder(
-            kind=args.reward,
             functions=plan.reward_functions,
             errors_are_missing=args.reward_errors == "missing",
-            baselines=pool.baselines,
             penalties=Penalties(
                 max_tokens=args.max_completion_length,
                 overlong_buffer=args.overlong_buffer,
@@ -263,19 +262,21 @@ class _Opener:
                 repeat_penalty=args.repeat_penalty,
             ),
         )
+        sampling = Sampling(
+            args.max_completion_length, args.temperature, response_prefix=plan.chat_format.prefix
+        )
         return TreeBuilder(
-            sampler=sampler,
-            scorer=scorer,
-            chat_format=plan.chat_format,
+            attempter=Attempter(SampledModel(sampler, plan.chat_format, sampling), self._prompts),
+            grading=Grading(
+                scorer=scorer,
+                feedback_budget=args.feedback_budget,
+                reward=args.reward,
+                baselines=pool.baselines,
+                fail_fast=args.fail_fast,
+            ),
             allocation=plan.pieces.allocation,
-            max_tokens=args.max_completion_length,
-            temperature=args.temperature,
-            feedback=args.train_feedback,
-            feedback_budget=args.feedback_budget,
             rewarder=rewarder,
-            templates=plan.templates,
-            retry_view=plan.pieces.retry_view,
-            fail_fast=args.fail_fast,
+            feedback=args.train_feedback,
             feedback_for_all=any(getattr(one, "reads_feedback", False) for one in algorithms),
         )
 
@@ -328,7 +329,7 @@ class _Opener:
                 task_digest=digest_of(tasks),
                 protocol=settings,
                 backbone=backbone,
-                unusable=unusable_tasks(scorer, tasks),
+                unusable=unusable_tasks(scorer, tasks, self._prompts.environment),
                 licenses=model_license(backbone) | training_licenses(args.train_tasks),
                 tests_digest=tests_digest_of(tasks),
                 revision=args.model_revision,
@@ -343,7 +344,9 @@ class _Opener:
         return Evaluations(
             manifest=ranks.on_main(describe),
             tasks=tasks,
-            refiner=Refiner(policy, scorer, settings, templates=plan.templates, retry_view=view),
+            refiner=Refiner(
+                Attempter(policy, replace(self._prompts, retry_view=view)), scorer, settings
+            ),
             rollouts=rollouts,
             schedule=EvalSchedule(
                 args.max_steps, plan.eval_steps, args.eval_delay, stride=args.num_iterations

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import pytest
-from helpers import ScriptedSampler, fenced, task
+from helpers import ScriptedSampler, fenced, task, tree_builder
 from hypothesis import given
 from hypothesis import strategies as st
 from tiny_models import byte_tokenizer
@@ -23,8 +23,6 @@ from murphy.rewards import Task, Verdict
 from murphy.rewards.informative.reward import Baseline, reward_of
 from murphy.rewards.informative.shortcuts import baselines_of
 from murphy.rollout.allocation import FixedWidths
-from murphy.rollout.growth import TreeBuilder
-from murphy.rollout.rewarding import Rewarder
 from murphy.sandbox.suite import Suite
 
 TOKENIZER = byte_tokenizer()
@@ -97,9 +95,9 @@ def grow(scorer, job, codes, **options):
     """A path of attempts under the default reward."""
     replies = iter(codes)
     sampler = ScriptedSampler(TOKENIZER, lambda *_: fenced(next(replies)))
-    rewarder = Rewarder("informative", baselines=baselines_of(scorer, [job]))
+    options |= {"reward": "informative", "baselines": baselines_of(scorer, [job])}
     widths = FixedWidths([1] * len(codes))
-    builder = TreeBuilder(sampler, scorer, FORMAT, widths, 600, rewarder=rewarder, **options)
+    builder = tree_builder(sampler, scorer, FORMAT, widths, 600, **options)
     return asyncio.run(builder.grow(job, 0, 20)).nodes
 
 

@@ -20,10 +20,10 @@ from trl.experimental.sdpo import SDPOConfig, SDPOTrainer
 from trl.rewards import get_soft_overlong_punishment
 from trl.trainer.utils import pad
 
+from murphy.environments.trial import Outcome
 from murphy.models.chat_format import ChatFormat
 from murphy.rewards import Verdict
-from murphy.rollout.prompts import Templates
-from murphy.rollout.retry_views import Dialogue
+from murphy.rollout.conversation import Prompts
 from murphy.rollout.rewarding import Penalties, Rewarder
 from murphy.train import (
     AdaptiveOrder,
@@ -42,9 +42,7 @@ from murphy.train.engine.policy import prepare
 from murphy.train.engine.update import Update
 
 TOKENIZER, TASK = byte_tokenizer(), task()
-PROMPTER = Prompter(
-    ChatFormat(TOKENIZER, [TOKENIZER.eos_token_id], 1024), Templates(), 10, Dialogue()
-)
+PROMPTER = Prompter(ChatFormat(TOKENIZER, [TOKENIZER.eos_token_id], 1024), Prompts(), 10)
 
 
 def node(name, reward, penalty=0.0, **fields):
@@ -112,7 +110,8 @@ def test_no_mix_of_methods_and_penalties_flips_a_sign(outcomes, kind, credit, pe
         for name, (share, length, repeated) in [(str(index), own), *named]:
             verdict = Verdict("pass" if share == 1 else "fail", "", int(4 * share), 4)
             made = Node(name, [1], [2] * length, status=verdict.status, repeated=repeated)
-            asyncio.run(Rewarder(penalties=penalties).assign(TASK, made, verdict))
+            judged = (made, None, Outcome(verdict.solved, verdict.reward, verdict=verdict))
+            asyncio.run(Rewarder(penalties=penalties).assign(TASK, [judged]))
             nodes.append(made)
     tree = Tree("t", 2, sorted(nodes, key=lambda item: item.turn))
     kind(credit=credit).assign(tree)
