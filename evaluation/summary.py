@@ -48,14 +48,15 @@ def _rates_at(iteration: int, by_task: list[list[Episode]], repeats: int) -> dic
     attempts = [[episode.at(iteration) for episode in episodes] for episodes in by_task]
     solved = [[attempt.solved for attempt in row] for row in attempts]
     hidden = [one.hidden_solved for row in attempts for one in row if one.hidden_solved is not None]
-    rewards = [one.reward for row in attempts for one in row if one.reward is not None]
+    rewards = [one.reward for row in attempts for one in row]
+    has_rewards = set(rewards) != {None} and not any(one.total for row in attempts for one in row)
     sizes = sorted({k for k in (1, 5, 10, repeats) if k <= repeats})
     return {
         "iteration": iteration,
         **{f"pass@{k}": fmean(pass_at_k(len(row), sum(row), k) for row in solved) for k in sizes},
         "interval": mean_interval([fmean(row) for row in solved]),
         "hidden_pass@1": fmean(hidden) if hidden else None,
-        **({"reward": fmean(rewards)} if rewards else {}),
+        **({"reward": fmean(reward or 0 for reward in rewards)} if has_rewards else {}),
     }
 
 

@@ -93,7 +93,7 @@ class Attempter(Generic[_Model]):
         trial = Trial(task, seed, grading, parent=past.parent if past.shown else None)
         try:
             observation = await _ask_for_text(environment, "start", trial)
-            tools = [*self.prompts.tools, *await _ask(environment, "tools", trial)]
+            tools = [*self.prompts.tools, *await _ask_for_tools(environment, trial)]
             trial.prompt = self.prompts.opening(task, observation)
             shown = past.shown if trial.parent else ()
             conversations = self.prompts.conversations(task, shown, trial.prompt)
@@ -144,6 +144,14 @@ async def _ask_for_text(environment: Environment, method: str, trial: Trial) -> 
     if not isinstance(text, str | None):
         raise _wrong_result(environment, method, trial, f"{text!r:.80}; expected text or None")
     return text or ""
+
+
+async def _ask_for_tools(environment: Environment, trial: Trial) -> Sequence[Tool]:
+    tools = await _ask(environment, "tools", trial)
+    if not isinstance(tools, list | tuple) or not all(map(callable, tools)):
+        problem = f"{tools!r:.80}; expected a list of functions"
+        raise _wrong_result(environment, "tools", trial, problem)
+    return tools
 
 
 def _wrong_result(environment: Environment, method: str, trial: Trial, what: str) -> PieceError:
