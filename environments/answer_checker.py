@@ -18,6 +18,10 @@ _NUMBER_OR_NAME = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?(?:/\d+)?|[A-Za-z]\w*
 _WORDS = re.compile(r"[A-Za-z]{3,}(?: [A-Za-z]+)*|(?i:no)")
 _AMOUNT = re.compile(r"(\\?\$?-?[\d,.]*\d) +([A-Za-z]{3,}(?: [A-Za-z]+)*)")  # as in "72 clips"
 _NO_UNIT = re.compile(r"\b(?:or|and|not|hundred|thousand|\w+illion|dozen|percent|squared|cubed)\b")
+_SCIENTIFIC = re.compile(r"(-?[\d.]+)[eE]([-+]?\d+)")
+_SMALL = re.compile(r"-?0?\.(0+)\d+")
+_THOUSANDS_GAP = re.compile(r"(?<=\d) (?=\d{3}(?!\d))")
+_TWO_NUMBERS = re.compile(r"(?<![\w^}])\d+ +\d|\d[^{}]*\\(?:text|mbox)\w*\{[^{}^]*\d")
 
 
 def is_same(expected: str, given: str | None) -> bool:
@@ -27,12 +31,24 @@ def is_same(expected: str, given: str | None) -> bool:
     parsed = _parsed(expected)
     if given is None:
         return bool(parsed)
-    return verify(parsed, _parsed(given), timeout_seconds=None)
+    if _has_two_numbers(given) and not _has_two_numbers(expected):
+        return False
+    small = _SMALL.fullmatch(expected)  # rounding to six places would make all of those 0
+    places = 6 + (len(small[1]) if small else 0)
+    return verify(parsed, _parsed(given), float_rounding=places, timeout_seconds=None)
+
+
+def _has_two_numbers(answer: str) -> bool:
+    """math-verify would take `70 2` for a sum, and drop the words of `72 \\text{ or even 73}`."""
+    return bool(_TWO_NUMBERS.search(_THOUSANDS_GAP.sub("", answer)))
 
 
 def _parsed(answer: str) -> list[Any]:
     from math_verify import LatexExtractionConfig, parse
 
+    answer = _THOUSANDS_GAP.sub("", answer)
+    if scientific := _SCIENTIFIC.fullmatch(answer):
+        answer = rf"{scientific[1]} \times 10^{{{int(scientific[2])}}}"
     amount = _AMOUNT.fullmatch(answer)
     if amount and not _NO_UNIT.search(amount[2].lower()):
         answer = amount[1]

@@ -60,7 +60,7 @@ class TrlEnvironment(Environment):
     prompt. `get_reward()` gives the reward, and 1 or more is solved.
 
     Args:
-        factory: Builds an instance. Or several by name, of which each row's `environment` picks one.
+        factory: Builds an instance. Or a dict of such, from which a row's `environment` picks.
     """
 
     def __init__(self, factory: Factory | Mapping[str, Factory]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..common.messages import Messages
+from ..common.messages import BARE, Messages
 from ..common.pieces import PieceError, blaming
 from ..environments.built_in import TasksOwn
 from ..environments.environment import Environment, Tool
@@ -32,7 +32,9 @@ class Prompts:
             raise PieceError.of("environment", environment, problem)
         *earlier, last = messages
         last = {**last, "content": last["content"] + observation}
-        return self._templates(task).opening(task, [*earlier, last])
+        opening = self._templates(task).opening(task, [*earlier, last])
+        is_bare = task.is_bare_text and len(opening) == 1 and not observation
+        return [{**opening[0], BARE: True}] if is_bare else opening
 
     def shown(self, task: Task, history: Sequence[Turn]) -> list[Turn]:
         """What the view shows a retry of these failed attempts."""

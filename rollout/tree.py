@@ -50,6 +50,9 @@ class Node:
     mask: list[int] | None = None  # 0 at the tokens of tool results; None if there are none
     tool_calls: int = 0
     tool_errors: int = 0  # calls that were malformed, named no tool, or raised an exception
+    # What batch reward functions gave to `log_metric`, and to `log_extra`.
+    logged_metrics: dict[str, float] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
     # Of its prompt and its completion, if it was read without their tokens.
     _lengths: tuple[int, int] = field(default=(0, 0), compare=False, repr=False, kw_only=True)
 
@@ -144,7 +147,7 @@ class Tree:
 
 
 _STORED = [item.name for item in fields(Node) if item.name not in ("prompt_ids", "_lengths")]
-_ONLY_WITH_TOOLS = ("messages", "mask", "tool_calls", "tool_errors")
+_ONLY_IF_SET = ("messages", "mask", "tool_calls", "tool_errors", "logged_metrics", "extras")
 _OWN = "="  # before a node's id, as the key of a prompt that is not its first sibling's
 _Place = tuple[dict[str, Any], str]  # a part of a row, and a key in it
 
@@ -153,7 +156,7 @@ def _stored_node(node: Node) -> dict[str, Any]:
     values = {name: getattr(node, name) for name in _STORED}
     if node.mask:  # as runs, such as [[1, 40], [0, 12], [1, 7]]
         values["mask"] = [[counts, len(list(run))] for counts, run in groupby(node.mask)]
-    return {name: value for name, value in values.items() if value or name not in _ONLY_WITH_TOOLS}
+    return {name: value for name, value in values.items() if value or name not in _ONLY_IF_SET}
 
 
 def _read_node(values: dict[str, Any], prompts: dict[str, Any], tokens: bool) -> Node:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..common.records import Record
 from . import fields
-from .final_answers import marked_answers
+from .final_answers import marked_answers, unadorned
 from .formats import formats, plain, verl
 from .formats.encoded import is_encoded
 from .formats.stray_tests import holds_tests
@@ -76,7 +76,7 @@ def _final_answer(cell: Any) -> str | None:
     if not isinstance(cell, str) or is_encoded(cell) or _CODE.search(cell) or _is_table(cell):
         return None
     marked = marked_answers(cell)
-    return marked[-1] if marked else cell.strip()
+    return marked[-1] if marked else unadorned(cell)
 
 
 def _is_table(text: str) -> bool:

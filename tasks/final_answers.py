@@ -13,18 +13,19 @@ _MATH_MODE = (("$$", "$$"), ("$", "$"), (r"\(", r"\)"), (r"\[", r"\]"))
 def marked_answers(text: str) -> list[str]:
     """What stands in `\\boxed{}`, after `####`, or in `<answer>` tags."""
     found = [*_boxed(text), *_after_hashes(text), *_TAGGED.findall(text)]
-    answers = (_bare(answer) for answer in found if not _boxed(answer))
+    answers = (unadorned(answer) for answer in found if not _boxed(answer))
     return [answer for answer in answers if answer]
 
 
 def final_answers(reply: str) -> list[str]:
     """The different final answers in a model's reply. A good reply has just one.
 
-    Marked answers count. Without any, "the answer is ..." does, or else a reply that is one formula.
+    Marked answers count. Without any, "the answer is ..." does, or else a bare formula.
     """
-    answers = marked_answers(reply) or [_bare(text) for text in _STATED.findall(reply)]
-    if not answers and "\n" not in reply.strip() and not _WORD.search(reply):
-        answers = [_bare(reply)]
+    answers = marked_answers(reply) or [unadorned(text) for text in _STATED.findall(reply)]
+    is_formula = not (_WORD.search(reply) or "\n" in reply.strip() or "boxed" in reply)
+    if not answers and is_formula:
+        answers = [unadorned(reply)]
     by_spelling = {"".join(answer.split()): answer for answer in answers if answer}
     return list(by_spelling.values())
 
@@ -52,7 +53,7 @@ def _after_hashes(text: str) -> list[str]:
     return [mark[1] for mark in marks if mark.end() >= end or not _WORD.search(mark[1])]
 
 
-def _bare(answer: str) -> str:
+def unadorned(answer: str) -> str:
     """Without the emphasis, the full stop and the marks of math mode around it."""
     answer = answer.strip().strip("*").strip().removesuffix(".").strip("*").strip()
     for opening, closing in _MATH_MODE:

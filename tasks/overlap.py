@@ -69,7 +69,7 @@ def _keys(task: Task) -> list[tuple[str, str]]:
 
 
 def _keys_of_row(task: Task) -> list[tuple[str, str]]:
-    """Rows without tests may share a prompt and differ in other columns, unless it is a question."""
+    """A question counts by itself. Other rows may share a prompt, and differ in other columns."""
     if task.environment == "answer":
         return [("prompt", " ".join(task.prompt.lower().split()))]
     only_names_environment = not task.prompt and task.metadata.keys() <= {"prompt", "environment"}
