@@ -11,11 +11,11 @@ from dataclasses import replace
 from murphy.rewards import Scorer
 from murphy.rewards.scorer import BaseScorer
 from murphy.sandbox.job import Job
-from murphy.sandbox.suite import Case, Suite
+from murphy.sandbox.suite import Case, ProgramSuite
 
 CASES = 100
-SUMS = Suite(
-    "program", cases=tuple(Case(f"test_{n}", f"{n} {n + 1}", str(2 * n + 1)) for n in range(CASES))
+SUMS = ProgramSuite(
+    cases=tuple(Case(f"test_{n}", f"{n} {n + 1}", str(2 * n + 1)) for n in range(CASES))
 )
 RIGHT = "print(sum(map(int, input().split())))"
 # Wrong from the first case on, and from the second, third and fourth.
@@ -26,14 +26,15 @@ import contextlib, signal, sys, time
 from murphy.rewards import RemoteScorer, Scorer
 from murphy.rewards.server.serving import own_server
 from murphy.sandbox.job import Job
-from murphy.sandbox.suite import Suite
+from murphy.sandbox.suite import Case, ProgramSuite, Suite
+from murphy.tasks.analysis.python_suite import PythonSuite
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with contextlib.ExitStack() as stack:
     if sys.argv[1] == "local":
         scorer = stack.enter_context(Scorer())
     else:
         scorer = stack.enter_context(RemoteScorer(*stack.enter_context(own_server())))
-    job = Job("while True: pass", Suite("functions", "def test(): pass"), 3600)
+    job = Job("while True: pass", PythonSuite("functions", "def test(): pass"), 3600)
     futures = [scorer.execute(job) for _ in range(100)]
     time.sleep(2)
     print(flush=True)

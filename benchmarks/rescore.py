@@ -17,7 +17,7 @@ from murphy.rewards import Scorer, Task, Verdict, load_tasks
 from murphy.rewards.informative.reward import REWARDS, reward_of
 from murphy.rewards.informative.shortcuts import baselines_of
 from murphy.rollout.tree import Tree
-from murphy.sandbox.suite import parse
+from murphy.tasks.analysis.syntax import parse
 
 TIMEOUT = 4.0
 

@@ -7,8 +7,8 @@ import json
 from ..common.errors import InputError
 from ..common.records import make_record
 from ..rewards.extraction import extract_code
-from ..sandbox.suite import Suite
-from ..sandbox.syntax import parse
+from ..sandbox.suite import ProgramSuite, Suite
+from ..tasks.analysis.syntax import parse
 from ..tasks.formats import read_task
 from ..tasks.suites import suite_from_code
 from ..tasks.task import Task
@@ -16,7 +16,7 @@ from ..tasks.task import Task
 
 def suite_from_reply(task: Task, answer: str) -> Suite | None:
     """The tests in a reply: its code, or else its lines that are asserts. None if it has none."""
-    if task.suite.runner == "program":
+    if isinstance(task.suite, ProgramSuite):
         return _cases_in(answer, task.suite.function)
     asserts = "\n".join(filter(_is_assert, map(str.strip, answer.split("\n"))))
     for source in (extract_code(answer), asserts):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..common.python_source import parse_module
-from ..sandbox import syntax
+from ..tasks.analysis import syntax
 
 _ACCESSORS = {"setter", "deleter"}
 

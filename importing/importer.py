@@ -18,7 +18,7 @@ from ..rewards.server.limits import MAX_JSON_KEYS, MAX_REQUEST_BYTES
 from ..rewards.verdict import Verdict
 from ..sandbox.job import Failure, Job
 from ..sandbox.project import Project
-from ..sandbox.suite import Suite
+from ..sandbox.suite import GuestSuite
 from ..tasks.imported import Dropped, Manifest, Row, TaskMaker
 from ..tasks.task import imports_of
 from .functions import Function, Module, functions_of
@@ -84,7 +84,7 @@ def import_project(
 
 def _traced(layout: Layout, project: Project, scorer: Scorer, seconds: float) -> Trace:
     """Run the whole suite. What does not pass is named, and it is an error if nothing does."""
-    suite = Suite(_runner(scorer), selected=(), project=project)
+    suite = GuestSuite(_runner(scorer), selected=(), project=project)
     name = layout.about.name
     logger.info("Tracing the tests of %s with %s in %s", name, suite.runner, scorer.description)
     report = scorer.sandbox.submit(Job("", suite, seconds, fetch=(_TRACE,))).result()

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 
 from ..common.errors import InputError
 from ..sandbox.project import Project, pack
-from ..tasks.imported import MANIFEST, MAX_BYTES, ROWS
+from ..tasks.imported import MANIFEST, MAX_BYTES, ROWS, About
 from ..tasks.task import imports_of
-from .settings import About, generated_files, pytest_options, test_patterns
+from .settings import generated_files, pytest_options, read_about, test_patterns
 
 MAX_FILES = 20_000
 _NEVER_FOLDERS = ("__pycache__", "__MACOSX", "node_modules", "site-packages", "*.dist-info", ".*")
@@ -39,7 +39,7 @@ class Layout:
             raise InputError(f"{folder}: the project {what}")
         folder = folder.resolve()
         files = {str(path.relative_to(folder)): path.read_bytes() for path in _listed(folder)}
-        about = About.read(files, folder.name)
+        about = read_about(files, folder.name)
         if "__init__.py" in files and not {"pyproject.toml", "setup.py", "setup.cfg"} & {*files}:
             files = {f"{folder.name}/{path}": content for path, content in files.items()}
         roots = _roots(files)

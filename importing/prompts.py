@@ -11,7 +11,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from ..sandbox import syntax
+from ..tasks.analysis import syntax
 from .functions import Function, Module, in_scope, split_signature
 
 MAX_CONTEXT = 6000  # characters of outline; what lies furthest from the function goes first

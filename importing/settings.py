@@ -7,11 +7,11 @@ import re
 import shlex
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from ..common.errors import InputError
+from ..tasks.imported import About
 
 Files = Mapping[str, bytes]
 
@@ -44,38 +44,29 @@ _VERSION_FILES = [
 ]
 
 
-@dataclass(frozen=True)
-class About:
-    """A project's name, version and licence. The last may be empty."""
+def read_about(files: Files, default_name: str) -> About:
+    """From the first of its metadata and configuration files that gives each."""
+    pyproject = _settings(files, "pyproject.toml")
+    in_setup = r"""\b(name|version|license) *= *["']([\w. +-]+)["']"""
+    sources = [
+        _at(pyproject, "project"),
+        _at(pyproject, "tool", "poetry"),
+        email.message_from_string(_text(files, "PKG-INFO")),
+        _at(_settings(files, "setup.cfg"), "metadata"),
+        dict(reversed(re.findall(in_setup, _text(files, "setup.py")))),
+    ]
 
-    name: str
-    version: str
-    license: str
+    def first(*keys: str) -> str:
+        values = (source.get(key) for source in sources if source for key in keys)
+        texts = (value.get("text") if isinstance(value, dict) else value for value in values)
+        short = (text for text in texts if re.fullmatch(r"[\w. +()-]{1,80}", str(text or "")))
+        return str(next(short, ""))
 
-    @classmethod
-    def read(cls, files: Files, default_name: str) -> "About":
-        """From the first of its metadata and configuration files that gives each."""
-        pyproject = _settings(files, "pyproject.toml")
-        in_setup = r"""\b(name|version|license) *= *["']([\w. +-]+)["']"""
-        sources = [
-            _at(pyproject, "project"),
-            _at(pyproject, "tool", "poetry"),
-            email.message_from_string(_text(files, "PKG-INFO")),
-            _at(_settings(files, "setup.cfg"), "metadata"),
-            dict(reversed(re.findall(in_setup, _text(files, "setup.py")))),
-        ]
-
-        def first(*keys: str) -> str:
-            values = (source.get(key) for source in sources if source for key in keys)
-            texts = (value.get("text") if isinstance(value, dict) else value for value in values)
-            short = (text for text in texts if re.fullmatch(r"[\w. +()-]{1,80}", str(text or "")))
-            return str(next(short, ""))
-
-        return cls(
-            name=first("name") or default_name,
-            version=first("version") or "0.0.0",
-            license=first("license-expression", "license"),
-        )
+    return About(
+        name=first("name") or default_name,
+        version=first("version") or "0.0.0",
+        license=first("license-expression", "license"),
+    )
 
 
 def pytest_options(files: Files) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from ..common.hashing import stable_hash
 from ..sandbox.job import Failure
-from ..sandbox.project import name_in_file
+from ..tasks.analysis.project_tests import name_in_file
 from .functions import Function
 
 MAX_SECONDS = 10.0  # that one task's tests took together while traced, unless it has only one

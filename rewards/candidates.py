@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..common.errors import InputError
-from ..sandbox.syntax import Definition, Function, parse
-from .code_blocks import Block, try_parse
+from ..tasks.analysis.syntax import Definition, Function, parse, try_parse
+from .code_blocks import Block
 from .code_names import bound_names, mutated_names, read_names, undefined_names
 
 _TOP_LEVEL = re.compile(r"^[^\s)\]}]", re.MULTILINE)

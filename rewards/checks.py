@@ -89,7 +89,7 @@ def priority_of(scorer: BaseScorer, task: Task) -> float:
     """Seconds that the suite is expected to take, so that slow ones can start first."""
     if (check := cached_check(scorer, task)) and check.seconds is not None:
         return check.seconds
-    source = task.reference + task.suite.source
+    source = task.reference + task.suite.code
     return (
         source.count("sleep")
         + source.count("timeout") / 2
@@ -153,7 +153,7 @@ def _start_check(
 
 def _job(task: Task, repeat: int, timeout: float) -> Job:
     if repeat == _EMPTY:  # one failure shows that it does not pass
-        return replace(make_job(task, "", timeout), fail_fast=task.suite.runner == "program")
+        return replace(make_job(task, "", timeout), fail_fast=task.suite.judged_on_host)
     return make_job(task, task.reference, timeout, repeat=repeat)
 
 

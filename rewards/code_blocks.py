@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..common.errors import InputError
-from ..sandbox.suite import parse
+from ..tasks.analysis.syntax import try_parse
 
 _FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([\w+#.-]*)")
 _ONE_LINE = re.compile(
@@ -68,14 +67,6 @@ def code_blocks(answer: str) -> list[Block]:
     if not tagged:
         return _blocks(answer)
     return next(filter(None, map(_blocks, reversed(tagged[-_MAX_ANSWERS:]))), [])
-
-
-def try_parse(text: str) -> ast.Module | None:
-    """The syntax tree, or None if the text is not Python."""
-    try:
-        return parse(text)
-    except InputError:
-        return None
 
 
 def ends_in_string(code: str) -> bool:

@@ -15,15 +15,21 @@ from ..common.files import write_json
 from ..common.hashing import stable_hash
 from ..sandbox.job import RECORD_HANDLES, Job, JobError
 from ..sandbox.suite import Suite
+from ..tasks import analysis
+from ..tasks.analysis.sealing import helpers_of, why_shared
 from ..tasks.task import Task
 from .futures import completed, in_thread, then, when_done
-from .judging import Judging, helpers_of, why_shared
+from .judging import Judging
 from .verdict import Verdict
 
 # Of the code that turns a run into a verdict, a decision or a check. The sandbox's own code is in
 # the runtime's fingerprint. With both in their keys, caches never outlive a correction.
-_RULES = ("checks.py", "decisions.py", "judging.py", "liberties.py", "verdict.py")
-RULES_DIGEST = stable_hash([Path(__file__).with_name(name).read_bytes().hex() for name in _RULES])
+_OWN_RULES = ("checks.py", "decisions.py", "judging.py", "liberties.py", "verdict.py")
+_RULES = [
+    *map(Path(__file__).with_name, _OWN_RULES),
+    *sorted(Path(analysis.__file__).parent.rglob("*.py")),
+]
+RULES_DIGEST = stable_hash([path.read_bytes().hex() for path in _RULES])
 _READ_AT_ONCE = 20_000  # characters of tests; longer ones are parsed in a thread
 
 
@@ -93,7 +99,7 @@ class Decisions:
 
     def apply(self, task: Task, judging: Judging, job: Job) -> Job:
         """The job, to be judged as decided."""
-        if judging.judge == "shared" or job.suite.runner == "program":
+        if judging.judge == "shared" or job.suite.judged_on_host:
             return job
         if not self._scorer.can_seal:
             raise InputError(
@@ -115,7 +121,7 @@ class Decisions:
 
     def _decide(self, task: Task, priority: float, refresh: bool) -> Future[Judging]:
         scorer = self._scorer
-        if task.suite.runner == "program":
+        if task.suite.judged_on_host:
             return completed(Judging("sealed"))
         if scorer.judge == "shared":
             return completed(Judging("shared"))
@@ -127,7 +133,7 @@ class Decisions:
                 return completed(Judging.from_json(stored))
         if scorer.judge == "sealed":
             why = completed("")
-        elif len(task.suite.source) > _READ_AT_ONCE:
+        elif len(task.suite.code) > _READ_AT_ONCE:
             why = in_thread(lambda: why_shared(task))
         else:
             why = completed(why_shared(task))

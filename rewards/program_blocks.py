@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Sequence
 
-from ..sandbox.syntax import Definition
+from ..tasks.analysis.syntax import Definition
 from .candidates import Candidate
 from .code_blocks import Block
 from .code_names import DEFINITIONS

@@ -10,8 +10,8 @@ from collections.abc import Collection
 from statistics import fmean
 
 from ..tasks.analysis.examples import Example, examples_of
+from ..tasks.analysis.syntax import try_parse
 from ..tasks.task import Task
-from .code_blocks import try_parse
 from .informative.lookups import is_constant_answer
 from .informative.remembering import remembered
 

@@ -124,7 +124,5 @@ class Verdict:
 
 def _task_lacks(module: str, job: Job, runtime: Runtime) -> bool:
     """Whether the task itself needs this absent module, so that no answer could pass."""
-    needed = {name.partition(".")[0] for name in job.imports}
-    if job.suite.runner == "pytest":
-        needed.add("pytest")
+    needed = {name.partition(".")[0] for name in (*job.imports, *job.suite.libraries)}
     return module.partition(".")[0] in needed - runtime.installed - runtime.stdlib

@@ -14,6 +14,7 @@ from ..common.hashing import stable_hash
 from ..common.messages import Messages
 from ..common.yaml_files import load_yaml
 from ..rewards.feedback import shorten
+from ..sandbox.suite import ProgramSuite
 from ..tasks.task import Task
 
 _TRIMMED_FEEDBACK = (600, 200)  # characters
@@ -143,7 +144,7 @@ class Templates:
 
     def asking_for_tests(self, task: Task) -> Messages:
         """The conversation in which a model writes tests for itself."""
-        is_program = task.suite.runner == "program"
+        is_program = isinstance(task.suite, ProgramSuite)
         return self._opening(self.write_cases if is_program else self.write_tests, task)
 
     def for_teacher(self, task: Task, feedback: str, solution: str) -> Iterator[Messages]:

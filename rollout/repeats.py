@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from ..common.errors import InputError
-from ..sandbox.suite import parse
+from ..tasks.analysis.syntax import parse
 
 _COMMENT_OR_SPACE = re.compile(r"#[^\n]*|\s+")
 _COMMENT = re.compile(r"#[^\n]*")

@@ -15,19 +15,21 @@ from typing import Self
 from . import outputs
 from .exchange import Exchange, bounded
 from .job import MAX_OUTPUT, Failure, Job, Output, RunReport
-from .suite import Case, Suite
+from .stored_cases import Case
+from .suite import CHECKER_SECONDS, ProgramSuite
 
 StartRun = Callable[[Job], AbstractContextManager[Exchange]]
-CHECKER_SECONDS = 20.0  # for each case
 _CALLER = "_call_the_checker"
 _FULL_MESSAGES = 1000  # failures after these many are told briefly
 
 
-def run_cases(job: Job, start_run: StartRun, on_sleep: Callable[[bool], None]) -> RunReport:
-    """Run a `program` suite. `start_run` gives a fresh confined run each time that it is called."""
-    suite = job.suite
+def run_cases(
+    job: Job, suite: ProgramSuite, start_run: StartRun, on_sleep: Callable[[bool], None]
+) -> RunReport:
+    """Run the job's `suite`. `start_run` gives a fresh confined run each time that it is called."""
     failures = 0
-    with _Program(job, start_run, on_sleep) as program, _Checker(job, start_run) as checker:
+    program = _Program(job, start_run, on_sleep, math.inf if suite.plain else suite.case_timeout)
+    with program, _Checker(suite, job.seed, start_run) as checker:
         report = program.report
         for stored in suite.cases:
             case = Case(stored.name, stored.input, stored.output)  # a large one is read only now
@@ -52,25 +54,17 @@ def run_cases(job: Job, start_run: StartRun, on_sleep: Callable[[bool], None]) -
     return report
 
 
-def longest_run(job: Job) -> float:
-    """Seconds that a job may be charged at most, with its checker's."""
-    suite = job.suite
-    if suite.runner != "program" or suite.plain:
-        return job.timeout
-    each = min(job.timeout, suite.case_timeout) + (CHECKER_SECONDS if suite.checker else 0)
-    return max(job.timeout, each * len(suite.cases))
-
-
 class _Program:
     """Runs one program on input after input. A late case ends its run; the next gets a new one."""
 
-    def __init__(self, job: Job, start_run: StartRun, on_sleep: Callable[[bool], None]) -> None:
+    def __init__(
+        self, job: Job, start_run: StartRun, on_sleep: Callable[[bool], None], case_seconds: float
+    ) -> None:
         self._job, self._start_run, self._on_sleep = job, start_run, on_sleep
         self._cleanup = contextlib.ExitStack()
         self._exchange: Exchange | None = None
         self.report = RunReport(planned=list(job.suite.names))  # of all the runs together
-        own_limit = math.inf if job.suite.plain else job.suite.case_timeout
-        self.case_seconds = min(job.timeout, own_limit)
+        self.case_seconds = min(job.timeout, case_seconds)
 
     def __enter__(self) -> Self:
         return self
@@ -127,17 +121,15 @@ class _Program:
 class _Checker(_Program):
     """A task's `check(input, expected, output)`. Its run starts when it is first needed."""
 
-    def __init__(self, job: Job, start_run: StartRun) -> None:
-        suite = Suite(
-            "program", function=_CALLER, files=job.suite.files, case_timeout=CHECKER_SECONDS
-        )
-        read = "__import__('json').loads" if job.suite.function else "str"
+    def __init__(self, suite: ProgramSuite, seed: int, start_run: StartRun) -> None:
+        self._own_suite = ProgramSuite(function=_CALLER, files=suite.files)
+        read = "__import__('json').loads" if suite.function else "str"
         # Each text is read by itself, so that an answer cannot slip in a fourth argument.
-        code = f"{job.suite.checker}\ndef {_CALLER}(*texts): return check(*map({read}, texts))\n"
-        own_job = Job(code, suite, CHECKER_SECONDS, seed=job.seed)
-        super().__init__(own_job, start_run, on_sleep=lambda _: None)
+        code = f"{suite.checker}\ndef {_CALLER}(*texts): return check(*map({read}, texts))\n"
+        own_job = Job(code, self._own_suite, CHECKER_SECONDS, seed=seed)
+        super().__init__(own_job, start_run, lambda _: None, CHECKER_SECONDS)
 
-    def check(self, suite: Suite, case: Case, output: Output) -> Failure | None:
+    def check(self, suite: ProgramSuite, case: Case, output: Output) -> Failure | None:
         """Only True accepts. A checker that fails on an output, as on a malformed one, refuses."""
         if failure := outputs.check_ending(suite, case, output):
             return failure
@@ -160,6 +152,6 @@ class _Checker(_Program):
         output = self.run(json.dumps(texts), MAX_OUTPUT)
         if output is None:
             return False, self.report.failure or Failure("timeout", "It ran past its time limit.")
-        if problem := outputs.check_ending(self._job.suite, Case("", "", ""), output):
+        if problem := outputs.check_ending(self._own_suite, Case("", "", ""), output):
             return False, problem
-        return outputs.result_of(self._job.suite, output) == "true", None
+        return outputs.result_of(self._own_suite, output) == "true", None

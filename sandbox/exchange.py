@@ -15,7 +15,6 @@ import struct
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import fields
 from typing import Any, Self
 
 from ..common.errors import SandboxError
@@ -39,7 +38,7 @@ class Exchange:
 
     def __init__(self, job: Job, limits: Limits, is_cancelled: Callable[[], bool]) -> None:
         self._job, self._limits, self._is_cancelled = job, limits, is_cancelled
-        self._is_program = job.suite.runner == "program"
+        self._takes_cases = job.suite.judged_on_host  # else the run reports on its tests
         # Lines without this token were written by the code under test.
         self._token = secrets.token_hex(16).encode()
         self._channel, self._their_channel = socket.socketpair()
@@ -47,7 +46,7 @@ class Exchange:
         self._poller = select.poll()
         self._poller.register(self._channel, select.POLLIN)
         self._poller.register(self._status, select.POLLIN)
-        self._silence = 6 * max(job.timeout, _BETWEEN_CASES * self._is_program) + _SILENCE_SECONDS
+        self._silence = 6 * max(job.timeout, _BETWEEN_CASES * self._takes_cases) + _SILENCE_SECONDS
         self._report = RunReport(planned=list(job.suite.names))
         self._buffer = bytearray()
         self._max_line = 2 * MAX_OUTPUT
@@ -77,7 +76,7 @@ class Exchange:
         payload = _for_guest(self._job) | {"token": self._token.decode()}
         self._channel.settimeout(self._silence)
         self._send(json.dumps(payload).encode() + b"\n")
-        if not self._is_program:
+        if not self._takes_cases:
             self._stop_sending()
 
     def run_case(
@@ -183,7 +182,7 @@ class Exchange:
         return self._token.startswith(start[: len(self._token)])
 
     def _take_line(self, line: bytearray) -> None:
-        self._reported += 0 if self._is_program else len(line)
+        self._reported += 0 if self._takes_cases else len(line)
         if self._reported <= 8 * _MAX_REPORTED:  # past that, the tests count as not run
             with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
                 self._record(json.loads(line[len(self._token) :]))
@@ -202,7 +201,7 @@ class Exchange:
             case "plan":
                 names = map(_printable, event["names"])
                 report.planned = list(dict.fromkeys([*names, *report.planned]))
-            case "test" if not self._is_program:
+            case "test" if not self._takes_cases:
                 brief = self._reported > _MAX_REPORTED
                 failure = None if event["passed"] else _failure(event, brief)
                 report.tests.setdefault(_printable(event["name"]), failure)
@@ -210,7 +209,7 @@ class Exchange:
                 report.failure = report.failure or _failure(event)
             case "file" if event["name"] in self._job.fetch:
                 report.files[event["name"]] = event["content"]
-            case "output" if self._is_program:
+            case "output" if self._takes_cases:
                 streams = (base64.b64decode(event[name]) for name in ("stdout", "stderr", "notes"))
                 texts = [stream.decode(errors="replace") for stream in streams]
                 self._output = Output(int(event["exit_code"]), *texts)
@@ -260,17 +259,6 @@ def _printable(value: object, limit: int | None = None) -> str:
 
 
 def _for_guest(job: Job) -> dict[str, Any]:
-    """Every field of the job and of its suite by name, but for those that judge a program."""
-    payload = {
-        item.name: getattr(owner, item.name)
-        for owner in (job.suite, job)
-        for item in fields(owner)
-        if item.name not in ("suite", "cases", "checker")
-    }
-    return payload | {
-        "project": job.suite.project and job.suite.project.for_run(),
-        "names": job.suite.names,
-        "exact": job.suite.selected is not None,
-        "max_output": MAX_OUTPUT,
-        "max_fetched": MAX_FETCHED,
-    }
+    """Every field of the job by name, and what its suite tells a run."""
+    payload = {name: value for name, value in vars(job).items() if name != "suite"}
+    return payload | job.suite.for_guest() | {"max_output": MAX_OUTPUT, "max_fetched": MAX_FETCHED}

@@ -10,7 +10,7 @@ from ..common.errors import InputError, SandboxError
 from .copies import copies_of
 from .job import Job, Limits
 from .runtime import Runtime
-from .suite import Suite
+from .suite import GuestSuite
 from .worker import Confinement, Level, Worker
 
 ISOLATIONS = ("auto", *get_args(Level))
@@ -21,6 +21,7 @@ REMEDY = (
 )
 _PROBE = """
 import os, resource, sys
+def test_it_runs(): pass
 def test_the_libraries_are_readable():
     import colorsys
     for folder in filter(os.path.isdir, sys.path):
@@ -85,14 +86,17 @@ def _to_cover(hide: Sequence[str | os.PathLike[str]], visible: Sequence[str]) ->
 
 def _probe(confinement: Confinement) -> str:
     """The level's name for people, if a small suite passes under it. Else SandboxError."""
-    source = "def test_it_runs(): pass" if confinement.level == "none" else _PROBE
+    tests = ("test_it_runs",)
+    if confinement.level != "none":
+        tests += ("test_the_libraries_are_readable", "test_the_process_limit_binds")
+    suite = GuestSuite("functions", _PROBE, selected=tests)
     worker = Worker(confinement, ())
     try:
         worker.start()
-        outcome = worker.run(Job("", Suite("functions", source), timeout=60), lambda _: None)
+        report = worker.run(Job("", suite, timeout=60), lambda _: None)
     finally:
         worker.close()
-    for failure in (outcome.failure, *outcome.tests.values()):
+    for failure in (report.failure, *report.tests.values()):
         if failure:
             raise SandboxError(failure.message.rpartition("\n")[2])
     return f"landlock (ABI {worker.landlock_abi})" if worker.landlock_abi else confinement.level

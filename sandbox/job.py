@@ -81,8 +81,8 @@ class Job:
 
     @property
     def effective_judge(self) -> Judge:
-        """A program is always sealed, because its expected outputs never enter its process."""
-        return "sealed" if self.suite.runner == "program" else self.judge
+        """A suite that the host judges is always sealed, whatever the job says."""
+        return "sealed" if self.suite.judged_on_host else self.judge
 
 
 @dataclass(frozen=True)

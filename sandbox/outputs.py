@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from .job import MAX_OUTPUT, Failure, Output
-from .suite import Case, Suite
+from .suite import Case, ProgramSuite
 
 _RETURNED = '{"returned": '
 _INTEGER = re.compile(r"[+-]?[\d_]+")
@@ -20,7 +20,7 @@ _EXCERPT = 300
 _ARITHMETIC = decimal.Context(Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[])
 
 
-def check_output(suite: Suite, case: Case, output: Output) -> Failure | None:
+def check_output(suite: ProgramSuite, case: Case, output: Output) -> Failure | None:
     """None if the program ended well and gave the expected output, else what went wrong."""
     if failure := check_ending(suite, case, output):
         return failure
@@ -32,7 +32,7 @@ def check_output(suite: Suite, case: Case, output: Output) -> Failure | None:
     return case_failure(suite, case, "wrong_answer", account)
 
 
-def check_ending(suite: Suite, case: Case, output: Output) -> Failure | None:
+def check_ending(suite: ProgramSuite, case: Case, output: Output) -> Failure | None:
     """None if the program ended well, so that it has a result to judge."""
     limit = output_limit(case)
     for text, verb in ((output.stdout, "printed"), (output.notes, "returned")):
@@ -52,12 +52,14 @@ def output_limit(case: Case) -> int:
     return max(MAX_OUTPUT, (4 * len(case.output) >> 20) << 20)
 
 
-def result_of(suite: Suite, output: Output) -> str:
+def result_of(suite: ProgramSuite, output: Output) -> str:
     """What a program printed, or the JSON of what its function returned."""
     return output.notes[len(_RETURNED) : -1] if suite.function else output.stdout
 
 
-def case_failure(suite: Suite, case: Case, reason: str, text: str, module: str = "") -> Failure:
+def case_failure(
+    suite: ProgramSuite, case: Case, reason: str, text: str, module: str = ""
+) -> Failure:
     """A failure whose message begins with the case's input."""
     given = f"{'Arguments' if suite.function else 'Input'}: {excerpt(case.input)}"
     return Failure(reason, f"{given}\n{text}", module)

@@ -193,8 +193,7 @@ class Sandbox:
 
     def _borrow(self, job: Job) -> tuple[_Key, Worker]:
         """The worker for a job, counted as in use. It may not have started yet."""
-        needs = (*job.imports, "pytest") if job.suite.runner == "pytest" else job.imports
-        modules, extras = preload.choose(needs, self.runtime)
+        modules, extras = preload.choose((*job.imports, *job.suite.libraries), self.runtime)
         confinement = self._confinement
         if project := job.suite.project:
             confinement = self._project_confinement(project.packages, project.originals)

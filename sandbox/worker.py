@@ -21,6 +21,7 @@ from .exchange import Exchange
 from .jail import is_host_root, jail_command
 from .job import Job, Limits, RunReport
 from .runtime import GUEST, Runtime
+from .suite import ProgramSuite
 
 Level = Literal["namespaces", "landlock", "none"]
 _START_SECONDS = 600  # importing TensorFlow from a cold network disk
@@ -101,8 +102,8 @@ class Worker:
         """
         start_run = functools.partial(self._start_run, is_cancelled=is_cancelled)
         try:
-            if job.suite.runner == "program":
-                return run_cases(job, start_run, on_sleep)
+            if isinstance(job.suite, ProgramSuite):
+                return run_cases(job, job.suite, start_run, on_sleep)
             with start_run(job) as exchange:
                 return exchange.follow(on_sleep)
         except (OSError, SandboxError) as error:
@@ -137,7 +138,7 @@ class Worker:
             "timeout": job.timeout,
             "scratch": scratch,
             # Known ahead, because the answer's process must fork before the tests are read.
-            "sealed": job.judge == "sealed" and job.suite.runner != "program",
+            "sealed": job.judge == "sealed" and not job.suite.judged_on_host,
         }
         try:
             with Exchange(job, limits, is_cancelled) as exchange:

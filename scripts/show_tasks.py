@@ -1,7 +1,6 @@
 """`murphy tasks show` and `murphy tasks overlap`: look at tasks before a model does."""
 
 import argparse
-import ast
 import difflib
 import re
 from collections import Counter
@@ -22,8 +21,7 @@ from ..rollout.model import begun_reply
 from ..rollout.prompts import Turn
 from ..rollout.retry_views import checked_turns
 from ..rollout.sampled_model import solution_prompt
-from ..sandbox.project import TestCutter
-from ..sandbox.suite import Suite, parse
+from ..sandbox.suite import Suite
 from ..tasks.loading import load_tasks, parse_spec
 from ..tasks.named_sets import NAMED_SETS
 from ..tasks.overlap import find_overlaps
@@ -178,29 +176,13 @@ def _renderer(model: str | None, origin: Origin, settings: EvalSettings) -> _Ren
 
 def _visible_tests(task: Task, most: int | None) -> str:
     """Code is shown whole, as it runs: with all that the tests need around them."""
-    if task.suite.runner == "program" or task.suite.project or not task.visible:
+    if task.suite.judged_on_host or task.suite.project or not task.visible:
         return _tests(task.suite, task.visible, most)
-    return task.visible_suite.source
+    return task.visible_suite.code
 
 
 def _tests(suite: Suite, names: Sequence[str], most: int | None) -> str:
-    if suite.runner == "program":
-        cases = {case.name: case for case in suite.cases}
-
-        def text_of(name: str) -> str:
-            return f"{name}\ninput:\n{cases[name].input}\noutput:\n{cases[name].output}"
-    elif project := suite.project:
-        cutter = TestCutter(project)
-
-        def text_of(name: str) -> str:
-            return f"# {name}\n{cutter.source_of(name, project.tests[name])}"
-    else:
-        definitions = suite.test_definitions(parse(suite.source))
-
-        def text_of(name: str) -> str:
-            return ast.unparse(definitions[name]) if name in definitions else name
-
-    texts = [text_of(name).rstrip() for name in names[:most]]
+    texts = [text.rstrip() for text in suite.texts(names[:most])]
     if most:
         texts = [shorten(text, _TEST_CHARACTERS) for text in texts]
     return _some([*texts, *names[len(texts) :]], most, "\n\n") or "None."

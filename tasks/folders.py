@@ -11,6 +11,7 @@ from ..common.errors import InputError
 from ..common.files import read_text
 from ..common.records import make_record
 from ..common.yaml_files import load_yaml
+from .analysis.python_suite import PythonSuite
 from .formats import plain, read_as
 from .languages import check_language
 from .suites import read_code
@@ -66,8 +67,9 @@ def _read_one(folder: Path) -> Task:
     files = _data_files(folder, set(paths.values()))
     for name in files:
         _refuse_other_tests(folder, Path(name), settings.get("module") or "solution")
-    runner = "pytest" if "conftest.py" in files and task.suite.module else task.suite.runner
-    suite = replace(task.suite, files=files, runner=runner)
+    suite = replace(task.suite, files=files)
+    if "conftest.py" in files and isinstance(suite, PythonSuite) and suite.module:
+        suite = replace(suite, runner="pytest")
     return replace(task, suite=suite, metadata={**metadata, **task.metadata})
 
 

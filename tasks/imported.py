@@ -14,9 +14,9 @@ from pydantic import BaseModel, ValidationError
 from ..common.errors import InputError
 from ..common.files import LOCK_FILE, read_text, write_json, write_jsonl, write_text, writing
 from ..common.records import iter_records
-from ..importing.settings import About
-from ..sandbox.project import Project, TestCutter, pack, pack_source, unpack, unpack_source
-from ..sandbox.suite import Suite
+from ..sandbox.project import Project, pack, pack_source, unpack, unpack_source
+from .analysis.project_tests import TestCutter
+from .analysis.python_suite import PythonSuite
 from .task import Task
 
 MANIFEST = "import.json"  # marks a folder of imported tasks, with ROWS
@@ -26,6 +26,15 @@ ARCHIVE = "project.zip"
 DROPPED = "dropped.jsonl"
 _CARD = "README.md"
 _Model = TypeVar("_Model", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class About:
+    """A project's name, version and licence. The last may be empty."""
+
+    name: str
+    version: str
+    license: str
 
 
 class Manifest(BaseModel):
@@ -90,7 +99,7 @@ class TaskMaker:
 
     def task(self, row: Row) -> Task:
         """Its copy of the project has neither the function's body nor any test but its own."""
-        project = replace(self.project, tests=row.reached_by).only(row.reached_by, self._cutter)
+        project = self._cutter.keeping(row.reached_by)
         lines = unpack_source(project.files[row.file]).split("\n")
         if "".join(row.reference.split()) != _squeezed(lines[row.first_line - 1 : row.last_line]):
             raise InputError(f"the reference of {row.task_id} is not at its place in {row.file}")
@@ -111,7 +120,7 @@ class TaskMaker:
         return Task(
             task_id=row.task_id,
             prompt=row.prompt,
-            suite=Suite.of_project(project, self.manifest.runner, provided=(row.name,)),
+            suite=PythonSuite.of_project(project, self.manifest.runner, provided=(row.name,)),
             reference=row.reference,
             stub=row.heading,
             domains=(row.module,),

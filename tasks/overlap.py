@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..sandbox.suite import ProgramSuite
 from .task import Task
 
 _DOCUMENTATION = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
@@ -54,14 +55,17 @@ def find_overlaps(train: Sequence[Task], evaluation: Sequence[Task]) -> list[Ove
 
 def _keys(task: Task) -> list[tuple[str, str]]:
     """What must match exactly. The tests are hashed, since they may not fit in memory."""
-    tests = hashlib.sha256(" ".join(task.suite.source.split()).encode(errors="replace"))
-    for case in task.suite.cases:
-        for text in (case.input, case.output):
-            tests.update(text.encode(errors="replace") + b"\0")
+    tests = hashlib.sha256()
+    if isinstance(task.suite, ProgramSuite):
+        for case in task.suite.cases:
+            tests.update(f"{case.input}\0{case.output}\0".encode(errors="replace"))
+    else:
+        tests.update(" ".join(task.suite.code.split()).encode(errors="replace"))
     if project := task.suite.project:  # the same tests may reach many of its functions
         tests.update(f"{project.file}:{project.line}".encode())
     prompt = " ".join(task.prompt.lower().split())
-    return [("id", task.task_id), ("prompt", prompt), ("tests", tests.hexdigest())]
+    keys = [("id", task.task_id), ("prompt", prompt)]
+    return [*keys, ("tests", tests.hexdigest())] if task.suite.names else keys
 
 
 def _shingles(task: Task) -> set[tuple[str, ...]]:

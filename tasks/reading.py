@@ -8,6 +8,7 @@ from dataclasses import replace
 from ..common.errors import InputError
 from ..common.records import Record
 from ..sandbox.stored_cases import CaseStore
+from ..sandbox.suite import ProgramSuite
 from . import fields
 from .formats import format_of, read_as
 from .formats.base import Format, UnusableTests
@@ -84,7 +85,7 @@ def read_all(
                     f"the task id {task.task_id!r} is already used at {places[task.task_id]}"
                 )
             places[task.task_id] = where
-            if task.suite.cases:
+            if isinstance(task.suite, ProgramSuite):
                 task = replace(task, suite=replace(task.suite, cases=store.add(task.suite.cases)))
             tasks.append(task if has_id else replace(task, row=row))
             del record  # or two large ones would be held while the next is read

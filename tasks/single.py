@@ -12,7 +12,7 @@ from typing import Any
 from ..common.errors import InputError
 from ..common.files import read_text
 from ..common.records import make_record
-from ..sandbox import syntax
+from .analysis import syntax
 from .fields import nested
 from .formats import plain, read_as
 from .suites import defined_names

@@ -6,23 +6,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..common.errors import InputError
-from ..sandbox import syntax
-from ..sandbox.suite import Suite
-from ..sandbox.syntax import parse
+from .analysis import syntax
 from .analysis.assert_lists import split_list
+from .analysis.python_suite import PythonSuite
 from .analysis.splitting import split_script
+from .analysis.syntax import parse
 
 
 class Reading(NamedTuple):
     """A suite, and whether release 0.1 made another of the same code."""
 
-    suite: Suite
+    suite: PythonSuite
     corrected: bool = False
 
 
 def suite_from_code(
     source: str, provided: tuple[str, ...] = (), module: str = "solution", *, star: bool = False
-) -> Suite:
+) -> PythonSuite:
     """Tell unittest, pytest, a `check(candidate)` function and bare asserts apart.
 
     `star` puts `from solution import *` before the tests, as KodCode does.
@@ -30,7 +30,7 @@ def suite_from_code(
     return read_code(source, provided, module, star=star).suite
 
 
-def suite_from_asserts(asserts: list[str], setup: str, provided: tuple[str, ...]) -> Suite:
+def suite_from_asserts(asserts: list[str], setup: str, provided: tuple[str, ...]) -> PythonSuite:
     """A suite with one test for each of the asserts, which run in order after `setup`."""
     return read_asserts(asserts, setup, provided).suite
 
@@ -45,7 +45,7 @@ def read_code(
         return Reading(read_code(ast.unparse(tree), provided, module, star=star).suite, True)
     imported = {name for node in syntax.statements_in(tree) for name in _imported(node)}
     home = module if star or module in imported else ""
-    as_pytest = Suite("pytest", source, module, provided)
+    as_pytest = PythonSuite("pytest", source, module, provided=provided)
     names = set(as_pytest.test_definitions(tree))
     if not names:
         script = split_script(source, tree, provided)
@@ -54,14 +54,16 @@ def read_code(
                 "no tests found: expected unittest classes, test_ functions, check(candidate) "
                 "or asserts"
             )
-        suite = Suite("functions", script.source, home, provided, selected=script.names)
+        suite = PythonSuite(
+            "functions", script.source, home, provided=provided, selected=script.names
+        )
         return Reading(suite, script.corrected)
 
     # Release 0.1 took any class `TestCases` for unittest's.
     classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
     corrected = any(node.name == "TestCases" and not node.bases for node in classes)
     if not (star or corrected or "pytest" in imported) and all("." in name for name in names):
-        as_unittest = Suite("unittest", source, home, provided)
+        as_unittest = PythonSuite("unittest", source, home, provided=provided)
         found = set(as_unittest.test_definitions(tree))
         if found == names:
             return _without_skipped(as_unittest, tree)
@@ -83,7 +85,7 @@ def read_code(
 def read_asserts(asserts: list[str], setup: str, provided: tuple[str, ...]) -> Reading:
     """`suite_from_asserts`, for the formats."""
     script = split_list(asserts, setup)
-    return Reading(Suite("functions", script.source, provided=provided), script.corrected)
+    return Reading(PythonSuite("functions", script.source, provided=provided), script.corrected)
 
 
 def defined_names(code: str) -> tuple[str, ...]:
@@ -109,7 +111,7 @@ def signatures(code: str, names: Collection[str]) -> list[str]:
     return [line for node in wanted for line in lines(node)]
 
 
-def _without_skipped(suite: Suite, tree: ast.Module) -> Reading:
+def _without_skipped(suite: PythonSuite, tree: ast.Module) -> Reading:
     classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
     skips_a_class = any(syntax.decorators_of(node) & syntax.NOT_MEANT_TO_PASS for node in classes)
     return Reading(suite.without_skipped(), corrected=skips_a_class)

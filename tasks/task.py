@@ -1,23 +1,18 @@
 """A task: what the model reads, and the tests that judge its answer."""
 
-import ast
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ..common.errors import InputError
 from ..common.hashing import stable_hash
-from ..sandbox import syntax
 from ..sandbox.suite import Suite
 
 _IMPORT = re.compile(
     r"^[ \t]*(?:from +([\w.]+) +import\b|import ([\w., ]+)(?:[#;].*)?$)", re.MULTILINE
 )
 _DEFAULT_VISIBLE = 2
-_MUTATORS = {"append", "add", "pop", "update", "extend", "remove", "insert", "setdefault", "clear"}
-_MEMO = re.compile(r"memo|cache|^_?dp$", re.IGNORECASE)  # state that changes no result
 
 
 def imports_of(code: str) -> list[str]:
@@ -66,10 +61,10 @@ class Task:
         """Modules that the prompt's code, the tests or the reference import."""
         if self.suite.project:
             return self.suite.project.libraries
-        code = (self.preamble, self.suite.source, self.suite.checker, self.reference)
+        code = (self.preamble, self.suite.code, self.reference)
         names = imports_of("\n".join(code))
         files = (name.partition("/")[0].removesuffix(".py") for name in self.suite.files)
-        local = {"", self.suite.module, *files}
+        local = {"", getattr(self.suite, "module", ""), *files}
         return tuple(name for name in names if name.partition(".")[0] not in local)
 
     @cached_property
@@ -89,7 +84,7 @@ class Task:
     @cached_property
     def visible_suite(self) -> Suite:
         """The visible tests alone, meaning what they mean among the others."""
-        return self.suite.only(self.visible, answer_has_state=_has_state(self.reference))
+        return self.suite.only(self.visible, self.reference)
 
     @cached_property
     def tests_digest(self) -> str:
@@ -111,27 +106,3 @@ def digest_of(tasks: Iterable[Task]) -> str:
 def tests_digest_of(tasks: Iterable[Task]) -> str:
     """The identity by which release 0.1 knew these tasks in its runs and evaluations."""
     return f"{stable_hash(sorted(task.tests_digest for task in tasks)):016x}"
-
-
-def _has_state(code: str) -> bool:
-    """Whether a function of this code changes a global, so that one call bears on the next."""
-    try:
-        tree = syntax.parse(code)
-    except InputError:
-        return False
-    definitions = [item for item in tree.body if isinstance(item, syntax.Definition)]
-    changed: set[str] = set()
-    for definition in definitions:
-        written = set()
-        for node in syntax.walk(definition):
-            if isinstance(node, ast.Global):
-                changed.update(node.names)
-            elif syntax.last_name(node) in _MUTATORS or (
-                isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
-            ):
-                written.add(syntax.root_name(node))
-        changed |= written & syntax.read_names(definition)
-    variables = syntax.all_bound_names(
-        item for item in tree.body if not isinstance(item, syntax.Import)
-    )
-    return any(not _MEMO.search(name) for name in changed & variables)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ...sandbox.job import Output
 from ...sandbox.outputs import check_output
-from ...sandbox.suite import Case, Suite
+from ...sandbox.suite import Case, ProgramSuite
 from ...tasks.analysis.examples import MAX_CASE_CHARACTERS, RAISE, Example
 
 # A loose check may pass with a value that no test expects: `os.path.exists(0)` is true.
@@ -36,7 +36,7 @@ def commonest_by_function(examples: Sequence[Example]) -> dict[str, str]:
     return {function: count.most_common(1)[0][0] for function, count in counts.items()}
 
 
-def passed_by_outputs(suite: Suite, shown: Collection[str]) -> dict[str, list[str]]:
+def passed_by_outputs(suite: ProgramSuite, shown: Collection[str]) -> dict[str, list[str]]:
     """The cases that a program passes by giving one of the expected outputs for every input.
 
     Outputs are judged on the host, so this needs no run unless the suite has a checker.
@@ -62,7 +62,7 @@ def passed_by_outputs(suite: Suite, shown: Collection[str]) -> dict[str, list[st
     return passing
 
 
-def _matches(suite: Suite, given: str, expected: str) -> bool:
+def _matches(suite: ProgramSuite, given: str, expected: str) -> bool:
     """Whether a program that prints or returns `given` passes a case that expects the other."""
     if suite.function:
         output = Output(exit_code=0, stdout="", stderr="", notes=f'{{"returned": {given}}}')

@@ -7,7 +7,7 @@ it: they find by running what any such answer can pass.
 import ast
 from collections.abc import Sequence
 
-from ..code_blocks import try_parse
+from ...tasks.analysis.syntax import try_parse
 
 _MAX_CODE = 20_000  # characters; longer code is not examined
 _MAKE_VALUES = frozenset(

@@ -3,14 +3,16 @@
 import ast
 import builtins
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 from ...common.python_source import parse_expression
+from ...sandbox.suite import ProgramSuite
 from ...tasks.analysis.examples import RAISE, Example, SuiteExamples
+from ...tasks.analysis.syntax import try_parse
 from ...tasks.task import Task
-from ..code_blocks import try_parse
+from .constants import passed_by_outputs
 from .lookups import names_in
 
 _PROBED = re.compile(r"^(?:RuntimeError: )?Probed (blank|value|call): (.*);$", re.MULTILINE)
@@ -76,24 +78,17 @@ class Probed(NamedTuple):
 class StubWriter:
     """Writes code with the names that one task's tests look for."""
 
+    nothing = "None"  # the constant of a stub that does nothing
+    has_loose_checks = True  # a test may pass with a value that no test expects
+
     def __init__(self, task: Task, examples: SuiteExamples) -> None:
         self._task, self._examples = task, examples
         given_imports = re.findall(r"^(?:import|from) .*", task.preamble, re.MULTILINE)
         imported = re.findall(r"\w+", " ".join([*examples.imports, *given_imports]))
         self._known_names = {*vars(builtins), "inf", "nan", RAISE, *imported}
 
-    @property
-    def nothing(self) -> str:
-        """The constant of a stub that does nothing."""
-        suite = self._task.suite
-        if suite.runner == "program":
-            return "null" if suite.function else ""
-        return "None"
-
     def can_give(self, constant: str) -> bool:
         """Whether an expected value can be made outside the test that holds it."""
-        if self._task.suite.runner == "program":
-            return True
         tree = try_parse(constant)
         return bool(constant) and tree is not None and names_in(tree) <= self._known_names
 
@@ -108,24 +103,13 @@ class StubWriter:
         `own_fallbacks` has other constants for some functions or methods, by their names. One
         function may use another's rows, since several often compute the same.
         """
-        suite = self._task.suite
-        if suite.runner == "program" and not suite.function:
-            outputs = {tuple(example.arguments[0].split()): example.constant for example in table}
-            lookup = f"{outputs!r}.get(tuple(open(0).read().split()), {fallback!r})"
-            return f"print({lookup if table else repr(fallback)}, end='')"
         rows = [(item.function, f"[{', '.join(item.arguments)}]", item.constant) for item in table]
-        if suite.runner == "program":
-            rows = [(name, _from_json(given), _from_json(result)) for name, given, result in rows]
-            fallback, names = _from_json(fallback), [suite.function]
-        else:
-            names = self._examples.solution_names
-        values = [
-            f"_TABLE = {rows!r}",
-            f"_FALLBACK = {fallback!r}",
-            f"_OWN_FALLBACKS = {dict(own_fallbacks)!r}",
-        ]
-        definitions = map(self._definition, dict.fromkeys([*names, *self._supporting_names()]))
-        return "\n".join([*self._imports_for(" ".join(values)), *values, _LOOKUP, *definitions])
+        names = [*self._examples.solution_names, *self._supporting_names()]
+        return self._lookup(names, rows, fallback, own_fallbacks)
+
+    def passed_without_a_run(self, shown: Collection[str]) -> dict[str, list[str]] | None:
+        """The tests that each constant passes, if that can be told without running it."""
+        return None
 
     def without_classes(self) -> str:
         """A stub in which classes give None too. Empty if the tests ask for no class."""
@@ -165,6 +149,21 @@ class StubWriter:
         example = Example(function, tuple(arguments), value, constant=value, exact=False)
         return result._replace(example=example)
 
+    def _lookup(
+        self,
+        names: Sequence[str],
+        rows: list[tuple[str, str, str]],
+        fallback: str,
+        own_fallbacks: Mapping[str, str],
+    ) -> str:
+        values = [
+            f"_TABLE = {rows!r}",
+            f"_FALLBACK = {fallback!r}",
+            f"_OWN_FALLBACKS = {dict(own_fallbacks)!r}",
+        ]
+        definitions = map(self._definition, dict.fromkeys(names))
+        return "\n".join([*self._imports_for(" ".join(values)), *values, _LOOKUP, *definitions])
+
     def _imports_for(self, values: str) -> list[str]:
         """The tests' imports that these values may need."""
         used = set(re.findall(r"[A-Za-z_]\w*", values)) - {"from", "import", "as"}
@@ -173,11 +172,11 @@ class StubWriter:
     def _supporting_names(self) -> list[str]:
         """What else of the reference the tests name, such as the class of a tree's nodes."""
         defined = re.compile(r"^(?:def|class) +(\w+)", re.MULTILINE).findall
-        given = {*defined(self._task.preamble), *defined(self._task.suite.source)}
+        given = {*defined(self._task.preamble), *defined(self._task.suite.code)}
         return [
             name
             for name in defined(self._task.reference)
-            if name not in given and re.search(rf"\b{name}\b", self._task.suite.source)
+            if name not in given and re.search(rf"\b{name}\b", self._task.suite.code)
         ]
 
     def _is_class(self, name: str) -> bool:
@@ -195,6 +194,53 @@ class StubWriter:
         for method in sorted(filter(str.isidentifier, called - {name})):
             lines += ["    @staticmethod", f"    {_function(method)}"]
         return "\n".join(lines)
+
+
+class ProgramStubWriter(StubWriter):
+    """Writes programs, and functions whose constants are JSON."""
+
+    has_loose_checks = False
+
+    def __init__(self, task: Task, examples: SuiteExamples, suite: ProgramSuite) -> None:
+        super().__init__(task, examples)
+        self._suite = suite
+        self.nothing = "null" if suite.function else ""
+
+    def can_give(self, constant: str) -> bool:
+        """Any output can be given."""
+        return True
+
+    def answer(
+        self,
+        fallback: str,
+        table: Sequence[Example] = (),
+        own_fallbacks: Mapping[str, str] = MappingProxyType({}),
+    ) -> str:
+        """A function or a program that looks its input up in `table`, or else gives `fallback`."""
+        if function := self._suite.function:
+            rows = [
+                (function, _from_json(f"[{', '.join(item.arguments)}]"), _from_json(item.constant))
+                for item in table
+            ]
+            return self._lookup([function], rows, _from_json(fallback), own_fallbacks)
+        outputs = {tuple(example.arguments[0].split()): example.constant for example in table}
+        lookup = f"{outputs!r}.get(tuple(open(0).read().split()), {fallback!r})"
+        return f"print({lookup if table else repr(fallback)}, end='')"
+
+    def passed_without_a_run(self, shown: Collection[str]) -> dict[str, list[str]] | None:
+        """The host compares the outputs, unless a checker does."""
+        return None if self._suite.checker else passed_by_outputs(self._suite, shown)
+
+    def without_classes(self) -> str:
+        """Cases ask for no class."""
+        return ""
+
+
+def stub_writer(task: Task, examples: SuiteExamples) -> StubWriter:
+    """The writer for the task's kind of suite."""
+    if isinstance(task.suite, ProgramSuite):
+        return ProgramStubWriter(task, examples, task.suite)
+    return StubWriter(task, examples)
 
 
 def _function(name: str) -> str:

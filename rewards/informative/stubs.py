@@ -18,11 +18,11 @@ from ...tasks.task import Task
 from ..checks import Check, cached_check
 from ..scorer import BaseScorer
 from ..verdict import Verdict
-from .constants import USUAL_CONSTANTS, commonest, commonest_by_function, passed_by_outputs
+from .constants import USUAL_CONSTANTS, commonest, commonest_by_function
 from .lookups import table_rows
 from .reward import Baseline
 from .shown import held_by_prompt, shown_examples, shown_tests
-from .stub_code import Probed, StubWriter
+from .stub_code import Probed, stub_writer
 
 _MAX_RUNS = 12  # of constants for one task
 _LARGE_SUITE = 100  # tests, from which on only a few constants are run
@@ -45,7 +45,7 @@ class StubTrial:
         self.task, self._scorer = task, scorer
         self.settled = True  # False if a busy machine may have spoilt a run
         examples = examples_of(task.suite)
-        self._writer = StubWriter(task, examples)
+        self._writer = stub_writer(task, examples)
         self._examples = examples.by_test
         # As long as training gives an answer, since a test may wait for ever on a stub.
         self._timeout = (cached_check(scorer, task) or Check()).time_limit(ceiling=scorer.timeout)
@@ -68,7 +68,7 @@ class StubTrial:
 
     def start_stubs(self) -> None:
         """Start the second round."""
-        suite, writer = self.task.suite, self._writer
+        writer = self._writer
         failures = self._tried(self._probe).verdict.failures if self._probe else {}
         probed = {test: writer.probed(failures.get(test, "")) for test in self._unclear}
         calls = {test: result.example for test, result in probed.items() if result.example}
@@ -77,8 +77,8 @@ class StubTrial:
         self._table = self._table_of([call for test, call in calls.items() if test in known])
         if self._table:
             self._start_copy(writer.nothing)
-        if suite.runner == "program" and not suite.checker:
-            for output, passing in passed_by_outputs(suite, self._shown).items():
+        if (passed := writer.passed_without_a_run(self._shown)) is not None:
+            for output, passing in passed.items():
                 self._judged_here[output] = Tried("", _verdict_of(self.task, passing))
             return
         self._constants_run = self._constants(probed)
@@ -169,7 +169,7 @@ class StubTrial:
             wanted[test] += [result.value] if result.value else []
         blanks = {test: [result.blank] for test, result in probed.items() if result.blank}
         values = commonest(wanted, self._shown)[: self._most_runs]
-        if not self._shown.issuperset(self._unclear) and self.task.suite.runner != "program":
+        if not self._shown.issuperset(self._unclear) and self._writer.has_loose_checks:
             values += [*commonest(blanks, self._shown)[:_MAX_BLANKS], *USUAL_CONSTANTS]
         return [self._writer.nothing, *values]
 

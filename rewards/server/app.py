@@ -24,7 +24,7 @@ from ...common.access import Access, Guard
 from ...common.errors import InputError, SandboxError
 from ...common.hashing import stable_hash
 from ...sandbox.job import Job, Judge
-from ...sandbox.suite import Suite
+from ...tasks.analysis.python_suite import PythonSuite
 from ..futures import cancellable_chain
 from ..scorer import Scorer
 from ..verdict import Verdict
@@ -37,7 +37,7 @@ from .wire import PROTOCOL, TOKEN_VARIABLE, ScoreRequest, ScoreResponse, Submiss
 DEFAULT_QUEUE = 4096
 _HEALTH_JOB = Job(
     code="def double(x): return 2 * x",
-    suite=Suite("functions", "def test_double(): assert double(21) == 42"),
+    suite=PythonSuite("functions", "def test_double(): assert double(21) == 42"),
     timeout=30,
 )
 _SECONDS_BUCKETS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)

@@ -10,9 +10,8 @@ from concurrent.futures import Future, InvalidStateError
 from functools import partial
 
 from ...common.errors import InputError, SandboxError
-from ...sandbox.cases import longest_run
 from ...sandbox.job import Job
-from ...sandbox.suite import Suite
+from ...sandbox.suite import ProgramSuite
 from ..futures import InterruptibleFuture
 from ..scorer import OFFICIAL_TIMEOUT, BaseScorer
 from ..verdict import Verdict
@@ -133,7 +132,7 @@ class RemoteScorer(BaseScorer):
             with self._state:
                 self._state.wait_for(lambda: self._closed or self._spare_bytes >= len(body))
                 self._spare_bytes -= len(body)
-            seconds = 6 * longest_run(job) + _QUEUE_SECONDS
+            seconds = 6 * job.suite.longest_run(job.timeout) + _QUEUE_SECONDS
             self._senders.submit(partial(self._send, body, seconds, future))
 
     def _send(self, body: bytes, seconds: float, future: Future[Verdict]) -> None:
@@ -175,10 +174,10 @@ def _new_feature(job: Job) -> str:
     suite = job.suite
     if suite.project:
         return "imported projects"
-    if suite.runner != "program":
+    if not isinstance(suite, ProgramSuite):
         return "sealed verdicts" if job.judge == "sealed" else ""
     if suite.checker:
         return "checkers"
-    if suite.case_timeout != Suite.case_timeout:
+    if suite.case_timeout != ProgramSuite.case_timeout:
         return "time limit for each case"
     return "contest imports" if suite.function and not job.preamble else ""

@@ -4,14 +4,9 @@ A request has no prompt and no reference to try, so `auto` goes by its tests and
 and never by the answer. What a task's other fields would tell is read from the tests.
 """
 
-import ast
-from collections.abc import Iterator
-from dataclasses import replace
-
 from ...common.errors import InputError
-from ...sandbox import syntax
 from ...sandbox.job import Judge
-from ..judging import SEALABLE_LIBRARIES, why_shared
+from ...tasks.analysis.sealing import can_seal_without_prompt
 from .limits import MAX_TEST_TOKENS, has_too_many_tokens
 from .wire import Submission
 
@@ -23,7 +18,7 @@ def judges_of(submissions: list[Submission], default: str) -> list[Judge]:
     for item in submissions:
         judge = item.judge or default
         if judge != "sealed" and judge != "shared":
-            key = (item.suite.digest, item.preamble, item.helpers, *item.imports)
+            key = (item.tests.digest, item.preamble, item.helpers, *item.imports)
             if key not in decided:
                 decided[key] = _auto(item)
             judge = decided[key]
@@ -32,42 +27,14 @@ def judges_of(submissions: list[Submission], default: str) -> list[Judge]:
 
 
 def _auto(item: Submission) -> Judge:
-    suite = item.suite
-    if suite.runner == "program":
+    suite = item.tests
+    if suite.judged_on_host:
         return "sealed"
     if suite.project:
         return "shared"
-    if has_too_many_tokens(suite.source):
+    if has_too_many_tokens(suite.code):
         raise InputError(
             f"the tests have more than {MAX_TEST_TOKENS:,} tokens, too many for the server to "
             "choose their judge; name the `judge`, sealed or shared"
         )
-    tree = syntax.parse(suite.source)
-    read = set().union(*map(syntax.read_names, tree.body))
-    from_answer = read - syntax.all_bound_names(tree.body)
-    is_bigcodebench = "task_func" in from_answer and suite.runner == "unittest"
-    libraries = {name.partition(".")[0] for name in item.imports}
-    if is_bigcodebench or libraries - SEALABLE_LIBRARIES:
-        return "shared"
-    provided = (*suite.provided, *from_answer.intersection(_renamed_functions(tree)))
-    task = replace(item.task(), prompt="", suite=replace(suite, provided=provided))
-    return "shared" if why_shared(task) else "sealed"
-
-
-def _renamed_functions(tree: ast.Module) -> Iterator[str]:
-    """What the tests call by another name: `f` in `candidate = f`, or in HumanEval's `check(f)`."""
-    nodes = list(syntax.walk(tree))
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
-    called = {getattr(call.func, "id", None) for call in calls}
-    functions = (node for node in nodes if isinstance(node, ast.FunctionDef))
-    parameters = {function.name: syntax.parameters_of(function) for function in functions}
-    bindings = [
-        (getattr(node.targets[0], "id", ""), node.value)
-        for node in nodes
-        if isinstance(node, ast.Assign)
-    ]
-    for call in calls:
-        bindings += zip(parameters.get(getattr(call.func, "id", ""), ()), call.args, strict=False)
-    for name, value in bindings:
-        if name in called and isinstance(value, ast.Name):
-            yield value.id
+    return "sealed" if can_seal_without_prompt(item.task(), item.imports) else "shared"

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from ...sandbox.exchange import MAX_FETCHED
 from ...sandbox.job import MAX_OUTPUT, Job, RunReport
-from ...sandbox.suite import Case, Suite
+from ...sandbox.suite import Case, ProgramSuite
 from ...tasks.task import imports_of
 from ..scorer import MAX_TIMEOUT
 from .wire import Code
@@ -35,7 +35,7 @@ class RunCodeRequest(BaseModel):
         ]
         return Job(
             code=self.code.encode(errors="replace").decode(),  # a lone surrogate does not compile
-            suite=Suite("program", cases=(case,), files=files, plain=True),
+            suite=ProgramSuite(cases=(case,), files=files, plain=True),
             timeout=self.run_timeout,
             imports=tuple(imports),
             fetch=tuple(self.fetch_files),

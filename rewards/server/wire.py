@@ -6,6 +6,7 @@ clients and servers of both ages work together wherever nothing new is asked for
 
 import json
 from dataclasses import MISSING, fields
+from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
@@ -19,7 +20,8 @@ from pydantic import (
 
 from ...sandbox.job import Job, JobError, Judge
 from ...sandbox.project import Project
-from ...sandbox.suite import Case, Suite
+from ...sandbox.suite import Case, ProgramSuite, Runner, Suite
+from ...tasks.analysis.python_suite import PythonSuite
 from ...tasks.task import Task
 from ..scorer import MAX_CODE_LENGTH, MAX_TIMEOUT, OFFICIAL_TIMEOUT
 from ..verdict import Verdict
@@ -62,23 +64,30 @@ class _ProjectLists(BaseModel):
     originals: _List[str] = Field((), max_length=8)
 
 
-class _SuiteLists(BaseModel):
-    """A suite's lists, which are checked here before the suite is."""
+def _check_project_lists(project: Any) -> Any:
+    if isinstance(project, dict):
+        _ProjectLists(**project)
+    return project
+
+
+class SuiteFields(BaseModel):
+    """The fields of every kind of suite. `runner` says which kind, and so which of them count."""
 
     model_config = ConfigDict(extra="forbid")
 
-    cases: _List[Case] = ()
+    runner: Runner | Literal["program"] = "unittest"
+    source: Annotated[str, _at_most(4 * MAX_CODE_LENGTH)] = ""
+    module: str = ""
     provided: _List[str] = ()
+    cases: _List[Case] = ()
+    function: str = ""
+    tolerance: float = 0.0
+    files: dict[str, str] = {}
     selected: _List[str] | None = None
-
-
-def _read_lists(suite: Any) -> Any:
-    if not isinstance(suite, dict):
-        return suite
-    if isinstance(suite.get("project"), dict):
-        _ProjectLists(**suite["project"])
-    lists = {name: suite[name] for name in _SuiteLists.model_fields if name in suite}
-    return suite | dict(_SuiteLists(**lists))
+    checker: Code = ""
+    case_timeout: float = ProgramSuite.case_timeout
+    plain: bool = False
+    project: Annotated[Project | None, BeforeValidator(_check_project_lists)] = None
 
 
 class Submission(BaseModel):
@@ -87,7 +96,7 @@ class Submission(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     code: Code
-    suite: Annotated[Suite, BeforeValidator(_read_lists)]
+    suite: SuiteFields
     timeout: float = Field(
         OFFICIAL_TIMEOUT,
         gt=0,
@@ -113,23 +122,26 @@ class Submission(BaseModel):
         None, description="The tests in the suite's source. They save the server parsing it."
     )
 
-    @model_validator(mode="after")
-    def _check_suite(self) -> "Submission":
-        suite = self.suite
-        if len(suite.source) > 4 * MAX_CODE_LENGTH:
-            raise ValueError(f"the tests are longer than {4 * MAX_CODE_LENGTH} characters")
-        if len(suite.checker) > MAX_CODE_LENGTH:
-            raise ValueError(f"the checker is longer than {MAX_CODE_LENGTH} characters")
-        if suite.runner == "program" and (suite.selected, self.names) != (None, None):
+    @cached_property
+    def tests(self) -> Suite:
+        """`suite`, as an object of its kind."""
+        given = self.suite
+        kind = ProgramSuite if given.runner == ProgramSuite.runner else PythonSuite
+        suite = kind(**{item.name: getattr(given, item.name) for item in fields(kind)})
+        if kind is ProgramSuite and (given.selected, self.names) != (None, None):
             raise ValueError("`selected` and `names` do not apply to a program's cases")
         if self.names is not None:
             vars(suite)["names"] = self.names  # where the property keeps what it would have parsed
-        elif suite.selected is None and has_too_many_tokens(suite.source):
+        elif given.selected is None and has_too_many_tokens(given.source):
             raise ValueError(
                 f"the tests have more than {MAX_TEST_TOKENS:,} tokens; send their `names` too"
             )
+        return suite
+
+    @model_validator(mode="after")
+    def _check_suite(self) -> "Submission":
         try:
-            if not suite.names:
+            if not self.tests.names:
                 raise ValueError("the suite has no tests")
         except RecursionError:
             raise ValueError("the tests are nested too deeply") from None
@@ -139,12 +151,11 @@ class Submission(BaseModel):
         """What the server runs, once the judge has been chosen."""
         names = {item.name for item in fields(Job)}
         values = {name: value for name, value in self if name in names}
-        values["judge"] = judge
-        return Job(**values)
+        return Job(**values | {"suite": self.tests, "judge": judge})
 
     def task(self) -> Task:
         """As much of its task as a submission tells. It has no reference."""
-        return Task("request", self.helpers, self.suite, stub=self.helpers, preamble=self.preamble)
+        return Task("request", self.helpers, self.tests, stub=self.helpers, preamble=self.preamble)
 
 
 class ScoreRequest(BaseModel):
@@ -168,12 +179,12 @@ class ScoreResponse(BaseModel):
 def encode_request(job: Job, priority: float, protocol: int = PROTOCOL) -> bytes:
     """The body that has one job scored. Raises JobError as soon as it is known to be too large."""
     suite = _set_fields(job.suite)
-    if job.suite.cases:
-        suite["cases"] = _read_cases(job.suite)
+    if isinstance(job.suite, ProgramSuite):
+        suite |= {"runner": job.suite.runner, "cases": _read_cases(job.suite)}
     if job.suite.project:
         suite["project"] = _set_fields(job.suite.project)
     submission = _set_fields(job) | {"suite": suite, "priority": priority, "judge": job.judge}
-    if job.suite.runner != "program" and job.suite.selected is None:
+    if isinstance(job.suite, PythonSuite) and job.suite.selected is None:
         submission["names"] = job.suite.names
     submission.pop("liberties", None)
     if protocol > 2:
@@ -196,7 +207,7 @@ def _set_fields(value: Job | Suite | Project) -> dict[str, Any]:
     }
 
 
-def _read_cases(suite: Suite) -> list[dict[str, str]]:
+def _read_cases(suite: ProgramSuite) -> list[dict[str, str]]:
     """Large cases live on disk, so no more of them is read than could be sent."""
     cases, size = [], 0
     for case in suite.cases:

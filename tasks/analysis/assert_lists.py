@@ -4,7 +4,7 @@ import ast
 from collections.abc import Collection, Sequence
 
 from ...common.errors import InputError
-from ...sandbox import syntax
+from . import syntax
 from .steps import Script, Step, crossing_names, is_star_import, write_steps
 
 

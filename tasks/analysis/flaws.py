@@ -7,8 +7,9 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 
-from ...sandbox import syntax
 from ...sandbox.suite import Suite
+from . import syntax
+from .python_suite import PythonSuite
 
 _ALWAYS_TRUE = ast.Lambda | ast.GeneratorExp
 _HOOKS = ("setup", "teardown", "asyncsetup", "asyncteardown", "runtest", "pytest_", "__")
@@ -16,7 +17,7 @@ _HOOKS = ("setup", "teardown", "asyncsetup", "asyncteardown", "runtest", "pytest
 
 def find_flaw(suite: Suite) -> str:
     """The first flaw of a suite, with the test's name. Empty if it has none."""
-    if suite.runner == "program":
+    if not isinstance(suite, PythonSuite):
         return ""
     tree = syntax.parse(suite.source)
     tests = suite.test_definitions(tree)

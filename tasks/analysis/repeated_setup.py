@@ -8,7 +8,7 @@ import ast
 import builtins
 from collections.abc import Collection, Sequence
 
-from ...sandbox import syntax
+from . import syntax
 
 _MAX_REPEATED_STATEMENTS = 2000
 _MAX_REPEATED_CHARACTERS = 1 << 20

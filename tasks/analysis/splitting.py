@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ...common.errors import InputError
-from ...sandbox import syntax
+from . import syntax
 from .repeated_setup import repeat_setup, repeating_is_harmless
 from .steps import (
     Script,

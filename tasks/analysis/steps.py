@@ -8,7 +8,7 @@ import builtins
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ...sandbox import syntax
+from . import syntax
 
 
 @dataclass

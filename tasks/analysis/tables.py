@@ -8,7 +8,7 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 
-from ...sandbox import syntax
+from . import syntax
 
 
 class _Verbatim(str):

@@ -12,7 +12,7 @@ from typing import Any
 from ...common.errors import InputError
 from ...common.hashing import stable_hash
 from ...common.records import Record
-from ...sandbox.suite import Suite
+from ...sandbox.suite import ProgramSuite, Suite
 from .. import fields
 from ..analysis.flaws import find_flaw
 from ..languages import check_language
@@ -123,7 +123,7 @@ def _checked_tests(layout: Format, record: Record, suite: Suite) -> str:
     """Raise if the tests are unusable. Returns their flaw, where the format only marks that."""
     if not suite.names:
         raise UnusableTests("the task has no tests")
-    if suite.runner != "program" and fields.column(record, "checker"):
+    if not isinstance(suite, ProgramSuite) and fields.column(record, "checker"):
         raise InputError("a `checker` needs tests that are a list of {input, output}")
     flaw = "" if layout.on_flaw == "trust" else find_flaw(suite)
     if flaw and layout.on_flaw != "mark":

@@ -3,8 +3,8 @@
 from functools import partial
 
 from ...common.records import Record
-from ...sandbox.suite import Suite
 from .. import fields
+from ..analysis.python_suite import PythonSuite
 from ..domains import domains_of
 from ..task import Task
 from .base import Format, completion_prompt
@@ -23,7 +23,7 @@ def _read(record: Record, prompt_style: str) -> Task:
     return Task(
         task_id="",
         prompt=completion_prompt(prompt) if prompt_style == "complete" else prompt,
-        suite=Suite("unittest", tests, provided=(entry_point,)),
+        suite=PythonSuite("unittest", tests, provided=(entry_point,)),
         reference=f"{stub}\n{solution}" if solution else "",
         stub=stub,
         preamble=f"{signature}\n    pass\n" if signature else "",  # the official calibration

@@ -15,9 +15,9 @@ from typing import Any
 from ...common.errors import InputError
 from ...common.python_source import parse_module
 from ...common.records import Record
-from ...sandbox import syntax
-from ...sandbox.suite import Case, Suite
+from ...sandbox.suite import Case, ProgramSuite
 from .. import fields
+from ..analysis import syntax
 from ..task import Task
 from .base import UnusableTests
 
@@ -100,14 +100,13 @@ def program_task(
         Case(f"test_{number}", *read(test["input"], test["output"]))
         for number, test in enumerate(tests, 1)
     )
-    suite = Suite(
-        "program",
+    suite = ProgramSuite(
         cases=cases,
         function=function,
         provided=(function,) if function else (),
         tolerance=fields.number(record, "tolerance", default=0.0),
         checker=_checker(record),
-        case_timeout=fields.number(record, "case_timeout", default=Suite.case_timeout),
+        case_timeout=fields.number(record, "case_timeout", default=ProgramSuite.case_timeout),
     )
     mentions_input = "stdin" in prompt or "standard input" in prompt
     if explain and starter:
@@ -122,7 +121,9 @@ def program_task(
         reference=reference,
         preamble=_RELEASED_IMPORTS if function else "",
         public=tuple(case.name for case, test in marked if test.get("public") is True),
-        corrected=is_inferred or bool(suite.checker) or suite.case_timeout != Suite.case_timeout,
+        corrected=is_inferred
+        or bool(suite.checker)
+        or suite.case_timeout != ProgramSuite.case_timeout,
     )
 
 
@@ -132,7 +133,9 @@ def with_contest_tolerance(task: Task) -> Task:
     It is not for sets whose own judge is LiveCodeBench's, which compares decimals exactly.
     """
     suite = task.suite
-    if suite.tolerance or not any(_DECIMAL.search(case.output) for case in suite.cases):
+    if not isinstance(suite, ProgramSuite) or suite.tolerance:
+        return task
+    if not any(_DECIMAL.search(case.output) for case in suite.cases):
         return task
     lines = filter(_ABOUT_ERROR.search, task.prompt.split("\n"))
     powers = (int(power) for line in lines for power in _SMALL_POWER.findall(line))
@@ -145,8 +148,7 @@ def first_solution(solutions: Iterable[Any]) -> str:
     for solution in solutions:
         if isinstance(solution, str) and solution.strip():
             code = fenced[1] if (fenced := _FENCED.fullmatch(solution)) else solution
-            with contextlib.suppress(InputError):
-                syntax.parse(code)
+            if syntax.try_parse(code):
                 return code.replace("\r\n", "\n")
     return ""
 

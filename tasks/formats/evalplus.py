@@ -11,8 +11,8 @@ from typing import Any
 
 from ...common.errors import InputError
 from ...common.records import Record
-from ...sandbox.suite import Suite
 from .. import fields
+from ..analysis.python_suite import PythonSuite
 from ..task import Task
 from .base import Format, completion_prompt, has
 from .evalplus_inputs import literal, restore_types
@@ -149,7 +149,7 @@ def _read(record: Record) -> Task:
     return Task(
         task_id="",
         prompt=completion_prompt(prompt) if continues else prompt.strip().strip('"').strip(),
-        suite=Suite("functions", source, module="solution", provided=(name,), selected=names),
+        suite=PythonSuite("functions", source, module="solution", provided=(name,), selected=names),
         reference=reference,
         stub=prompt if continues else "",
         preamble=prompt + "\n" if continues else "",

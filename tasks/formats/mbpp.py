@@ -20,7 +20,7 @@ def _read(record: Record) -> Task:
     task = plain.read(record)
     asserts = fields.nested(record.fields["test_list"])
     is_only_list = fields.column(record, *plain.TESTS) is None
-    return showing(task, asserts[0]) if asserts and is_only_list and task.suite.source else task
+    return showing(task, asserts[0]) if asserts and is_only_list and task.suite.code else task
 
 
 FORMAT = Format(

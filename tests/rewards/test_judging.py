@@ -11,8 +11,9 @@ from helpers import ASSERTS, PYTEST, RIGHT, UNITTEST, WRONG, task
 from murphy.common.errors import InputError
 from murphy.rewards import Scorer, decisions, load_tasks
 from murphy.rewards.checks import Check, cached_check, check_tasks
-from murphy.rewards.judging import Judging, why_shared
+from murphy.rewards.judging import Judging
 from murphy.sandbox.job import JobError
+from murphy.tasks.analysis.sealing import why_shared
 
 STACK = "class Stack:\n    def size(self): return 0\n"
 

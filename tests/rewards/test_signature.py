@@ -9,7 +9,7 @@ from murphy.rewards.informative.remembering import remembered
 from murphy.rewards.signature import signature_score
 from murphy.rollout.rewarding import signature
 from murphy.rollout.tree import Node
-from murphy.sandbox.suite import Case, Suite
+from murphy.sandbox.suite import Case, ProgramSuite
 
 
 @pytest.mark.parametrize("tests", [ASSERTS, PYTEST, UNITTEST])
@@ -72,7 +72,7 @@ def test_each_of_several_names_counts_alike():
 
 
 def test_a_program_has_no_signature_and_a_solved_answer_always_earns_it():
-    program = Task("p", "Print the input.", Suite("program", cases=(Case("a", "1", "1"),)))
+    program = Task("p", "Print the input.", ProgramSuite(cases=(Case("a", "1", "1"),)))
     earned = [
         signature(program, Node("0", code="print(input())", status=status))
         for status in ("fail", "pass")

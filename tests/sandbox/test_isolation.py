@@ -20,7 +20,7 @@ from murphy.common.errors import SandboxError
 from murphy.rewards import Scorer
 from murphy.sandbox.cpus import cpu_allowance
 from murphy.sandbox.job import Job, Limits
-from murphy.sandbox.suite import Suite
+from murphy.tasks.analysis.python_suite import PythonSuite
 from murphy.tasks.loading import DATA
 
 LIMITS = Limits(memory_mb=200, processes=32, disk_mb=16)
@@ -345,7 +345,7 @@ def test_workers_follow_the_cgroups_allowance(tmp_path, monkeypatch, line, files
 
 def test_a_sleeping_run_lends_its_core_and_slow_jobs_start_first():
     def job(code):
-        return Job(code, Suite("functions", "def test_it(): pass"), 60)
+        return Job(code, PythonSuite("functions", "def test_it(): pass"), 60)
 
     with Scorer(sys.executable, workers=1) as scorer:
         sleeper = scorer.execute(job("import time; time.sleep(50)"))
@@ -363,10 +363,10 @@ UNPRIVILEGED = """
 import sys
 from murphy.sandbox.job import Job, Limits
 from murphy.sandbox.pool import Sandbox
-from murphy.sandbox.suite import Suite
+from murphy.tasks.analysis.python_suite import PythonSuite
 bomb = "import os\\nfor _ in range(7): os.fork()\\nimport time; time.sleep(9)"
 codes = ["open('x', 'w')", f"open({sys.argv[1]!r})", f"open({sys.argv[1]!r} + '2', 'w')", bomb]
-suite = Suite("functions", "def test_it(): pass")
+suite = PythonSuite("functions", "def test_it(): pass")
 for level in ("namespaces", "landlock"):
     with Sandbox(isolation=level, limits=Limits(processes=16)) as sandbox:
         for judge in ("shared", "sealed"):

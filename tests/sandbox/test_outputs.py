@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from murphy.sandbox.job import MAX_OUTPUT, Output
 from murphy.sandbox.outputs import check_output, same_json, same_text
-from murphy.sandbox.suite import Case, Suite
+from murphy.sandbox.suite import Case, ProgramSuite
 
 LONG = "9" * 6000  # more digits than int() reads
 VALUES = st.recursive(
@@ -101,7 +101,7 @@ def test_without_a_tolerance_lines_match_as_text_or_as_decimals(got, expected):
 
 @given(st.text(), st.sampled_from(["", '{"returned": ', '{"reason": ']), st.booleans())
 def test_anything_that_a_program_leaves_in_its_notes_gets_a_verdict(text, start, is_call):
-    suite = Suite("program", function="f" * is_call, tolerance=1e-6)
+    suite = ProgramSuite(function="f" * is_call, tolerance=1e-6)
     output = Output(0, text, "", start + text)
     assert check_output(suite, Case("a", "[]", '["not this", 0.5]'), output) is not None
 

@@ -10,7 +10,7 @@ import pytest
 from murphy.rewards import Scorer
 from murphy.sandbox import runtime
 from murphy.sandbox.job import MAX_OUTPUT, Job
-from murphy.sandbox.suite import Case, Suite
+from murphy.sandbox.suite import Case, ProgramSuite
 
 ANY_SPLIT = """
 def check(input, expected, output):
@@ -21,7 +21,7 @@ def check(input, expected, output):
 
 def printing(*pairs, **options):
     cases = tuple(Case(f"test_{n}", *map(str, pair)) for n, pair in enumerate(pairs, 1))
-    return Suite("program", cases=cases, **options)
+    return ProgramSuite(cases=cases, **options)
 
 
 def calling(*pairs, function="f", **options):

@@ -122,7 +122,7 @@ def test_the_broken_check_of_inlined_humaneval_32_is_mended(scorer):
 
 def test_code_contests_has_public_cases_and_the_stated_tolerance(scorer, shared_data):
     tasks = load_tasks(shared_data / "formats/code_contests_rllm.jsonl.gz")
-    assert [item.suite.tolerance for item in tasks] == [0, 1e-4, 0, 0, 0, 0, 0, 1e-6]
+    assert [getattr(item.suite, "tolerance", 0) for item in tasks] == [0, 1e-4, 0, 0, 0, 0, 0, 1e-6]
     assert all(item.public == item.suite.names for item in tasks)
     assert scorer.score(tasks[7], "print(7.47870866)").solved
     assert not scorer.score(tasks[7], "print(7.479)").solved

@@ -17,7 +17,7 @@ from murphy.common.errors import InputError
 from murphy.common.records import read_records
 from murphy.rewards import load_tasks
 from murphy.sandbox.stored_cases import CaseStore
-from murphy.sandbox.suite import Case, Suite
+from murphy.sandbox.suite import Case, ProgramSuite
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
@@ -47,7 +47,7 @@ def test_json_reads_alike_wherever_it_is_cut(tmp_path_factory, rows, piece, inde
 @given(st.lists(st.tuples(st.text(), st.text(), st.sampled_from([1, 700, 70_000])), max_size=6))
 def test_stored_cases_equal_those_in_memory(texts):
     cases = tuple(Case(f"t{n}", a[:3] * size, b) for n, (a, b, size) in enumerate(texts))
-    suite = Suite("program", cases=cases)
+    suite = ProgramSuite(cases=cases)
     stored = replace(suite, cases=CaseStore().add(cases))
     assert (stored, stored.digest, stored.only(["t1"])) == (suite, suite.digest, suite.only(["t1"]))
     assert pickle.loads(pickle.dumps(stored)) == copy.deepcopy(stored) == suite

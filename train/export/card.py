@@ -9,7 +9,7 @@ import yaml
 from ...evaluation.exports import ADAPTER, RETRY_VIEW, TEMPLATES, ExportRecord, Result
 from ...models.chat_template import ChatTemplate, NoThinkingMode
 from ...rollout.prompts import Templates
-from ...sandbox.suite import Suite
+from ...sandbox.suite import NO_TESTS
 from ...tasks.task import Task
 from .results import THIS
 
@@ -85,7 +85,7 @@ def _usage(name: str, record: ExportRecord, templates: Templates, tokenizer: Any
         chat = ChatTemplate.of(tokenizer, options["thinking"])
     except NoThinkingMode:  # an older run may have set it to no effect
         chat = ChatTemplate.of(tokenizer)
-    messages = chat.adapted(templates.opening(Task("", "Write add(a, b).", Suite())))
+    messages = chat.adapted(templates.opening(Task("", "Write add(a, b).", NO_TESTS)))
     used = {
         key: value for key, value in chat.variables.items() if key in str(tokenizer.chat_template)
     }

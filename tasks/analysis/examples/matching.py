@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from ....common.errors import InputError
-from ....sandbox.suite import parse
+from ..syntax import parse
 from .example import Example
 
 _Tokens = tuple[str, ...]

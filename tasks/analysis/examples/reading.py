@@ -14,9 +14,11 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ....common.errors import InputError
-from ....sandbox.project import Project, name_in_file
-from ....sandbox.suite import Case, Suite, parse
+from ....sandbox.project import Project
+from ....sandbox.suite import Case, ProgramSuite, Suite
+from ..project_tests import name_in_file, sources_of_tests
+from ..python_suite import PythonSuite
+from ..syntax import try_parse
 from .example import TOO_LARGE, CheckReader, Example, callee
 from .values import Scope, bind, inline, rows_of
 
@@ -39,13 +41,12 @@ class SuiteExamples:
 
 def examples_of(suite: Suite) -> SuiteExamples:
     """Read a suite. This takes about as long as compiling it, so keep the result."""
-    if suite.runner == "program":
+    if isinstance(suite, ProgramSuite):
         return SuiteExamples({case.name: _of_case(suite, case) for case in suite.cases})
     if suite.project and suite.project.tests:
         return _of_project(suite.project, suite.provided)
-    try:
-        tree = parse(suite.source)
-    except InputError:  # syntax that only the task's own Python knows
+    tree = try_parse(suite.code)  # it may have syntax that only the task's own Python knows
+    if tree is None or not isinstance(suite, PythonSuite):
         return SuiteExamples(dict.fromkeys(suite.names, ()), suite.provided)
     names = _solution_names(suite, tree)
     share = len(suite.source) // max(1, len(suite.names))
@@ -63,16 +64,16 @@ def _of_project(project: Project, provided: tuple[str, ...]) -> SuiteExamples:
     """Each test file is read as a suite whose solution is the project's package."""
     by_test: dict[str, tuple[Example, ...]] = dict.fromkeys(project.tests, ())
     package = project.module.partition(".")[0]
-    for path, source in project.test_sources().items():
+    for path, source in sources_of_tests(project).items():
         names = {name_in_file(test, path): test for test in by_test if project.tests[test] == path}
         module = package if package.isidentifier() else ""
-        read = examples_of(Suite("pytest", source, module, provided, selected=tuple(names)))
+        read = examples_of(PythonSuite("pytest", source, module, tuple(names), provided=provided))
         for name, examples in read.by_test.items():
             by_test[names[name]] = tuple(item for item in examples if item.function in provided)
     return SuiteExamples(by_test, provided)
 
 
-def _of_case(suite: Suite, case: Case) -> tuple[Example, ...]:
+def _of_case(suite: ProgramSuite, case: Case) -> tuple[Example, ...]:
     given, expected = case.input, case.output
     if len(expected) > MAX_CASE_CHARACTERS:
         return ()
@@ -87,13 +88,13 @@ def _of_case(suite: Suite, case: Case) -> tuple[Example, ...]:
     )
 
 
-def _imports_solution(node: ast.Import | ast.ImportFrom, suite: Suite) -> bool:
+def _imports_solution(node: ast.Import | ast.ImportFrom, suite: PythonSuite) -> bool:
     if isinstance(node, ast.ImportFrom):
         return node.module in (suite.module, "__future__")
     return any(alias.name == suite.module for alias in node.names)
 
 
-def _solution_names(suite: Suite, tree: ast.Module) -> tuple[str, ...]:
+def _solution_names(suite: PythonSuite, tree: ast.Module) -> tuple[str, ...]:
     """The names that the task asks for, else those that the tests call and do not define."""
     if suite.provided:
         return tuple(dict.fromkeys(re.split(r"\W", name)[0] for name in suite.provided))

@@ -15,13 +15,14 @@ from murphy.rewards.informative.lookups import table_rows
 from murphy.rewards.informative.reward import Baseline, reward_of
 from murphy.rewards.informative.shortcuts import baselines_of, fraction_warning, measure_shortcuts
 from murphy.rewards.informative.stubs import StubTrial
-from murphy.sandbox.suite import Case, Suite
+from murphy.sandbox.suite import Case, ProgramSuite
+from murphy.tasks.analysis.python_suite import PythonSuite
 
 PAIRS = [(1, 2), (0, 5), (5, 0), (2, 3), (4, 4), (7, 2), (1, 9), (6, 6)]  # three add up to 5
 SUMS = "".join(f"assert add({a}, {b}) == {a + b}\n" for a, b in PAIRS)
 PROMPT = "Write add(a, b).\n>>> add(1, 2)\n3"
 NOT_FOR_NINE = "def add(a, b):\n    return a + b if b != 9 else 0"
-LETTERS = Task("letters", "", Suite("functions", selected=tuple("abcdef")))
+LETTERS = Task("letters", "", PythonSuite("functions", selected=tuple("abcdef")))
 
 
 def sums():
@@ -163,7 +164,7 @@ def test_a_programs_stubs_pass_what_they_would_if_run(scorer, function):
 def test_where_a_checker_decides_the_stubs_are_run(scorer):
     checker = "def check(input, expected, output):\n    return int(input) % int(output) == 0"
     cases = (Case("a", "4", "2"), Case("b", "6", "3"), Case("c", "9", "3"), Case("d", "10", "5"))
-    divisor = Task("divisor", "Print a divisor.", Suite("program", cases=cases, checker=checker))
+    divisor = Task("divisor", "Print a divisor.", ProgramSuite(cases=cases, checker=checker))
     assert counts(stubs_of(scorer, divisor)) == {"2": 3, "3": 2, "5": 1}
 
 

@@ -25,7 +25,7 @@ from murphy.rewards.informative.shortcuts import baselines_of
 from murphy.rollout.allocation import FixedWidths
 from murphy.rollout.growth import TreeBuilder
 from murphy.rollout.rewarding import Rewarder
-from murphy.sandbox.suite import Suite
+from murphy.tasks.analysis.python_suite import PythonSuite
 
 TOKENIZER = byte_tokenizer()
 FORMAT = ChatFormat(TOKENIZER, [TOKENIZER.eos_token_id], 8192)
@@ -106,7 +106,7 @@ def grow(scorer, job, codes, **options):
 @given(st.data(), st.integers(1, 6), st.sampled_from(["informative", "binary"]))
 def test_only_passing_all_earns_1_and_one_more_test_never_earns_less(data, count, kind):
     names = tuple("abcdef"[:count])
-    job = Task("t", "", Suite("functions", selected=names))
+    job = Task("t", "", PythonSuite("functions", selected=names))
     shown = data.draw(st.sets(st.sampled_from(names)))
     baseline = Baseline(tuple(shown), data.draw(st.integers(0, count - len(shown))))
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from murphy.rewards import Task
 from murphy.rewards.feedback import describe
 from murphy.rewards.informative.shown import shown_tests
-from murphy.sandbox.suite import Case, Suite
+from murphy.sandbox.suite import Case, ProgramSuite
+from murphy.tasks.analysis.python_suite import PythonSuite
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-9, 9) | st.text("ab '\n\\é", max_size=4),
@@ -20,12 +21,14 @@ VALUES = st.recursive(
 def shows(prompt, body, before=""):
     """Whether the prompt shows the one test that has this body."""
     source = f"{before}\ndef test_it():\n    " + body.replace("\n", "\n    ")
-    return bool(shown_tests(Task("t", prompt, Suite("functions", source, provided=("f", "g")))))
+    return bool(
+        shown_tests(Task("t", prompt, PythonSuite("functions", source, provided=("f", "g"))))
+    )
 
 
 def shown_cases(prompt, cases, function=""):
     cases = tuple(Case(str(number), *case) for number, case in enumerate(cases))
-    return sorted(shown_tests(Task("t", prompt, Suite("program", cases=cases, function=function))))
+    return sorted(shown_tests(Task("t", prompt, ProgramSuite(cases=cases, function=function))))
 
 
 @pytest.mark.parametrize(
@@ -133,7 +136,7 @@ def test_a_programs_sample_is_shown_and_parts_of_it_are_not(prompt):
 
 def test_with_a_checker_any_sample_output_shows_its_case():
     cases = (Case("a", "6\n", "2\n"), Case("b", "8\n", "2\n"))
-    suite = Suite("program", cases=cases, checker="def check(input, expected, output): ...")
+    suite = ProgramSuite(cases=cases, checker="def check(input, expected, output): ...")
     assert shown_tests(Task("t", "Input\n6\nOutput\n3", suite)) == {"a"}
 
 

@@ -28,12 +28,13 @@ import signal, sys
 from murphy.rewards import RemoteScorer, Scorer
 from murphy.rewards.server.serving import own_server
 from murphy.sandbox.job import Job
-from murphy.sandbox.suite import Case, Suite
+from murphy.sandbox.suite import Case, ProgramSuite, Suite
+from murphy.tasks.analysis.python_suite import PythonSuite
 
 def wait_for(scorer):
     suites = [
-        Suite("functions", "def test(): pass"),
-        Suite("program", cases=(Case("a", "", ""),), case_timeout=3600),
+        PythonSuite("functions", "def test(): pass"),
+        ProgramSuite(cases=(Case("a", "", ""),), case_timeout=3600),
     ]
     for future in [scorer.execute(Job({ENDLESS!r}, suite, 3600)) for suite in suites * 10]:
         future.result()

@@ -22,7 +22,8 @@ from murphy.rewards import RemoteScorer
 from murphy.rewards.server import limits
 from murphy.rewards.server.wire import ScoreRequest, Submission, encode_request
 from murphy.sandbox.job import Job, JobError
-from murphy.sandbox.suite import Case, Suite
+from murphy.sandbox.suite import Case, ProgramSuite
+from murphy.tasks.analysis.python_suite import PythonSuite
 
 TOKEN = "s3cret/+:@"
 ESCAPED = "s3cret%2F%2B%3A%40"
@@ -51,7 +52,7 @@ RELEASED_SUBMISSION = {
 
 def program(*pairs, **options):
     cases = tuple(Case(f"test_{n}", *pair) for n, pair in enumerate(pairs, 1))
-    return Suite("program", cases=cases, **options)
+    return ProgramSuite(cases=cases, **options)
 
 
 def signed(url, user_info):
@@ -96,7 +97,7 @@ def test_every_field_of_a_job_crosses():
         Job(WRONG, task().suite, 20, judge="sealed"),
         Job("print(3)", program(("1", ""), ("5", ""), ("2", ""), checker=CHECKER), 20),
         Job("print(input())", program(("a\ud800", "b\udfff"), ("\ud800", "?")), 20),
-        Job("print(1)", Suite("program", cases=(Case("\ud800", "", "1"),)), 20),
+        Job("print(1)", ProgramSuite(cases=(Case("\ud800", "", "1"),)), 20),
         Job("raise ValueError(chr(0xD800))", task().suite, 20),
         Job("raise ModuleNotFoundError(name=chr(0xD800))", task().suite, 20),
         Job(RIGHT + "# \ud800", task().suite, 20, preamble="# \udfff\n"),
@@ -218,7 +219,7 @@ def test_a_request_that_would_swell_is_refused(api, make_body, status, cause):
 
 def test_tests_too_long_for_the_server_to_parse_come_with_their_names(remote):
     source = "\n" * limits.MAX_TEST_TOKENS + "def test_add(): assert add(1, 2) == 3"
-    assert remote.execute(Job(RIGHT, Suite("functions", source), 20)).result().solved
+    assert remote.execute(Job(RIGHT, PythonSuite("functions", source), 20)).result().solved
 
 
 def test_files_to_fetch_have_a_limit_together(api):

@@ -7,14 +7,17 @@ of a helper that both acts and checks is kept whole. Tests that share nothing le
 
 import ast
 import builtins
+import re
 from collections.abc import Collection, Iterator, Sequence
 
-from ..common.python_source import parse_module
+from ...common.python_source import parse_module
 from . import syntax
 from .syntax import Function
 
 _ANSWER = "<answer>"  # stands for what the answer keeps between calls
 _COMPARING = ("assert", "isclose", "allclose", "array_equal", "approx", "abs", "round", "print")
+_MUTATORS = {"append", "add", "pop", "update", "extend", "remove", "insert", "setdefault", "clear"}
+_MEMO = re.compile(r"memo|cache|^_?dp$", re.IGNORECASE)  # state that changes no result
 _READ_ONLY = {"items", "keys", "values", "get", "copy", "index", "count"}
 _READING_BUILTINS = {"len", "zip", "enumerate", "sorted", "sum", "min", "max", "list", "set"}
 
@@ -24,16 +27,17 @@ def replay_effects(
     tests: Sequence[Function],
     kept: Collection[Function],
     answer_names: Collection[str],
-    answer_has_state: bool,
+    reference: str,
 ) -> None:
     """Make each of `kept` begin with the effects that it needs of the tests cut out before it.
 
-    `tests` are all the tests of `tree`, in the order in which they run.
+    `tests` are all the tests of `tree`, in the order in which they run. `reference` may show
+    that a right answer remembers its calls, where the tests alone would not.
     """
     last = max((index for index, test in enumerate(tests) if test in kept), default=0)
     if all(test in kept for test in tests[:last]):
         return
-    state = _State(tree, tests, answer_names, answer_has_state)
+    state = _State(tree, tests, answer_names, _has_state(reference))
     needed: set[str] = set()
     follower = tests[last]
     helpers: list[ast.FunctionDef] = []
@@ -57,6 +61,28 @@ def replay_effects(
     holders = (not every_test.isdisjoint([item, *getattr(item, "body", ())]) for item in tree.body)
     first_test = next(index for index, holds_one in enumerate(holders) if holds_one)
     tree.body[first_test:first_test] = reversed(helpers)
+
+
+def _has_state(code: str) -> bool:
+    """Whether a function of this code changes a global, so that one call bears on the next."""
+    if (tree := syntax.try_parse(code)) is None:
+        return False
+    definitions = [item for item in tree.body if isinstance(item, syntax.Definition)]
+    changed: set[str] = set()
+    for definition in definitions:
+        written = set()
+        for node in syntax.walk(definition):
+            if isinstance(node, ast.Global):
+                changed.update(node.names)
+            elif syntax.last_name(node) in _MUTATORS or (
+                isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
+            ):
+                written.add(syntax.root_name(node))
+        changed |= written & syntax.read_names(definition)
+    variables = syntax.all_bound_names(
+        item for item in tree.body if not isinstance(item, syntax.Import)
+    )
+    return any(not _MEMO.search(name) for name in changed & variables)
 
 
 def _silent_function(name: str, effects: list[ast.stmt], test: Function) -> ast.FunctionDef:

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Collection, Iterable, Iterator
 
-from ..common.errors import InputError
-from ..common.python_source import parse_module
+from ...common.errors import InputError
+from ...common.python_source import parse_module
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
@@ -26,6 +26,20 @@ def parse(source: str) -> ast.Module:
         ) from None
     except (ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"the tests are not valid Python: {error}") from None
+
+
+def try_parse(text: str) -> ast.Module | None:
+    """The syntax tree, or None if the text is not Python."""
+    try:
+        return parse(text)
+    except InputError:
+        return None
+
+
+def top_level(code: str) -> list[ast.stmt]:
+    """The statements of this code. There are none if it is not Python."""
+    tree = try_parse(code)
+    return tree.body if tree else []
 
 
 def function_of(name: str, body: list[ast.stmt], parameters: Iterable[str] = ()) -> ast.FunctionDef:
