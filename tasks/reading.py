@@ -9,6 +9,7 @@ from typing import Literal
 from ..common.errors import InputError
 from ..common.records import Record
 from ..sandbox.stored_cases import CaseStore
+from ..sandbox.suite import ProgramSuite
 from . import fields
 from .answer_rows import answer_task
 from .formats import format_of, formats, read_as, read_task
@@ -95,7 +96,7 @@ def read_all(
                     f"the task id {task.task_id!r} is already used at {places[task.task_id]}"
                 )
             places[task.task_id] = where
-            if task.suite.cases:
+            if isinstance(task.suite, ProgramSuite):
                 task = replace(task, suite=replace(task.suite, cases=store.add(task.suite.cases)))
             if reading == "any":
                 task = replace(task, columns=record.row)

@@ -197,7 +197,7 @@ def test_answers_that_are_no_code_repeat_and_differ_by_their_text():
         ("start", lambda: {"a": 1}, "start.*expected text"),
         ("extract", lambda: 7, "extract.*expected text"),
         ("tools", lambda: None, "tools.*expected a list"),
-        ("prompt", lambda: [], "expected text, or a list of messages"),
+        ("prompt", list, "expected text, or a list of messages"),
     ],
 )
 def test_nonsense_from_an_environment_ends_the_run_with_its_cause(method, result, cause):
