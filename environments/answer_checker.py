@@ -28,9 +28,11 @@ def is_same(expected: str, given: str | None) -> bool:
     """Whether the two mean the same. Without `given`, whether `expected` can be read at all."""
     from math_verify import verify
 
+    expected = _in_ascii(expected)
     parsed = _parsed(expected)
     if given is None:
         return bool(parsed)
+    given = _in_ascii(given)
     if _has_two_numbers(given) and not _has_two_numbers(expected):
         return False
     small = _SMALL.fullmatch(expected)  # rounding to six places would make all of those 0
@@ -38,15 +40,21 @@ def is_same(expected: str, given: str | None) -> bool:
     return verify(parsed, _parsed(given), float_rounding=places, timeout_seconds=None)
 
 
+def _in_ascii(answer: str) -> str:
+    """With plain digits, minus signs and spaces, and with no gaps between thousands."""
+    answer = re.sub(r"\d", lambda digit: str(int(digit[0])), answer)
+    answer = re.sub(r"\s", " ", answer.replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-"))
+    return _THOUSANDS_GAP.sub("", answer)
+
+
 def _has_two_numbers(answer: str) -> bool:
     """math-verify would take `70 2` for a sum, and drop the words of `72 \\text{ or even 73}`."""
-    return bool(_TWO_NUMBERS.search(_THOUSANDS_GAP.sub("", answer)))
+    return bool(_TWO_NUMBERS.search(answer))
 
 
 def _parsed(answer: str) -> list[Any]:
     from math_verify import LatexExtractionConfig, parse
 
-    answer = _THOUSANDS_GAP.sub("", answer)
     if scientific := _SCIENTIFIC.fullmatch(answer):
         answer = rf"{scientific[1]} \times 10^{{{int(scientific[2])}}}"
     amount = _AMOUNT.fullmatch(answer)

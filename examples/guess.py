@@ -4,7 +4,7 @@
 class Guess:
     """Each row has a `secret` from 1 to 15, which four guesses are enough to find."""
 
-    def reset(self, secret: int, **row) -> str:
+    def reset(self, secret: int, **row: object) -> str:
         """Begin an attempt. The text is appended to the row's prompt, which here is missing."""
         self.secret, self.guesses = int(secret), []
         return "Find my number, from 1 to 15, with the tool. You have four guesses."

@@ -7,8 +7,11 @@ from contextlib import closing
 
 from murphy.environments import Environment, Outcome, Trial
 
-_MAY = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION}  # no write, no ATTACH
-_SHOWN, _HIDDEN = 0, 1  # a query is judged on other data than it saw, so a constant fails
+
+def _authorize(action: int, _: object, name: str | None, *__: object) -> int:
+    reads = action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION)
+    can_hang = name in ("printf", "format")  # nothing interrupts one call of these
+    return sqlite3.SQLITE_OK if reads and not can_hang else sqlite3.SQLITE_DENY
 
 
 def rows_of(sql: str, seed: int, most: int = 100) -> list[tuple] | str:
@@ -18,7 +21,7 @@ def rows_of(sql: str, seed: int, most: int = 100) -> list[tuple] | str:
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute("CREATE TABLE orders (id, customer, amount, month)")
         database.executemany("INSERT INTO orders VALUES (?, ?, ?, ?)", orders)
-        database.set_authorizer(lambda action, *_: 0 if action in _MAY else sqlite3.SQLITE_DENY)
+        database.set_authorizer(_authorize)  # so it cannot write, or attach a file
         database.set_progress_handler(lambda: time.thread_time() > deadline, 10)
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1000)  # bytes in a value
         try:
@@ -33,28 +36,24 @@ def query(sql: str) -> str:
     Args:
         sql: One SELECT statement. The table sqlite_master lists the tables.
     """
-    return str(rows_of(sql, _SHOWN, most=5))[:1000]
+    return str(rows_of(sql, seed=0, most=5))[:1000]
 
 
 class Sql(Environment):
-    """Each row has a `question`, and the `sql` that answers it."""
-
-    def prompt(self, task) -> str:
-        return f"{task.prompt}\n\nLook at the database, then reply with one SQL query alone."
+    """Each row has a `prompt`, which asks for one query, and the `sql` that answers it."""
 
     def tools(self, trial: Trial) -> list:
+        """What the model may call."""
         return [query]
 
     def extract(self, trial: Trial) -> str:
+        """The query, without any fence around it."""
         return (trial.answer or "").rpartition("```sql")[2].partition("```")[0].strip()
 
-    def judge_visible(self, trial: Trial) -> Outcome | None:
-        rows = rows_of(trial.made, _SHOWN)
-        return Outcome(False, feedback=rows) if isinstance(rows, str) else None
-
     def judge(self, trial: Trial) -> Outcome:
-        given, expected = (
-            rows_of(sql, _HIDDEN) for sql in (trial.made, trial.task.metadata["sql"])
-        )
-        is_right = isinstance(given, list) and given == expected
+        """Run it on other data than the model has seen, so that a constant fails."""
+        rows = rows_of(trial.made, seed=1)
+        if isinstance(rows, str):
+            return Outcome(False, feedback=query(trial.made))  # its own error may quote a row
+        is_right = rows == rows_of(trial.task.metadata["sql"], seed=1)
         return Outcome(is_right, feedback="" if is_right else "The query gives other rows.")

@@ -1,6 +1,9 @@
 """Each idea in examples/ trains from its recipe, and does what it says."""
 
 import ast
+import importlib
+import json
+import runpy
 import sys
 from statistics import fmean
 
@@ -9,7 +12,6 @@ from distributed_run import LuckyScorer
 from helpers import ROOT
 from tiny_models import arguments, byte_tokenizer, trees_in, weights_in
 
-import murphy.train
 from murphy.evaluation.runs import RunFolder
 from murphy.train import MurphyTrainer
 from murphy.train.config.recipes import parse_config
@@ -37,8 +39,10 @@ def run(tiny, tmp_path, monkeypatch):
 def test_an_example_is_short_and_uses_public_names_only(path):
     nodes = list(ast.walk(ast.parse(path.read_text())))
     ours = [node for node in nodes if getattr(node, "module", "").startswith("murphy")]
-    assert {node.module for node in ours} == {"murphy.train"}
-    assert {alias.name for node in ours for alias in node.names} <= set(murphy.train.__all__)
+    for node in ours:
+        assert node.module in ("murphy.train", "murphy.environments")
+        public = importlib.import_module(node.module).__all__
+        assert {alias.name for alias in node.names} <= set(public)
     assert len(path.read_text().splitlines()) < 60
     assert f"test_{path.stem}" in globals()
 

@@ -38,6 +38,8 @@ def judged(answer, reply):
         ("72", "72."),
         ("72", r"\boxed{\$72.00}"),
         ("1,000", r"\boxed{1 000}"),
+        ("1\N{NO-BREAK SPACE}250", r"\boxed{1250}"),
+        ("-3", "\\boxed{\N{MINUS SIGN}\N{FULLWIDTH DIGIT THREE}}"),
         ("1e3", r"\boxed{1000}"),
         ("0.5", r"Answer: $\frac{1}{2}$"),
         (r"\sqrt{8}", r"\boxed{2\sqrt{2}}"),
@@ -104,7 +106,8 @@ def test_a_formula_that_never_ends_is_wrong_and_the_next_is_judged():
 
 def test_the_checker_lets_sympy_evaluate_no_text(tmp_path):
     program = (
-        f"import runpy, sympy; runpy.run_path({answer_checker.__file__!r})['_forbid_evaluation']()\n"
+        "import runpy, sympy\n"
+        f"runpy.run_path({answer_checker.__file__!r})['_forbid_evaluation']()\n"
         "assert sympy.sympify('2.5') == 2.5\n"
         "sympy.sympify(\"open('made', 'w')\")"
     )
