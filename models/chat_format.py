@@ -11,16 +11,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..common.errors import InputError
-from ..common.messages import Messages
+from ..common.messages import Message, Messages
 from ..rewards.code_blocks import ends_in_string
 from ..rewards.extraction import final_answer
+from ..rewards.reasoning import opens_reasoning
+from .call_syntax import MARK
 from .chat_template import ChatTemplate
+from .tool_messages import Schema, has_tool_messages
+from .tool_template import ToolTemplate
+from .turn_reading import Said, read_turn
 
 _MARKER = "\U000f0000{}\U000f0001"  # private-use characters, around a special token's number
-_MARKED = re.compile(_MARKER.format(r"(\d+)"))
+_MARKED = re.compile(_MARKER.format(r"(\d*)"))
+_BREAK = _MARKER.format("")  # the text on its two sides is tokenized apart
 CLOSING_FENCE = "\n```"
 _MAX_FENCES = 16  # inside strings; after that many, only the end of its turn ends a reply
 _CACHED_PROMPTS = 256
+_REPLY_START = 64  # tokens at the end of a prompt in which it may open the reasoning
 _LEAD = "a\n"  # stands for the text before some tokens, where they are not the first
 
 
@@ -78,9 +85,18 @@ class ChatFormat:
         # SentencePiece puts a space before any text that it is given.
         self._adds_space = self._text_of(self._lead_ids) != _LEAD
         added = tokenizer.added_tokens_decoder.values()
+        self._added_ids = tokenizer.get_added_vocab()
         self._specials = [token.content for token in added if token.special]
         longest_first = sorted(self._specials, key=len, reverse=True)
         self._special = re.compile("|".join(map(re.escape, longest_first)) or "$^")
+        # Marks such as `</tool_response>` often have a token that is not declared special.
+        marks = [token.content for token in added if MARK.fullmatch(token.content)]
+        self._added_mark = re.compile("|".join(map(re.escape, marks)) or "$^")
+        self._tool_template = functools.cache(
+            lambda: ToolTemplate(template, getattr(tokenizer, "response_template", None))
+        )
+        self._schemas: Sequence[Schema] = ()
+        self._in_reasoning = template.opens_reasoning  # where a reply begins
         self._token_text = functools.cache(lambda token: self._text_of([token]))
         self._encoded = functools.lru_cache(_CACHED_PROMPTS)(self._encode)
         self.prefix = ""  # begins every reply. It is part of the prompt, and so has no loss.
@@ -102,24 +118,55 @@ class ChatFormat:
         prefixed.prefix = prefix
         return prefixed
 
+    def with_tools(self, schemas: Sequence[Schema]) -> "ChatFormat":
+        """The format whose prompts declare these tools, and whose replies also end after calls."""
+        with_tools = copy.copy(self)
+        with_tools._schemas = schemas
+        end = self._added_ids.get(self._tool_template().end_of_calls) if schemas else None
+        if end is not None:
+            with_tools.stop_ids = tuple(sorted({*self.stop_ids, end}))
+        return with_tools
+
+    def continuing(self, result_ids: list[int]) -> "ChatFormat":
+        """The format of the turn after these tool results, which has no prefix."""
+        later = self.with_prefix("")
+        later._in_reasoning = opens_reasoning(self._decode(result_ids[-_REPLY_START:]))
+        return later
+
     def encode(self, messages: Messages) -> list[int]:
         """The prompt for a reply to these messages, which continues a last one of the assistant's.
 
         It is rendered whole, since templates rewrite earlier turns. Text in a message that spells
         a special token stays text. Siblings get one and the same list, which must not be changed.
         """
-        return self._encoded(json.dumps(messages), self.prefix)
+        return self._encoded(json.dumps([messages, self._schemas]), self.prefix)
 
-    def _encode(self, messages_json: str, prefix: str) -> list[int]:
-        messages = json.loads(messages_json)
-        marked = [{**message, "content": self._mark(message["content"])} for message in messages]
-        ids = []
-        for index, piece in enumerate(_MARKED.split(self._template.prompt(marked) + prefix)):
-            is_mark = index % 2 == 1
-            text = self._specials[int(piece)] if is_mark else piece
-            tokenize = self._tokenize_onward if index else self._tokenize
-            ids += tokenize(text, as_plain_text=is_mark)
-        return ids
+    def _encode(self, conversation_json: str, prefix: str) -> list[int]:
+        messages, schemas = json.loads(conversation_json)
+        marked = list(map(self._marked_message, messages))
+        if schemas or has_tool_messages(messages):
+            text = self._tool_template().prompt(marked, self._marked(schemas))
+        else:
+            text = self._template.prompt(marked)
+        return self._tokenize_marked(text + prefix, is_first=True)
+
+    def encode_results(self, results: Messages, sampled_ids: Sequence[int]) -> list[int]:
+        """The tokens between a turn that ended with calls and the next: the results, and glue.
+
+        Whichever stop token ended `sampled_ids` stands for the one that the template would write.
+        """
+        tools = self._tool_template()
+        text = tools.after_calls(list(map(self._marked_message, results)))
+        if sampled_ids and not tools.end_of_calls:
+            # GLM's turn ends with the token that begins the next message.
+            is_stop_id = sampled_ids[-1] in self.stop_ids
+            written = self._decode(sampled_ids[-1:]) if is_stop_id else self._end_text
+            text = text.removeprefix(written)
+        return self._tokenize_marked(text, is_first=False)
+
+    def read_turn(self, text: str) -> Said:
+        """A reply's text as a message, with its tool calls."""
+        return read_turn(text, self._tool_template().syntax, self._schemas, self._in_reasoning)
 
     def fit(self, conversations: Iterable[Messages], reserve: int) -> list[int] | None:
         """The prompt of the first conversation that leaves `reserve` tokens for the answer."""
@@ -165,7 +212,7 @@ class ChatFormat:
         if self._end_text:
             text = text.partition(self._end_text)[0]
         text = self.prefix + text
-        answer = final_answer(text, in_reasoning=self._template.opens_reasoning)
+        answer = final_answer(text, in_reasoning=self._in_reasoning)
         return ReplyText(text, answer, truncated=not ended)
 
     def completion_for(self, code: str) -> list[int]:
@@ -196,9 +243,39 @@ class ChatFormat:
     def _decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
+    def _marked_message(self, message: Message) -> Message:
+        """A tool's result cannot forge the marks around it either, special or not."""
+        marked = self._marked(message)
+        if not marked.get("tool_calls"):  # a data set's column gives every message the key
+            marked.pop("tool_calls", None)
+        if message["role"] == "tool" and isinstance(marked.get("content"), str):
+            marked["content"] = self._added_mark.sub(
+                lambda found: found[0][0] + _BREAK + found[0][1:], marked["content"]
+            )
+        return marked
+
+    def _marked(self, value: Any) -> Any:
+        """JSON with `_mark` applied to each text in it."""
+        if isinstance(value, dict):
+            return {self._mark(key): self._marked(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._marked, value))
+        return self._mark(value) if isinstance(value, str) else value
+
+    def _tokenize_marked(self, text: str, is_first: bool) -> list[int]:
+        """The tokens of a rendered text, in which each mark is the plain text that it stands for."""
+        ids = []
+        for index, piece in enumerate(_MARKED.split(text)):
+            is_mark = index % 2 == 1
+            if is_mark and piece:
+                piece = self._specials[int(piece)]
+            tokenize = self._tokenize if is_first and not index else self._tokenize_onward
+            ids += tokenize(piece, as_plain_text=is_mark)
+        return ids
+
     def _mark(self, text: str) -> str:
         """Replace each spelled special token by a mark, so that the template's own stand out."""
-        text = _MARKED.sub("", text.encode(errors="replace").decode())
+        text = text.encode(errors="replace").decode().replace(_MARKER[0], "")
         return self._special.sub(lambda found: _MARKER.format(self._specials.index(found[0])), text)
 
     def _tokenize(self, text: str, as_plain_text: bool) -> list[int]:

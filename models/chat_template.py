@@ -11,6 +11,7 @@ from typing import Any
 from ..common.errors import InputError
 from ..common.messages import Messages
 from ..rewards.reasoning import always_reasons, opens_reasoning
+from .tool_forms import RESULT_ROLES
 
 # Of the messages, whether to open a reply after them, and the template's variables. It raises
 # `TemplateRefusal` if the template does.
@@ -55,7 +56,7 @@ class ChatTemplate:
     """A model's chat template, here or on a server, in one thinking mode."""
 
     def __init__(self, name: str, render: Render, thinking: bool = False) -> None:
-        self._name, self._render = name, render
+        self.name, self._render = name, render
         self._forms: dict[tuple[str, ...], _Form] = {}
         self.variables: dict[str, Any] = {"enable_thinking": thinking, **_DATES}
         switch = self._find_switch()
@@ -90,16 +91,24 @@ class ChatTemplate:
 
         return cls(name, render, thinking)
 
-    def prompt(self, messages: Messages) -> str:
+    def prompt(self, messages: Messages, variables: Mapping[str, Any] | None = None) -> str:
         """The text before a reply. A last message of the assistant's is a reply that is begun."""
         if messages[-1]["role"] != "assistant":
-            return self._render(self.adapted(messages), True, self.variables)
+            return self.render(messages, True, variables)
         begun = [*messages[:-1], {**messages[-1], "content": messages[-1]["content"] + _ANSWER}]
-        return self._render(self.adapted(begun), False, self.variables).rpartition(_ANSWER)[0]
+        return self.render(begun, False, variables).rpartition(_ANSWER)[0]
+
+    def render(
+        self, messages: Messages, opens_reply: bool, variables: Mapping[str, Any] | None = None
+    ) -> str:
+        """The text of a conversation. `variables` are given to the template besides its own."""
+        return self._render(
+            self.adapted(messages), opens_reply, {**self.variables, **(variables or {})}
+        )
 
     def adapted(self, messages: Messages) -> list[dict[str, Any]]:
         """The messages in a form of which this template loses nothing."""
-        roles = tuple(message["role"] for message in messages)
+        roles = _roles_without_tools(messages)
         if roles not in self._forms:
             self._forms[roles] = self._find_form(roles)
         return _in_form(messages, self._forms[roles])
@@ -162,7 +171,7 @@ class ChatTemplate:
             prints_the_list = "'type': 'text'" in text
             if not lost and not prints_the_list:
                 return form
-            causes.append(f"{self._name}'s chat template loses the {(lost or roles)[0]}'s message")
+            causes.append(f"{self.name}'s chat template loses the {(lost or roles)[0]}'s message")
         raise TemplateRefusal(f"{causes[0]} (in a conversation of: {', '.join(roles)})")
 
     def _try(
@@ -177,6 +186,17 @@ class ChatTemplate:
 def usual_variables(thinking: bool) -> dict[str, Any]:
     """For a template that cannot be tried: the two commonest switches, and the date."""
     return {"enable_thinking": thinking, "thinking": thinking, **_DATES}
+
+
+def _roles_without_tools(messages: Messages) -> tuple[str, ...]:
+    """Tool calls and their results are left out, since `ToolTemplate` has put them in form."""
+    roles: list[str] = []
+    for message in messages:
+        if message["role"] not in RESULT_ROLES:
+            roles.append(message["role"])
+        elif roles[-1:] == ["assistant"]:
+            roles.pop()
+    return tuple(roles)
 
 
 def _in_form(messages: Messages, form: _Form) -> list[dict[str, Any]]:

@@ -1,9 +1,10 @@
 """A model behind an OpenAI-compatible endpoint, which takes messages and gives text."""
 
 import asyncio
+import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +13,11 @@ from ..common.messages import Messages
 from ..common.urls import without_credentials
 from ..models.chat_format import CLOSING_FENCE, closing_fence_at, opens_fence
 from ..models.chat_template import usual_variables
+from ..models.tool_messages import Schema, has_tool_messages, paired, with_json_arguments
+from ..models.tool_template import ToolTemplate
 from ..rewards.extraction import final_answer
-from .model import Model, Reply, Sampling, begun_reply
+from .endpoint_exchange import EndpointExchange, ServedTurn
+from .model import Exchange, Model, Reply, Sampling, begun_reply
 from .samplers.endpoint import Endpoint, Refused
 from .served_template import ServedTokenizer
 from .stopping import finished
@@ -21,6 +25,7 @@ from .stopping import finished
 _TOO_LONG = re.compile(
     r"context (length|window|size)|max_model_len|too long|too large", re.IGNORECASE
 )
+_NO_PARSER = "--tool-call-parser"  # in vLLM's refusal of `tools`
 _MOST_STOPS = 4  # that OpenAI's API takes; the reply is cut at the others afterwards
 
 
@@ -49,6 +54,7 @@ class EndpointModel(Model):
         self._template = self._tokenizer.template(sampling.thinking) if server == "vllm" else None
         # How the server renders a question, if it tells. It shows a date that cannot be pinned.
         self.sample_prompt = self._template.sample_prompt if self._template else ""
+        self._has_parser = True  # for tool calls, until the server says otherwise
         self._turn_ends: tuple[str, ...] = ()
         if server in ("vllm", "sglang"):  # other servers refuse fields that they do not know
             self._add_own_fields()
@@ -95,6 +101,45 @@ class EndpointModel(Model):
             return finished(await self._reply_in(answer), prefix, stops)
         return await self._reply_in(answer, prefix)
 
+    def exchange(self, schemas: Sequence[Schema]) -> Exchange:
+        """A new attempt with these tools."""
+        self.sampling.check_allows_tools()
+        return EndpointExchange(self.sampling, schemas, self._take_turn)
+
+    async def _take_turn(
+        self,
+        messages: Messages,
+        schemas: Sequence[Schema],
+        seed: int,
+        prefix: str,
+        max_tokens: int,
+    ) -> ServedTurn | None:
+        """One turn of an attempt with tools. None if the conversation does not fit."""
+        answer = await self._ask([messages], seed, prefix, schemas=schemas, max_tokens=max_tokens)
+        if answer is None:
+            return None
+        reply = await self._reply_in(answer, prefix)
+        calls = answer["choices"][0]["message"].get("tool_calls") or []
+        return ServedTurn(reply, calls, self._tools.syntax if self._tools else None)
+
+    @functools.cached_property
+    def _tools(self) -> ToolTemplate | None:
+        """How the server's template takes tools, if it shows that."""
+        return self._template and ToolTemplate(self._template)
+
+    def _conversation_fields(self, messages: Messages, schemas: Sequence[Schema]) -> dict[str, Any]:
+        """OpenAI's `tools` where the server can take them. Else we word the tools ourselves."""
+        fields: dict[str, Any] = {}
+        if schemas or has_tool_messages(messages):
+            if self._tools is None or (self._tools.is_standard and self._has_parser):
+                messages = paired(messages)
+                fields = {"tools": list(map(_for_openai, schemas))} if schemas else {}
+            else:
+                messages, variables = self._tools.adapted(messages, schemas)
+                fields = {"chat_template_kwargs": self._fields["chat_template_kwargs"] | variables}
+        messages = self._template.adapted(messages) if self._template else messages
+        return fields | {"messages": list(map(with_json_arguments, messages))}
+
     async def _block(self, conversations: list[Messages], seed: int, prefix: str) -> Reply | None:
         """A reply that ends where it closes the prefix's fence."""
         answer = await self._ask(conversations, seed, prefix, (CLOSING_FENCE,))
@@ -120,25 +165,37 @@ class EndpointModel(Model):
         seed: int,
         prefix: str = "",
         stops: tuple[str, ...] = (),
+        schemas: Sequence[Schema] = (),
+        max_tokens: int | None = None,
     ) -> dict[str, Any] | None:
         """The server says whether a conversation fits, by refusing it."""
         fields = {**self._fields, "seed": seed % 2**31}
+        if max_tokens:
+            fields["max_tokens"] = max_tokens
         if prefix:
             fields |= {"continue_final_message": True, "add_generation_prompt": False}
         if stops := (*self._turn_ends, *stops):
             fields["stop"] = stops[:_MOST_STOPS]
         for messages in conversations:
-            begun = [*messages, *begun_reply(prefix)]
-            body = {
-                **fields,
-                "messages": self._template.adapted(begun) if self._template else begun,
-            }
             try:
-                return await self._endpoint.generate("/v1/chat/completions", body)
+                return await self._generate(fields, [*messages, *begun_reply(prefix)], schemas)
             except Refused as error:
                 if error.status != 400 or not _TOO_LONG.search(str(error)):
                     raise
         return None
+
+    async def _generate(
+        self, fields: dict[str, Any], messages: Messages, schemas: Sequence[Schema]
+    ) -> dict[str, Any]:
+        """A vLLM server that was started without a tool parser is asked again, in our words."""
+        body = fields | self._conversation_fields(messages, schemas)
+        try:
+            return await self._endpoint.generate("/v1/chat/completions", body)
+        except Refused as error:
+            if not ("tools" in body and self._tools and _NO_PARSER in str(error)):
+                raise
+        self._has_parser = False
+        return await self._generate(fields, messages, schemas)
 
     async def _reply_in(self, answer: dict[str, Any], prefix: str = "") -> Reply:
         """Reasoning that the server has split off is put back, so that all replies read alike."""
@@ -166,3 +223,9 @@ class EndpointModel(Model):
             prompt_tokens=usage.get("prompt_tokens", 0),
             completion_tokens=usage.get("completion_tokens", 0),
         )
+
+
+def _for_openai(schema: Schema) -> Schema:
+    """transformers also describes what a tool returns, which the API has no field for."""
+    function = {key: value for key, value in schema["function"].items() if key != "return"}
+    return {**schema, "function": function}

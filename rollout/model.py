@@ -1,11 +1,14 @@
 """What training and evaluation ask of a model, wherever it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from ..common.errors import InputError
 from ..common.messages import Messages
-from ..models.chat_format import ReplyText
+from ..models.chat_format import ReplyText, opens_fence
+from ..models.tool_messages import Schema
+from ..models.turn_reading import Said
 
 DEFAULT_MAX_TOOL_CALLS = 16
 
@@ -25,6 +28,16 @@ class Sampling:
     answers_long_prompts: bool = False
     max_tool_calls: int = DEFAULT_MAX_TOOL_CALLS  # in one attempt, with those that fail
 
+    def check_allows_tools(self) -> None:
+        """Raise `InputError` if a model that is sampled so could never call a tool."""
+        if self.official_stops is not None:
+            raise InputError("a benchmark's official protocol has no tools; use --protocol murphy")
+        if opens_fence(self.response_prefix):
+            raise InputError(
+                "a response_prefix that opens a code block leaves no room for tool calls, since "
+                "the reply ends with the block; set response_prefix to ''"
+            )
+
 
 @dataclass(frozen=True)
 class Reply(ReplyText):
@@ -43,7 +56,23 @@ class Reply(ReplyText):
     messages: Messages = field(default_factory=list)  # the assistant's and the tools', as in TRL
     tool_calls: int = 0
     tool_errors: int = 0  # calls that were malformed or unknown, or that raised
-    out_of_calls: bool = False  # its last turn asked for more calls than `max_tool_calls` left
+    out_of_calls: bool = False  # it ended by calling a tool after `max_tool_calls` were made
+
+
+class Exchange(ABC):
+    """The turns of one attempt with tools, in the form that one kind of model needs."""
+
+    sampling: Sampling
+    reply: Reply  # all turns so far
+    said: Said  # the last of them
+
+    @abstractmethod
+    async def take_first_turn(self, conversations: Iterable[Messages], seed: int) -> bool:
+        """Answer the first conversation that fits the context. False if none does."""
+
+    @abstractmethod
+    async def take_next_turn(self, results: Messages, seed: int) -> bool:
+        """Go on after the results of the last turn's calls. False if there is no room for them."""
 
 
 class Model(ABC):
@@ -58,6 +87,10 @@ class Model(ABC):
     async def solution(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """The same for a reply that is to hold a solution, which begins with `response_prefix`."""
         return await self.reply(conversations, seed)
+
+    def exchange(self, schemas: Sequence[Schema]) -> Exchange:
+        """A new attempt with these tools. Only its first turn begins with `response_prefix`."""
+        raise InputError(f"{type(self).__name__} cannot call tools")
 
 
 def begun_reply(prefix: str) -> Messages:

@@ -1,15 +1,19 @@
 """A model whose prompts we tokenize ourselves, and whose tokens a sampler draws."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..common.hashing import stable_hash
 from ..common.messages import Messages
 from ..models.chat_format import ChatFormat
-from .model import Model, Reply, Sampling, begun_reply
+from ..models.tool_messages import Schema
+from .model import Exchange, Model, Reply, Sampling, begun_reply
+from .sampled_exchange import SampledExchange
 from .samplers.base import Completion, Request, Sampler
 from .stopping import finished
+from .toolbox import Tool, tool_schemas
 
 
 class SampledModel(Model):
@@ -24,17 +28,21 @@ class SampledModel(Model):
         """The same weights, context and thinking mode, sampled in another way."""
         return SampledModel(self.sampler, self._plain, sampling)
 
-    def fits(
-        self, conversations: Iterable[Messages], tools: Sequence[Callable[..., Any]] = ()
-    ) -> bool:
+    def fits(self, conversations: Iterable[Messages], tools: Sequence[Tool] = ()) -> bool:
         """Whether one of the conversations leaves room for an attempt."""
         return self.prompt(conversations, tools) is not None
 
     def prompt(
-        self, conversations: Iterable[Messages], tools: Sequence[Callable[..., Any]] = ()
+        self, conversations: Iterable[Messages], tools: Sequence[Tool] = ()
     ) -> list[int] | None:
         """The tokens that an attempt would continue. None if no conversation fits."""
-        return solution_prompt(self._plain, self.sampling, conversations)
+        return solution_prompt(self._plain, self.sampling, conversations, tools)
+
+    def exchange(self, schemas: Sequence[Schema]) -> Exchange:
+        """A new attempt with these tools."""
+        chat_format = _solution_format(self._plain, self.sampling, schemas)
+        find_prompt = partial(_fitted, chat_format, self.sampling)
+        return SampledExchange(chat_format, self.sampling, find_prompt, self._sample)
 
     async def reply(self, conversations: Iterable[Messages], seed: int) -> Reply | None:
         """A reply without the prefix."""
@@ -61,15 +69,20 @@ class SampledModel(Model):
         seed: int,
         stops: Sequence[str] = (),
         is_begun: bool = False,
+        max_tokens: int | None = None,
+        scratch: dict[str, Any] | None = None,
     ) -> Reply:
+        """One turn."""
+        room = chat_format.context_length - len(prompt_ids)
         request = Request(
             prompt_ids=prompt_ids,
-            max_tokens=min(self.sampling.max_tokens, chat_format.context_length - len(prompt_ids)),
+            max_tokens=min(max_tokens or self.sampling.max_tokens, room),
             stop_ids=chat_format.stop_ids,
             seed=seed,
             temperature=self.sampling.temperature,
             top_p=self.sampling.top_p,
             stop_text=chat_format.stop_text(stops),
+            scratch=scratch,
         )
         version = self.sampler.version
         completion = await _sample_until_stop(self.sampler, chat_format, request)
@@ -84,17 +97,37 @@ class SampledModel(Model):
         )
 
 
+def check_tools(tools: Sequence[Tool], chat_format: ChatFormat, sampling: Sampling) -> None:
+    """Raise `InputError` unless a model with this format can use these tools. No weights load."""
+    if tools:
+        with_tools = _solution_format(chat_format, sampling, tool_schemas(tools))
+        with_tools.encode([{"role": "user", "content": "?"}])
+        with_tools.encode_results([{"role": "tool", "name": tools[0].__name__, "content": "?"}], [])
+
+
+def _solution_format(
+    chat_format: ChatFormat, sampling: Sampling, schemas: Sequence[Schema]
+) -> ChatFormat:
+    """The format of an attempt's first turn."""
+    if schemas:
+        sampling.check_allows_tools()
+    return chat_format.with_prefix(sampling.response_prefix).with_tools(schemas)
+
+
 def solution_prompt(
-    chat_format: ChatFormat, sampling: Sampling, conversations: Iterable[Messages]
+    chat_format: ChatFormat,
+    sampling: Sampling,
+    conversations: Iterable[Messages],
+    tools: Sequence[Tool] = (),
 ) -> list[int] | None:
     """What a sampled model reads before an answer, with its prefix. None if nothing fits.
 
     Benchmarks pass their prefill through the chat template, where training appends its prefix.
     """
-    prefix = sampling.response_prefix
-    if sampling.official_stops is None:
-        return _fitted(chat_format.with_prefix(prefix), sampling, conversations)
-    begun = ([*messages, *begun_reply(prefix)] for messages in conversations)
+    if tools or sampling.official_stops is None:
+        prefixed = _solution_format(chat_format, sampling, tool_schemas(tools))
+        return _fitted(prefixed, sampling, conversations)
+    begun = ([*messages, *begun_reply(sampling.response_prefix)] for messages in conversations)
     return _fitted(chat_format, sampling, begun)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..models.chat_template import ChatTemplate, TemplateRefusal
+from ..models.tool_messages import with_json_arguments
 from .samplers.base import SamplerError
 from .samplers.endpoint import Endpoint, Refused
 
@@ -28,6 +29,7 @@ class ServedTokenizer:
 
     def _render(self, messages: list[Any], opens_reply: bool, variables: Mapping[str, Any]) -> str:
         options = {"add_generation_prompt": opens_reply, "chat_template_kwargs": dict(variables)}
+        messages = list(map(with_json_arguments, messages))
         try:
             return self.decode(self._tokenize(messages=messages, **options))
         except Refused as refusal:

@@ -4,9 +4,9 @@ import asyncio
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ...common.errors import MurphyError
 from ...models.chat_format import StopText
@@ -30,6 +30,9 @@ class Request:
     temperature: float = 1.0  # 0 is greedy
     top_p: float = 1.0
     stop_text: StopText | None = None
+    # One dictionary for all turns of an attempt with tools, each of which continues the one before.
+    # A sampler may keep in it what makes the next turn quicker.
+    scratch: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
     def is_ended_by(self, ids: Sequence[int]) -> bool:
         """Whether a completion with these ids so far is whole."""
