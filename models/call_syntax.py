@@ -8,12 +8,12 @@ import ast
 import itertools
 import json
 import re
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..common.python_source import parse_module
 from .tool_messages import ToolCall, tool_call
 
 # What a sample call is made of.
@@ -170,10 +170,8 @@ class _JsonNames(ast.NodeTransformer):
 
 def _read_python(body: str) -> list[ToolCall]:
     """`add(a=1)`, or several, in a list or on lines of their own. Nothing is run."""
-    with warnings.catch_warnings(action="ignore"):  # of unknown escapes in strings
-        statements = ast.parse(body.strip()).body
     calls = []
-    for statement in statements:
+    for statement in parse_module(body.strip()).body:
         value = statement.value if isinstance(statement, ast.Expr) else statement
         for call in value.elts if isinstance(value, ast.List | ast.Tuple) else [value]:
             if not isinstance(call, ast.Call) or call.args or not all(k.arg for k in call.keywords):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..common.errors import InputError
-from ..common.messages import Message, Messages
+from ..common.messages import BARE, Message, Messages
 from ..rewards.code_blocks import ends_in_string
 from ..rewards.extraction import final_answer
 from ..rewards.reasoning import opens_reasoning
@@ -146,9 +146,20 @@ class ChatFormat:
         marked = list(map(self._marked_message, messages))
         if schemas or has_tool_messages(messages):
             text = self._tool_template().prompt(marked, self._marked(schemas))
+        elif messages[0].get(BARE):
+            return self._encode_bare(messages, prefix)
         else:
             text = self._template.prompt(marked)
         return self._tokenize_marked(text + prefix, is_first=True)
+
+    def _encode_bare(self, messages: Messages, prefix: str) -> list[int]:
+        """A text that the model continues, with no template. Earlier attempts follow it as text."""
+        first, *later = messages
+        ids = self.tokenizer(first["content"], verbose=False).input_ids  # as TRL does
+        rest = "\n\n".join(message["content"] for message in later)
+        if later and later[-1]["role"] != "assistant":
+            rest += "\n\n"
+        return ids + self._tokenize_onward(rest + prefix, as_plain_text=True)
 
     def encode_results(self, results: Messages, sampled_ids: Sequence[int]) -> list[int]:
         """The tokens between a turn that ended with calls and the next: the results, and glue.
@@ -263,7 +274,7 @@ class ChatFormat:
         return self._mark(value) if isinstance(value, str) else value
 
     def _tokenize_marked(self, text: str, is_first: bool) -> list[int]:
-        """The tokens of a rendered text, in which each mark is the plain text that it stands for."""
+        """The tokens of a rendered text, in which each mark stands for plain text."""
         ids = []
         for index, piece in enumerate(_MARKED.split(text)):
             is_mark = index % 2 == 1
@@ -275,7 +286,7 @@ class ChatFormat:
 
     def _mark(self, text: str) -> str:
         """Replace each spelled special token by a mark, so that the template's own stand out."""
-        text = text.encode(errors="replace").decode().replace(_MARKER[0], "")
+        text = _MARKED.sub("\ufffd", text.encode(errors="replace").decode())
         return self._special.sub(lambda found: _MARKER.format(self._specials.index(found[0])), text)
 
     def _tokenize(self, text: str, as_plain_text: bool) -> list[int]:

@@ -63,7 +63,7 @@ def calls_as_text(message: Message) -> Message:
 
 
 def with_results_from(role: str, messages: Messages) -> Messages:
-    """The conversation with tool results under this role. A turn's are one message, if not `tool`."""
+    """The conversation with its results under this role, joined unless that is `tool`."""
     if role == "tool":
         return messages
     conversation = []

@@ -242,6 +242,6 @@ class ToolTemplate:
 
 def _after_common_start(text: str, other: str) -> str:
     """`text` without the start that `other` shares. `<think>` and `<tool_call>` share nothing."""
-    start = len(os.path.commonprefix([text, other]))
+    start = len(os.path.commonprefix([text, other]))  # noqa: RUF071
     split = (mark.start() for mark in MARK.finditer(text) if mark.start() < start < mark.end())
     return text[next(split, start) :]

@@ -37,7 +37,7 @@ class Said:
 def read_turn(
     text: str, syntax: CallSyntax | None, schemas: Sequence[Schema], in_reasoning: bool = False
 ) -> Said:
-    """A call inside reasoning is only a thought. `in_reasoning` says that the prompt opened that."""
+    """A call inside reasoning is only a thought. `in_reasoning`: the prompt opened that."""
     start = _start_of_calls(text, syntax, in_reasoning) if syntax else len(text)
     before = text[:start].replace("\r\n", "\n")
     words = final_answer(before, in_reasoning=in_reasoning)

@@ -23,6 +23,7 @@ class ServedTurn:
     reply: Reply
     calls: list[dict[str, Any]]  # those that the server has parsed, in OpenAI's shape
     syntax: CallSyntax | None  # of those that it has left in the text, if we know its template
+    in_reasoning: bool  # its text begins inside reasoning
 
 
 # Takes the messages, the tools, a seed, a prefix and the most tokens. None if they do not fit.
@@ -77,9 +78,7 @@ class EndpointExchange(Exchange):
 
     def _read(self, turn: ServedTurn) -> Said:
         """The calls in the text, and then those that the server has taken out of it."""
-        # Only the model knows whether its template opened the reasoning, and has judged by that.
-        in_reasoning = turn.reply.answer is None
-        said = read_turn(turn.reply.text, turn.syntax, self._schemas, in_reasoning)
+        said = read_turn(turn.reply.text, turn.syntax, self._schemas, turn.in_reasoning)
         calls, malformed = list(said.message.get("tool_calls", [])), list(said.malformed)
         for served in turn.calls:
             try:

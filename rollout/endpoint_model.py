@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..common.errors import InputError
-from ..common.messages import Messages
+from ..common.messages import BARE, Messages
 from ..common.urls import without_credentials
 from ..models.chat_format import CLOSING_FENCE, closing_fence_at, opens_fence
 from ..models.chat_template import usual_variables
@@ -120,7 +120,9 @@ class EndpointModel(Model):
             return None
         reply = await self._reply_in(answer, prefix)
         calls = answer["choices"][0]["message"].get("tool_calls") or []
-        return ServedTurn(reply, calls, self._tools.syntax if self._tools else None)
+        was_opened = bool(self._template and self._template.opens_reasoning)
+        in_reasoning = reply.answer is None or (was_opened and reply.answer != reply.text)
+        return ServedTurn(reply, calls, self._tools and self._tools.syntax, in_reasoning)
 
     @functools.cached_property
     def _tools(self) -> ToolTemplate | None:
@@ -130,6 +132,7 @@ class EndpointModel(Model):
     def _conversation_fields(self, messages: Messages, schemas: Sequence[Schema]) -> dict[str, Any]:
         """OpenAI's `tools` where the server can take them. Else we word the tools ourselves."""
         fields: dict[str, Any] = {}
+        messages = [{key: one[key] for key in one if key != BARE} for one in messages]
         if schemas or has_tool_messages(messages):
             if self._tools is None or (self._tools.is_standard and self._has_parser):
                 messages = paired(messages)

@@ -28,6 +28,7 @@ _PYTHON_TYPES = {
 }
 _LONGEST_TOKEN = 64  # characters; a text with more for each token of room is not even tokenized
 _SHORTEST_CUT = 40  # characters
+_CUT_NOTE = "\n[too long; its middle was cut]"
 _logged: set[tuple[str, str]] = set()  # the module and name of each tool that has raised
 
 
@@ -123,12 +124,17 @@ def fitted_results(
     longest = max(len(result["content"]) for result in results)
     limit = min(longest, _LONGEST_TOKEN * room)
     while limit >= min(longest, _SHORTEST_CUT):
-        cut = [result | {"content": shorten(result["content"], limit)} for result in results]
+        cut = [_cut(result, limit) for result in results]
         tokens = count_tokens(cut)
         if tokens <= (room - 1 if limit == longest else room // 2):
             return cut
         limit = min(limit * (room // 2) // max(tokens, 1), limit * 9 // 10, limit - 1)
     return None
+
+
+def _cut(result: Message, limit: int) -> Message:
+    text = result["content"]
+    return result | {"content": shorten(text, limit) + _CUT_NOTE} if len(text) > limit else result
 
 
 def _of_right_type(key: str, value: Any, parameter: dict[str, Any]) -> Any:
@@ -151,7 +157,7 @@ def _converted(key: str, value: Any, types: list[str]) -> int | str:
 
 
 def _as_text(value: Any) -> str:
-    """As `str` gives it. TRL also takes a list of content blocks, of which a model can read text."""
+    """As `str` gives it. As in TRL, a tool may also return a list of text blocks."""
     blocks = value if isinstance(value, list) else []
     if blocks and all(isinstance(block, dict) and block.get("type") == "text" for block in blocks):
         return "".join(str(block.get("text", block)) for block in blocks)

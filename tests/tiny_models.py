@@ -1,7 +1,9 @@
 """Tiny random models with a byte-level tokenizer, and what it takes to train them."""
 
+import importlib.util
 import random
 import signal
+from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -71,6 +73,21 @@ def byte_tokenizer():
         "extra_special_tokens": ["<|im_start|>"],
     }
     return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=CHATML, **special)
+
+
+def trl_template(name):
+    """A published chat template, as TRL ships it."""
+    folder = Path(importlib.util.find_spec("trl").origin).parent
+    return (folder / "chat_templates" / f"{name}.jinja").read_text()
+
+
+def tool_tokenizer(template="qwen3", specials=()):
+    """The byte tokenizer with a template that has tools. Real TRL takes it too."""
+    tokenizer = byte_tokenizer()
+    tokenizer.chat_template, tokenizer.bos_token = trl_template(template), "<|im_start|>"
+    tokenizer.add_tokens(["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"])
+    tokenizer.add_tokens(list(specials), special_tokens=True)
+    return tokenizer
 
 
 def tiny_model(kind="qwen3", seed=0, **overrides):

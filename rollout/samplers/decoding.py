@@ -34,19 +34,27 @@ class SharedDecoder:
         self._lengths: list[int] = []  # of each row, without its prompt
         self._histories: list[int] = []  # a number for each row, which only its twins share
 
-    def add(self, prompt_ids: list[int], rows: int) -> None:
-        """Read all of the prompt but its last token, which is the rows' first input."""
+    def add(self, prompt_ids: list[int], rows: int, stored: torch.Tensor | None = None) -> None:
+        """Read all of the prompt but its last token, which is the rows' first input.
+
+        `stored` has the keys and values of its beginning, if the caller has kept them.
+        """
         ids = prompt_ids[:-1]
         if (prompt := self._prompts.find(ids)) is None:
-            prompt, self._like = Prompt(ids), self._read(ids)
+            stored = self._prompts.beginning_of(ids) if stored is None else stored
+            prompt, self._like = Prompt(ids), self._read(ids, stored)
             self._prompts.put(prompt, self._like)
         self._prompt_of += [prompt] * rows
         self._lengths += [0] * rows
         self._histories += [max(self._histories, default=0) + 1] * rows
 
-    def _read(self, ids: list[int]) -> torch.Tensor:
+    def states_of(self, row: int) -> torch.Tensor:
+        """A copy of the keys and values of all that a row has been fed, with its prompt."""
+        own = self._own.data[:, :, row, :, : self._lengths[row]]
+        return torch.cat([self._prompts.states_of(self._prompt_of[row]), own], dim=3)
+
+    def _read(self, ids: list[int], stored: torch.Tensor | None) -> torch.Tensor:
         """The keys and values of these tokens, as [layers, 2, heads, tokens, size]."""
-        stored = self._prompts.beginning_of(ids)
         known = 0 if stored is None else stored.shape[3]
         if stored is not None and known == len(ids):
             return stored.clone()

@@ -100,16 +100,21 @@ class PromptCache:
         stored = (prompt for shelf in self._shelves.values() for prompt in shelf.prompts)
         return next((prompt for prompt in stored if prompt.ids == ids), None)
 
+    def states_of(self, prompt: Prompt) -> Tensor:
+        """A view of a stored prompt's keys and values."""
+        shelf = next(shelf for shelf in self._shelves.values() if prompt in shelf.prompts)
+        return shelf.states(shelf.prompts.index(prompt))
+
     def beginning_of(self, ids: list[int]) -> Tensor | None:
         """The states of the longest beginning that they share with a stored prompt, if any."""
         known, place = 0, None
         for shelf in self._shelves.values():
             for slot, prompt in enumerate(shelf.prompts):
-                if (length := _common_length(ids, prompt.ids)) > known:
+                if (length := common_length(ids, prompt.ids)) > known:
                     known, place = length, (shelf, slot)
         longest = place[0].states(place[1]) if place else None
         for retired, states in self._retired.items():
-            if (length := _common_length(ids, retired)) > known:
+            if (length := common_length(ids, retired)) > known:
                 known, longest = length, states
         return None if longest is None else longest[:, :, :, :known]
 
@@ -167,7 +172,7 @@ def _shelf_number(tokens: int) -> int:
     return math.ceil(math.log(max(tokens / _SHORT, 1), _SPREAD))
 
 
-def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
     """How many tokens the two begin with alike."""
     differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))

@@ -6,6 +6,7 @@ Rows join the batch as they are asked for, and leave as they finish.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -17,9 +18,11 @@ from .decoding import SharedDecoder
 from .drawing import draw
 from .key_store import kept_order
 from .plain_decoder import PlainDecoder
+from .prompt_cache import common_length
 
 _CPU_CACHE_BYTES = 4 << 30
 _MAX_ROWS = 128
+_KEPT = "kept keys"  # in a request's `scratch`
 _MIN_JOINING = 8  # rows of one prompt, since each group that joins reads the prompt again
 
 
@@ -32,6 +35,14 @@ class _Row:
     stream: np.random.Generator
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class _Kept:
+    """The keys and values of a finished turn. They live in its attempt's `scratch`."""
+
+    ids: list[int]
+    states: torch.Tensor
 
 
 @dataclass
@@ -61,6 +72,7 @@ class TransformersSampler(SteppedSampler):
         self._queue: dict[tuple[int, ...], list[_Row]] = {}  # rows that wait, by their prompt
         self._batches: list[_Batch] = []
         self._token_budget = 0
+        self._kept: WeakSet[_Kept] = WeakSet()  # those that the present weights computed
 
     def load(self, weights: Weights, version: int) -> None:
         """Copy the weights in, unless the model is the one being trained."""
@@ -74,6 +86,7 @@ class TransformersSampler(SteppedSampler):
                 parameters.pop(name).data.copy_(tensor)
             if parameters:
                 raise SamplerError(f"the sampler received no value for {next(iter(parameters))}")
+        self._kept.clear()
         self.version = version
 
     def _add(self, key: int, request: Request) -> None:
@@ -114,8 +127,28 @@ class TransformersSampler(SteppedSampler):
                 self._batches.append(
                     _Batch(SharedDecoder(self._model, self._token_budget, retired))
                 )
-            self._batches[-1].decoder.add(list(prompt), len(joining))
+            decoder = self._batches[-1].decoder
+            if isinstance(decoder, SharedDecoder):
+                decoder.add(list(prompt), len(joining), self._take_kept(joining[0].request))
+            else:
+                decoder.add(list(prompt), len(joining))
             self._batches[-1].rows += joining
+
+    def _keep_for_next_turn(self, decoder: SharedDecoder, index: int, row: _Row) -> None:
+        """Keep a finished row's keys while its tools run. All such get half the cache's size."""
+        if row.request.scratch is None:
+            return
+        ids = row.request.prompt_ids + row.ids[:-1]  # its last token has not been fed
+        if len(ids) + sum(len(kept.ids) for kept in self._kept) <= self._token_budget // 2:
+            kept = row.request.scratch[_KEPT] = _Kept(ids, decoder.states_of(index))
+            self._kept.add(kept)
+
+    def _take_kept(self, request: Request) -> torch.Tensor | None:
+        """The keys of the prompt's beginning, if the attempt's last turn left them."""
+        kept = (request.scratch or {}).pop(_KEPT, None)
+        if kept is None or kept not in self._kept:
+            return None
+        return kept.states[:, :, :, : common_length(kept.ids, request.prompt_ids[:-1])]
 
     def _rows_that_fit(self, requests: list[Request]) -> int:
         """How many rows the cache could hold, were each as long as the longest of these."""
@@ -142,6 +175,8 @@ class TransformersSampler(SteppedSampler):
             row.logprobs.append(logprob)
             if row.request.is_ended_by(row.ids):
                 finished.add(index)
+                if isinstance(batch.decoder, SharedDecoder):
+                    self._keep_for_next_turn(batch.decoder, index, row)
                 yield row.key, Completion(row.ids, row.logprobs)
         order = kept_order(len(rows), finished)
         if finished and order:
