@@ -13,7 +13,7 @@ from ..rewards.function_shapes import takes_batches
 from ..tasks.loading import Reading
 from .answer import Answer
 from .built_in import ENVIRONMENTS, TasksOwn
-from .environment import Environment
+from .environment import Environment, Tool
 from .trl import RewardFunctionsAlone, TrlEnvironment
 
 
@@ -64,6 +64,11 @@ def choose(
     knows_its_rows = isinstance(built, TasksOwn | Answer) or built.runs_tests
     needs_whole_rows = any(map(takes_batches, reward_funcs))
     return Choice(built, "known" if knows_its_rows and not needs_whole_rows else "any")
+
+
+def load_tools(given: Sequence[str | Tool]) -> list[Tool]:
+    """The functions of the option `tools`, each given as it is or as `file.py:name`."""
+    return [load_named(one, "tools") if isinstance(one, str) else one for one in given]
 
 
 def _build(spec: PieceSpec) -> Environment:

@@ -20,7 +20,10 @@ PROMPT_OPTIONS = (
     "max_context_length",
     "prompt_style",
     "response_prefix",
+    "max_tool_calls",
 )
+# Those that may name the user's own code.
+CODE_OPTIONS = ("retry_view", "environment", "environment_factory", "tools")
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,20 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..common.errors import InputError
 from ..common.pieces import PieceSpec
+from ..environments.choosing import Choice, choose, load_tools
+from ..environments.environment import Tool
 from ..rollout.prompts import Templates
 from ..rollout.retry_views import RETRY_VIEWS, RetryView
-from .exports import PROMPT_OPTIONS, TEMPLATES, ExportRecord
+from .exports import CODE_OPTIONS, PROMPT_OPTIONS, TEMPLATES, ExportRecord
 from .licenses import model_license
-from .provenance import backbone_of, inherited_view, run_of, stage_of, training_licenses
+from .provenance import backbone_of, run_of, stage_of, training_licenses
 from .runs import RunFolder
 
 
@@ -38,7 +41,7 @@ class Origin:
             folder = locate(model, revision, weights=False)
         if not (export := ExportRecord.find(folder)):
             return cls(model)
-        options = {name: export.options.get(name) for name in (*PROMPT_OPTIONS, "retry_view")}
+        options = {name: export.options.get(name) for name in (*PROMPT_OPTIONS, *CODE_OPTIONS)}
         return cls(model, options, export=export, folder=folder)
 
     @property
@@ -56,14 +59,43 @@ class Origin:
         return trained_templates(self.run) if self.run else Templates()
 
     def retry_view(self, given: str | None = None) -> RetryView:
-        """The `given` view, else its own. Code that came with an export is never run unasked."""
-        spec = PieceSpec.parse(given or inherited_view(self.options), "--retry-view")
-        if self.export and not (given or spec.is_built_in):
+        """The `given` view, else its own."""
+        trained = self.options.get("eval_retry_view") or self.options.get("retry_view")
+        spec = given or self._passed_on("retry_view", trained) or "dialogue"
+        return RETRY_VIEWS.build(PieceSpec.parse(spec, "--retry-view"))
+
+    def environment(self, given: Any = None, given_factory: Any = None) -> Choice:
+        """The environment or the factory that is given, else its own."""
+        if given is not None or given_factory is not None:
+            return choose(given, given_factory)
+        environment, factory = (
+            self._passed_on(option, self.options.get(option))
+            for option in ("environment", "environment_factory")
+        )
+        return choose(environment, factory)
+
+    def tools(self, given: Sequence[str | Tool] | None = None) -> list[Tool]:
+        """The `given` tools, which may be none; else its own."""
+        if given is None:
+            given = [self._passed_on("tools", spec) for spec in self.options.get("tools") or ()]
+        return load_tools(given)
+
+    def _passed_on(self, option: str, stored: Any) -> Any:
+        """A piece or a tool of its training. Code that came with an export is never run unasked."""
+        if stored is None:
+            return None
+        flag, what = "--" + option.replace("_", "-"), option.replace("_", " ")
+        if str(stored).startswith("<"):
             raise InputError(
-                f"{self.model} was trained with a retry view of its own, which is code. To run it, "
-                f'pass --retry-view "{spec.beside(self.folder)}"; or name another view.'
+                f"the run's {what} was {stored}, so it cannot be loaded; name one with {flag}"
             )
-        return RETRY_VIEWS.build(spec)
+        spec = PieceSpec.parse(stored, flag)
+        if self.export and not spec.is_built_in:
+            raise InputError(
+                f"{self.model} was trained with its own {what}, which is code. To run it, "
+                f'pass {flag} "{spec.beside(self.folder)}"; or name another.'
+            )
+        return stored
 
     def backbone(self, name: str) -> str:
         """The model that training first started from. `name` serves if it was not trained."""

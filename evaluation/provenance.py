@@ -2,11 +2,10 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..common.errors import InputError
 from ..common.files import write_json
 from ..common.hashing import stable_hash
 from .licenses import tasks_license
@@ -49,16 +48,6 @@ def training_licenses(train_tasks: str | Sequence[str] | None) -> dict[str, str]
     """The licences of one training set, or of several."""
     sets = [train_tasks] if isinstance(train_tasks, str) else train_tasks or []
     return {name: text for spec in sets for name, text in tasks_license(spec).items()}
-
-
-def inherited_view(config: Mapping[str, Any]) -> str:
-    """The retry view that a run with these stored options passes on."""
-    view = config.get("eval_retry_view") or config.get("retry_view") or "dialogue"
-    if view.startswith("<"):
-        raise InputError(
-            f"the run's retry view was {view}, so it cannot be loaded; name one with --retry-view"
-        )
-    return view
 
 
 def weights_digest(folder: Path, pattern: str = "*.safetensors") -> str | None:

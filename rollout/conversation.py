@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..common.messages import BARE, Messages
-from ..common.pieces import PieceError, blaming
-from ..environments.built_in import TasksOwn
+from ..common.pieces import PieceError, PieceSpec, blaming, describe
+from ..common.user_code import arguments_of, name_of
+from ..environments.built_in import ENVIRONMENTS, TasksOwn
 from ..environments.environment import Environment, Tool
+from ..environments.trl import TrlEnvironment
 from ..tasks.task import Task
 from .prompts import Templates, Turn
-from .retry_views import Dialogue, RetryView, checked_turns
+from .retry_views import Dialogue, RetryView, checked_turns, short_digest, view_name
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,15 @@ class Prompts:
     templates: Templates = field(default_factory=Templates)
     retry_view: RetryView = field(default_factory=Dialogue)
     tools: Sequence[Tool] = ()  # offered beside the environment's own
+
+    def recorded(self) -> dict[str, Any]:
+        """What an evaluation's settings say of these, so that a change to any is noticed."""
+        return {
+            "templates": self.templates.digest,
+            "retry_view": view_name(self.retry_view),
+            "environment": _environment_name(self.environment),
+            "tools": tuple(f"{name_of(tool)} {short_digest(tool)}" for tool in self.tools),
+        }
 
     def opening(self, task: Task, observation: str = "") -> Messages:
         """The messages that ask for a first answer. `observation` is what `start` returned."""
@@ -57,6 +69,19 @@ class Prompts:
 
     def _templates(self, task: Task) -> Templates:
         return self.templates.with_defaults(self.environment.for_task(task).wording)
+
+
+def _environment_name(environment: Environment) -> str:
+    """A built-in's name with the arguments that are not its defaults; else a class and its code."""
+    if isinstance(environment, TrlEnvironment):
+        return f"{name_of(environment.factory)} {short_digest(environment.factory)}"
+    for name, built_in in ENVIRONMENTS.built_in.items():
+        if type(environment) is built_in:
+            given, defaults = arguments_of(environment), arguments_of(built_in())
+            changed = {key: value for key, value in given.items() if value != defaults[key]}
+            # The only tasks that plain `code` takes are those that name it themselves.
+            return "auto" if name == "code" and not changed else str(PieceSpec(name, changed))
+    return f"{describe(environment)} {short_digest(environment)}"
 
 
 def _is_conversation(messages: object) -> bool:

@@ -65,8 +65,13 @@ def view_name(view: RetryView) -> str:
     for name, kind in RETRY_VIEWS.built_in.items():
         if type(view) is kind:
             return name
-    own, plus, modules = code_digest(view).partition("+")  # and the user's other modules
-    return f"{describe(view)} {own[:8]}{plus}{modules[:8]}"
+    return f"{describe(view)} {short_digest(view)}"
+
+
+def short_digest(thing: object) -> str:
+    """Of the code of a user's piece or tool, to follow its name."""
+    own, plus, modules = code_digest(thing).partition("+")  # and the user's other modules
+    return f"{own[:8]}{plus}{modules[:8]}"
 
 
 def checked_turns(view: RetryView, task: Task, history: Sequence[Turn]) -> list[Turn]:

@@ -240,7 +240,7 @@ def test_an_evaluation_without_tests_starts_no_sandbox_and_counts_unusable_tasks
 
 
 def test_an_evaluation_refuses_what_means_nothing_in_its_environment(tmp_path):
-    with pytest.raises(InputError, match="feedback `self`.* Guess"):
+    with pytest.raises(InputError, match=r"feedback `self`.* Guess"):
         evaluated(tmp_path, [SEVEN], feedback="self")
     with pytest.raises(InputError, match="takes no task; t, since it has no number"):
         evaluated(tmp_path, [Task("t", "?", NO_TESTS)])
