@@ -26,7 +26,7 @@ from ..train.config.catalog import options_of
 from ..train.config.murphy_config import MurphyConfig
 from ..train.experiments.experiment import BASE, EXPERIMENTS, WARM_START, Experiment, Job
 from ..train.experiments.plan import check_tasks_of, describe_jobs
-from ..train.run.former_defaults import former_defaults_of
+from ..train.run.old_options import former_defaults_of
 from . import compare
 from . import eval as evaluation
 from .options import flag, option

@@ -8,7 +8,7 @@ from ..common.console import say
 from ..reports.before_and_after import print_before_and_after
 from ..train.config.recipes import parse_config
 from ..train.planning.default_recipe import default_recipe
-from ..train.planning.estimate import dry_run
+from ..train.run.estimate import dry_run
 from ..train.trainer import MurphyTrainer
 
 

@@ -45,7 +45,7 @@ class Watch(TrainerCallback):
         assert args.world_size == torch.distributed.get_world_size() == 2
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         assert set(map(is_sharded, trained)) == {self.run["sharding"] in ("fsdp2", "zero3")}
-        others = self.trainer.reference_model.parameters() if self.trainer.reference_model else ()
+        others = self.trainer.models.frozen.parameters() if self.trainer.models.frozen else ()
         frozen = [item for item in (*model.parameters(), *others) if not item.requires_grad]
         assert {item.dtype for item in frozen} <= {torch.bfloat16 if args.bf16 else torch.float32}
         if args.process_index == 1:  # one rank alone
@@ -62,7 +62,7 @@ def break_the_sync(trainer, model):
         next(weights.tensors())
         raise Exception("NCCL error: remote process exited")
 
-    trainer._session.rollouts.sampler.load = load
+    trainer.session.rollouts.sampler.load = load
 
 
 def exhaust_memory(trainer, model):

@@ -55,7 +55,7 @@ class Compare(TrainerCallback):
         self.gaps, self.worker = [], MagicMock()
 
     def on_step_end(self, args, state, control, model, **_):
-        rollouts = self.trainer._session.rollouts
+        rollouts = self.trainer.session.rollouts
         rollouts.sync(state.global_step)
         self.sampler = rollouts.sampler
         completion = asyncio.run(

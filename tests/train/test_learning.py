@@ -35,7 +35,7 @@ def test_training_raises_the_held_out_pass_rate(gain, method, device):
 def test_it_does_so_on_samples_that_are_four_steps_stale(study, gain, monkeypatch):
     """A copy stands in for the server. benchmarks/staleness.py uses a real one."""
     sampler = TransformersSampler(AutoModelForCausalLM.from_pretrained(study.base), is_copy=True)
-    monkeypatch.setattr("murphy.train.run.session.open_sampler", lambda *_, **__: sampler)
+    monkeypatch.setattr("murphy.train.run.services._new_sampler", lambda *_, **__: sampler)
     assert gain("stale", vllm_server_base_url="http://127.0.0.1:1", max_staleness=4) > 0.15
     rows = RunFolder(study.folder / "runs" / "stale").read_metrics()
     assert [row["sampler/mean_staleness"] for row in rows] == [0, 1, 2, 3, 4, 4, 4, 4, 4, 4]

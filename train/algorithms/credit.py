@@ -64,17 +64,6 @@ def propagate_credit(tree: Tree, rule: str = "mars", gamma: float | None = None)
         node.credit -= node.penalty
 
 
-def assign_credit(
-    tree: Tree, rule: str = "mars", gamma: float | None = None, scale: bool = True
-) -> None:
-    """Set `credit`, and GRPO's `advantage` among siblings, on every kept node."""
-    propagate_credit(tree, rule, gamma)
-    for group in kept_groups(tree).values():
-        values = advantages([node.credit for node in group], scale)
-        for node, advantage in zip(group, values, strict=True):
-            node.advantage = advantage
-
-
 def kept_groups(tree: Tree) -> dict[str, list[Node]]:
     """The kept siblings, by their parent's id."""
     groups: dict[str, list[Node]] = {}

@@ -119,7 +119,6 @@ class LikelihoodLoss(Loss):
         return example.has_advantage
 
 
-LOSS_TYPES = ("grpo", "dr_grpo", "dapo", "cispo")
 LOSSES = PieceKind(
     option="loss",
     protocol=Loss,

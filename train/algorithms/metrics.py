@@ -7,15 +7,17 @@ from ...rollout.tree import Node, Tree
 from .credit import kept_groups
 
 
-def tree_metrics(trees: Sequence[Tree]) -> dict[str, float]:
+def tree_metrics(trees: Sequence[Tree], version: int = 0) -> dict[str, float]:
     """The step's figures, over all the trees that it grew, accepted or not.
 
     A figure with nothing to average over, such as a turn that no tree reached, is left out.
+    `version` counts the steps before this one.
     """
     nodes = [node for tree in trees for node in tree.nodes]
     retries = [group for tree in trees for parent, group in tree.groups().items() if parent]
     trained = [group for tree in trees if tree.accepted for group in kept_groups(tree).values()]
     lacking_library = ("missing_library", "environment")
+    ages = [staleness_of(node.version, version) for node in nodes] or [0]
     metrics = {
         **_of_nodes(nodes, trained),
         "solved_trees": _mean(any(node.solved for node in tree.nodes) for tree in trees),
@@ -33,6 +35,8 @@ def tree_metrics(trees: Sequence[Tree]) -> dict[str, float]:
         "prompts/rejected": sum(not tree.accepted for tree in trees),
         "rollouts": len(nodes),
         "tokens/generated": sum(len(node.completion_ids) for node in nodes),
+        "sampler/staleness": max(ages),
+        "sampler/mean_staleness": fmean(ages),
     }
     for name in sorted({name for node in nodes for name in node.rewards}):
         values = (node.rewards[name] for node in nodes if name in node.rewards)
@@ -44,6 +48,11 @@ def tree_metrics(trees: Sequence[Tree]) -> dict[str, float]:
         )
         metrics |= {f"{name}/turn_{turn}": value for name, value in figures.items()}
     return {name: value for name, value in metrics.items() if value is not None}
+
+
+def staleness_of(sampled_by: int | None, version: int) -> int:
+    """How many steps the weights have made since those that sampled an answer."""
+    return 0 if sampled_by is None else version - sampled_by
 
 
 def _of_nodes(nodes: Sequence[Node], trained: Sequence[list[Node]]) -> dict[str, float | None]:

@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 
 from ...common.errors import MurphyError
-from .ranks import Ranks
+from .ranks import ranks
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +46,7 @@ def first_line(error: BaseException) -> str:
 @contextlib.contextmanager
 def ending_together() -> Iterator[None]:
     """All ranks enter it. If one raises within, the others end too, wherever they are."""
-    ranks = Ranks()
-    alarm = _Alarm(ranks) if ranks.count > 1 else None
+    alarm = _Alarm() if ranks.count > 1 else None
     try:
         yield
         ranks.gather(None)  # or a rank could stop watching before another fails
@@ -69,8 +68,7 @@ def ending_together() -> Iterator[None]:
 class _Alarm:
     """This rank's watch for the failure of another."""
 
-    def __init__(self, ranks: Ranks) -> None:
-        self._count = ranks.count
+    def __init__(self) -> None:
         self._key = f"murphy-failure-{ranks.gather(secrets.token_hex(8))[0]}"
         world: Any = dist.group.WORLD
         self._store = world.get_group_store().clone()  # a connection that no other call blocks
@@ -87,7 +85,7 @@ class _Alarm:
                 self._hear(self._store.compare_set(self._key, "", cause))
             # So this rank stays until all have heard.
             deadline = time.monotonic() + 5 * _POLL_SECONDS
-            while self._heard(0) < self._count and time.monotonic() < deadline:
+            while self._heard(0) < ranks.count and time.monotonic() < deadline:
                 time.sleep(0.05)
         return self._cause or cause
 

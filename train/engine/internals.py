@@ -17,20 +17,8 @@ from peft.tuners.lora import LoraLayer
 from transformers import Trainer
 from transformers.core_model_loading import revert_weight_conversion
 from trl.kernels import ChunkedLogProbFunction
-from trl.models.utils import prepare_deepspeed
-from trl.trainer.utils import add_fused_lm_head
-
-__all__ = [
-    "HookedTrainer",
-    "adapters_bypassed",
-    "add_fused_lm_head",
-    "as_saved",
-    "attention_in_use",
-    "mark_last_backward",
-    "models_built_whole",
-    "other_head",
-    "prepare_deepspeed",
-]
+from trl.models.utils import prepare_deepspeed as prepare_deepspeed
+from trl.trainer.utils import add_fused_lm_head as add_fused_lm_head
 
 # From hidden states, the head's weight, labels and a temperature to log-probs and entropies.
 PlainHead = Callable[
@@ -60,8 +48,8 @@ class HookedTrainer(Trainer):
     def on_weights_ready(self) -> None:
         """Called once the weights are sharded and restored, before the first step."""
 
-    def after_optimizer_step(self, loss: float, grad_norm: float, learning_rate: float) -> None:
-        """Called in place of Trainer's logging, saving and evaluating. `loss` is this rank's."""
+    def after_optimizer_step(self, grad_norm: float, learning_rate: float) -> None:
+        """Called in place of Trainer's logging, saving and evaluating."""
 
     def write_checkpoint(self, parent: Path) -> None:
         """Have all ranks write `checkpoint-STEP` under `parent`."""
@@ -70,10 +58,6 @@ class HookedTrainer(Trainer):
         with patch("transformers.trainer.save_fsdp_model", lambda *_, **__: None):
             model: Any = self.accelerator.unwrap_model(self.model)
             self._save_checkpoint(model, None)
-
-    def add_to_train_loss(self, loss: float) -> None:
-        """Count a step's loss towards the mean that `train` returns."""
-        self._total_loss_scalar += loss
 
     def _get_output_dir(self, trial: Any) -> str:
         # Trainer deletes checkpoints from this folder, so it must never be the run's.
@@ -99,9 +83,7 @@ class HookedTrainer(Trainer):
         if self.state.global_step == self._step_reported:  # Trainer calls again at the end
             return
         self._step_reported = self.state.global_step
-        loss = tr_loss.item()
-        tr_loss.zero_()
-        self.after_optimizer_step(loss, float(grad_norm or 0), learning_rate or 0.0)
+        self.after_optimizer_step(float(grad_norm or 0), learning_rate or 0.0)
 
 
 def attention_in_use(model: Any) -> str:
@@ -115,7 +97,7 @@ def as_saved(model: Any, name: str, tensor: torch.Tensor) -> dict[str, torch.Ten
 
 
 @contextlib.contextmanager
-def adapters_bypassed(model: Any) -> Iterator[None]:
+def adapters_bypassed(model: Any) -> Iterator[Any]:
     """Like PEFT's `disable_adapter`, but the adapter's weights go on requiring gradients.
 
     FSDP sets itself up in the first forward pass, and would take them for frozen ever after.
@@ -124,7 +106,7 @@ def adapters_bypassed(model: Any) -> Iterator[None]:
     for layer in layers:
         layer._disable_adapters = True
     try:
-        yield
+        yield model
     finally:
         for layer in layers:
             layer._disable_adapters = False

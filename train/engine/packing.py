@@ -37,11 +37,6 @@ class Row:
     def __len__(self) -> int:
         return len(self.input_ids)
 
-    @property
-    def nodes(self) -> list[Example]:
-        """The released name of `examples`."""
-        return self.examples
-
 
 def pack(examples: Sequence[Example], budget: int, *, share: bool = True) -> list[Row]:
     """Rows of at most `budget` positions, with the fewest positions in all.

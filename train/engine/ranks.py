@@ -15,10 +15,20 @@ _T = TypeVar("_T")
 class Ranks:
     """This process among the run's. Every rank must make the same calls, in the same order."""
 
-    def __init__(self) -> None:
-        state = PartialState()
-        self.index, self.count = state.process_index, state.num_processes
-        self.is_main = self.index == 0
+    @property
+    def index(self) -> int:
+        """This rank's number, from 0."""
+        return PartialState().process_index
+
+    @property
+    def count(self) -> int:
+        """How many ranks the run has."""
+        return PartialState().num_processes
+
+    @property
+    def is_main(self) -> bool:
+        """Whether this is the rank that writes the run's files."""
+        return self.index == 0
 
     def share(self, items: Sequence[_T]) -> Sequence[_T]:
         """This rank's part of the items."""
@@ -54,6 +64,9 @@ class Ranks:
         """The main rank does the work, and all get its result or its error."""
         results: list[Any] = self.each(lambda: work() if self.is_main else None)
         return results[0]
+
+
+ranks = Ranks()
 
 
 def main_rank_logger(name: str) -> logging.Logger:

@@ -1,15 +1,14 @@
 """The reference: the model that training started from, for KL terms."""
 
-import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedType
 from accelerate.utils import fsdp2_prepare_model
 
-from .internals import adapters_bypassed, prepare_deepspeed
+from .internals import prepare_deepspeed
 from .policy import prepare
 from .shards import is_partitioned
 
@@ -39,10 +38,3 @@ def place(frozen: Any, accelerator: Accelerator) -> Any:
     if accelerator.distributed_type == DistributedType.FSDP:
         return fsdp2_prepare_model(accelerator, frozen)
     return frozen.to(accelerator.device)
-
-
-@contextlib.contextmanager
-def without_adapter(wrapped: Any, accelerator: Accelerator) -> Iterator[Any]:
-    """With LoRA the reference needs no copy: it is the policy with its adapter turned off."""
-    with adapters_bypassed(accelerator.unwrap_model(wrapped)):
-        yield wrapped

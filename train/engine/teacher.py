@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch.distributed.fsdp import FSDPModule
 
 from ...common.errors import InputError
+from .ranks import ranks
 from .shards import assign, unwrapped_name, whole
 
 # In a folder of its own, or vLLM would take it for a part of the checkpoint's model.
@@ -47,14 +48,14 @@ class AverageTeacher:
         finally:
             self._swap()
 
-    def save(self, checkpoint: Path, writes: bool) -> None:
-        """Every rank takes part. Only the one that `writes` makes the file."""
+    def save(self, checkpoint: Path) -> None:
+        """Every rank takes part. Only the main one makes the file."""
         tensors = {}
         for name, average in self._average.items():
             tensor = whole(average)
-            if writes:
+            if ranks.is_main:
                 tensors[name] = tensor.cpu().contiguous()
-        if writes:
+        if ranks.is_main:
             (checkpoint / _FOLDER).mkdir()
             save_file(tensors, checkpoint / _FOLDER / _FILE)
 

@@ -18,7 +18,7 @@ from ..algorithms.loss import Loss
 from .forward import row_logprobs
 from .internals import mark_last_backward
 from .packing import Row, shard_rows, smaller_budget
-from .ranks import Ranks
+from .ranks import ranks
 from .row_loss import RowOutputs, TokenMeans, needs_reference, summed_loss
 
 # Gives a context within which a model with other weights than the policy's can be called.
@@ -45,8 +45,7 @@ class Update:
 
         `share` is for `pack`. Without `max_sampler_ratio`, the sampler is not corrected for.
         """
-        self._accelerator, self._ranks = accelerator, Ranks()
-        self._share = share
+        self._accelerator, self._share = accelerator, share
         self._pack_tokens, self._preferred_tokens = pack_tokens, preferred_tokens or pack_tokens
         self._max_sampler_ratio = max_sampler_ratio
         examples = [example for example in examples if example.trained_tokens]
@@ -54,7 +53,7 @@ class Update:
         self._denominators = [(loss, _denominator(loss, examples)) for loss in losses]
         self._examples = [example for example in examples if _has_signal(example)]
         shards = self._shard(self._examples)
-        self._rows = shards[self._ranks.index]
+        self._rows = shards[ranks.index]
         self._sizes = _sizes(self._examples, [row for shard in shards for row in shard])
         # One entry a row, taken on the first pass and kept for `num_iterations`.
         self._old: list[Tensor] = []
@@ -87,14 +86,14 @@ class Update:
                 loss = self._row_loss(row, outputs, means)
                 accelerator.backward(loss, **({"scale_wrt_gas": False} if deepspeed else {}))
             total += loss.detach()
-        metrics = TokenMeans.means(self._ranks.gather(means.totals())) | self._sizes
+        metrics = TokenMeans.means(ranks.gather(means.totals())) | self._sizes
         metrics["time/reference"] = referenced - started
         metrics["time/update"] = time.perf_counter() - referenced
         return total, metrics
 
     def _shard(self, examples: Sequence[Example]) -> list[list[Row]]:
         budget = smaller_budget(examples, self._pack_tokens, self._preferred_tokens)
-        return shard_rows(examples, budget, self._ranks.count, share=self._share)
+        return shard_rows(examples, budget, ranks.count, share=self._share)
 
     def _logprobs(self, model: Any, row: Row) -> tuple[Tensor, Tensor]:
         with self._accelerator.autocast():
@@ -121,7 +120,7 @@ class Update:
         place = {id(lesson): index for index, lesson in enumerate(lessons)}
         read: dict[int, list[float]] = {}
         with torch.no_grad(), teacher() as model:
-            for row in self._shard(lessons)[self._ranks.index]:
+            for row in self._shard(lessons)[ranks.index]:
                 before_row()
                 lengths = [len(lesson.completion_ids) for lesson in row.examples]
                 parts = self._logprobs(model, row)[0].split(lengths) if lengths else []
@@ -129,7 +128,7 @@ class Update:
                     read[place[id(lesson)]] = part.tolist()
         logprobs = {
             id(taught[index]): values
-            for share in self._ranks.gather(read)
+            for share in ranks.gather(read)
             for index, values in share.items()
         }
         for index, row in enumerate(self._rows):
@@ -158,10 +157,10 @@ class Update:
             for loss, denominator in self._denominators:
                 if any(example.loss is loss for example in row.examples):
                     part = summed_loss(loss, row.examples, outputs, self._max_sampler_ratio, means)
-                    total = total + part * self._ranks.count / denominator  # ranks are averaged
+                    total = total + part * ranks.count / denominator  # ranks are averaged
             return total
 
-        return self._ranks.own(compute)
+        return ranks.own(compute)
 
     def _syncing(self, model: Any, last: bool) -> contextlib.AbstractContextManager[Any]:
         """DDP reduces after the last row only. FSDP reduces each, to hold no whole gradient."""

@@ -15,7 +15,7 @@ from ...rollout.samplers.base import Sampler, SamplerError
 from .failures import first_line, is_out_of_memory
 from .internals import as_saved
 from .policy import base_of
-from .ranks import Ranks
+from .ranks import ranks
 from .shards import is_sharded, unwrapped_name, whole, whole_shape
 
 _PEFT_PREFIX = "base_model.model."
@@ -125,7 +125,7 @@ class PolicyWeights:
 
     def _share_failure(self, own: MurphyError | None) -> None:
         if self._failure is None:
-            self._failure = next(filter(None, (own, *Ranks().gather(own))), None)
+            self._failure = next(filter(None, (own, *ranks.gather(own))), None)
         if self._failure:
             raise self._failure
 

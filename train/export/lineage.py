@@ -15,6 +15,7 @@ from ...tasks.loading import parse_spec
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
 from ..config.options import CODE_OPTIONS, FILE_OPTIONS
+from ..config.validation import listed
 from .public_names import hub_id, last_part, public_piece, public_tasks
 from .snapshot import final_step
 
@@ -38,7 +39,7 @@ class Lineage:
         config, recorded = run.read_manifest()["config"], _recorded_licenses(run)
         start = _start_of(run, config["model_name_or_path"], recorded)
         data, licenses = {}, dict(start.licenses)
-        for spec in _as_list(config["train_tasks"]):
+        for spec in listed(config["train_tasks"]):
             name, repo = tasks_in_run(run, spec)
             data[name] = repo
             if stated := recorded.get(spec) or _tasks_license(run, spec, repo):
@@ -88,7 +89,7 @@ def _tasks_license(run: RunFolder, spec: str, repo: str | None) -> str | None:
 def _method(config: dict[str, Any]) -> str:
     if config.get("warm_start"):
         return "supervised warm start"
-    if algorithms := _as_list(config.get("algorithm")):
+    if algorithms := listed(config.get("algorithm")):
         return " + ".join(map(public_piece, algorithms))
     has_retries = len(config["num_generations"]) > 1 or config.get("allocation")
     return "MURPHY" if has_retries else "GRPO"
@@ -124,7 +125,3 @@ def _public_value(name: str, value: Any) -> Any:
     if name in CODE_OPTIONS and value:
         return public_piece(value)
     return last_part(value) if name in ("warm_start", *FILE_OPTIONS) else value
-
-
-def _as_list(value: str | list[str] | None) -> list[str]:
-    return [value] if isinstance(value, str) else value or []

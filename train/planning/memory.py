@@ -11,11 +11,10 @@ from transformers import AutoConfig, PreTrainedConfig
 
 from ...common.errors import InputError
 from ...models.attention import why_not_packed
-from ...models.loading import locate
+from ...models.loading import locate, wants_vllm
 from ..config.murphy_config import MurphyConfig
 from ..config.pieces import Pieces
 from ..engine.ranks import main_rank_logger
-from ..run.services import sampler_kind
 from .hardware import GIB, Hardware, Sharding
 from .memory_use import FIRST_PROMPT, MemoryUse
 from .model_sizes import ModelSizes
@@ -168,19 +167,24 @@ def plan_memory(
         sizes=ModelSizes.of(config),
         hardware=hardware,
         sharding=Sharding.of(args, hardware.count, launcher),
-        sampler=planned_sampler(args),
+        sampler=sampler_kind(args),
         is_packed=why_not_packed(config.get_text_config()) is None,
         peft_config=peft_config,
     )
     return plan.fitted()
 
 
-def planned_sampler(args: MurphyConfig) -> str:
-    """As `sampler_kind`, but GPUs that are only planned for count as having vLLM."""
-    if args.gpus and args.dry_run and not args.vllm_server_base_url:
-        samples = not args.warm_start or "corrections" in args.warm_start or args.eval_tasks
-        return "vLLM" if args.use_vllm or (args.use_vllm is None and samples) else "transformers"
-    return sampler_kind(args)
+def sampler_kind(args: MurphyConfig) -> str:
+    """`vLLM server`, `vLLM` or `transformers`. GPUs that are only planned for have vLLM."""
+    if args.vllm_server_base_url:
+        return "vLLM server"
+    is_planned = args.gpus and args.dry_run
+    samples = not args.warm_start or "corrections" in args.warm_start or args.eval_tasks
+    asked = True if args.vllm_enable_sleep_mode or args.vllm_engine_kwargs else args.use_vllm
+    if asked is None and not (samples and (is_planned or not args.use_cpu)):
+        asked = False
+    uses_vllm = asked is not False if is_planned else wants_vllm(asked)
+    return "vLLM" if uses_vllm else "transformers"
 
 
 def _subsets(options: dict[str, Any]) -> list[dict[str, Any]]:

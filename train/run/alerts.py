@@ -20,25 +20,27 @@ class Alerts:
     def __init__(self, store: RunStore) -> None:
         self._store, self._diagnoser = store, Diagnoser(store.folder)
         self._has_failed = False
+        self._given: list[dict[str, Any]] = store.manifest.get("warnings", [])
 
     def check(self, step: int, tracker: Any) -> None:
         """Diagnose the run after this step. `tracker` is the W&B run, if there is one."""
         interval = max(1, step // _STEPS_PER_INTERVAL)
         if step % interval and step != self._store.config["max_steps"]:
             return
-        told = {warning["kind"] for warning in self._store.warnings}
+        told = {warning["kind"] for warning in self._given}
         for finding in self._findings():
             if finding.kind not in told:
                 text = self._text(finding)
                 warning = {"kind": finding.kind, "step": step, "title": finding.title, "text": text}
-                self._store.add_warning(warning)
+                self._given.append(warning)
+                self._store.update(warnings=self._given)
                 logger.warning("warning: %s. %s", finding.title, text)
                 if tracker:
                     _send(warning, tracker)
 
     def send_again(self, tracker: Any) -> None:
         """For a W&B run that starts empty, as an offline one does each time."""
-        for warning in self._store.warnings:
+        for warning in self._given:
             _send(warning, tracker)
 
     def _findings(self) -> list[Finding]:

@@ -5,7 +5,9 @@ The choice follows from metrics.jsonl and the checkpoints alone, so a kill canno
 
 import json
 import logging
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from ...common.errors import InputError
 from ...common.files import read_text, write_json
@@ -44,42 +46,34 @@ def write_best(folder: RunFolder, best: Best | None) -> None:
         (folder.path / _FILE).unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
-class Ranking:
-    """Orders a run's evaluations. Of equal ones the earliest wins, as in transformers."""
+def choose_best(folder: RunFolder, config: Mapping[str, Any], current_step: int) -> Best | None:
+    """Among the whole checkpoints and the current step, which can still be saved."""
+    saved = folder.checkpoint_steps()
+    for one in ranked(folder, config):
+        is_whole = one.step in saved and not damage(folder.checkpoint(one.step))
+        if is_whole or one.step == current_step > 0:
+            return one
+    return None
 
-    folder: RunFolder
-    metric: str | None  # None: the run chooses no checkpoint
-    greater_is_better: bool
 
-    def best(self, current_step: int) -> Best | None:
-        """Among the whole checkpoints and the current step, which can still be saved."""
-        saved = self.folder.checkpoint_steps()
-        for one in self._evaluations():
-            is_whole = one.step in saved and not damage(self.folder.checkpoint(one.step))
-            if is_whole or one.step == current_step > 0:
-                return one
-        return None
+def ranked(folder: RunFolder, config: Mapping[str, Any]) -> list[Best]:
+    """The evaluations, the best first. Of equal ones the earliest wins, as in transformers."""
+    metric = config["metric_for_best_model"]
+    if metric is None:
+        return []
+    rows = [row for row in folder.read_metrics() if "eval/iter_1" in row]
+    if rows and metric not in rows[0]:
+        names = ", ".join(name for name in rows[0] if name.startswith("eval/"))
+        raise InputError(f"metric_for_best_model is {metric}, but eval_tasks give only {names}")
+    found = [Best(row["step"], metric, row[metric]) for row in rows]
+    return sorted(found, key=lambda one: one.value, reverse=bool(config["greater_is_better"]))
 
-    def announce(self, best: Best) -> None:
-        """Log the choice, and warn if weights that are not at hand did better."""
-        role = "The final model is the best checkpoint" if best.loaded else "The best checkpoint"
-        logger.info("%s: step %d, with %s %.4g", role, best.step, best.metric, best.value)
-        top = self._evaluations()[0]
-        if top.value != best.value:
-            which = f"Step {top.step}, which has no whole checkpoint,"
-            which = which if top.step else "The model before training"
-            logger.warning("%s did better, with %s %.4g.", which, top.metric, top.value)
 
-    def _evaluations(self) -> list[Best]:
-        """The best comes first."""
-        if self.metric is None:
-            return []
-        rows = [row for row in self.folder.read_metrics() if "eval/iter_1" in row]
-        if rows and self.metric not in rows[0]:
-            names = ", ".join(name for name in rows[0] if name.startswith("eval/"))
-            raise InputError(
-                f"metric_for_best_model is {self.metric}, but eval_tasks give only {names}"
-            )
-        found = [Best(row["step"], self.metric, row[self.metric]) for row in rows]
-        return sorted(found, key=lambda one: one.value, reverse=self.greater_is_better)
+def announce(best: Best, top: Best) -> None:
+    """Log the choice, and warn if `top`, whose weights are not at hand, did better."""
+    role = "The final model is the best checkpoint" if best.loaded else "The best checkpoint"
+    logger.info("%s: step %d, with %s %.4g", role, best.step, best.metric, best.value)
+    if top.value != best.value:
+        which = f"Step {top.step}, which has no whole checkpoint,"
+        which = which if top.step else "The model before training"
+        logger.warning("%s did better, with %s %.4g.", which, top.metric, top.value)

@@ -13,10 +13,10 @@ from safetensors import SafetensorError
 
 from ...common.errors import InputError, MurphyError
 from ...evaluation.runs import RunFolder
-from ..engine.ranks import Ranks
+from ..engine.ranks import ranks
 
 STAGING = ".saving"
-_PIECES = "pieces.pt"
+PIECES = "pieces.pt"
 _MODEL_CONFIGS = ("config.json", "adapter_config.json")
 
 
@@ -28,18 +28,16 @@ class PieceState:
     pieces: bytes  # this rank's
 
 
-def write_pieces(checkpoint: Path, state: PieceState, ranks: Ranks) -> None:
+def write_pieces(checkpoint: Path, state: PieceState) -> None:
     """Save every rank's pieces."""
     content = {"source": state.source, "pieces": ranks.gather(state.pieces)}
     if ranks.is_main:
-        torch.save(content, checkpoint / _PIECES)
+        torch.save(content, checkpoint / PIECES)
 
 
-def read_pieces(checkpoint: Path, ranks: Ranks, required: bool) -> PieceState | None:
+def read_pieces(checkpoint: Path) -> PieceState:
     """This rank's saved state. If the run had fewer ranks, some share one."""
-    path = checkpoint / _PIECES
-    if not required and not path.exists():
-        return None
+    path = checkpoint / PIECES
     try:
         content = torch.load(path, weights_only=True)
     except Exception as error:  # a damaged archive fails in many ways
@@ -51,7 +49,7 @@ def read_pieces(checkpoint: Path, ranks: Ranks, required: bool) -> PieceState | 
 
 
 @contextlib.contextmanager
-def staged(folder: RunFolder, ranks: Ranks) -> Iterator[Path]:
+def staged(folder: RunFolder) -> Iterator[Path]:
     """All ranks write under the yielded folder. Afterwards its entries move into the run's."""
     staging = folder.path / STAGING
     ranks.on_main(lambda: shutil.rmtree(staging, ignore_errors=True))

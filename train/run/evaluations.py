@@ -1,69 +1,96 @@
 """Evaluations along a run: before training, every so many steps, and at the end."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
+from ...evaluation.evaluate import settle_judging, unusable_tasks
+from ...evaluation.licenses import model_license
 from ...evaluation.loop import Refiner
-from ...evaluation.records import Manifest
-from ...evaluation.runs import RunFolder
+from ...evaluation.provenance import backbone_of, training_licenses
+from ...evaluation.records import EvalSettings, Manifest
 from ...evaluation.summary import curves, write_results
-from ...tasks.task import Task
-from ..engine.ranks import Ranks
+from ...rewards.scorer import BaseScorer
+from ...rollout.sampled_model import SampledModel
+from ...rollout.samplers.transformers_sampler import TransformersSampler
+from ...tasks.task import digest_of, tests_digest_of
+from ..engine.ranks import ranks
+from .old_identity import stored_judgings
+from .plan import Plan
 from .rollouts import Rollouts
+from .services import autocast_dtype
 
 
-@dataclass(frozen=True)
-class EvalSchedule:
-    """After which steps a run evaluates."""
-
-    last_step: int
-    every: int | None = None
-    delay: float = 0  # no periodic evaluation comes before this step
-    stride: int = 1  # a run can only evaluate between rollouts, which last this many steps
-
-    def is_due(self, step: int) -> bool:
-        """Whether that step is the first or the last, or has passed a multiple of `every`."""
-        if step in (0, self.last_step):
-            return True
-        if not self.every or step < self.delay:
-            return False
-        return step // self.every > (step - self.stride) // self.every
-
-
-@dataclass(frozen=True)
 class Evaluations:
     """Runs the refinement loop on the policy, and stores the results in the run's folder."""
 
-    manifest: Manifest  # what all of the run's evaluations have in common
-    tasks: Sequence[Task]
-    refiner: Refiner
-    rollouts: Rollouts
-    schedule: EvalSchedule
-    train_seed: int
-    folder: RunFolder
-    ranks: Ranks
+    def __init__(self, plan: Plan, scorer: BaseScorer, rollouts: Rollouts) -> None:
+        self._plan, self._rollouts = plan, rollouts
+        tasks, view = plan.eval_tasks, plan.pieces.eval_retry_view
+        settings = plan.args.eval_settings(plan.templates, view)
+        self.manifest = ranks.on_main(lambda: self._describe(scorer, settings))  # of all of them
+        settle_judging(scorer, tasks, self.manifest.judgings)  # the other ranks follow the first
+        policy = SampledModel(rollouts.sampler, plan.chat_format, settings.sampling)
+        self._refiner = Refiner(policy, scorer, settings, templates=plan.templates, retry_view=view)
 
-    def run_if_due(self, step: int, last: bool = False) -> dict[str, float]:
+    def is_due(self, step: int, last: bool) -> bool:
         """Once for a step, also when a run stopped between saving that step and evaluating it."""
-        if not (last or self.schedule.is_due(step)) or self.ranks.on_main(lambda: self._has(step)):
-            return {}
-        return self.run(step)
+        args = self._plan.args
+        is_due = last or step in (0, args.max_steps)
+        if args.eval_steps and step >= args.eval_delay:
+            # As in transformers, an interval below 1 is a share of the run.
+            interval = args.eval_steps * args.max_steps if args.eval_steps < 1 else args.eval_steps
+            every = max(1, round(interval))
+            last_chance = step - args.num_iterations  # a run evaluates only between rollouts
+            is_due = is_due or step // every > last_chance // every
+        return is_due and not ranks.on_main(lambda: self._is_done(step))
 
     def run(self, step: int) -> dict[str, float]:
         """Evaluate the weights of that step. Returns the figures to log."""
-        started = time.perf_counter()
-        episodes = self.rollouts.episodes(step, self.refiner, self.tasks)
-        path = self.folder.path
-        manifest = replace(self.manifest, name=f"{path.resolve().name} step {step}")
+        plan, folder, started = self._plan, self._plan.store.folder, time.perf_counter()
+        episodes = self._rollouts.episodes(step, self._refiner, plan.eval_tasks)
+        manifest = replace(self.manifest, name=f"{folder.path.resolve().name} step {step}")
         if step:
-            manifest = replace(manifest, train_seed=self.train_seed, run="../..", model=str(path))
+            seed = plan.args.seed
+            manifest = replace(manifest, train_seed=seed, run="../..", model=str(folder.path))
         else:
             manifest = replace(manifest, method="Base")
-        target = self.folder.evaluation(step)
-        summary = self.ranks.on_main(lambda: write_results(target, manifest, episodes))
+        summary = ranks.on_main(lambda: write_results(folder.evaluation(step), manifest, episodes))
         return {**curves(summary), "time/evaluation": time.perf_counter() - started}
 
-    def _has(self, step: int) -> bool:
-        rows = self.folder.read_metrics()
+    def _is_done(self, step: int) -> bool:
+        rows = self._plan.store.folder.read_metrics()
         return any(row["step"] == step and "eval/iter_1" in row for row in rows)
+
+    def _describe(self, scorer: BaseScorer, settings: EvalSettings) -> Manifest:
+        plan, args, tasks = self._plan, self._plan.args, self._plan.eval_tasks
+        judgings = settle_judging(scorer, tasks, stored_judgings(plan.store.manifest, tasks))
+        name = str(args.model_name_or_path)
+        backbone = backbone_of(name)
+        return Manifest(
+            name="",
+            model=name,
+            tasks=args.eval_tasks or "given in code",
+            task_ids=[task.task_id for task in tasks],
+            task_digest=digest_of(tasks),
+            protocol=settings,
+            backbone=backbone,
+            unusable=unusable_tasks(scorer, tasks),
+            licenses=model_license(backbone) | training_licenses(args.train_tasks),
+            tests_digest=tests_digest_of(tasks),
+            revision=args.model_revision,
+            judge=scorer.judge,
+            judgings=judgings,
+            runtime=scorer.fingerprint,
+            **self._sampled_by(),
+        )
+
+    def _sampled_by(self) -> dict[str, Any]:
+        """The sampler's kind and dtype, as far as they are known."""
+        dtype = autocast_dtype(self._plan.args) or self._rollouts.policy.dtype
+        dtype_name = str(dtype).removeprefix("torch.")
+        if isinstance(self._rollouts.sampler, TransformersSampler):
+            return {"sampler": "transformers", "dtype": dtype_name}
+        if self._plan.sampler_kind == "vLLM":
+            return {"sampler": "vLLM", "dtype": dtype_name}
+        return {"sampler": "vLLM"} if self._plan.sampler_kind == "vLLM server" else {}

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 from ...common.hashing import stable_hash
@@ -12,40 +11,34 @@ from ...rollout.prompts import Templates
 from ...tasks.task import Task, digest_of
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
-from .format_1 import has_same_tasks
+from .old_identity import has_same_tasks, is_format_1
 
 _CODE = f"code in Python {sys.version_info.major}.{sys.version_info.minor}"
 
 
-@dataclass(frozen=True)
 class Identity:
     """A run's options that may not change, its tasks by their content, and the user's code."""
 
-    values: dict[str, Any]  # as stored in run.json
-    defaults: dict[str, Any]  # what a run did before it knew of an option
-    task_sets: dict[str, Sequence[Task]]
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         args: MurphyConfig,
         train: Sequence[Task],
         evaluation: Sequence[Task],
         templates: Templates,
-        given: Mapping[str, Any] | None = None,
-        code: Mapping[str, str] | None = None,
-    ) -> "Identity":
+        given: Mapping[str, Any],
+        code: Mapping[str, str],
+    ) -> None:
         """`given` describes pieces and arguments from Python. `code` has digests, by option."""
         options, values = options_of(type(args)), args.to_dict()
         names = [name for name, option in options.items() if not option.declared.may_change]
         names = [name for name in names if not options[name].declared.refused]
         if not values["lr_scheduler_type"].startswith("constant") or 0 < args.warmup_steps < 1:
             names += ["max_steps", "num_train_epochs"]  # the schedule is stretched over them
-        identity = {name: values[name] for name in names} | dict(given or {})
-        identity |= {"train_tasks": _content(train), "eval_tasks": _content(evaluation)}
-        identity |= {"templates": templates.digest, _CODE: dict(code or {})}
-        defaults = {name: options[name].default for name in names}
-        return cls(identity, defaults, {"train_tasks": train, "eval_tasks": evaluation})
+        self._task_sets = {"train_tasks": train, "eval_tasks": evaluation}
+        self._defaults = {name: options[name].default for name in names}
+        self.values = {name: values[name] for name in names} | dict(given)  # as run.json has them
+        self.values |= {name: _content(tasks) for name, tasks in self._task_sets.items()}
+        self.values |= {"templates": templates.digest, _CODE: dict(code)}
 
     def changes(
         self, run: RunFolder, manifest: Mapping[str, Any], allow_code_changes: bool
@@ -64,28 +57,17 @@ class Identity:
         return changes
 
     def _stored(self, run: RunFolder, manifest: Mapping[str, Any]) -> dict[str, Any]:
-        """The stored identity in today's terms."""
+        """The stored identity in today's terms. An option that it did not know had its default."""
         config = manifest.get("config", {})
-        before = {name: config.get(name, default) for name, default in self.defaults.items()}
+        before = {name: config.get(name, default) for name, default in self._defaults.items()}
         before |= manifest["identity"]
-        for name, tasks in self.task_sets.items():
-            # A prompt of messages was once read without its assistant turns.
-            with_turns = any(task.earlier_replies for task in tasks)
-            flat = (replace(task, earlier_messages=()) for task in tasks)
-            if with_turns and before.get(name) == _content(list(flat)):
-                before[name] = self.values[name]
-        if is_released(manifest):
+        if is_format_1(manifest):
             # It judged every task shared. Its stored checks keep that so under `auto` too.
             before["judge"] = "auto" if self.values["judge"] == "auto" else "shared"
-            for name, tasks in self.task_sets.items():
-                if has_same_tasks(run, manifest, name, tasks):
-                    before[name] = self.values[name]
+        for name, tasks in self._task_sets.items():
+            if has_same_tasks(run, manifest, name, tasks, _content):
+                before[name] = self.values[name]
         return before
-
-
-def is_released(manifest: Mapping[str, Any]) -> bool:
-    """Whether release 0.1 was the last to write this run's manifest."""
-    return "identity" in manifest and "judge" not in manifest["identity"]
 
 
 def _content(tasks: Sequence[Task]) -> str:

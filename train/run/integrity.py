@@ -2,26 +2,16 @@
 
 import json
 import logging
-import zipfile
 from pathlib import Path
-
-from safetensors import SafetensorError, safe_open
 
 from ...common.errors import InputError
 from ...common.files import write_json
 from ...evaluation.runs import RunFolder
-from ..engine.launch import OPTIMIZER_FILES
+from .old_checkpoints import damage_without_manifest
 
 logger = logging.getLogger(__name__)
 
 MANIFEST = "manifest.json"
-# A checkpoint without a manifest, as release 0.1 wrote them, needs a file for each of these.
-_NEEDED = {
-    "optimizer.pt": OPTIMIZER_FILES.values(),
-    "scheduler.pt": ["scheduler.pt", OPTIMIZER_FILES["DeepSpeed"]],
-    "trainer_state.json": ["trainer_state.json"],
-    "model.safetensors": ["*.safetensors"],
-}
 
 
 def write_manifest(checkpoint: Path) -> None:
@@ -34,7 +24,7 @@ def write_manifest(checkpoint: Path) -> None:
 def damage(checkpoint: Path) -> str | None:
     """What is missing or cut in this checkpoint; None if it is whole."""
     if not (checkpoint / MANIFEST).exists():
-        return _damage_without_manifest(checkpoint)
+        return damage_without_manifest(checkpoint)
     try:
         sizes = json.loads((checkpoint / MANIFEST).read_bytes())["bytes"].items()
     except (ValueError, LookupError, TypeError, AttributeError):
@@ -78,25 +68,3 @@ def set_aside_after(folder: RunFolder, step: int) -> None:
             target = target.with_name(f"{target.name}-again")
         checkpoint.rename(target)
         logger.warning("%s is now %s, which you may delete.", checkpoint.name, target)
-
-
-def _damage_without_manifest(checkpoint: Path) -> str | None:
-    for name, patterns in _NEEDED.items():
-        if not any(any(checkpoint.glob(pattern)) for pattern in patterns):
-            return f"{name} is missing"
-    cut = (path for path in sorted(checkpoint.rglob("*")) if not _is_readable(path))
-    return next((f"{path.relative_to(checkpoint)} is cut short" for path in cut), None)
-
-
-def _is_readable(path: Path) -> bool:
-    """Each of these formats shows when its end is missing."""
-    if path.suffix in (".pt", ".pth", ".bin"):
-        return zipfile.is_zipfile(path)
-    try:
-        if path.suffix == ".json":
-            json.loads(path.read_bytes())
-        elif path.suffix == ".safetensors":
-            safe_open(path, "pt")
-    except (ValueError, SafetensorError):
-        return False
-    return True

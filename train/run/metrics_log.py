@@ -7,14 +7,14 @@ what W&B lacks.
 import logging
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from transformers import TrainingArguments
 
 from ...common.files import append_journal
 from ...common.tracking import start_wandb
-from ...evaluation.runs import RunFolder
 from .alerts import Alerts
+from .store import RunStore
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +32,9 @@ _TREES_SHOWN = 2
 class MetricsLog:
     """A run's curves. Only the main rank has one."""
 
-    def __init__(
-        self, folder: RunFolder, config: dict[str, Any], run_id: str, alerts: Alerts | None = None
-    ) -> None:
-        """`config` holds the run's options, as they are stored."""
-        self._folder, self._last_step, self._alerts = folder, config["max_steps"], alerts
+    def __init__(self, store: RunStore) -> None:
+        folder, config, run_id = store.folder, store.config, store.manifest["id"]
+        self._folder, self._last_step, self._alerts = folder, config["max_steps"], Alerts(store)
         rows = folder.read_metrics()
         self._totals = {
             total: max((row.get(total, 0) for row in rows), default=0) for total in _TOTALS.values()
@@ -46,8 +44,8 @@ class MetricsLog:
         self._rows, self._sent = 0, self._tracker.step if self._tracker else 0
         for row in rows:
             self._send(row)
-        if alerts and self._tracker and not self._sent:
-            alerts.send_again(self._tracker)
+        if self._tracker and not self._sent:
+            self._alerts.send_again(self._tracker)
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
         """Add a row, with the running totals. After a step, warn of any new fault."""
@@ -61,13 +59,15 @@ class MetricsLog:
         names = [name for name in metrics if name.startswith("eval/iter")] or _LOGGED.split()
         figures = "  ".join(f"{name} {metrics[name]:.3g}" for name in names if name in metrics)
         logger.info("step %d/%d  %s", step, self._last_step, figures)
-        if self._alerts and "loss" in metrics:
+        if "loss" in metrics:
             self._alerts.check(step, self._tracker)
 
-    def close(self, failed: bool) -> None:
-        """End the W&B run."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if self._tracker:
-            self._tracker.finish(exit_code=int(failed))
+            self._tracker.finish(exit_code=int(failure is not None))
 
     def _send(self, row: dict[str, Any]) -> None:
         if self._tracker and self._rows >= self._sent:

@@ -4,6 +4,7 @@ import io
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from ...common.pieces import PieceError, blaming
 from ...common.user_code import name_of
 from ...rollout.tree import Tree
-from ..engine.ranks import Ranks, main_rank_logger
+from ..engine.ranks import main_rank_logger, ranks
 from .piece_calls import seeded
 
 logger = main_rank_logger(__name__)
@@ -24,14 +25,13 @@ _CHANGED = "attributes that it changed"  # the state of a piece that declares no
 class PieceHooks:
     """All of a run's pieces, each under its option's name. Later algorithms are numbered."""
 
-    def __init__(self, pieces: Iterable[tuple[str, Any]], ranks: Ranks) -> None:
-        self._ranks = ranks
+    def __init__(self, pieces: Iterable[tuple[str, Any]]) -> None:
         self._pieces: dict[str, Any] = {}
         seen: Counter[str] = Counter()
         for option, piece in pieces:
             seen[option] += 1
             self._pieces[option if seen[option] == 1 else f"{option}_{seen[option]}"] = piece
-        self._warned: set[str] = set()
+        self._warn_once = cache(logger.warning)
         # Pieces that declare no state, with their attributes as they began.
         self._stateless = {
             name: _attributes(piece)
@@ -47,19 +47,19 @@ class PieceHooks:
                 for name in self._pieces:
                     self._call(name, "observe", trees)
 
-        self._ranks.own(show)
+        ranks.own(show)
 
     def metrics(self) -> dict[str, float]:
         """The pieces' own figures, averaged over the ranks that have them."""
         values = defaultdict(list)
-        for figures in self._ranks.each(self._own_metrics):
+        for figures in ranks.each(self._own_metrics):
             for name, value in figures.items():
                 values[name].append(value)
         return {name: fmean(listed) for name, listed in values.items()}
 
     def snapshot(self) -> bytes:
         """This rank's pieces as they are now. A state that could not be loaded again is refused."""
-        return self._ranks.own(lambda: _saved({name: self._state(name) for name in self._pieces}))
+        return ranks.own(lambda: _saved({name: self._state(name) for name in self._pieces}))
 
     def restore(self, snapshot: bytes) -> None:
         """Continue from a snapshot."""
@@ -121,11 +121,6 @@ class PieceHooks:
                     "hold, so a resumed run would start that afresh. Give it a `state_dict`."
                 )
         return {_CHANGED: changed} if changed else None
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            logger.warning(message)
 
 
 def _restore_attributes(piece: Any, saved: Mapping[str, Any]) -> None:

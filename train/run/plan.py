@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +10,19 @@ from transformers import AutoTokenizer
 
 from ...common.errors import InputError
 from ...common.pieces import PieceSpec
-from ...common.user_code import code_digest, name_of
-from ...evaluation.runs import RunFolder
-from ...models.chat_format import ChatFormat
-from ...models.chat_template import NoThinkingMode
+from ...common.user_code import code_digest, load_named, name_of
 from ...models.loading import adapter_base, locate
 from ...models.model_facts import ModelFacts
 from ...rollout.prompts import Templates
-from ...rollout.rewarding import RewardFunction, WeightedReward, weighted_rewards
-from ...tasks.task import Task
+from ...rollout.rewarding import REWARD_FUNCTIONS, RewardFunction, WeightedReward, weighted_rewards
+from ..algorithms.algorithm import Prompter
 from ..config.murphy_config import URL_OPTIONS, MurphyConfig
 from ..config.options import CODE_OPTIONS
 from ..config.pieces import Pieces
-from ..engine.ranks import Ranks, main_rank_logger
-from ..planning.memory import MemoryPlan, as_flags, plan_memory, planned_sampler
-from .former_defaults import keep_former_defaults
+from ..engine.ranks import main_rank_logger, ranks
+from ..planning.memory import MemoryPlan, as_flags, plan_memory, sampler_kind
 from .identity import Identity
-from .services import load_reward_function
+from .old_options import chat_format_of_run, keep_former_defaults
 from .store import RunStore
 from .task_sets import TaskSource, load_task_sets, planned_steps
 
@@ -37,26 +32,18 @@ logger = main_rank_logger(__name__)
 _PEFT_BOOKKEEPING = ("base_model_name_or_path", "revision", "peft_version", "inference_mode")
 
 
-@dataclass(frozen=True)
 class Plan:
-    """A run's options, resolved into the things that they name."""
+    """A run's options, resolved into the things that they name.
 
-    args: MurphyConfig  # the copy that `Trainer` gets; `store.config` has the user's own
-    service_options: MurphyConfig  # with any credentials in its URLs, which are stored nowhere
-    train_tasks: list[Task]
-    eval_tasks: list[Task]
-    templates: Templates
-    pieces: Pieces
-    reward_functions: list[WeightedReward]
-    facts: ModelFacts
-    chat_format: ChatFormat
-    store: RunStore
-    sampler_kind: str
-    eval_steps: int | None
+    Attributes:
+        args: The copy of the options that `Trainer` gets. `store.config` has the user's own.
+        service_options: The options with any credentials in their URLs, which are stored nowhere.
+        steps_ahead: How many steps sampling may run ahead of training.
+        prompter: Makes token ids as the run's rollouts do.
+    """
 
-    @classmethod
-    def make(
-        cls,
+    def __init__(
+        self,
         args: MurphyConfig,
         model: Any = None,
         tokenizer: Any = None,
@@ -64,7 +51,7 @@ class Plan:
         eval_tasks: TaskSource = None,
         reward_funcs: Sequence[RewardFunction] = (),
         peft_config: Any = None,
-    ) -> "Plan":
+    ) -> None:
         """The arguments after `args` are those that the trainer was given in code."""
         args = copy.copy(args)
         is_loaded = hasattr(model, "config")
@@ -75,17 +62,21 @@ class Plan:
             )
         args.model_name_or_path = str(name)
         keep_former_defaults(args)
-        kind, templates, pieces = (
-            planned_sampler(args),
-            Templates.load(args.templates),
-            Pieces.build(args),
-        )
+        self.sampler_kind = sampler_kind(args)
+        self.steps_ahead = args.max_staleness or int(args.vllm_sample_ahead)
+        self.templates = Templates.load(args.templates)
+        self.pieces = pieces = Pieces.build(args)
         rewards, reward_code = _load_rewards(args.reward_funcs, reward_funcs, args.reward_weights)
+        self.reward_functions = rewards
+
         train, evaluation = load_task_sets(args, train_tasks, eval_tasks)
+        self.train_tasks, self.eval_tasks = train, evaluation
         if eval_tasks == "none":
             args.eval_steps = None
         if (args.eval_steps or args.eval_delay) and not evaluation:
             raise InputError(f"eval_{'steps' if args.eval_steps else 'delay'} needs eval_tasks")
+        if args.metric_for_best_model and not evaluation:
+            raise InputError("choosing the best checkpoint needs eval_tasks")
         args.max_steps = planned_steps(args, len(train))
 
         given = pieces.identity | {
@@ -94,34 +85,20 @@ class Plan:
             "peft_config": _described_adapter(model, peft_config),
         }
         code = pieces.code | {"reward_funcs": reward_code}
-        identity = Identity.of(args, train, evaluation, templates, given, code)
-        store = RunStore(_stored_config(args), identity)
+        identity = Identity(args, train, evaluation, self.templates, given, code)
+        self.store = RunStore(_stored_config(args), identity)
         if args.process_index == 0 and not args.dry_run:
-            store.inspect()
-        facts = _facts_of(model, tokenizer) if is_loaded else _read_facts(args, tokenizer)
-        chat_format = _chat_format(args, facts, store.folder)
-        if not (is_loaded or args.dry_run):
-            _fit_to_memory(args, facts, pieces, peft_config)
-            store.config = _stored_config(args)
-        return cls(
-            args=_for_trainer(args),
-            service_options=args,
-            train_tasks=train,
-            eval_tasks=evaluation,
-            templates=templates,
-            pieces=pieces,
-            reward_functions=rewards,
-            facts=facts,
-            chat_format=chat_format.with_prefix(args.response_prefix),
-            store=store,
-            sampler_kind=kind,
-            eval_steps=_in_steps(args.eval_steps, args.max_steps),
-        )
+            self.store.inspect()
 
-    @property
-    def codec(self) -> ChatFormat:
-        """The released name of `chat_format`."""
-        return self.chat_format
+        self.facts = _facts_of(model, tokenizer) if is_loaded else _read_facts(args, tokenizer)
+        chat_format = chat_format_of_run(args, self.facts, self.store.folder)
+        self.chat_format = chat_format.with_prefix(args.response_prefix)
+        length = args.max_completion_length
+        self.prompter = Prompter(self.chat_format, self.templates, length, pieces.retry_view)
+        if not (is_loaded or args.dry_run):
+            _fit_to_memory(args, self.facts, pieces, peft_config)
+            self.store.config = _stored_config(args)
+        self.args, self.service_options = _for_trainer(args), args
 
     def memory(self, peft_config: Any = None) -> MemoryPlan:
         """What each device will hold. `peft_config` is an adapter that was given in code."""
@@ -133,23 +110,12 @@ class Plan:
         return locate(str(self.args.model_name_or_path), self.args.model_revision)
 
 
-def _chat_format(args: MurphyConfig, facts: ModelFacts, run: RunFolder) -> ChatFormat:
-    length, context = args.max_completion_length, args.max_context_length
-    try:
-        return facts.chat_format(length, args.thinking, context)
-    except NoThinkingMode:
-        if not run.has_begun():
-            raise
-        # The run began before this was refused, and its prompts are the same without the option.
-        return facts.chat_format(length, False, context)
-
-
 def _fit_to_memory(args: MurphyConfig, facts: ModelFacts, pieces: Pieces, peft_config: Any) -> None:
     """Set the options that the memory plan needs, or refuse a run that cannot fit."""
     memory = plan_memory(args, facts.config, pieces=pieces, peft_config=peft_config)
     memory.check()
     # Ranks must pack their rows alike, so all follow the one with the smallest device.
-    by_rank = Ranks().gather((memory.hardware.size, memory.changes))
+    by_rank = ranks.gather((memory.hardware.size, memory.changes))
     _, changes = min(by_rank, key=lambda pair: pair[0])
     if changes:
         logger.info("To fit its memory, the run sets %s. It learns the same.", as_flags(changes))
@@ -163,13 +129,26 @@ def _load_rewards(
     specs = [*options, *([given] if callable(given) else given)]
     if len(weights) not in (0, len(options), len(specs)):
         raise InputError("reward_weights needs one weight for each of reward_funcs")
-    functions = [load_reward_function(spec) for spec in specs]
+    functions = [_load_reward_function(spec) for spec in specs]
     padded = [*weights, *[1.0] * (len(specs) - len(weights))]
     digests = (
         code_digest(function, fresh=PieceSpec(spec).runs_anew)
         for spec, function in zip(specs, functions, strict=True)
     )
     return weighted_rewards(list(zip(functions, padded, strict=True))), " ".join(digests)
+
+
+def _load_reward_function(spec: str | RewardFunction) -> RewardFunction:
+    """The function that a built-in's name, `file.py:name` or `module:name` stands for."""
+    if isinstance(spec, str) and PieceSpec(spec).is_built_in:
+        if spec.lower() not in REWARD_FUNCTIONS:
+            forms = ", ".join([*REWARD_FUNCTIONS, "file.py:name or module:name"])
+            raise InputError(f"reward_funcs: {spec!r} is not of the form {forms}")
+        return REWARD_FUNCTIONS[spec.lower()]
+    function = load_named(spec, "reward_funcs") if isinstance(spec, str) else spec
+    if not callable(function):
+        raise InputError(f"reward_funcs: {spec} is no function")
+    return function  # pyright: ignore[reportReturnType]
 
 
 def _described_adapter(model: Any, peft_config: Any) -> dict[str, Any] | None:
@@ -204,15 +183,9 @@ def _for_trainer(args: MurphyConfig) -> MurphyConfig:
     args.report_to = [name for name in args.report_to or [] if name != "wandb"]
     args.eval_strategy, args.eval_on_start = "no", False
     args.push_to_hub = False
+    args.load_best_model_at_end = False  # it would load the wrong names, and delete the last
     args.ignore_data_skip, args.logging_nan_inf_filter = True, False
     return args
-
-
-def _in_steps(interval: float | None, max_steps: int) -> int | None:
-    """As in transformers, an interval below 1 is a share of the run."""
-    if not interval:
-        return None
-    return max(1, round(interval * max_steps if interval < 1 else interval))
 
 
 def _read_facts(args: MurphyConfig, tokenizer: Any) -> ModelFacts:

@@ -1,130 +1,144 @@
 """The run's use of the sampler: keeps its weights current, grows trees, and runs episodes."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from ...common.console import progress
 from ...common.hashing import stable_hash
 from ...evaluation.loop import Refiner
 from ...evaluation.records import Episode
+from ...rewards.scorer import BaseScorer
 from ...rollout.growth import TreeBuilder
+from ...rollout.rewarding import Penalties, Rewarder
+from ...rollout.samplers.base import Sampler
 from ...rollout.tree import Tree
 from ...tasks.task import Task
-from ..engine.ranks import Ranks
+from ..engine.ranks import ranks
 from ..engine.weights import PolicyWeights
-from .background import Background
+from .event_loop import EventLoop
+from .plan import Plan
+from .services import autocast_dtype
 from .stopping import StopRequest
-
-_T = TypeVar("_T")
+from .task_pool import TaskPool
 
 
 class Rollouts:
     """Shares sampling out among the ranks.
 
     Weights change under a rollout only if it runs ahead, and the sampler `loads_while_sampling`.
+    A step is named here by `version`: the number of steps that come before it.
     """
 
     def __init__(
         self,
-        builder: TreeBuilder,
-        weights: Callable[[], PolicyWeights],
-        time_limit: Callable[[Task], float],
-        ranks: Ranks,
+        plan: Plan,
+        policy: Any,
+        sampler: Sampler,
+        scorer: BaseScorer,
+        pool: TaskPool,
         stop: StopRequest,
-        *,
-        seed: int,
-        shows_progress: bool,
-        runs_ahead: bool = False,
     ) -> None:
-        """Unless it `runs_ahead`, all work is done in the caller's thread."""
-        self.sampler = builder.sampler
-        self._builder, self._weights, self._time_limit = builder, weights, time_limit
-        self._ranks, self._stop, self._seed = ranks, stop, seed
-        self._shows_progress = shows_progress and ranks.is_main
-        self._loop = asyncio.new_event_loop()  # one for the run: async rewards may keep clients
-        self._background = Background(self._loop) if runs_ahead else None
-        self._started: dict[int, Future[list[Tree]]] = {}  # by the step that they come after
+        self.policy, self.sampler = policy, sampler
+        self._args, self._pool = plan.args, pool
+        self._builder = _tree_builder(plan, sampler, scorer, pool)
+        self._shows_progress = ranks.is_main and not plan.args.disable_tqdm
+        self._loop = EventLoop(in_background=plan.steps_ahead > 0, check=stop.check)
+        # While the loop is held, no rollout calls a piece, a reward function or the tokenizer.
+        self.held, self.close = self._loop.held, self._loop.close
+        self._started: dict[int, Future[list[Tree]]] = {}  # by version
         self._advance: Callable[[], None] = lambda: None  # the latest progress bar's
 
-    def is_started(self, step: int) -> bool:
-        """Whether the first trees for the step after `step` are under way, or done."""
-        return step in self._started
+    def is_started(self, version: int) -> bool:
+        """Whether this step's first trees are under way in the background, or done."""
+        return version in self._started
 
-    def sync(self, step: int) -> None:
-        """Give the sampler the weights as they are after `step` steps."""
-        if self.sampler.version != step:
-            self._ranks.each(self._make_way)
-            self._weights().send_to(self.sampler, step)
-            self.sampler.version = step  # only now does every rank know that they have arrived
+    def sync(self, version: int) -> None:
+        """Give the sampler the weights as they are now, after that many steps."""
+        if self.sampler.version != version:
+            ranks.each(self._make_way)
+            weights = PolicyWeights(self.policy, ranks.is_main, autocast_dtype(self._args))
+            weights.send_to(self.sampler, version)
+            self.sampler.version = version  # only now does every rank know that they have arrived
 
-    def start_growing(self, tasks: Sequence[Task], step: int) -> None:
-        """Begin that step's first `grow` in the background, unless it has begun."""
-        if self._background and step not in self._started:
-            self._started[step] = self._background.start(self._grow_share(tasks, step, 0))
+    def start_growing(self, steps: Sequence[list[Task]], first_version: int) -> None:
+        """If the run samples ahead, begin the trees of these steps that have not yet begun."""
+        versions = range(first_version, self._args.max_steps)
+        for version, tasks in zip(versions, steps, strict=False):
+            if self._loop.in_background and version not in self._started:
+                self._started[version] = self._loop.start(self._grow_share(tasks, version, 0))
 
-    def grow(self, tasks: Sequence[Task], step: int, first_slot: int = 0) -> list[Tree]:
-        """All ranks' trees for the step after `step`. A tree's seed follows from its slot."""
+    def grow(self, tasks: Sequence[Task], version: int, first_slot: int) -> list[Tree]:
+        """All ranks' trees of these tasks. A tree's seed follows from its slot in the step."""
 
         def own_share() -> list[Tree]:
-            if started := self._started.pop(step, None):
-                return self._result(started)
-            return self._run(self._grow_share(tasks, step, first_slot))
+            if started := self._started.pop(version, None):
+                return self._loop.result(started)
+            return self._loop.run(self._grow_share(tasks, version, first_slot))
 
-        label, count = f"rollouts for step {step + 1}", self._ranks.count
+        label, count = f"rollouts for step {version + 1}", ranks.count
         with progress(label, None, show=self._shows_progress) as self._advance:
-            shares = self._ranks.each(own_share)
+            shares = ranks.each(own_share)
         trees = [shares[index % count][index // count] for index in range(len(tasks))]
         for tree, task in zip(trees, tasks, strict=True):
-            tree.step, tree.task = step + 1, task
+            tree.step, tree.task = version + 1, task
         return trees
 
     def episodes(self, step: int, refiner: Refiner, tasks: Sequence[Task]) -> list[Episode]:
         """All ranks' episodes, with the weights of that step."""
         self.sync(step)
-        repeats = range(refiner.protocol.repeats)
-        jobs = self._ranks.share([(task, repeat) for task in tasks for repeat in repeats])
+        repeats = range(self._args.eval_repeats)
+        jobs = ranks.share([(task, repeat) for task in tasks for repeat in repeats])
         label = f"evaluation at step {step}"
         with progress(label, len(jobs), show=self._shows_progress) as advance:
-            shares = self._ranks.each(lambda: self._run(refiner.run(jobs, lambda _: advance())))
+            shares = ranks.each(lambda: self._loop.run(refiner.run(jobs, lambda _: advance())))
         return [episode for share in shares for episode in share]
-
-    def held(self) -> contextlib.AbstractContextManager[None]:
-        """Within this, no rollout calls a piece, a reward function or the tokenizer."""
-        return self._background.held() if self._background else contextlib.nullcontext()
-
-    def close(self) -> None:
-        """End any rollouts that run ahead."""
-        if self._background:
-            self._background.close()
-        self._loop.close()
 
     def _make_way(self) -> None:
         """Wait for the rollouts that run, unless the sampler can take weights meanwhile."""
         if not self.sampler.loads_while_sampling:
             for started in self._started.values():
-                self._result(started)
+                self._loop.result(started)
 
-    def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
-        if self._background is None:
-            return self._stop.run(work, self._loop)
-        return self._result(self._background.start(work))
-
-    def _result(self, started: Future[_T]) -> _T:
-        assert self._background
-        return self._background.result(started, self._stop.check)
-
-    async def _grow_share(self, tasks: Sequence[Task], step: int, first_slot: int) -> list[Tree]:
+    async def _grow_share(self, tasks: Sequence[Task], version: int, first_slot: int) -> list[Tree]:
         async def grow_one(slot: int, task: Task) -> Tree:
-            seed, timeout = (
-                stable_hash(self._seed, step, slot, task.task_id),
-                self._time_limit(task),
-            )
+            seed = stable_hash(self._args.seed, version, slot, task.task_id)
+            timeout = self._pool.time_limit(task)
             tree = await self._builder.grow(task, seed, timeout, lambda: self._advance())
             tree.task = None  # every rank has the task, which may be large
             return tree
 
-        slots = self._ranks.share(list(enumerate(tasks, first_slot)))
+        slots = ranks.share(list(enumerate(tasks, first_slot)))
         return await asyncio.gather(*(grow_one(slot, task) for slot, task in slots))
+
+
+def _tree_builder(plan: Plan, sampler: Sampler, scorer: BaseScorer, pool: TaskPool) -> TreeBuilder:
+    args, algorithms = plan.args, plan.pieces.algorithms
+    rewarder = Rewarder(
+        kind=args.reward,
+        functions=plan.reward_functions,
+        errors_are_missing=args.reward_errors == "missing",
+        baselines=pool.baselines,
+        penalties=Penalties(
+            max_tokens=args.max_completion_length,
+            overlong_buffer=args.overlong_buffer,
+            overlong_penalty=args.overlong_penalty,
+            repeat_penalty=args.repeat_penalty,
+        ),
+    )
+    return TreeBuilder(
+        sampler=sampler,
+        scorer=scorer,
+        chat_format=plan.chat_format,
+        allocation=plan.pieces.allocation,
+        max_tokens=args.max_completion_length,
+        temperature=args.temperature,
+        feedback=args.train_feedback,
+        feedback_budget=args.feedback_budget,
+        rewarder=rewarder,
+        templates=plan.templates,
+        retry_view=plan.pieces.retry_view,
+        fail_fast=args.fail_fast,
+        feedback_for_all=any(getattr(one, "reads_feedback", False) for one in algorithms),
+    )

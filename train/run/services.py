@@ -1,9 +1,9 @@
-"""Starts what a rollout needs: the scorer, the sampler, and the user's own reward functions."""
+"""Starts what a rollout needs: the scorer and the sampler. A `stack` closes what is started."""
 
-import contextlib
+import math
 import os
 import resource
-from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -12,57 +12,54 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from ...common.errors import InputError
-from ...common.pieces import PieceSpec
-from ...common.user_code import load_named
-from ...models.loading import wants_vllm
 from ...rewards.default_runtime import check_default_runtime
 from ...rewards.scorer import BaseScorer
 from ...rewards.server.client import RemoteScorer
 from ...rewards.server.serving import own_server
-from ...rollout.rewarding import REWARD_FUNCTIONS, RewardFunction
 from ...rollout.samplers.base import Sampler
 from ...rollout.samplers.server_sampler import ServerSampler
 from ...rollout.samplers.transformers_sampler import TransformersSampler
 from ...rollout.samplers.vllm_sampler import VllmSampler
 from ...sandbox.cpus import cpu_allowance
-from ...tasks.task import Task
 from ..config.murphy_config import MurphyConfig
-from ..config.service_options import ScorerOptions
+from ..engine.ranks import main_rank_logger, ranks
+from .plan import Plan
+
+logger = main_rank_logger(__name__)
 
 PATIENCE = 60.0  # seconds for a reward server elsewhere to come back
 _OWN_PATIENCE = 5.0  # nothing restarts training's own
 
 
-@contextlib.contextmanager
-def open_scorer(args: ScorerOptions, tasks: Sequence[Task]) -> Iterator[BaseScorer]:
-    """A client of `reward_urls`, or of a private server that hides the tasks' files."""
-    check_default_runtime(tasks, args.python, args.reward_urls)
-    with contextlib.ExitStack() as stack:
-        urls, token, patience = args.reward_urls, None, PATIENCE
-        if not urls:
-            ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-            server = own_server(
-                workers=args.workers or max(1, cpu_allowance() // ranks_here),
-                hide=sorted({task.origin for task in tasks}),
-                python=args.python,
-                isolation=args.isolation,
-                limits={"memory_mb": args.memory_mb},
-            )
-            url, token = stack.enter_context(server)
-            urls, patience = [url], _OWN_PATIENCE
-        scorer = RemoteScorer(urls, token, args.timeout, patience=patience, judge=args.judge)
-        yield stack.enter_context(scorer)
+def open_scorer(plan: Plan, given: BaseScorer | None, stack: ExitStack) -> BaseScorer:
+    """The given scorer, or a client of `reward_urls`, or of a server that hides the tasks."""
+    judge = plan.args.judge
+    if given and judge not in ("auto", given.judge):
+        raise InputError(f"judge is {judge}, but the given scorer's is {given.judge}")
+    scorer = given or stack.enter_context(_new_scorer(plan, stack))
+    logger.info("Scoring with %s", scorer.description)
+    if len(set(ranks.gather(scorer.fingerprint))) > 1:
+        raise InputError(
+            "the ranks' reward servers differ in runtime or isolation; "
+            "give all the same reward_urls"
+        )
+    return scorer
 
 
-def sampler_kind(args: MurphyConfig) -> str:
-    """`vLLM server`, `vLLM` or `transformers`."""
-    if args.vllm_server_base_url:
-        return "vLLM server"
-    asked = True if args.vllm_enable_sleep_mode or args.vllm_engine_kwargs else args.use_vllm
-    samples_nothing = args.warm_start and "corrections" not in args.warm_start
-    if asked is None and (args.use_cpu or (samples_nothing and not args.eval_tasks)):
-        asked = False
-    return "vLLM" if wants_vllm(asked) else "transformers"
+def open_sampler(
+    plan: Plan, sampler: Sampler | None, policy: Any, is_sharded: bool, stack: ExitStack
+) -> Sampler:
+    """The given sampler, or the one that the options ask for."""
+    if sampler is None:
+        sampler = _new_sampler(plan, policy, is_sharded)
+        stack.callback(sampler.close)
+        logger.info("Sampling with %s", plan.sampler_kind)
+    if (sampler.max_length or math.inf) < plan.chat_format.context_length:
+        raise InputError(
+            f"the sampler takes {sampler.max_length} tokens; set max_context_length to that, "
+            "or raise its limit"
+        )
+    return sampler
 
 
 def autocast_dtype(args: MurphyConfig) -> torch.dtype | None:
@@ -70,62 +67,55 @@ def autocast_dtype(args: MurphyConfig) -> torch.dtype | None:
     return torch.bfloat16 if args.bf16 else torch.float16 if args.fp16 else None
 
 
-def open_sampler(
-    args: MurphyConfig,
-    model: Any,
-    path: Path | None,
-    context: int,
-    *,
-    server_urls: str | Sequence[str] | None,
-    sharded: bool,
-    run_id: str,
-) -> Sampler:
-    """The sampler that the options ask for. vLLM in process starts from the weights at `path`.
+def _new_scorer(plan: Plan, stack: ExitStack) -> RemoteScorer:
+    args, tasks = plan.service_options, plan.train_tasks + plan.eval_tasks
+    check_default_runtime(tasks, args.python, args.reward_urls)
+    urls, token, patience = args.reward_urls, None, PATIENCE
+    if not urls:
+        ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        server = own_server(
+            workers=args.workers or max(1, cpu_allowance() // ranks_here),
+            hide=sorted({task.origin for task in tasks}),
+            python=args.python,
+            isolation=args.isolation,
+            limits={"memory_mb": args.memory_mb},
+        )
+        url, token = stack.enter_context(server)
+        urls, patience = [url], _OWN_PATIENCE
+    return RemoteScorer(urls, token, args.timeout, patience=patience, judge=args.judge)
 
-    `server_urls` is `vllm_server_base_url` with any credentials, which `args` does not keep.
-    """
-    if server_urls:
+
+def _new_sampler(plan: Plan, policy: Any, is_sharded: bool) -> Sampler:
+    args, run_id = plan.args, plan.store.manifest["id"]
+    if args.vllm_server_base_url:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each open request takes one
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         return ServerSampler(
-            server_urls,
+            plan.service_options.vllm_server_base_url,
             sync=args.vllm_sync or ("folder" if args.use_cpu else "nccl"),
             folder=Path(args.vllm_sync_dir or str(args.output_dir)) / f"sync-{run_id}",
             run_id=run_id,
-            sends=args.process_index == 0,
+            sends=ranks.is_main,
             wait=args.vllm_server_timeout,
             group_port=args.vllm_group_port,
             max_staleness=args.max_staleness,
         )
-    dtype = autocast_dtype(args) or model.dtype
-    if sampler_kind(args) == "transformers":
+    dtype = autocast_dtype(args) or policy.dtype
+    if plan.sampler_kind == "transformers":
         # Ranks sample different amounts, and a sharded forward pass would need them all.
         # On a CPU, rounding every weight for each token would cost more than bf16 saves.
-        if not sharded and (dtype == model.dtype or args.device.type != "cpu"):
-            return TransformersSampler(model)
-        copy = AutoModelForCausalLM.from_config(deepcopy(model.config), dtype=dtype)
+        if not is_sharded and (dtype == policy.dtype or args.device.type != "cpu"):
+            return TransformersSampler(policy)
+        copy = AutoModelForCausalLM.from_config(deepcopy(policy.config), dtype=dtype)
         return TransformersSampler(copy.to(args.device), is_copy=True)
-    if path is None:
+    if not args.model_name_or_path:
         raise InputError("use_vllm needs a model that was loaded from a folder or the hub")
     options: Any = args.vllm_engine_kwargs or {}
     return VllmSampler(
-        str(path),
-        max_length=context,
+        str(plan.weights_path()),
+        max_length=plan.chat_format.context_length,
         dtype=dtype,
         memory_share=args.vllm_gpu_memory_utilization,
         sleeps=args.vllm_enable_sleep_mode,
         **options,
     )
-
-
-def load_reward_function(spec: str | RewardFunction) -> RewardFunction:
-    """The function that a built-in's name, `file.py:name` or `module:name` stands for."""
-    if isinstance(spec, str) and PieceSpec(spec).is_built_in:
-        if spec.lower() not in REWARD_FUNCTIONS:
-            forms = ", ".join([*REWARD_FUNCTIONS, "file.py:name or module:name"])
-            raise InputError(f"reward_funcs: {spec!r} is not of the form {forms}")
-        return REWARD_FUNCTIONS[spec.lower()]
-    function = load_named(spec, "reward_funcs") if isinstance(spec, str) else spec
-    if not callable(function):
-        raise InputError(f"reward_funcs: {spec} is no function")
-    return function  # pyright: ignore[reportReturnType]

@@ -1,15 +1,12 @@
 """Turns SIGTERM, SIGUSR1 and Ctrl-C into a request that the trainer answers by saving."""
 
-import asyncio
 import contextlib
 import signal
 import threading
-from collections.abc import Coroutine, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 from ...common.errors import MurphyError
 
-_T = TypeVar("_T")
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 
@@ -47,27 +44,6 @@ class StopRequest:
         """Raise `Stopped` if a signal has come."""
         if self.number:
             raise Stopped(self.number)
-
-    def run(
-        self, work: Coroutine[Any, Any, _T], loop: asyncio.AbstractEventLoop | None = None
-    ) -> _T:
-        """Run to the end, or abandon the work as soon as a stop is requested."""
-
-        async def watched() -> _T:
-            before, task = asyncio.all_tasks(), asyncio.ensure_future(work)
-            try:
-                while not (task.done() or self.number):
-                    await asyncio.wait([task], timeout=0.1)
-                self.check()
-                return task.result()
-            except BaseException:  # the loop lives on, so nothing of this work may stay in it
-                unfinished = asyncio.all_tasks() - before
-                for other in unfinished:
-                    other.cancel()
-                await asyncio.gather(*unfinished, return_exceptions=True)
-                raise
-
-        return loop.run_until_complete(watched()) if loop else asyncio.run(watched())
 
     def _note(self, number: int, _: object) -> None:
         if number == signal.SIGINT == self.number:  # Ctrl-C again: do not wait for the save

@@ -12,13 +12,13 @@ from typing import Any
 from ...common.errors import InputError
 from ...common.files import exclusive, write_json, write_jsonl
 from ...evaluation.runs import RUN_FORMAT, RunFolder
-from ..engine.ranks import main_rank_logger
+from ..engine.ranks import main_rank_logger, ranks
 from .identity import Identity
 from .integrity import last_whole_step
+from .old_options import INFORMATIVE_FORMULA, warn_of_mended_formula
 
 logger = main_rank_logger(__name__)
 
-_INFORMATIVE_FORMULA = 2  # a run that stores none began with the first
 _LIBRARIES = "murphy-rl torch transformers trl peft accelerate vllm datasets wandb"
 _NOT_OURS = "config.json adapter_config.json checkpoint-* metrics.jsonl trees evaluations"
 
@@ -30,7 +30,7 @@ class RunStore:
         """`config` holds the options as they are to be stored."""
         self.folder = RunFolder(Path(config["output_dir"]))
         self.config, self._identity = config, identity
-        self._manifest: dict[str, Any] = {}
+        self.manifest: dict[str, Any] = {}
 
     def inspect(self) -> dict[str, Any]:
         """The manifest of the run that this command continues; empty for a new one."""
@@ -52,22 +52,30 @@ class RunStore:
         return {} if changes else manifest
 
     @contextlib.contextmanager
-    def claim(self) -> Iterator[dict[str, Any]]:
-        """Lock the folder. Yields the manifest, with a run id and the checks made so far."""
-        with exclusive(self.folder.path):
-            self._manifest = self.inspect()
-            if not self._manifest:
-                shutil.rmtree(self.folder.path / "evaluations", ignore_errors=True)
-                run_id = secrets.token_hex(4)
-                self._manifest = {"id": run_id, "finished": False, "step": 0, "checks": {}}
-            yield self._manifest
+    def claim(self) -> Iterator[None]:
+        """Lock the folder, and give every rank the manifest, with the checks made so far."""
 
-    def first_step(self, last_step: int, resume: str | bool | None) -> int | None:
-        """The step that the claimed run continues from; None if it has reached `last_step`."""
-        folder, manifest = self.folder, self._manifest
+        def lock_and_read() -> dict[str, Any]:
+            stack.enter_context(exclusive(self.folder.path))
+            if manifest := self.inspect():
+                return manifest
+            shutil.rmtree(self.folder.path / "evaluations", ignore_errors=True)
+            return {"id": secrets.token_hex(4), "finished": False, "step": 0, "checks": {}}
+
+        with contextlib.ExitStack() as stack:
+            self.manifest = ranks.on_main(lock_and_read)
+            yield
+
+    def first_step(self, resume: str | bool | None) -> int | None:
+        """The step that the claimed run continues from; None if it has reached its last."""
+        folder, manifest, last_step = self.folder, self.manifest, self.config["max_steps"]
         if manifest["finished"] and manifest["step"] >= last_step:
+            logger.warning(
+                "This run finished at step %d, and is left as it is. "
+                "A larger max_steps extends it.",
+                manifest["step"],
+            )
             return None
-        saved = folder.checkpoint_steps()
         step = last_whole_step(folder)
         names_a_path = isinstance(resume, str) and resume.lower() != "true"
         if names_a_path and Path(str(resume)).resolve() != folder.checkpoint(step).resolve():
@@ -75,7 +83,7 @@ class RunStore:
                 "resume_from_checkpoint: a run continues from the last checkpoint in its own "
                 "output_dir, by itself"
             )
-        if manifest["finished"] and manifest["step"] not in saved:
+        if manifest["finished"] and manifest["step"] not in folder.checkpoint_steps():
             raise InputError(
                 f"the run in {folder.path} is finished and has no last checkpoint to extend; "
                 "choose another output_dir"
@@ -84,23 +92,20 @@ class RunStore:
             raise InputError(
                 f"max_steps is {last_step}, but the run in {folder.path} has reached step {step}"
             )
+        if step:
+            verb = "Extending the finished run" if manifest["finished"] else "Continuing"
+            logger.info("%s from step %d", verb, step)
         return step
 
     def begin(self, step: int, **facts: Any) -> None:
         """Store the manifest with these `facts`, and drop what was written after `step`."""
-        is_mended = step > 0 and self._manifest.get("informative") != _INFORMATIVE_FORMULA
-        if is_mended and self.config["reward"] == "informative":
-            logger.warning(
-                "From step %d on, `informative` has its mended formula: a reward no longer "
-                "depends on what feedback has shown. Its curve may jump there.",
-                step + 1,
-            )
-        self._update(
+        warn_of_mended_formula(self.manifest, self.config, step)
+        self.update(
             finished=False,
             config=self.config,
             versions=_versions(),
             identity=self._identity.values,
-            informative=_INFORMATIVE_FORMULA,
+            informative=INFORMATIVE_FORMULA,
             **facts,
         )
         folder = self.folder
@@ -110,22 +115,10 @@ class RunStore:
         for later in (number for number in folder.evaluation_steps() if number > step):
             shutil.rmtree(folder.evaluation(later))
 
-    @property
-    def warnings(self) -> list[dict[str, Any]]:
-        """Those that the run has given, in this process or an earlier one."""
-        return self._manifest.get("warnings", [])
-
-    def add_warning(self, warning: dict[str, Any]) -> None:
-        """Note that it has been given."""
-        self._update(warnings=[*self.warnings, warning])
-
-    def finish(self, step: int) -> None:
-        """Mark the run as finished at that step."""
-        self._update(finished=True, step=step)
-
-    def _update(self, **values: Any) -> None:
-        self._manifest |= values
-        write_json(self.folder.manifest, {"format": RUN_FORMAT, **self._manifest})
+    def update(self, **values: Any) -> None:
+        """Put these values into the manifest, and store it."""
+        self.manifest |= values
+        write_json(self.folder.manifest, {"format": RUN_FORMAT, **self.manifest})
 
 
 def _versions() -> dict[str, str]:

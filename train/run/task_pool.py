@@ -1,7 +1,9 @@
 """The training tasks that can be trusted here: references pass, stubs do not, and prompts fit."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from ...common.console import listing, progress
@@ -11,9 +13,11 @@ from ...rewards.informative.reward import PASSED_WHOLE, Baseline
 from ...rewards.informative.shortcuts import baselines_of, fraction_warning
 from ...rewards.scorer import BaseScorer
 from ...tasks.task import Task
-from ..algorithms.task_sampler import shuffled
-from ..config.service_options import ScorerOptions
-from ..engine.ranks import Ranks, main_rank_logger
+from ..algorithms.supervised import Supervised
+from ..algorithms.task_sampler import ShuffledOrder, shuffled
+from ..engine.ranks import main_rank_logger, ranks
+from .old_options import keeps_flawed_tasks
+from .plan import Plan
 from .stopping import StopRequest
 
 logger = main_rank_logger(__name__)
@@ -22,52 +26,45 @@ logger = main_rank_logger(__name__)
 class TaskPool:
     """Checks tasks across the ranks, and keeps the usable ones in the run's first order."""
 
-    def __init__(
-        self,
-        scorer: BaseScorer,
-        options: ScorerOptions,
-        manifest: Mapping[str, Any],
-        ranks: Ranks,
-        stop: StopRequest,
-        *,
-        tries_stubs: bool,
-        needs_work: bool,
-    ) -> None:
-        """What the run's `manifest` has from `facts` holds for the rest of the run.
-
-        With `tries_stubs`, each usable task gets its baseline. With `needs_work` too, a task that a
-        stub or a copy passes whole is left out, unless the run began with such tasks.
-        """
-        self._scorer, self._options, self._ranks, self._stop = scorer, options, ranks, stop
-        self._tries_stubs = tries_stubs
-        # A run that was stored without this kept flawed tasks, and those that need no work.
-        self._is_strict = manifest.get("strict_tasks", not manifest["checks"])
-        self._needs_work = self._is_strict and tries_stubs and needs_work
+    def __init__(self, plan: Plan, scorer: BaseScorer, stop: StopRequest) -> None:
+        """What the run's manifest has from `facts` holds for the rest of the run."""
+        self._plan, self._scorer, self._stop = plan, scorer, stop
+        manifest = plan.store.manifest
+        self._is_strict = not keeps_flawed_tasks(manifest)
         self.checks = {name: Check(**values) for name, values in manifest["checks"].items()}
         stored = manifest.get("baselines", {})
         self.baselines = {name: Baseline(**values) for name, values in stored.items()}
         self.usable: list[Task] = []
         self.left_out: dict[str, str] = {}  # by the task's id, why
 
-    def fill(
-        self, tasks: Sequence[Task], wanted: int, seed: int, objection: Callable[[Task], str]
-    ) -> None:
-        """Check tasks until `wanted` of them are usable or none is left, and name the others.
-
-        `objection` gives any further reason to leave a task out.
-        """
-        waiting = shuffled(sorted(tasks, key=lambda task: task.task_id), seed, epoch=0)
+    def fill(self, is_new_run: bool) -> None:
+        """Check tasks until the run has enough usable ones or none is left, and name the others."""
+        plan, args, scorer = self._plan, self._plan.args, self._scorer
+        wanted = len(plan.train_tasks)
+        if type(plan.pieces.task_sampler) is ShuffledOrder:  # it is known how far that will get
+            wanted = math.ceil(args.max_steps / args.num_iterations) * args.prompts_per_step
+        has_answers = not args.warm_start or "corrections" in args.warm_start
+        by_id = sorted(plan.train_tasks, key=lambda task: task.task_id)
+        waiting = shuffled(by_id, args.seed, epoch=0)
         while waiting and (count := wanted - len(self.usable)) > 0:
             batch, waiting = waiting[:count], waiting[count:]
-            self._check([task for task in batch if task.task_id not in self.checks])
-            batch = self._without(batch, self._problem_of)
-            batch = self._without(batch, objection)
+            unchecked = [task for task in batch if task.task_id not in self.checks]
+            check = partial(check_tasks, repeats=args.check_repeats)
+            self.checks |= self._shared_out("checking training tasks", unchecked, check)
+            batch = self._without(batch, self._objection)
             for task in batch:
-                self._scorer.pin(task, self.checks[task.task_id].judging)
-            if self._tries_stubs:
-                self._try_stubs([task for task in batch if task.task_id not in self.baselines])
-            self.usable += self._without(batch, self._shortcut_of) if self._needs_work else batch
+                scorer.pin(task, self.checks[task.task_id].judging)
+            if has_answers and args.reward != "fraction":
+                new = [task for task in batch if task.task_id not in self.baselines]
+                self.baselines |= self._shared_out("trying constants and copies", new, baselines_of)
+                if self._is_strict and not args.warm_start:  # supervision does not read rewards
+                    batch = self._without(batch, self._shortcut_of)
+            self.usable += batch
         self._report()
+        if plan.store.manifest.get("fingerprint", scorer.fingerprint) != scorer.fingerprint:
+            self._require_libraries(plan.store.manifest["scorer"])
+        if is_new_run and args.reward == "fraction" and not args.warm_start:
+            self._warn_of_fraction()
 
     def facts(self) -> dict[str, Any]:
         """For the run's manifest."""
@@ -80,17 +77,14 @@ class TaskPool:
 
     def time_limit(self, task: Task) -> float:
         """Seconds for an answer to this task, from its reference's time."""
-        options = self._options
-        check = self.checks[task.task_id]
-        return check.time_limit(options.timeout_floor, options.timeout_factor, options.timeout)
+        args, check = self._plan.args, self.checks[task.task_id]
+        return check.time_limit(args.timeout_floor, args.timeout_factor, args.timeout)
 
-    def require_libraries(self, earlier_runtime: str) -> None:
+    def _require_libraries(self, earlier_runtime: str) -> None:
         """Refuse to go on in a runtime that lacks what a usable task needs. The checks stay."""
-        now: dict[str, Check] = self._shared_out(
-            "checking the references again",
-            self.usable,
-            lambda share, on_done: check_tasks(self._scorer, share, repeats=0, on_done=on_done),
-        )
+        logger.info("The sandbox or the runtime has changed; it was %s", earlier_runtime)
+        again = partial(check_tasks, repeats=0)
+        now = self._shared_out("checking the references again", self.usable, again)
         for task_id, check in now.items():
             if check.problem == "missing_library":
                 raise InputError(
@@ -101,9 +95,9 @@ class TaskPool:
         if failing:
             logger.warning(listing("These tasks of the run no longer pass their check:", failing))
 
-    def warn_of_fraction(self) -> None:
+    def _warn_of_fraction(self) -> None:
         """Say so if `fraction` pays for a constant, or for copying the values that are shown."""
-        if warning := self._ranks.on_main(lambda: fraction_warning(self._scorer, self.usable)):
+        if warning := ranks.on_main(lambda: fraction_warning(self._scorer, self.usable)):
             logger.warning(warning)
 
     def _without(self, tasks: list[Task], reason_of: Callable[[Task], str]) -> list[Task]:
@@ -113,40 +107,32 @@ class TaskPool:
                 self.left_out[task.task_id] = reason
         return [task for task in tasks if task.task_id not in self.left_out]
 
-    def _problem_of(self, task: Task) -> str:
-        check = self.checks[task.task_id]
+    def _objection(self, task: Task) -> str:
+        """Why the run cannot train on this task, which has been checked. Else empty."""
+        check, algorithms = self.checks[task.task_id], self._plan.pieces.algorithms
         if check.problem:
             return check.explanation
-        return task.flaw if self._is_strict else ""
+        if task.flaw and self._is_strict:
+            return task.flaw
+        if self._plan.prompter.prompt_ids(task) is None:
+            return "its prompt leaves less than max_completion_length of the context"
+        if all(isinstance(one, Supervised) and not one.can_teach(task) for one in algorithms):
+            return "warm_start has no answer to it within max_completion_length"
+        return ""
 
     def _shortcut_of(self, task: Task) -> str:
         return PASSED_WHOLE.get(self.baselines[task.task_id].passed_whole_by, "")
 
-    def _try_stubs(self, tasks: list[Task]) -> None:
-        self.baselines |= self._shared_out(
-            "trying constants and copies",
-            tasks,
-            lambda share, on_done: baselines_of(self._scorer, share, on_done),
-        )
-
-    def _check(self, tasks: list[Task]) -> None:
-        repeats = self._options.check_repeats
-        self.checks |= self._shared_out(
-            "checking training tasks",
-            tasks,
-            lambda share, on_done: check_tasks(self._scorer, share, repeats, on_done=on_done),
-        )
-
     def _shared_out(self, label: str, tasks: Sequence[Task], work: Callable[..., dict]) -> dict:
         """Each rank works on its share of the tasks, and all get every task's result."""
-        share = self._ranks.share(tasks)
-        with progress(label, len(share), show=self._ranks.is_main and bool(share)) as advance:
+        share = ranks.share(tasks)
+        with progress(label, len(share), show=ranks.is_main and bool(share)) as advance:
 
             def on_done() -> None:
                 advance()
                 self._stop.check()
 
-            parts = self._ranks.each(lambda: work(share, on_done))
+            parts = ranks.each(lambda: work(self._scorer, share, on_done=on_done))
         return {task_id: result for part in parts for task_id, result in part.items()}
 
     def _report(self) -> None:

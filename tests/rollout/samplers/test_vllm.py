@@ -21,10 +21,10 @@ TRAIN_THEN_MEET = """
 import sys
 from murphy.train import MurphyTrainer
 from murphy.train.config.recipes import parse_config
-from murphy.train.engine.ranks import Ranks
+from murphy.train.engine.ranks import ranks
 
 MurphyTrainer(args=parse_config(sys.argv[1:])).train()
-assert Ranks().gather(Ranks().index) == [0, 1]
+assert ranks.gather(ranks.index) == [0, 1]
 """
 
 

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from murphy.rollout.tree import Node, Tree
 from murphy.train import Murphy
-from murphy.train.algorithms.credit import assign_credit
 from murphy.train.algorithms.metrics import tree_metrics
 from murphy.train.algorithms.pruning import most_varied, prune_between_groups, prune_within_groups
 
@@ -24,6 +23,10 @@ EXAMPLE = {
     "3.0": 0,
     "3.1": 0,
 }
+
+
+def assign_credit(tree, rule="mars", gamma=None, scale=True):
+    Murphy(credit=rule, gamma=gamma, scale_rewards="group" if scale else "none").assign(tree)
 
 
 def tree_of(rewards, turns=2):

@@ -155,6 +155,6 @@ def test_an_extended_experiment_finds_its_files_beside_itself(tmp_path):
 
 def test_no_password_of_a_server_is_kept_in_what_a_run_stores(tiny, tmp_path):
     url = "http://me:secret@127.0.0.1:1"
-    plan = Plan.make(config(tiny(), tmp_path, vllm_server_base_url=url, reward_urls=[url]))
+    plan = Plan(config(tiny(), tmp_path, vllm_server_base_url=url, reward_urls=[url]))
     assert plan.service_options.vllm_server_base_url == url
     assert "secret" not in f"{plan.store.config} {vars(plan.args)}"

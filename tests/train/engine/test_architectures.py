@@ -56,7 +56,7 @@ def test_a_nested_text_config_is_read(tiny):
 @pytest.mark.parametrize("lora", [False, True], ids=["full", "lora"])
 def test_with_bf16_only_trained_weights_and_rotary_frequencies_are_float32(tiny, tmp_path, lora):
     trainer = MurphyTrainer(args=config(tiny(), tmp_path, bf16=True, beta=0.1, use_peft=lora))
-    models = torch.nn.ModuleList(filter(None, [trainer.model, trainer.reference_model]))
+    models = torch.nn.ModuleList(filter(None, [trainer.model, trainer.models.frozen]))
     held = {(parameter.requires_grad, parameter.dtype) for parameter in models.parameters()}
     assert held == {(True, torch.float32), (False, torch.bfloat16)}
     assert {buffer.dtype for buffer in models.buffers()} == {torch.float32}

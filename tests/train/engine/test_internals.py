@@ -30,7 +30,7 @@ def test_trainer_still_calls_the_methods_that_we_override(name):
 
 
 def test_the_other_private_parts_are_there():
-    assert "self._total_loss_scalar" in inspect.getsource(Trainer._finalize_training)
+    assert "self._tr_loss.item()" in inspect.getsource(Trainer._finalize_training)
     assert "learning_rate=learning_rate" in inspect.getsource(Trainer._run_epoch)
     assert list(inspect.signature(Trainer._save_checkpoint).parameters) == [
         "self",

@@ -91,7 +91,7 @@ def measured_terms(trainer, row):
     whole()
     optimizer = trainer.create_optimizer()
     optimizer.step()
-    reference = trainer.reference_model
+    reference = trainer.models.frozen
     return {
         "weights": bytes_of(model.parameters()),
         "gradients": bytes_of(item.grad for item in model.parameters() if item.grad is not None),

@@ -93,7 +93,7 @@ def test_a_healthy_run_gets_no_warning(train, caplog):
 
 def test_a_long_run_is_checked_less_often_and_outlives_a_failed_check(tmp_path, caplog):
     folder = RunFolder(tmp_path)
-    alerts = Alerts(SimpleNamespace(folder=folder, config={"max_steps": 1001}, warnings=[]))
+    alerts = Alerts(SimpleNamespace(folder=folder, config={"max_steps": 1001}, manifest={}))
     folder.metrics.write_text("not JSON\n")
     alerts.check(998, None)
     assert warnings_in(caplog) == []

@@ -174,7 +174,7 @@ def test_a_piece_that_returns_nonsense_is_named(train, message):
 
 
 def test_a_sampler_that_never_fills_a_step_is_stopped(train, monkeypatch):
-    monkeypatch.setattr("murphy.train.run.tree_source.MAX_ROUNDS", 3)
+    monkeypatch.setattr("murphy.train.step.MAX_ROUNDS", 3)
     with pytest.raises(PieceError, match="has not filled step 1 in 3 rounds"):
         train(**proposing(lambda draw: draw.tasks[:1], accept=lambda *_: False))
 

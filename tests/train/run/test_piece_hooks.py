@@ -2,7 +2,6 @@ from collections import defaultdict
 
 from accelerate import PartialState
 
-from murphy.train.engine.ranks import Ranks
 from murphy.train.run.piece_hooks import PieceHooks
 
 
@@ -18,9 +17,9 @@ class Counting:
 def test_a_piece_that_declares_no_state_is_resumed_with_what_it_changed():
     PartialState(cpu=True)
     first, second = Counting(), Counting()
-    hooks = PieceHooks([("task_sampler", first)], Ranks())
+    hooks = PieceHooks([("task_sampler", first)])
     hooks.observe([], seed=0)
-    resumed = PieceHooks([("task_sampler", second)], Ranks())
+    resumed = PieceHooks([("task_sampler", second)])
     resumed.restore(hooks.snapshot())
     for one in (hooks, resumed):
         one.observe([None], seed=0)

@@ -10,19 +10,19 @@ from ...common.hub import HubError
 from ...models.loading import locate
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
-from ..run.plan import Plan
-from .memory import MemoryPlan, plan_memory
-from .memory_use import CHARACTERS_PER_TOKEN
+from ..planning.memory import MemoryPlan, plan_memory
+from ..planning.memory_use import CHARACTERS_PER_TOKEN
+from .plan import Plan
 
 
 def dry_run(args: MurphyConfig) -> str:
     """The whole description. With `gpus`, the memory plan needs neither tasks nor a tokenizer."""
     if not (args.gpus and args.model_name_or_path):
-        return describe(Plan.make(args))
+        return describe(Plan(args))
     folder = locate(args.model_name_or_path, args.model_revision, weights=False)
     if args.train_tasks and any(folder.glob("tokenizer*")):
         try:
-            return describe(Plan.make(args))
+            return describe(Plan(args))
         except HubError as error:
             warnings.warn(f"only the memory is planned: {error}", stacklevel=2)
     return _with_memory({}, plan_memory(args))
