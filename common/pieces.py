@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
+from .options import declared_options, is_same
 from .python_source import parse_expression
 from .user_code import arguments_of, load_named, name_of
 
@@ -160,6 +161,7 @@ class PieceKind:
         if lacking := [name for name in self.members if not hasattr(found, name)]:
             problem = f"has no `{lacking[0]}`; subclass murphy.train.{self.protocol.__name__}"
             raise PieceError.of(self.option, found, problem)
+        _check_declared(found)
         return found
 
     def load(self, spec: PieceSpec) -> PieceSpec:
@@ -182,9 +184,13 @@ class PieceKind:
         options: Mapping[str, Any],
         changed: frozenset[str],
     ) -> dict[str, Any]:
-        arguments = dict(given)
+        declared = declared_options(kind)
+        arguments = {
+            name: declared[name].read(value) if name in declared else value
+            for name, value in given.items()
+        }
         for name, parameter in inspect.signature(kind).parameters.items():
-            if name in given and name in changed and given[name] != options[name]:
+            if name in given and name in changed and not is_same(arguments[name], options[name]):
                 raise InputError(
                     f"{name} is {options[name]}, but the {self.option} is given "
                     f"{name}={given[name]!r}; keep one"
@@ -204,6 +210,18 @@ def describe(piece: Any) -> str:
     arguments = {} if isinstance(piece, type) else arguments_of(piece)
     plain = {name: value for name, value in sorted(arguments.items()) if _is_plain(value)}
     return _as_call(name_of(piece), plain)
+
+
+def _check_declared(piece: Any) -> None:
+    """Validate the arguments that a piece's class declares, however the piece was made."""
+    held = getattr(piece, "__dict__", {})
+    options = [item for item in declared_options(type(piece)).values() if item.name in held]
+    for item in options:
+        value = item.read(held[item.name])
+        if not is_same(value, held[item.name]):  # such as "no" for False
+            held[item.name] = value
+    for item in options:
+        item.check_meaningful(piece)
 
 
 def _with_exponent(value: Any) -> Any:

@@ -1,15 +1,19 @@
 """The nouns of an evaluation, and its folder: `eval.json` and `episodes.jsonl`."""
 
 import json
-import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, NonNegativeFloat, PositiveInt
 
 from ..common.errors import InputError
 from ..common.files import read_journal, read_text, write_json
+from ..common.options import Share, declared_options, option, same_as
+from ..models.chat_format import read_prefix
 from ..rewards.feedback import DEFAULT_BUDGET
+from ..rewards.options import ScorerOptions
 from ..rollout.model import Sampling
 
 FORMAT = 1
@@ -20,32 +24,66 @@ CONTROL_TEMPERATURE = 0.6  # where an evaluation cannot be greedy, and none is g
 
 FeedbackMode = Literal["visible", "self", "all", "resample"]
 ProtocolName = Literal["murphy", "official"]
+_Typed = Annotated[str, AfterValidator(read_prefix)]  # text in which a typed \n ends a line
+
+
+def view_for(feedback: str | None, view: Any) -> Any:
+    """The retry view that is asked for, if any. The feedback `resample` asks for `blind`."""
+    return view or ("blind" if feedback == "resample" else None)
 
 
 @dataclass(frozen=True)
 class EvalSettings:
-    """Everything besides the model and the tasks that moves a score."""
+    """Everything besides the model and the tasks that moves a score.
 
-    iterations: int = 3
-    feedback: FeedbackMode = "visible"
-    reflect: bool = False
-    repeats: int = 1
-    temperature: float = 0.0
-    top_p: float = 1.0
-    thinking: bool = False
-    max_completion_length: int = 1280
-    max_context_length: int | None = None  # None: the model's own
-    prompt_style: str = "instruct"
-    timeout: float = 241.0
-    templates: str = "default"  # or a digest of the user's own
-    retry_view: str = "dialogue"  # a built-in's name, or a description of the user's own
-    response_prefix: str = ""
-    feedback_budget: int = DEFAULT_BUDGET  # characters
-    protocol: ProtocolName = "murphy"  # `official`: asked as the tasks' own benchmark asks
-    stop: tuple[str, ...] = ()  # under `official`, texts that end an answer
+    The fields are the flags of `murphy eval`. A wrong value raises `InputError`.
+
+    Example:
+        EvalSettings(iterations=5, repeats=3, temperature=0.6)
+    """
+
+    iterations: PositiveInt = option(3, "Attempts at most.")
+    feedback: FeedbackMode = option("visible", "Which tests guide a retry.")
+    reflect: bool = option(False, "Reflect in words before each retry.")
+    repeats: PositiveInt = option(1, "Episodes a task.")
+    temperature: NonNegativeFloat = option(
+        0.0, f"Default: greedy, or {CONTROL_TEMPERATURE} with repeats or blind retries."
+    )
+    top_p: Share = option(1.0, "Nucleus of sampling.")
+    thinking: bool = option(False, "The chat template's thinking mode.")
+    max_completion_length: PositiveInt = option(1280, "Tokens an answer.")
+    max_context_length: PositiveInt | None = option(
+        None, "Prompt plus answer. Default: the model's own."
+    )
+    prompt_style: Literal["instruct", "complete"] = option("instruct", "BigCodeBench's prompts.")
+    timeout: float = same_as(ScorerOptions, "timeout")
+    # Users give these two as code or a file. Here, their own are known by a digest.
+    templates: str = option("default", "Prompt and feedback templates, in YAML. Default: ours.")
+    retry_view: str = option(
+        "dialogue",
+        "What a retry sees: `dialogue`, `latest`, `feedback`, `blind` or your own.",
+    )
+    response_prefix: _Typed = option(
+        "",
+        "Begins every reply, without loss. If it opens a code block, the fence ends the reply.",
+    )
+    feedback_budget: PositiveInt = option(DEFAULT_BUDGET, "Characters of feedback at most.")
+    protocol: ProtocolName = option(
+        "murphy", "`official`: each benchmark's own prompt, prefill, stop rule and length."
+    )
+    stop: tuple[_Typed, ...] = option((), "Under `official`, what ends an answer; '' for nothing.")
+
+    @classmethod
+    def chosen(cls, **given: Any) -> "EvalSettings":
+        """The same, but it samples where greedy answers would all be alike."""
+        if given.get("repeats", 1) > 1 or given.get("retry_view") == "blind":
+            given.setdefault("temperature", CONTROL_TEMPERATURE)
+        return cls(**given)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "stop", tuple(filter(None, self.stop)))  # JSON gives a list
+        for name, item in declared_options(EvalSettings).items():
+            object.__setattr__(self, name, item.read(getattr(self, name)))
+        object.__setattr__(self, "stop", tuple(filter(None, self.stop)))
         # `resample` is another name for the view `blind` with the visible tests.
         if self.feedback == "resample" and self.retry_view == "dialogue":
             object.__setattr__(self, "retry_view", "blind")
@@ -69,12 +107,6 @@ class EvalSettings:
 
     def _problems(self) -> Iterator[str]:
         greedy, blind = self.temperature == 0, self.retry_view == "blind"
-        if min(self.iterations, self.repeats, self.max_completion_length) < 1:
-            yield "iterations, repeats and max_completion_length must be at least 1"
-        if not 0 <= self.temperature < math.inf:
-            yield f"temperature must be 0 or more, not {self.temperature}"
-        if not 0 < self.top_p <= 1:
-            yield f"top_p must be above 0 and at most 1, not {self.top_p}"
         if greedy and self.repeats > 1:
             yield "repeats above 1 need a temperature above 0, or all would be the same"
         if self.feedback == "resample" and not blind:

@@ -24,7 +24,7 @@ from ..tasks.task import Task
 from .loop import Refiner
 from .models import endpoint_model, open_model
 from .origin import Origin
-from .records import CONTROL_TEMPERATURE, Attempt, Episode, EvalSettings
+from .records import Attempt, Episode, EvalSettings
 
 logger = logging.getLogger(__name__)
 
@@ -74,10 +74,9 @@ class Solver:
         self._revision = model_revision or origin.options.get("model_revision")
         self._templates, self._view = origin.templates(templates), origin.retry_view(retry_view)
         view = view_name(self._view)
-        defaults: dict[str, Any] = {"temperature": CONTROL_TEMPERATURE} if view == "blind" else {}
         given = {name: value for name, value in settings.items() if value is not None}
-        self._settings = EvalSettings(
-            feedback="all", retry_view=view, **defaults | origin.prompt_options | given
+        self._settings = EvalSettings.chosen(
+            feedback="all", retry_view=view, **origin.prompt_options | given
         )
         self._remote = endpoint_model(self._name, endpoint, self._settings)
         self._stack = contextlib.ExitStack()

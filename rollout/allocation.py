@@ -2,14 +2,26 @@
 
 import math
 import numbers
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from ..common.errors import InputError
+from ..common.options import Condition, option
 from ..common.pieces import Piece, PieceError, PieceKind, blaming
 from .repeats import essence
 from .tree import Node, Tree
 
 MAX_ROLLOUTS = 4096  # in one tree
+_RETRIES = Condition("retries", lambda piece: piece.turns > 1)
+
+
+def _split_widths(value: object) -> list[str]:
+    """A shell may split `[8, 8]` into words anywhere, so they are joined and split again."""
+    return re.split(r"[\s,]+", re.sub(r"[][()']", " ", str(value)).strip(" ,"))
 
 
 @dataclass
@@ -20,8 +32,12 @@ class Allocation(Piece):
     `rollout_budget` answers, or by default as many as those widths allow.
     """
 
-    num_generations: Sequence[int]
-    rollout_budget: int | None = None
+    num_generations: Annotated[list[PositiveInt], BeforeValidator(_split_widths)] = option(
+        [8, 8], "First answers, then children for each failure. `72` is GRPO."
+    )
+    rollout_budget: Annotated[int, Field(gt=0, le=MAX_ROLLOUTS)] | None = option(
+        None, "The most answers in a tree. Distinct failures are retried as far as it goes."
+    )
 
     # Whether `children` is given a whole turn's failures at once. If not, it is asked about each
     # as soon as its verdict comes, in no fixed order, and a slow sibling delays nothing.
@@ -55,7 +71,7 @@ class FixedWidths(Allocation):
 
     waits_for_turn = False
 
-    def __init__(self, num_generations: Sequence[int]) -> None:
+    def __init__(self, num_generations: list[int]) -> None:
         super().__init__(num_generations)
 
     def children(self, tree: Tree, failures: Sequence[Node]) -> list[int]:
@@ -71,7 +87,9 @@ class DistinctFailures(Allocation):
     budget goes. What a tree does not need stays unspent.
     """
 
-    retry_parents: int | None = None
+    retry_parents: PositiveInt | None = option(
+        None, "Retry only this many distinct failures a turn.", _RETRIES
+    )
 
     @property
     def budget(self) -> int:
@@ -107,7 +125,7 @@ def distinct_failures(failures: Sequence[Node]) -> list[Node]:
 class NoAnswers(Allocation):
     """Samples nothing, for algorithms that bring their own completions."""
 
-    num_generations = (0,)
+    num_generations = (0,)  # pyright: ignore[reportAssignmentType]
 
     def __init__(self) -> None:
         """It takes no options."""
@@ -132,6 +150,8 @@ def check_shape(allocation: Allocation) -> None:
         return
     with blaming(ALLOCATIONS.option, allocation):
         sizes = {name: getattr(allocation, name) for name in ("first_answers", "turns", "budget")}
+    if isinstance(allocation, FixedWidths) and sizes["budget"] > MAX_ROLLOUTS:
+        raise InputError(f"num_generations allows more than {MAX_ROLLOUTS} rollouts a prompt")
     for name, size in sizes.items():
         if not _is_count(size) or not 1 <= size <= MAX_ROLLOUTS:
             problem = f"has {name} = {size!r}; expected a whole number from 1 to {MAX_ROLLOUTS}"

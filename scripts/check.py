@@ -1,27 +1,41 @@
 """`murphy check`: run the references, and say which tasks can be trusted here and what they pay."""
 
-import argparse
 import json
 import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
+from pydantic import PositiveInt
+
 from ..common.console import printable, progress, say
 from ..common.errors import InputError
+from ..common.flags import parse, switch
+from ..common.options import option
 from ..rewards.checks import DEFAULT_REPEATS, RUNTIME_REMEDY, Check, check_tasks
 from ..rewards.informative.reward import PASSED_WHOLE, REWARDS
 from ..rewards.informative.shortcuts import Shortcuts, measure_shortcuts
+from ..rewards.options import open_scorer
 from ..tasks.loading import load_tasks
-from .options import add_scorer, add_tasks, open_scorer, option, positive
+from .options import TaskSetOptions
 
 _WIDTH = 100
 
 
+@dataclass(kw_only=True)
+class Options(TaskSetOptions):
+    """Run the reference solutions, and answers that do no work. Results are cached."""
+
+    repeats: PositiveInt = option(DEFAULT_REPEATS, "Runs of each reference.")
+    refresh: bool = switch("Ignore cached results.")
+    no_stubs: bool = switch("Do not try stubs and copied values.")
+    json: bool = switch("Print every task's result as JSON.")
+
+
 def main(argv: Sequence[str]) -> None:
     """Check the tasks and print the result. It is an error if none of them is usable."""
-    args = _parser().parse_args(argv)
+    args = parse(Options, "check", argv)
     tasks = load_tasks(args.tasks)
     with open_scorer(args, tasks) as scorer:
         say(f"Checking {len(tasks)} tasks with {scorer.description}")
@@ -48,27 +62,6 @@ def main(argv: Sequence[str]) -> None:
         raise InputError("no task is known to be usable: none has a reference that passes")
     if "usable" not in standings.values():
         raise InputError("no task is usable")
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="murphy check",
-        description="Run the reference solutions, and answers that do no work. Results are cached.",
-    )
-    add_tasks(parser)
-    option(
-        parser,
-        "--repeats",
-        type=positive,
-        default=DEFAULT_REPEATS,
-        metavar="N",
-        help="runs of each reference (%(default)s)",
-    )
-    option(parser, "--refresh", action="store_true", help="ignore cached results")
-    option(parser, "--no-stubs", action="store_true", help="do not try stubs and copied values")
-    option(parser, "--json", action="store_true", help="print every task's result as JSON")
-    add_scorer(parser)
-    return parser
 
 
 def _standing(check: Check, has_reference: bool) -> str:

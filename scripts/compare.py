@@ -1,17 +1,45 @@
-"""Compare evaluations: pass@1 with intervals, paired tests, Elo, and a report."""
+"""`murphy compare`: print a comparison, and write its report."""
 
-import argparse
 import io
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ..common.errors import InputError
+from ..common.flags import parse, positional, switch
+from ..common.options import Condition, option
+
+_NO_JSON = Condition("to be given without --json", lambda args: not args.json)
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Compare evaluations: pass@1 with intervals, paired tests, Elo, and a report."""
+
+    results: list[Path] = positional(
+        "RESULTS",
+        "Evaluation, run or score folders, a folder of those, "
+        "official *_eval_results.json or eval-arena JSONL.",
+    )
+    json: bool = switch("Print JSON instead of tables.")
+    markdown: bool = switch("Print Markdown instead of tables.", _NO_JSON)
+    out: Path | None = option(None, "A folder for report.html, .md, .json and outcomes.csv.")
+    baseline: str | None = option(None, "What Δk is measured from. Default: Base, else the first.")
+    iteration: int | None = option(None, "Compare at this Iter-k. Default: the last that all have.")
+    anchor: str | None = option(None, "The model whose Elo is 1000. Default: the mean is 1000.")
+    ties: Literal["drop", "half"] = option("drop", "How win rate and Elo count ties.")
+    allow_differences: bool = switch("Compare although tasks or settings differ, and say so.")
+    published: Path | None = option(None, "YAML of published figures to show beside these.")
+    domains: Path | None = option(None, "JSON of task id: domains, for inputs that record none.")
+    wandb: bool = switch("Log the tables and the report to Weights & Biases.")
+    wandb_group: str | None = option(None, "The W&B group; implies --wandb.")
 
 
 def main(argv: Sequence[str]) -> None:
     """Print the comparison, and write or log the report if that is asked for."""
-    args = _parser().parse_args(argv)
+    args = parse(Options, "compare", argv)
     # Imported late, so that `--help` does not wait for numpy and scipy.
     from ..reports import outputs
     from ..reports.comparison import compare
@@ -54,63 +82,3 @@ def main(argv: Sequence[str]) -> None:
             outputs.log_to_wandb(
                 comparison, html, directory=args.out or Path.cwd(), group=args.wandb_group
             )
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="murphy compare", description=__doc__)
-    add = parser.add_argument
-    add(
-        "results",
-        nargs="+",
-        type=Path,
-        metavar="RESULTS",
-        help="evaluation, run or score folders, a folder of those, "
-        "official *_eval_results.json or eval-arena JSONL",
-    )
-    printed = parser.add_mutually_exclusive_group()
-    printed.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    printed.add_argument("--markdown", action="store_true", help="print Markdown instead of tables")
-    add(
-        "--out",
-        type=Path,
-        metavar="DIR",
-        help="write report.html, report.md, report.json and outcomes.csv",
-    )
-    add(
-        "--baseline",
-        metavar="NAME",
-        help="the model that Δk is measured from (default: Base, else the first)",
-    )
-    add(
-        "--iteration",
-        type=int,
-        metavar="K",
-        help="compare at Iter-K (default: the last that every input has)",
-    )
-    add("--anchor", metavar="NAME", help="the model whose Elo is 1000 (default: the mean is 1000)")
-    add(
-        "--ties",
-        choices=["drop", "half"],
-        default="drop",
-        help="in win rate and Elo: drop them, or count half a win",
-    )
-    add(
-        "--allow-differences",
-        action="store_true",
-        help="compare although tasks or protocols differ, and say so",
-    )
-    add(
-        "--published",
-        type=Path,
-        metavar="FILE",
-        help="YAML of published figures to show beside these",
-    )
-    add(
-        "--domains",
-        type=Path,
-        metavar="FILE",
-        help="JSON of task id: domains, for inputs that record none",
-    )
-    add("--wandb", action="store_true", help="log the tables and the report to Weights & Biases")
-    add("--wandb-group", metavar="GROUP", help="the W&B group; implies --wandb")
-    return parser

@@ -1,14 +1,15 @@
-"""Say why a run is not learning: each fault with its figure, examples, and what to change."""
+"""`murphy diagnose`: print a run's diagnosis."""
 
-import argparse
 import json
 import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..common.console import printable, say
+from ..common.flags import parse, positional, switch
 
 if TYPE_CHECKING:
     from ..reports.diagnosis import Diagnosis
@@ -18,12 +19,17 @@ _WIDTH = 100
 _NAMED = 5  # tasks, or problems
 
 
+@dataclass(kw_only=True)
+class Options:
+    """Say why a run is not learning: each fault with its figure, examples, and what to change."""
+
+    run: Path = positional("RUN", "A training run's output_dir.")
+    json: bool = switch("Print it as one JSON object.")
+
+
 def main(argv: Sequence[str]) -> None:
     """Print the diagnosis. Findings are no error, so the exit status is 0 with them too."""
-    parser = argparse.ArgumentParser(prog="murphy diagnose", description=__doc__)
-    parser.add_argument("run", type=Path, metavar="RUN", help="a training run's output_dir")
-    parser.add_argument("--json", action="store_true", help="print it as one JSON object")
-    args = parser.parse_args(argv)
+    args = parse(Options, "diagnose", argv)
     from ..reports.diagnosis import diagnose  # late, so that `--help` does not wait for scipy
 
     diagnosis = diagnose(args.run)

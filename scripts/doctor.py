@@ -1,23 +1,24 @@
 """`murphy doctor`: what works on this machine, and the remedy for what does not."""
 
-import argparse
 import json
 import os
 import platform
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
 from ..common.errors import MurphyError
+from ..common.flags import parse
+from ..common.options import option
 from ..rewards.runtimes import default_python
 from ..sandbox.cpus import cpu_allowance
 from ..sandbox.isolation import choose_isolation
 from ..sandbox.job import Limits
 from ..sandbox.runtime import Runtime
 from .gpu_checks import CHECKS, Finding, run_checks
-from .options import option
 
 _BIGCODEBENCH_SAMPLE = {
     "numpy", "pandas", "matplotlib", "sklearn", "scipy", "seaborn", "nltk", "cv2", "tensorflow",
@@ -31,18 +32,21 @@ _ROOM_FOR_LARGER_SHAPE = 20  # GiB, for its weights and gradients in float32
 _BUILD = "run `murphy env build bigcodebench`"
 
 
+@dataclass(kw_only=True)
+class Options:
+    """Exits with 1 if code cannot be scored safely, or a check of --gpu fails."""
+
+    python: str | None = option(None, "The tests' runtime to examine.")
+    gpu: list[str] | None = option(
+        None,
+        "Also train on random weights, for up to ten minutes: all these checks, or those named.",
+        flag={"nargs": "*", "choices": list(CHECKS)},
+    )
+
+
 def main(argv: Sequence[str]) -> int:
     """Print one line for each finding, as soon as it is made."""
-    parser = argparse.ArgumentParser(
-        prog="murphy doctor",
-        description="Exits with 1 if code cannot be scored safely, or a check of --gpu fails.",
-    )
-    option(parser, "--python", metavar="EXE", help="the runtime to examine")
-    checks = f"also train on random weights, for up to ten minutes: all of {', '.join(CHECKS)}"
-    option(parser, "--gpu", nargs="*", metavar="CHECK", help=f"{checks}, or those named")
-    args = parser.parse_args(argv)
-    if unknown := sorted(set(args.gpu or ()) - set(CHECKS)):
-        parser.error(f"--gpu: no check {unknown[0]!r}; there are {', '.join(CHECKS)}")
+    args = parse(Options, "doctor", argv)
     chosen = [] if args.gpu is None else args.gpu or list(CHECKS)
     states = set()
     for findings in (_sandbox(args.python or default_python()), _training(chosen)):

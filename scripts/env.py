@@ -1,35 +1,28 @@
 """`murphy env build bigcodebench`: the pinned runtime."""
 
-import argparse
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ..common.console import say
+from ..common.flags import parse, positional
+from ..common.options import option
 from ..rewards.runtimes import build_bigcodebench
-from .options import option
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Build a runtime for tests, and make it the default."""
+
+    action: Literal["build"] = positional("build", "What to do.")
+    name: Literal["bigcodebench"] = positional("bigcodebench", "Which runtime.")
+    path: Path | None = option(None, "The folder to build it in. Default: in murphy's cache.")
+    nltk_data: Path | None = option(None, "Take NLTK's data from this folder or tar archive.")
 
 
 def main(argv: Sequence[str]) -> None:
     """Build the runtime, and print where its interpreter is."""
-    parser = argparse.ArgumentParser(
-        prog="murphy env", description="Build a runtime and make it the default."
-    )
-    parser.add_argument("action", choices=["build"])
-    parser.add_argument("name", choices=["bigcodebench"])
-    option(
-        parser,
-        "--path",
-        type=Path,
-        metavar="DIR",
-        help="where to build it (default: murphy's cache)",
-    )
-    option(
-        parser,
-        "--nltk-data",
-        type=Path,
-        metavar="PATH",
-        help="take NLTK's data from this folder or tar archive",
-    )
-    args = parser.parse_args(argv)
+    args = parse(Options, "env", argv)
     python = build_bigcodebench(args.path, args.nltk_data, say)
     print(f"Ready, and now the default runtime: {python}")

@@ -5,74 +5,59 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import MISSING, dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
+from pydantic import PositiveInt
 from rich.console import Console
 
 from ..common.console import printable, say
 from ..common.errors import InputError
 from ..common.files import read_text
+from ..common.flags import check_flags, parser_for, positional
 from ..common.hashing import stable_hash
+from ..common.options import option
 from ..common.tracking import start_wandb
 from ..evaluation.evaluate import evaluate
-from ..evaluation.exports import PROMPT_OPTIONS
 from ..evaluation.models import endpoint_model, open_model
 from ..evaluation.origin import Origin
 from ..evaluation.provenance import files_digest, weights_digest
-from ..evaluation.records import CONTROL_TEMPERATURE, EvalSettings, FeedbackMode, Manifest
+from ..evaluation.records import EvalSettings, Manifest
 from ..evaluation.summary import curves, summary_table
 from ..evaluation.task_sets import load_sets, set_folders
-from ..models.chat_format import read_prefix
 from ..rewards.default_runtime import check_default_runtime
+from ..rewards.options import open_scorer
 from ..rollout.endpoint_model import EndpointModel
 from ..rollout.model import Model
 from ..tasks.task import digest_of
-from .eval_setup import Setup, TaskSet, add_prompt_options
-from .options import add_model, add_scorer, flag, open_scorer, option, positive
+from .eval_setup import Setup, TaskSet
+from .options import MODEL_HELP, TASKS_HELP, ModelOptions, add_settings
 
-# What a trained model's evaluation takes from its run, unless it is told otherwise.
-INHERITED = (*PROMPT_OPTIONS, "templates", "model_revision")
+
+@dataclass(kw_only=True)
+class Options(ModelOptions):
+    """Evaluate at Iter-1 to Iter-k. Run again, it continues.
+
+    A model trained by murphy passes on its thinking mode, lengths, prompts and retry view.
+    """
+
+    model: str = positional("MODEL", MODEL_HELP, nargs="?")
+    bf16: bool | None = option(None, "Sample in bf16, not float32. Default: on a GPU that can.")
+    tasks: list[str] = option(MISSING, TASKS_HELP, flag={"action": "extend", "nargs": "+"})
+    limit: PositiveInt | None = option(None, "Take this many of each set, picked by their ids.")
+    task_ids: Path | None = option(None, "Take the tasks that this file lists.")
+    out: Path = option(MISSING, "A folder for the results. Of several sets, each gets one in it.")
+    name: str | None = option(None, "What reports call this evaluation.")
+    method: str | None = option(None, "A method's evaluations are compared as its seeds.")
+    wandb_group: str | None = option(None, "Also log to W&B, in this group.")
 
 
 def parser() -> argparse.ArgumentParser:
-    """The command's options. An experiment checks its evaluations against them."""
-    parser = argparse.ArgumentParser(
-        prog="murphy eval",
-        description="Evaluate at Iter-1 to Iter-k. Run again, it continues. A model trained by "
-        "murphy passes on its thinking mode, lengths, prompts and retry view.",
-        allow_abbrev=False,
-    )
-    add_model(parser, nargs="?")
-    flag(parser, "--bf16", help="sample in bf16, not float32; default: on a GPU that can")
-    sets = "a set's name, a hub id, a file or a folder; T:SPLIT takes one split. "
-    sets += "Of several, each gets a folder in --out"
-    option(parser, "--tasks", required=True, nargs="+", action="extend", metavar="T", help=sets)
-    some = "take N tasks of each set, picked by their ids"
-    option(parser, "--limit", type=positive, metavar="N", help=some)
-    option(parser, "--task-ids", type=Path, metavar="FILE", help="take the tasks that it lists")
-    _add_settings(parser)
-    option(parser, "--out", type=Path, required=True, metavar="DIR")
-    option(parser, "--name", help="what reports call this evaluation")
-    option(parser, "--method", help="one method's evaluations are compared as its training seeds")
-    option(parser, "--wandb-group", metavar="G", help="also log to W&B, in this group")
-    add_scorer(parser)
+    """The command's flags. An experiment checks its evaluations against them."""
+    parser = parser_for(Options, "eval")
+    add_settings(parser)
     return parser
-
-
-def _add_settings(parser: argparse.ArgumentParser) -> None:
-    option(parser, "--iterations", type=positive, metavar="K", help="attempts at most (3)")
-    modes = get_args(FeedbackMode)
-    option(parser, "--feedback", choices=modes, help="which tests guide a retry (visible)")
-    flag(parser, "--reflect", help="reflect in words before each retry")
-    add_prompt_options(parser)
-    ends = "under --protocol official, in place of the benchmark's own; '' for none"
-    option(parser, "--stop", type=read_prefix, nargs="+", metavar="TEXT", help=ends)
-    option(parser, "--repeats", type=positive, metavar="N", help="episodes a task (1)")
-    default = f"default: greedy, or {CONTROL_TEMPERATURE} with repeats or blind retries"
-    option(parser, "--temperature", type=float, metavar="T", help=default)
-    option(parser, "--top-p", type=float, metavar="P", help="default: 1")
-    option(parser, "--seed", type=int, default=0)
 
 
 def main(argv: Sequence[str]) -> None:
@@ -119,22 +104,22 @@ def check_options(argv: Sequence[str]) -> None:
         raise InputError(str(error)) from None
     if unknown:
         raise InputError(f"unexpected {' '.join(unknown)}; `murphy eval --help` lists the options")
+    check_flags(Options, args)
     Setup(args, Origin(args.model))
     set_folders(args.tasks, args.out)
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
+def _parse(argv: Sequence[str]) -> Any:
     args = parser().parse_args(argv)
     if args.model is None:  # in `--tasks T MODEL`, the list of sets has taken it
         if len(args.tasks) == 1:
             parser().error("the following arguments are required: MODEL")
         args.model = args.tasks.pop()
+    check_flags(Options, args)
     return args
 
 
-def _served(
-    args: argparse.Namespace, all_settings: list[EvalSettings]
-) -> dict[EvalSettings, EndpointModel]:
+def _served(args: Options, all_settings: list[EvalSettings]) -> dict[EvalSettings, EndpointModel]:
     """The model under each set's settings, if it is behind an endpoint."""
     return {
         settings: model
@@ -144,7 +129,7 @@ def _served(
 
 
 def _loader(
-    args: argparse.Namespace, all_settings: list[EvalSettings], stack: contextlib.ExitStack
+    args: Options, all_settings: list[EvalSettings], stack: contextlib.ExitStack
 ) -> Callable[[EvalSettings], Model]:
     """A function that gives the model under a set's settings.
 
@@ -160,7 +145,7 @@ def _loader(
 
 
 def _manifest(
-    args: argparse.Namespace,
+    args: Options,
     origin: Origin,
     served: EndpointModel | None,
     task_set: TaskSet,
@@ -193,7 +178,7 @@ def _endpoint_setup(served: EndpointModel) -> dict[str, Any]:
     return {"model_files": f"{stable_hash(prompt):016x}" if prompt else None}
 
 
-def _model_setup(args: argparse.Namespace) -> dict[str, Any]:
+def _model_setup(args: Options) -> dict[str, Any]:
     """How a model that is loaded here will be sampled, as fields of `Manifest`."""
     from ..models.loading import ModelFiles, sampling_dtype, wants_vllm
 

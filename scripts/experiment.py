@@ -1,17 +1,19 @@
 """`murphy experiment`: train and evaluate every variant, then compare them."""
 
-import argparse
 import json
 import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..common.console import printable, say
 from ..common.errors import InputError, MurphyError
 from ..common.files import write_json
+from ..common.flags import parser_for, positional, switch
+from ..common.options import option
 from ..evaluation.provenance import mark_stage
 from ..evaluation.records import Manifest
 from ..evaluation.runs import RunFolder
@@ -24,20 +26,37 @@ from ..reports.sources import load_results
 from ..sandbox.guest import kernel
 from ..train.config.catalog import options_of
 from ..train.config.murphy_config import MurphyConfig
+from ..train.config.recipes import shipped_names
 from ..train.experiments.experiment import BASE, EXPERIMENTS, WARM_START, Experiment, Job
 from ..train.experiments.plan import check_tasks_of, describe_jobs
 from ..train.run.old_options import former_defaults_of
 from . import compare
 from . import eval as evaluation
-from .options import flag, option
 
 _DONE = "job.json"  # what the finished job was asked to do
+_SHIPPED = ", ".join(shipped_names(EXPERIMENTS))
 _PYTHON = [sys.executable, "-P", "-m"]
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Train, evaluate and compare. Run again, it does only what is missing.
+
+    Options after CONFIG override it: a training option for every method (--max_steps 4), a key
+    (--seeds 1 2, --evaluation.limit 20, --methods.GRPO.beta 0), or a choice among its parts
+    (--backbones qwen3-1.7b, --methods GRPO, --controls null).
+    """
+
+    config: str = positional("CONFIG", f"A file, or one of {_SHIPPED}.")
+    output_dir: Path | None = option(None, "In place of the config's.")
+    list: bool = switch("Print the jobs' numbers and states.")
+    job: str | None = option(None, "Run this one alone, by name or number; `report` only compares.")
+    dry_run: bool = option(False, "Print the jobs, their rollouts and whether each fits.")
 
 
 def main(argv: Sequence[str]) -> None:
     """Run the jobs that are missing, each in processes of its own, and then write the reports."""
-    args, overrides = _parser().parse_known_args(argv)
+    args, overrides = parser_for(Options, "experiment").parse_known_args(argv)
     experiment = Experiment.load(args.config, args.output_dir, overrides)
     jobs = experiment.jobs
     for part in (part for job in jobs for part in job.parts):
@@ -67,24 +86,6 @@ def main(argv: Sequence[str]) -> None:
         _bring_to_one_runtime(jobs)
     if args.job in (None, "report"):
         _report(experiment, compared_before=not missing)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="murphy experiment",
-        description="Run again, it does only what is missing.",
-        epilog="Options after CONFIG override it: a training option for every method "
-        "(--max_steps 4), a key (--seeds 1 2, --evaluation.limit 20, --methods.GRPO.beta 0), "
-        "or a choice among its parts (--backbones qwen3-1.7b, --methods GRPO, --controls null).",
-    )
-    shipped = ", ".join(sorted(path.stem for path in EXPERIMENTS.glob("*.yaml")))
-    parser.add_argument("config", metavar="CONFIG", help=f"a YAML file, or one of {shipped}")
-    option(parser, "--output-dir", type=Path, metavar="DIR", help="in place of the config's")
-    option(parser, "--list", action="store_true", help="print the jobs' numbers and states")
-    alone = "run this job alone, for a cluster; `report` only compares"
-    option(parser, "--job", metavar="NAME|NUMBER", help=alone)
-    flag(parser, "--dry-run", help="print the jobs, their rollouts and whether each fits")
-    return parser
 
 
 def _check_evaluation(part: Job) -> None:

@@ -1,10 +1,12 @@
 """`murphy prepare`: fetch all that a run or an experiment needs, for nodes without internet."""
 
-import argparse
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..common.console import say
+from ..common.flags import parser_for, positional
+from ..common.options import listed
 from ..common.yaml_files import read_yaml
 from ..evaluation.licenses import tasks_license
 from ..models.loading import locate
@@ -13,20 +15,19 @@ from ..rewards.runtimes import build_bigcodebench, default_python
 from ..sandbox.runtime import Runtime
 from ..tasks.loading import load_tasks
 from ..train.config.recipes import find_config, parse_config
-from ..train.config.validation import listed
 from ..train.experiments.experiment import EXPERIMENTS, Experiment
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Fetch models, tasks and the tests' runtime."""
+
+    config: str = positional("CONFIG", "A recipe or an experiment, with any overrides after it.")
 
 
 def main(argv: Sequence[str]) -> None:
     """Fetch the models and tasks, and build the runtime if they need it."""
-    parser = argparse.ArgumentParser(
-        prog="murphy prepare",
-        description="Fetch models, tasks and the runtime.",
-        allow_abbrev=False,
-    )
-    kinds = "a recipe or an experiment, with any overrides after it"
-    parser.add_argument("config", metavar="CONFIG", help=kinds)
-    args, overrides = parser.parse_known_args(argv)
+    args, overrides = parser_for(Options, "prepare").parse_known_args(argv)
     if _is_experiment(args.config):
         jobs = Experiment.load(args.config, overrides=overrides).jobs
         recipes = [job.recipe for job in jobs if job.starts_from is None]

@@ -1,37 +1,49 @@
 """`murphy score`: score a file of samples."""
 
-import argparse
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import MISSING, dataclass
 from pathlib import Path
 from statistics import fmean
 
 from ..common.console import progress, say, say_each
+from ..common.errors import InputError
 from ..common.files import exclusive, write_json, write_jsonl
+from ..common.flags import parse, positional, switch
+from ..common.options import option
 from ..evaluation.pass_rates import mean_interval, pass_at_k
 from ..rewards.checks import RUNTIME_REMEDY, cached_check, check_tasks
 from ..rewards.default_runtime import check_default_runtime
+from ..rewards.options import open_scorer
 from ..rewards.samples import Sample, official_results, read_samples, result_row, score_samples
 from ..rewards.scorer import BaseScorer
 from ..rewards.verdict import Verdict
 from ..tasks.loading import is_bigcodebench_hard, load_tasks
 from ..tasks.task import Task
-from .options import add_scorer, add_tasks, open_scorer, option
+from .options import TaskSetOptions
 
 _RESULTS, _JOURNAL = "results.jsonl", "progress.jsonl"
 _SUFFIXES = re.compile(r"(\.(jsonl?|csv|tsv|parquet))?(\.gz)?$", re.IGNORECASE)
-_SWITCHES = {
-    "--raw": "score raw_solution or response even where solution is given",
-    "--skip-unknown": "leave out samples of other tasks",
-    "--no-check": "do not run the references of tasks that no sample passed",
-    "--fail-fast": "stop each suite at its first failure, where only pass or fail matters",
-}
+
+
+@dataclass(kw_only=True)
+class Options(TaskSetOptions):
+    """Score samples. Run again, it continues."""
+
+    samples: Path = positional("SAMPLES", "Rows with task_id and solution, completion or response.")
+    out: Path = option(MISSING, "A folder for the results.")
+    raw: bool = switch("Score raw_solution or response even where solution is given.")
+    skip_unknown: bool = switch("Leave out samples of other tasks.")
+    no_check: bool = switch("Do not run the references of tasks that no sample passed.")
+    fail_fast: bool = switch("Stop each suite at its first failure, where only passing matters.")
 
 
 def main(argv: Sequence[str]) -> int:
     """Score, write the results in our format and in BigCodeBench's, and print a summary."""
-    args = _parse(argv)
+    args = parse(Options, "score", argv)
+    if args.samples.resolve() in (args.out.resolve() / name for name in (_RESULTS, _JOURNAL)):
+        raise InputError("--out would overwrite the samples; choose another folder")
     tasks = load_tasks(args.tasks)
     samples = read_samples(args.samples, tasks, raw=args.raw, skip_unknown=args.skip_unknown)
     check_default_runtime([sample.task for sample in samples], args.python, args.reward_urls)
@@ -69,24 +81,6 @@ def main(argv: Sequence[str]) -> int:
     print("Reasons:", ", ".join(f"{reason} {count}" for reason, count in reasons))
     _explain_low_score(verdicts, unusable)
     return 0
-
-
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="murphy score", description="Score samples. Run again, it continues."
-    )
-    parser.add_argument(
-        "samples", type=Path, help="rows with task_id and solution, completion or response"
-    )
-    add_tasks(parser)
-    option(parser, "--out", type=Path, required=True, metavar="DIR")
-    for flag, meaning in _SWITCHES.items():
-        option(parser, flag, action="store_true", help=meaning)
-    add_scorer(parser)
-    args = parser.parse_args(argv)
-    if args.samples.resolve() in (args.out.resolve() / name for name in (_RESULTS, _JOURNAL)):
-        parser.error("--out would overwrite the samples; choose another folder")
-    return args
 
 
 def _outcomes_by_task(

@@ -1,26 +1,25 @@
 """`murphy tasks screen`: the tasks that a model solves sometimes, and so can learn from."""
 
-import argparse
+from dataclasses import MISSING, dataclass
 from pathlib import Path
-from typing import Any
 
 from ..common.errors import InputError
 from ..common.files import write_text
+from ..common.flags import positional
+from ..common.options import option
 from ..reports.sources import load_results
-from .options import option
 
 
-def add_command(commands: Any) -> None:
-    """Add it to the subcommands of `murphy tasks`."""
-    summary = "the tasks that some first answers solve and others fail, for train_task_ids"
-    parser = commands.add_parser("screen", help=summary, description=f"List {summary}.")
-    source = "an evaluation with --repeats; the answers of several are counted together"
-    parser.add_argument("results", type=Path, nargs="+", metavar="RESULTS", help=source)
-    option(parser, "--out", type=Path, required=True, metavar="FILE", help="one id a line")
-    parser.set_defaults(run=_screen)
+@dataclass(kw_only=True)
+class Options:
+    """List the tasks that some first answers solve and others fail, for train_task_ids."""
+
+    results: list[Path] = positional("RESULTS", "Evaluations with --repeats, counted together.")
+    out: Path = option(MISSING, "The file to write, with one id a line.")
 
 
-def _screen(args: argparse.Namespace) -> None:
+def screen(args: Options) -> None:
+    """Write the list, and print how many tasks are of each kind."""
     rates: dict[str, list[float]] = {}
     for results in load_results(args.results):
         for task_id, by_iteration in results.rates.items():

@@ -1,50 +1,37 @@
 """`murphy serve`: the reward server."""
 
-import argparse
 import contextlib
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import PositiveInt
 
 from ..common.access import Access
 from ..common.errors import InputError
+from ..common.flags import parse
 from ..common.listening import is_loopback, listen, url_of
+from ..common.options import option
 from ..common.token_files import find_server, make_stdout_private, published
+from ..rewards.options import SandboxOptions, local_scorer
 from ..rewards.server.app import DEFAULT_QUEUE
 from ..rewards.server.serving import serve
 from ..rewards.server.wire import TOKEN_VARIABLE
-from .options import add_sandbox, local_scorer, option, positive
+
+
+@dataclass(kw_only=True)
+class Options(SandboxOptions):
+    """Run the reward server. Its --judge is that of a request that names none."""
+
+    host: str = option("127.0.0.1", f"Any but loopback needs a token in {TOKEN_VARIABLE}.")
+    port: int = option(8080, "0 takes a free one.")
+    max_queue: PositiveInt = option(DEFAULT_QUEUE, "Runs accepted at once.")
+    allow_host: list[str] = option([], "Other names that it answers to, such as a proxy's.")
 
 
 def main(argv: Sequence[str]) -> None:
     """Serve until interrupted."""
-    parser = argparse.ArgumentParser(prog="murphy serve", description="Run the reward server.")
-    option(
-        parser,
-        "--host",
-        default="127.0.0.1",
-        help=f"any but loopback needs a token in {TOKEN_VARIABLE}",
-    )
-    option(
-        parser, "--port", type=int, default=8080, help="0 takes a free one (default: %(default)s)"
-    )
-    option(
-        parser,
-        "--max-queue",
-        type=positive,
-        default=DEFAULT_QUEUE,
-        metavar="N",
-        help="runs accepted at once (%(default)s)",
-    )
-    option(
-        parser,
-        "--allow-host",
-        nargs="+",
-        default=[],
-        metavar="NAME",
-        help="names that it answers to besides this machine's own, such as a proxy's",
-    )
-    add_sandbox(parser, judge_help="the judge of a request that names none (default: auto)")
-    args = parser.parse_args(argv)
+    args = parse(Options, "serve", argv)
     given_token = os.environ.get(TOKEN_VARIABLE)
     access = _access(args.host, args.allow_host, given_token)
     with contextlib.ExitStack() as stack:

@@ -1,22 +1,25 @@
 """`murphy tasks show` and `murphy tasks overlap`: look at tasks before a model does."""
 
-import argparse
 import difflib
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
-from typing import Any
+from typing import Any, Literal
 
 from ..common.console import printable
 from ..common.errors import InputError
 from ..common.files import read_text
+from ..common.flags import positional, switch
 from ..common.messages import Messages
+from ..common.options import option
 from ..evaluation.difficulty import difficulty_of, in_order
 from ..evaluation.origin import Origin
 from ..evaluation.records import EvalSettings
 from ..rewards.feedback import describe, shorten
+from ..rewards.options import ScorerOptions, open_scorer
 from ..rollout.model import begun_reply
 from ..rollout.prompts import Turn
 from ..rollout.retry_views import checked_turns
@@ -26,41 +29,43 @@ from ..tasks.loading import load_tasks, parse_spec
 from ..tasks.named_sets import NAMED_SETS
 from ..tasks.overlap import find_overlaps
 from ..tasks.task import Task
-from .eval_setup import Setup, TaskSet, add_prompt_options
-from .options import add_scorer, open_scorer, option
+from .eval_setup import Setup, TaskSet
+from .options import TASKS_HELP, add_command, add_settings
 
 _LISTED = 20  # ids, tests or values, without --all
 _TEST_CHARACTERS = 2000
-_TASKS_HELP = "a set's name, a hub id, a file or a folder; NAME:SPLIT takes one split"
 
 _Renderer = Callable[[Iterable[Messages]], str]
 
 
+@dataclass(kw_only=True)
+class ShowOptions(ScorerOptions):
+    """Show a set's counts and splits; or a task's prompt, tests and retry."""
+
+    tasks: str = positional("TASKS", TASKS_HELP)
+    task_id: str | None = positional("ID", "The task to show.", nargs="?")
+    all: bool = switch("Every id or test, at its full length.")
+    model: str | None = option(None, "Show what this model reads, as its training passes it on.")
+    answer: Path | None = option(None, "A file with the failed answer whose retry is shown.")
+    feedback: Literal["visible", "all"] = option("visible", "The tests that give feedback.")
+
+
+@dataclass(kw_only=True)
+class OverlapOptions:
+    """List the tasks that two sets share, by id, prompt, tests or reference."""
+
+    first: str = positional("A", TASKS_HELP)
+    second: str = positional("B", "Another set.")
+
+
 def add_commands(commands: Any) -> None:
-    """Add both to the subcommands of `murphy tasks`. Each sets `run`."""
-    summary = "a set's counts and splits; or a task's prompt, tests and retry"
-    parser = commands.add_parser("show", help=summary, description=f"Show {summary}.")
-    parser.add_argument("tasks", metavar="TASKS", help=_TASKS_HELP)
-    parser.add_argument("task_id", metavar="ID", nargs="?", help="the task to show")
-    option(parser, "--all", action="store_true", help="every id or test, at its full length")
-    exact = "show what this model reads: its chat template, and what its training passes on"
-    option(parser, "--model", metavar="MODEL", help=exact)
-    answer = "the failed answer whose retry is shown (default: one that does nothing)"
-    option(parser, "--answer", type=Path, metavar="FILE", help=answer)
-    tests = "the tests that give feedback: visible as in evaluation, or all as in training"
-    option(parser, "--feedback", choices=("visible", "all"), help=tests)
-    add_prompt_options(parser)
-    add_scorer(parser)
-    parser.set_defaults(run=_show)
-
-    summary = "the tasks that two sets share, by id, prompt, tests or reference"
-    parser = commands.add_parser("overlap", help=summary, description=f"List {summary}.")
-    parser.add_argument("first", metavar="A", help=_TASKS_HELP)
-    parser.add_argument("second", metavar="B")
-    parser.set_defaults(run=_overlap)
+    """Add both to the subcommands of `murphy tasks`."""
+    unused = ("iterations", "feedback", "reflect", "repeats", "temperature", "top_p", "stop")
+    add_settings(add_command(commands, "show", ShowOptions, _show), without=unused)
+    add_command(commands, "overlap", OverlapOptions, _overlap)
 
 
-def _overlap(args: argparse.Namespace) -> None:
+def _overlap(args: OverlapOptions) -> None:
     first, second = load_tasks(args.first), load_tasks(args.second)
     overlaps = find_overlaps(first, second)
     for item in overlaps:
@@ -72,7 +77,7 @@ def _overlap(args: argparse.Namespace) -> None:
     )
 
 
-def _show(args: argparse.Namespace) -> None:
+def _show(args: ShowOptions) -> None:
     origin = Origin.of(args.model) if args.model else Origin("")
     setup = Setup(args, origin)
     tasks = load_tasks(args.tasks, setup.prompt_style)
@@ -189,7 +194,7 @@ def _tests(suite: Suite, names: Sequence[str], most: int | None) -> str:
 
 
 def _retry(
-    args: argparse.Namespace, setup: Setup, task_set: TaskSet, render: _Renderer
+    args: ShowOptions, setup: Setup, task_set: TaskSet, render: _Renderer
 ) -> tuple[str, str]:
     """A heading and the second prompt. The answer really runs, in the sandbox."""
     (task,), sees_all = task_set.tasks, args.feedback == "all"

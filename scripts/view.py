@@ -1,29 +1,28 @@
-"""Browse a run, also while it trains, and evaluations side by side."""
+"""`murphy view`: serve the viewer."""
 
-import argparse
 import contextlib
 import signal
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from ..common.flags import parse, positional
 from ..common.listening import url_of
+from ..common.options import option
 from ..common.token_files import make_stdout_private, published
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Browse a run, also while it trains, and evaluations side by side."""
+
+    folders: list[Path] = positional("FOLDER", "A run, an evaluation, or a folder of evaluations.")
+    port: int = option(8765, "On 127.0.0.1; 0 takes any free one.")
 
 
 def main(argv: Sequence[str]) -> None:
     """Serve the viewer until Ctrl-C."""
-    parser = argparse.ArgumentParser(prog="murphy view", description=__doc__)
-    parser.add_argument(
-        "folders",
-        nargs="+",
-        type=Path,
-        metavar="FOLDER",
-        help="a training run, an evaluation, or a folder of evaluations such as an experiment's",
-    )
-    parser.add_argument(
-        "--port", type=int, default=8765, help="on 127.0.0.1; 0 takes any free one (default: 8765)"
-    )
-    args = parser.parse_args(argv)
+    args = parse(Options, "view", argv)
     # Imported late, so that `--help` does not wait for the web server.
     from ..common.access import Access
     from ..reports.viewer.app import create_server, listen

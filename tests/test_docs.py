@@ -1,6 +1,7 @@
 """`python tests/test_docs.py` rewrites docs/options.md from the options' declarations."""
 
 import argparse
+import dataclasses
 import importlib
 import re
 import shlex
@@ -48,11 +49,22 @@ def marked(option):
     return f"`{option.name}`" + ("\\*" if option.declared.may_change else "")
 
 
+def limits(option):
+    """Sentences that give its bounds, and what it needs."""
+    words = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+    bounds = re.findall(r"\((gt|ge|lt|le)=([\d.]+)\)", repr(option.declared.rule))
+    if bounds:
+        text = " and ".join(f"{words[kind]} {float(value):g}" for kind, value in bounds)
+        yield f"{text.capitalize()}."
+    if option.declared.needs:
+        yield f"Needs {' and '.join(condition.text for condition in option.declared.needs)}."
+
+
 def table(names):
     rows = ["| Option | Default | Meaning |", "|---|---|---|"]
     for option in map(OPTIONS.get, names):
         default = "" if option.default in (None, [], "") else f"`{option.default}`"
-        meaning = option.declared.full_help
+        meaning = " ".join([option.declared.help, *limits(option)])
         if get_origin(option.kind) is Literal:
             meaning += f" One of `{'`, `'.join(get_args(option.kind))}`."
         rows.append(f"| {marked(option)} | {default} | {meaning} |")
@@ -63,7 +75,11 @@ def options_page():
     parts = [INTRODUCTION]
     for group in MurphyOptions.__bases__:
         title, _, rest = group.__doc__.partition(".")
-        parts += [f"## {title}", rest.strip(), table(group.__annotations__)]
+        parts += [
+            f"## {title}",
+            rest.strip(),
+            table(item.name for item in dataclasses.fields(group)),
+        ]
     inherited = [option for option in OPTIONS.values() if not option.is_ours]
     reasons = dict.fromkeys(filter(None, (option.declared.refused for option in inherited)))
     refused = ["| Options | Because |", "|---|---|"]

@@ -139,7 +139,7 @@ def test_score_continues_after_an_interruption(tmp_path, number):
         ("check --tasks nothing.jsonl", "no tasks at 'nothing.jsonl'"),
         ("check --tasks starter:dev", "it has train, test"),
         ("check --tasks starter --python /no/python", "no Python interpreter"),
-        ("check --tasks starter --timeout -1", "timeout must be above 0"),
+        ("check --tasks starter --timeout -1", "timeout must be greater than 0"),
         ("serve --port 70000", "--port must be"),
         ("eval ./no-model --tasks starter:test --out o", "the folder does not exist"),
         ("eval m --tasks starter --out o --repeats 2 --temperature 0", "need a temperature"),

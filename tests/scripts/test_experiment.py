@@ -88,7 +88,7 @@ def test_a_wrong_override_is_named(write, overrides, message):
         ({"methods": ["C"], "reflect": True}, "names C; the methods are Base, A, B"),
         ({"methods": "A"}, "changes nothing"),
         ({"repeat": 2}, "Base-x: unexpected --repeat 2"),
-        ({"repeats": 0}, "Base-x: argument --repeats: expected a whole number"),
+        ({"repeats": 0}, "Base-x: repeats must be greater than 0"),
         ({"limit": 2}, "may not change limit"),
         ({"retry_view": "blind", "temperature": 0}, "Base-x: blind retries"),
     ],

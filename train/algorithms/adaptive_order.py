@@ -3,15 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from ...common.hashing import stable_hash
+from ...common.options import Condition, option
 from ...rollout.tree import Tree
 from ...tasks.task import Task
 from .credit import differ, kept_groups
 from .task_sampler import Draw, TaskSampler, shuffled
 
 TASK_SET = "task_set"  # the key in a task's metadata: its set's place in `train_tasks`
+_DYNAMIC = Condition("`dynamic_sampling`", lambda piece: piece.dynamic_sampling)
+_RESTING = Condition("`set_aside_after`", lambda piece: piece.set_aside_after)
 
 
 @dataclass
@@ -31,11 +36,17 @@ class AdaptiveOrder(TaskSampler):
     Dynamic sampling is DAPO's (arXiv 2503.14476), with a limit. Resting is our own.
     """
 
-    train_task_weights: Sequence[float] = ()
-    dynamic_sampling: bool = False
-    dynamic_sampling_rounds: int = 3
-    set_aside_after: int | None = None
-    set_aside_steps: int = 50
+    train_task_weights: list[PositiveFloat] = option(
+        (), "Each set's share of the prompts. Default: by its size."
+    )
+    dynamic_sampling: bool = option(False, "Replace trees that have no signal by new tasks.")
+    dynamic_sampling_rounds: Annotated[int, Field(gt=0, lt=100)] = option(
+        3, "How often a step may do that, before it goes on with fewer trees.", _DYNAMIC
+    )
+    set_aside_after: PositiveInt | None = option(
+        None, "Rest a task after this many trees in a row were all solved at once, or never solved."
+    )
+    set_aside_steps: PositiveInt = option(50, "Steps before it is tried again.", _RESTING)
 
     def __post_init__(self) -> None:
         self._progress = _Progress()

@@ -7,16 +7,24 @@ Repair distillation follows RLTF-SD (arXiv 2602.02482), with a weight of our own
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import BeforeValidator, NonNegativeFloat
 from torch import Tensor
 
+from ...common.options import Condition, Share, option
 from ...rollout.tree import Node, Tree
 from .algorithm import Algorithm
 from .example import Example
 from .loss import Loss, Tokens
 
 _MAX_RATIO = 2.0  # of the policy to the one that sampled, as in TRL
+_REPAIR_WEIGHT = 0.5
+_AVERAGE = Condition("`teacher: ema`", lambda piece: piece.teacher == "ema")
+
+
+def _switch_as_weight(value: object) -> object:
+    return {"true": _REPAIR_WEIGHT, "false": 0.0}.get(str(value).lower(), value)
 
 
 @dataclass(kw_only=True)
@@ -26,7 +34,11 @@ class RepairDistillation(Algorithm):
     Its advantage is `distill_repairs` times the share of first answers that failed.
     """
 
-    distill_repairs: float = 0.5
+    distill_repairs: Annotated[NonNegativeFloat, BeforeValidator(_switch_as_weight)] = option(
+        _REPAIR_WEIGHT,
+        f"Train passing retries as first answers too, at this weight. `true` is {_REPAIR_WEIGHT}.",
+        flag={"nargs": "?", "const": True},
+    )
 
     def __post_init__(self) -> None:
         self._figures: dict[str, float] = {}
@@ -80,9 +92,13 @@ class Sdpo(Algorithm):
     reads_feedback = True
     uses_run_loss = False
 
-    teacher: Literal["live", "frozen", "ema"] = "ema"
-    teacher_update_rate: float = 0.05
-    weight: float = 1.0
+    teacher: Literal["live", "frozen", "ema"] = option(
+        "ema", "`sdpo`'s: the policy, the model that it started from, or a moving average."
+    )
+    teacher_update_rate: Share = option(
+        0.05, "How far the average moves towards the policy in a step.", _AVERAGE
+    )
+    weight: NonNegativeFloat = option(1.0, "Scales its loss.")
 
     def examples(self, trees: Sequence[Tree]) -> Iterator[Example]:
         """An answer whose teacher would know no more has weight 0, and stays in the denominator."""

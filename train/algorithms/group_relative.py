@@ -3,15 +3,29 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import AfterValidator, Field, PositiveInt
+
+from ...common.options import Condition, option
 from ...rollout.tree import TESTS, Node, Tree
 from .algorithm import Algorithm
-from .credit import advantages, kept_groups, propagate_credit
+from .credit import RULES, advantages, kept_groups, propagate_credit
 from .example import Example
 from .pruning import prune_between_groups, prune_within_groups
 
 _MAXRL_EPSILON = 1e-6
+_CREDIT = Condition("a `credit` other than none", lambda piece: piece.credit != "none")
+_PRUNING = Condition("`pruning`", lambda piece: piece.pruning != "none")
+_INTER = Condition("`pruning: inter`", lambda piece: piece.pruning == "inter")
+_MASKING = Condition("`mask_truncated_completions`", lambda piece: piece.mask_truncated_completions)
+
+
+def _known_rule(name: str) -> str:
+    """Users may add to `RULES`, so it is looked at for each value."""
+    if name not in RULES:
+        raise ValueError(f"must be one of {', '.join(RULES)}")
+    return name
 
 
 @dataclass(kw_only=True)
@@ -22,16 +36,28 @@ class Murphy(Algorithm):
     subclass it and write `advantages`.
     """
 
-    credit: str = "mars"
-    gamma: float | None = None
-    scale_rewards: Literal["group", "none"] = "group"
-    pruning: Literal["none", "intra", "inter"] = "none"
-    prune_keep: int = 4
-    prune_mean_weight: float = 0.0
-    prune_std_weight: float = 1.0
-    prune_first: bool = False
-    mask_truncated_completions: bool = False
-    mask_truncated_baseline: bool = False
+    credit: Annotated[str, AfterValidator(_known_rule)] = option(
+        "mars", "`mars`, `mers` or `none`."
+    )
+    gamma: Annotated[float, Field(ge=0, le=1)] | None = option(
+        None, "Discount on the children's credit. Default: 1 for `mars`, 0.9 for `mers`.", _CREDIT
+    )
+    scale_rewards: Literal["group", "none"] = option(
+        "group", "Whether advantages are divided by the siblings' spread."
+    )
+    pruning: Literal["none", "intra", "inter"] = option(
+        "none", "Within groups of siblings, or between them."
+    )
+    prune_keep: PositiveInt = option(
+        4, "Siblings (`intra`) or groups of children (`inter`) to keep.", _PRUNING
+    )
+    prune_mean_weight: float = option(0.0, "The weight of a group's mean reward.", _INTER)
+    prune_std_weight: float = option(1.0, "The weight of its standard deviation.", _INTER)
+    prune_first: bool = option(False, "Take credit and advantages from the pruned tree.", _PRUNING)
+    mask_truncated_completions: bool = option(False, "Answers at the length limit get no loss.")
+    mask_truncated_baseline: bool = option(
+        False, "Also leave them out of their siblings' mean and spread.", _MASKING
+    )
 
     def examples(self, trees: Sequence[Tree]) -> Iterator[Example]:
         """One example for each node that is neither pruned nor masked."""

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from ...common.options import option
 from ...common.pieces import PieceKind
 from .example import Example
 from .loss import Loss, Tokens
@@ -25,11 +27,15 @@ class DapoLoss(Loss):
 
     loss_type = "dapo"
 
-    beta: float = 0.0
-    use_bias_correction_kl: bool = True
-    epsilon: float = 0.2
-    epsilon_high: float | None = None
-    importance_sampling_level: Literal["token", "sequence"] = "token"
+    beta: NonNegativeFloat = option(0.0, "Weight of the KL term. At 0 there is no reference.")
+    use_bias_correction_kl: bool = option(True, "As in TRL.")
+    epsilon: NonNegativeFloat = option(0.2, "Lower clipping range.")
+    epsilon_high: NonNegativeFloat | None = option(
+        None, "Upper clipping range (default: `epsilon`); for `cispo`, the ratio's cap."
+    )
+    importance_sampling_level: Literal["token", "sequence"] = option(
+        "token", "`sequence` gives GSPO."
+    )
 
     @property
     def needs_reference(self) -> bool:

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import PositiveInt
+
 from ...common.hashing import stable_hash
+from ...common.options import option
 from ...evaluation.demonstrations import Demonstration, read_demonstrations
 from ...rollout.prompts import Turn
 from ...rollout.repeats import essence
@@ -76,7 +79,7 @@ class StoredAnswers(Supervised):
     """
 
     folder: str
-    most: int = 4
+    most: PositiveInt = option(4, "Distinct first answers of a task, and as many repairs.")
 
     @cached_property
     def _stored(self) -> dict[str, list[Demonstration]]:

@@ -1,46 +1,36 @@
-"""Looks up an option of a config class: its type, its default and its declaration."""
+"""Looks up an option of a config class, ours or inherited: its type, default and declaration."""
 
-from dataclasses import dataclass, fields
+from dataclasses import Field, fields, replace
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any
 
+from pydantic import StrictBool
 from transformers import TrainingArguments
 from trl import ModelConfig
 
-from .declaration import Declaration, declaration_of, default_of
+from ...common.options import Declaration, Option, declared_options, default_of, type_hints
 from .inherited import INHERITED, UNKNOWN
 
 _LIBRARY_OPTIONS = {item.name for item in (*fields(TrainingArguments), *fields(ModelConfig))}
 _USERS_OWN = Declaration(may_change=True)  # a field that a subclass of the config adds
-
-
-@dataclass(frozen=True)
-class Option:
-    """One option, ours or inherited."""
-
-    name: str
-    kind: Any
-    default: Any
-    declared: Declaration
-    is_ours: bool  # declared with `option`, and so listed with its help in docs/options.md
-
-    def is_changed(self, value: Any) -> bool:
-        """Whether the value asks for anything that the default does not."""
-        return value != self.default and value not in self.declared.same_as_default
+# How the libraries' types are validated. They take more than they say of the others, and of text.
+_RULES: dict[Any, Any] = {kind: kind for kind in (bool, int, float)}
+_RULES |= {kind | None: kind | None for kind in (bool, int, float)}
+_RULES |= {kind: kind | StrictBool for kind in (str, str | None)}
 
 
 @cache
 def options_of(config_class: type) -> dict[str, Option]:
     """All the options of `MurphyConfig`, or of a subclass, by name."""
-    kinds = get_type_hints(config_class)  # not the fields' own types, which the parser rewrites
-    options = {}
-    for item in fields(config_class):
-        # A subclass that gives an option another default keeps the option's declaration.
-        versions = (vars(base).get("__dataclass_fields__", {}) for base in config_class.__mro__)
-        found = (declaration_of(version[item.name]) for version in versions if item.name in version)
-        ours = next(filter(None, found), None)
-        other = INHERITED.get(item.name, UNKNOWN if item.name in _LIBRARY_OPTIONS else _USERS_OWN)
-        if item.init:
-            declared, default = ours or other, default_of(item)
-            options[item.name] = Option(item.name, kinds[item.name], default, declared, bool(ours))
-    return options
+    ours, kinds = declared_options(config_class), type_hints(config_class)
+    return {
+        item.name: ours.get(item.name) or _inherited(item, kinds[item.name])
+        for item in fields(config_class)
+        if item.init
+    }
+
+
+def _inherited(item: Field[Any], kind: Any) -> Option:
+    declared = INHERITED.get(item.name, UNKNOWN if item.name in _LIBRARY_OPTIONS else _USERS_OWN)
+    declared = replace(declared, rule=declared.rule or _RULES.get(kind, Any), flag=item.metadata)
+    return Option(item.name, kind, default_of(item), declared, is_ours=False)

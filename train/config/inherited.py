@@ -4,12 +4,13 @@ Each works or is refused. One that a later version of those libraries adds is re
 entered here. Those whose defaults differ are declared in `MurphyConfig` instead.
 """
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from transformers.trainer_pt_utils import AcceleratorConfig
 
-from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, Condition, Declaration
-from .service_options import GPU
+from ...common.options import Condition, Declaration
+from .sampler_options import GPU
 
 PEFT = Condition("`use_peft`", lambda args: args.use_peft)
 _FOUR_BIT = Condition("`load_in_4bit`", lambda args: args.load_in_4bit)
@@ -18,7 +19,10 @@ _ACCELERATOR_DEFAULTS = AcceleratorConfig().to_dict()
 _ACCELERATOR_STORED = {  # as `to_dict` gives them once a device is set up
     name: value for name, value in _ACCELERATOR_DEFAULTS.items() if name != "use_configured_state"
 }
-_MOMENTUM = Bounds(at_least=0, below=1)
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+_NO_IS_TEXT = BeforeValidator(lambda value: "no" if value is False else value)  # for YAML
+_SAVING = Annotated[Literal["steps", "best", "no"], _NO_IS_TEXT]
+_EVALUATING = Annotated[Literal["steps", "no"], _NO_IS_TEXT]
 
 
 def _working(names: str, **declared: Any) -> dict[str, Declaration]:
@@ -45,21 +49,22 @@ INHERITED = {
     # These decide what a run computes.
     **_working("model_name_or_path model_revision dtype seed lr_scheduler_kwargs"),
     **_working("optim optim_args optim_target_modules use_peft"),
-    **_working("warmup_steps weight_decay adam_epsilon", bounds=NOT_NEGATIVE),
-    **_working("max_grad_norm"),
-    **_working("adam_beta1 adam_beta2", bounds=_MOMENTUM),
-    **_working("lora_r", bounds=POSITIVE, needs=(PEFT,)),
+    **_working("warmup_steps weight_decay adam_epsilon", rule=NonNegativeFloat),
+    **_working("max_grad_norm", rule=Annotated[float, Field(allow_inf_nan=True)]),
+    **_working("adam_beta1 adam_beta2", rule=BelowOne),
+    **_working("lora_r", rule=PositiveInt, needs=(PEFT,)),
     **_working("lora_alpha lora_target_modules lora_target_parameters use_rslora", needs=(PEFT,)),
     **_working("load_in_4bit", needs=(PEFT, GPU)),
     **_working(
         "bnb_4bit_quant_type use_bnb_nested_quant bnb_4bit_quant_storage", needs=(_FOUR_BIT,)
     ),
     # These may change on resume; `max_steps` only if the learning rate's schedule is constant.
-    **_working("max_steps save_strategy eval_strategy resume_from_checkpoint", may_change=True),
-    **_working("load_best_model_at_end", may_change=True),
+    **_working("max_steps resume_from_checkpoint load_best_model_at_end", may_change=True),
+    **_working("save_strategy", rule=_SAVING, may_change=True),
+    **_working("eval_strategy", rule=_EVALUATING, may_change=True),
     **_working("greater_is_better", needs=(_RANKED,), may_change=True),
-    **_working("eval_steps", bounds=POSITIVE, may_change=True),
-    **_working("eval_delay", bounds=NOT_NEGATIVE, may_change=True),
+    **_working("eval_steps", rule=PositiveFloat | None, may_change=True),
+    **_working("eval_delay", rule=NonNegativeFloat, may_change=True),
     **_working("use_cpu fp16 tf32 full_determinism gradient_checkpointing_kwargs", may_change=True),
     **_working("fsdp fsdp_config deepspeed local_rank", may_change=True),
     **_working("ddp_backend ddp_bucket_cap_mb ddp_find_unused_parameters", may_change=True),
@@ -120,5 +125,3 @@ INHERITED = {
     **_refused("ddp_broadcast_buffers", "ranks sample different amounts, and would hang", False),
     **_refused("debug", "its hooks do not know packed rows", [], None),
 }
-UNSUPPORTED = {name: item.refused for name, item in INHERITED.items() if item.refused}
-"""Why each refused option is refused."""

@@ -3,43 +3,51 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from transformers import TrainingArguments
 from trl import ModelConfig
 
 from ...common.errors import InputError
+from ...common.options import option
 from ...common.pieces import PieceSpec
 from ...common.urls import without_credentials
-from ...evaluation.records import CONTROL_TEMPERATURE, EvalSettings
+from ...evaluation.exports import PROMPT_OPTIONS
+from ...evaluation.records import CONTROL_TEMPERATURE, EvalSettings, view_for
 from ...models.devices import check_gpu_is_usable, has_bf16
 from ...rollout.prompts import Templates
 from ...rollout.retry_views import view_name
-from .declaration import NOT_NEGATIVE, POSITIVE, Bounds, KnowsNamedOptions, option
-from .inherited import PEFT
-from .objective import Objective
+from .catalog import options_of
+from .inherited import PEFT, BelowOne
 from .options import CODE_OPTIONS, MurphyOptions
 from .pieces import check_built_in_pieces
 from .validation import check_options, check_types
 
 URL_OPTIONS = ("reward_urls", "vllm_server_base_url")  # they may hold credentials
-_EVAL_FIELDS = re.compile(r"(?<![\w`])(?=repeats|reflect|iterations|top_p|temperature|feedback `)")
+_NEARLY_ALL = 0.75
+_EVAL_SETTINGS = ("iterations", "feedback", "reflect", "repeats", "temperature", "top_p")
+_EVAL_FIELDS = re.compile(r"(?<![\w`])(?=repeats|reflect|temperature|feedback `)")
 _EVAL_METRIC = re.compile(r"(eval[/_])?(?P<name>(hidden_)?iter_(?P<iteration>[1-9][0-9]{0,5}))")
 
 
 @dataclass
-class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments, KnowsNamedOptions):
-    """Every training option; docs/options.md lists them. A wrong one raises `InputError`."""
+class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
+    """Every training option; docs/options.md lists them. A wrong one raises `InputError`.
+
+    Example:
+        args = MurphyConfig("runs/first", train_tasks="starter:train", num_generations=[4, 2])
+    """
 
     # The inherited options whose defaults differ here.
     output_dir: str | None = option(
         "runs/murphy", "The run's folder. The same command continues the run.", may_change=True
     )
-    learning_rate: float = option(1e-6, "AdamW's.", bounds=NOT_NEGATIVE)
+    learning_rate: NonNegativeFloat = option(1e-6, "AdamW's.")
     lr_scheduler_type: str = option("constant_with_warmup", "As in transformers.")
-    num_train_epochs: float = option(
-        1.0, "Passes over the tasks, unless `max_steps` is given.", bounds=POSITIVE, may_change=True
+    num_train_epochs: PositiveFloat = option(
+        1.0, "Passes over the tasks, unless `max_steps` is given.", may_change=True
     )
     bf16: bool | None = option(
         None,
@@ -50,10 +58,8 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments, KnowsNamedOpti
     gradient_checkpointing: bool | None = option(
         None, "Default: on a GPU, and wherever the run would not fit without it.", may_change=True
     )
-    save_steps: float = option(50, "Steps between checkpoints.", bounds=POSITIVE, may_change=True)
-    save_total_limit: int | None = option(
-        2, "Checkpoints to keep.", bounds=POSITIVE, may_change=True
-    )
+    save_steps: PositiveFloat = option(50, "Steps between checkpoints.", may_change=True)
+    save_total_limit: PositiveInt | None = option(2, "Checkpoints to keep.", may_change=True)
     metric_for_best_model: str | None = option(
         None,
         "Keep the checkpoint with the best `eval/iter_K` or `eval/hidden_iter_K`. "
@@ -63,18 +69,29 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments, KnowsNamedOpti
     report_to: list[str] | None = option(
         ["wandb"], "`none` leaves only metrics.jsonl.", may_change=True
     )
-    ddp_timeout: int = option(
+    ddp_timeout: PositiveInt = option(
         6 * 3600,
         "Seconds that a rank waits for the others: longer than a rollout or an evaluation.",
-        bounds=POSITIVE,
         may_change=True,
     )
-    lora_dropout: float = option(
-        0.0,
-        "Above 0, trainer and sampler no longer describe one distribution.",
-        PEFT,
-        bounds=Bounds(at_least=0, below=1),
+    lora_dropout: BelowOne = option(
+        0.0, "Above 0, trainer and sampler no longer describe one distribution.", PEFT
     )
+
+    named = frozenset[str]()  # no option: see `__new__`
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        """Keep the names of the options that the user set, as `named`.
+
+        A parser or a stored config gives nearly all options. Of those, only the changed ones count.
+        """
+        config = super().__new__(cls)
+        known = options_of(cls)
+        named = [name for name in known if options.get(name) is not None]
+        if len(options) > len(known) * _NEARLY_ALL:
+            named = [name for name in named if options[name] != known[name].default]
+        config.named = frozenset(named)
+        return config
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -103,41 +120,11 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments, KnowsNamedOpti
     ) -> EvalSettings:
         """How the run evaluates. `retry_view` is the built piece, where it is the user's own."""
         view = self._eval_view_name() if retry_view is None else view_name(retry_view)
-        greedy_control = (
-            view == "blind" and not self.eval_temperature and self.eval_feedback != "resample"
-        )
-        return EvalSettings(
-            iterations=self.eval_iterations,
-            feedback=self.eval_feedback,
-            reflect=self.eval_reflect,
-            repeats=self.eval_repeats,
-            temperature=CONTROL_TEMPERATURE if greedy_control else self.eval_temperature,
-            top_p=self.eval_top_p,
-            thinking=self.thinking,
-            max_completion_length=self.max_completion_length,
-            max_context_length=self.max_context_length,
-            prompt_style=self.prompt_style,
-            timeout=self.timeout,
-            templates=(templates or Templates()).digest,
-            retry_view=view,
-            response_prefix=self.response_prefix,
-        )
-
-    protocol = eval_settings  # its released name
-
-    def objective(self, corrects_sampler: bool) -> Objective:
-        """The loss options in the form that release 0.1 gave them."""
-        corrects_sampler &= self.vllm_importance_sampling_correction
-        return Objective(
-            loss_type=self.loss_type,
-            beta=self.beta,
-            epsilon_low=self.epsilon,
-            epsilon_high=self.epsilon if self.epsilon_high is None else self.epsilon_high,
-            sequence_level=self.importance_sampling_level == "sequence",
-            bias_corrected_kl=self.use_bias_correction_kl,
-            max_sampler_ratio=self.vllm_importance_sampling_clip_max if corrects_sampler else None,
-            max_completion_length=self.max_completion_length,
-        )
+        given = {name: getattr(self, name) for name in (*PROMPT_OPTIONS, "timeout")}
+        given |= {name: getattr(self, f"eval_{name}") for name in _EVAL_SETTINGS}
+        if view == "blind" and not self.eval_temperature and self.eval_feedback != "resample":
+            given["temperature"] = CONTROL_TEMPERATURE
+        return EvalSettings(templates=(templates or Templates()).digest, retry_view=view, **given)
 
     def to_dict(self) -> dict[str, Any]:
         """The options as JSON data. Code that was given is described, and no token is kept."""
@@ -146,9 +133,8 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments, KnowsNamedOpti
         return values | {name: _as_text(getattr(self, name), name) for name in CODE_OPTIONS}
 
     def _eval_view_name(self) -> str:
-        """The control `resample` shows nothing, whatever training's view is."""
-        inherited = "blind" if self.eval_feedback == "resample" else self.retry_view or "dialogue"
-        spec = PieceSpec.parse(self.eval_retry_view or inherited, "retry_view")
+        given = view_for(self.eval_feedback, self.eval_retry_view) or self.retry_view
+        spec = PieceSpec.parse(given or "dialogue", "retry_view")
         return str(spec).lower() if spec.is_named else view_name(spec.target)
 
     def _settle_defaults(self) -> None:

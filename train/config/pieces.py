@@ -5,23 +5,26 @@ that no piece of its kind takes, would be silently ignored, so it is refused.
 """
 
 import inspect
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...common.errors import InputError
+from ...common.options import declared_options, is_same, listed
 from ...common.pieces import PieceSpec, describe
 from ...common.user_code import code_digest, name_of
+from ...evaluation.records import view_for
 from ...rollout.allocation import ALLOCATIONS, Allocation, check_shape
 from ...rollout.retry_views import RETRY_VIEWS, RetryView
 from ..algorithms.algorithm import Algorithm
 from ..algorithms.built_in import ALGORITHMS, TASK_SAMPLERS
 from ..algorithms.distillation import RepairDistillation, Sdpo
+from ..algorithms.group_relative import Murphy
 from ..algorithms.loss import Loss
-from ..algorithms.losses import LOSSES
+from ..algorithms.losses import LOSSES, CispoLoss
 from ..algorithms.task_sampler import TaskSampler
-from .catalog import options_of
-from .validation import listed, read_value
+from .options import MurphyOptions
 
 _KINDS = {
     "task_sampler": TASK_SAMPLERS,
@@ -51,8 +54,8 @@ class Pieces:
         """Load and construct the pieces that the options name."""
         built = {option: build_pieces(args, option) for option in _KINDS}
         specs = {option: _specs(args, option) for option in _KINDS}
-        if args.eval_retry_view is not None or args.eval_feedback == "resample":
-            view = args.eval_retry_view or "blind"
+        _check_together(args, built)
+        if view := view_for(args.eval_feedback, args.eval_retry_view):
             specs["eval_retry_view"] = [PieceSpec.parse(view, "eval_retry_view")]
             built["eval_retry_view"] = [RETRY_VIEWS.build(specs["eval_retry_view"][0])]
         identity: dict[str, str | None] = {"eval_retry_view": None}
@@ -113,24 +116,20 @@ class Pieces:
 
 def check_built_in_pieces(args: Any) -> None:
     """Find what mistakes can be found without running any of the user's code."""
-    for option in _KINDS:
-        if all(spec.is_built_in for spec in _specs(args, option)):
-            build_pieces(args, option)
+    options = [name for name in _KINDS if all(spec.is_built_in for spec in _specs(args, name))]
+    _check_together(args, {option: build_pieces(args, option) for option in options})
 
 
 def build_pieces(args: Any, option: str) -> list[Any]:
     """The pieces of one of the five options. Only `algorithm` may have several."""
-    kind, catalog = _KINDS[option], options_of(type(args))
+    # Our own defaults, since a subclass of the config changes an option by giving it another.
+    kind, catalog = _KINDS[option], declared_options(MurphyOptions)
     own = [name for name, item in catalog.items() if item.declared.piece == option]
     values = {name: getattr(args, name) for name in (*own, *_OFFERED_TO_ALL)}
     changed = frozenset(name for name in values if catalog[name].is_changed(values[name]))
     specs = [kind.load(spec) for spec in _specs(args, option)]
     pieces = [kind.build(spec, values, changed) for spec in specs]
     constructed = [isinstance(spec.target, type) for spec in specs]
-    for piece in pieces:
-        if isinstance(piece, tuple(kind.built_in.values())):  # its arguments mean those options
-            for name in filter(vars(piece).__contains__, own):
-                catalog[name].declared.check(name, read_value(catalog[name], vars(piece)[name]))
     for name in filter(changed.__contains__, own):
         pairs = zip(pieces, constructed, strict=True)
         if not any(_follows(*pair, name, values[name]) for pair in pairs):
@@ -144,6 +143,44 @@ def build_pieces(args: Any, option: str) -> list[Any]:
     if kind is ALGORITHMS:
         _refuse_unused_loss(args, pieces)
     return pieces
+
+
+def _check_together(args: Any, built: dict[str, list[Any]]) -> None:
+    """Check what one piece asks of another, or of the options. Any may be missing from `built`."""
+    for task_sampler in built.get("task_sampler", ()):
+        weights = getattr(task_sampler, "train_task_weights", ())
+        if len(weights) not in (0, len(listed(args.train_tasks))):
+            raise InputError("train_task_weights needs one weight for each set of train_tasks")
+    for loss in built.get("loss", ()):
+        if isinstance(loss, CispoLoss) and loss.upper_epsilon < 1:
+            message = "for cispo, epsilon_high caps the ratio itself, as in TRL; a usual value is 5"
+            warnings.warn(message, stacklevel=1)
+    for allocation in built.get("allocation", ()):
+        if problem := next(_tree_problems(args, allocation, built.get("algorithm", [])), None):
+            raise InputError(problem)
+
+
+def _tree_problems(args: Any, allocation: Allocation, algorithms: list[Any]) -> Iterator[str]:
+    """What needs wider or deeper trees than the allocation grows."""
+    widths = list(getattr(allocation, "num_generations", [allocation.budget]))
+    has_retries = allocation.turns > 1
+    budget = getattr(allocation, "rollout_budget", None)
+    if budget and budget < widths[0] + min(2, sum(widths[1:2])):
+        yield f"rollout_budget is {budget}, too few for the first answers and retries in {widths}"
+    if args.repeat_penalty and not has_retries:
+        yield "repeat_penalty needs retries"
+    if not has_retries and any(isinstance(item, RepairDistillation) for item in algorithms):
+        yield "distill_repairs needs retries"
+    for algorithm in (item for item in algorithms if isinstance(item, Murphy)):
+        if algorithm.pruning == "inter" and not has_retries:
+            yield "`pruning: inter` chooses among retries, and num_generations has one turn"
+        if algorithm.pruning == "intra" and algorithm.prune_keep < 2:
+            yield "prune_keep must be at least 2 for `pruning: intra`, or no group has a signal"
+        if algorithm.pruning == "intra" and algorithm.prune_keep >= max(widths):
+            yield "prune_keep is not below num_generations, so `pruning` would keep everything"
+        if max(widths) == 1:
+            message = "num_generations has only groups of one, whose advantage is always 0"
+            warnings.warn(message, stacklevel=1)
 
 
 def _specs(args: Any, option: str) -> list[PieceSpec]:
@@ -186,7 +223,7 @@ def _warm_start_default(args: Any, option: str) -> Any:
         return [item if item in named else {**stored, "folder": item} for item in args.warm_start]
     if "corrections" not in args.warm_start:
         return "none"
-    if options_of(type(args))["num_generations"].is_changed(args.num_generations):
+    if declared_options(MurphyOptions)["num_generations"].is_changed(args.num_generations):
         return "fixed"
     return {"name": "fixed", "num_generations": args.num_generations[:1]}
 
@@ -194,7 +231,7 @@ def _warm_start_default(args: Any, option: str) -> Any:
 def _refuse_unused_loss(args: Any, algorithms: Sequence[Any]) -> None:
     if any(getattr(algorithm, "uses_run_loss", True) for algorithm in algorithms):
         return
-    for name, option in options_of(type(args)).items():
+    for name, option in declared_options(MurphyOptions).items():
         if "loss" in (name, option.declared.piece) and option.is_changed(getattr(args, name)):
             names = " and ".join(map(name_of, algorithms))
             raise InputError(f"{name} would do nothing, since {names} brings its own loss")
@@ -204,8 +241,7 @@ def _follows(piece: Any, was_constructed: bool, name: str, value: Any) -> bool:
     """Whether a piece was given this option's value, or has that value anyway."""
     if was_constructed and name in inspect.signature(type(piece)).parameters:
         return True
-    held = getattr(piece, name, None)
-    return hasattr(piece, name) and (list(held) if isinstance(held, tuple) else held) == value
+    return hasattr(piece, name) and is_same(getattr(piece, name), value)
 
 
 def _identity(spec: PieceSpec, piece: Any) -> str:

@@ -6,22 +6,20 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
-
-from trl import TrlParser
+from typing import Any
 
 from ...common.errors import InputError
+from ...common.flags import add_flags, spellings
+from ...common.options import listed
 from ...common.pieces import PieceSpec
 from ...common.yaml_files import read_yaml
 from .catalog import options_of
-from .declaration import converted
 from .murphy_config import MurphyConfig
 from .options import CODE_OPTIONS, FILE_OPTIONS
-from .validation import parse_widths, read_value
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
+COMBINED = CONFIGS / "combined" / "recipes.yaml"  # a row for each method, model and hardware
 _USAGE = "%(prog)s [--config NAME|FILE] [--option VALUE]"
-_TEXT_TYPES = (str, str | None, list[str] | None)
 
 
 def find_config(name: str, folder: Path = CONFIGS, beside: Path = Path()) -> Path:
@@ -32,12 +30,23 @@ def find_config(name: str, folder: Path = CONFIGS, beside: Path = Path()) -> Pat
     for path in (own, recipe, folder / name):
         if path.is_file():
             return path
-    shipped = ", ".join(sorted(path.stem for path in folder.glob("*.yaml")))
+    shipped = ", ".join(shipped_names(folder))
     raise InputError(f"no config {name!r}: it is no file, and not among {shipped}")
+
+
+def shipped_names(folder: Path = CONFIGS) -> list[str]:
+    """The names of the recipes, or of the experiments in their folder."""
+    rows = read_yaml(COMBINED) if folder == CONFIGS else ()
+    return sorted([*rows, *(path.stem for path in folder.glob("*.yaml"))])
 
 
 def read_recipe(name: str, beside: Path = Path(), within: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A recipe's options. `within` are the recipes that extend it."""
+    row_name = name.rpartition("configs/")[2].removesuffix(".yaml")  # as if the row were a file
+    row = read_yaml(COMBINED).get(row_name)
+    if row and not (beside / name).is_file():
+        del row["hardware"]
+        return resolve(row | {"output_dir": f"runs/{row_name}"}, COMBINED, within)
     path = find_config(name, beside=beside).resolve()
     if path in within:
         raise InputError(f"{path} extends itself")
@@ -48,9 +57,8 @@ def resolve(
     recipe: Mapping[str, Any], source: Path, within: tuple[Path, ...] = ()
 ) -> dict[str, Any]:
     """The recipes under `extends` come first, in order, and later values win."""
-    parents = recipe.get("extends") or []
     options: dict[str, Any] = {}
-    for parent in parents if isinstance(parents, list) else [parents]:
+    for parent in listed(recipe.get("extends") or None):
         options |= read_recipe(str(parent), source.parent, within)
     try:
         for name, value in recipe.items():
@@ -68,83 +76,66 @@ def parse_config(
 
     If it names neither a recipe nor a model, `default_recipe` is given its flags and names one.
     """
-    first = argparse.ArgumentParser("murphy train", _USAGE, add_help=False, allow_abbrev=False)
-    first.add_argument("--config", nargs="+", action="extend", default=[])
-    first.add_argument("--num_generations", "--num-generations", nargs="+")  # also takes "[8,8]"
-    known, rest = first.parse_known_args(argv)
-    parser = _Parser([MurphyConfig], prog=first.prog, usage=_USAGE, allow_abbrev=False)  # pyright: ignore[reportArgumentType]
-    parser.follow_declarations()
-    flags = parser.given_flags(rest)
-    recipes = known.config
+    flags = _read_flags(argv)
+    recipes = flags.pop("config")
     if default_recipe and not recipes and "model_name_or_path" not in flags:
         recipes = [default_recipe(flags)]
-    options: dict[str, Any] = {}
-    for recipe in recipes:
-        options |= read_recipe(recipe)
-    if known.num_generations:
-        options["num_generations"] = parse_widths(known.num_generations)
-    parser.set_defaults_with_config(**options)
-    config = MurphyConfig(**vars(parser.parse_known_args(rest)[0]))
-    config.named = frozenset(name for name, value in (options | flags).items() if value is not None)
-    return config
+    options = resolve({"extends": recipes}, Path("the command line"))
+    return MurphyConfig(**options | flags)
 
 
-class _Parser(TrlParser):
-    """TRL's parser, with short errors."""
+def refuse_unknown(name: str, known: Collection[str]) -> None:
+    """Raise `InputError` with the nearest name, unless the option is known."""
+    if name not in known:
+        close = difflib.get_close_matches(name, known, n=1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise InputError(f"unknown option {name}{hint}")
 
-    def follow_declarations(self) -> None:
-        """Leave refused options out of `--help`, and let `--use_vllm` alone mean true."""
-        options = options_of(MurphyConfig)
-        for action in self._actions:
-            option = options.get(action.dest)
-            if option and option.declared.refused:
-                action.help = argparse.SUPPRESS
-            if option and option.kind == bool | None and action.nargs is None:
-                action.nargs, action.const = "?", True
-            if action.dest == "distill_repairs":  # a weight, or a switch
-                action.nargs, action.const, action.type = "?", True, str
 
-    def given_flags(self, words: Sequence[str]) -> dict[str, Any]:
-        """The options that these words set, without any default. An unknown one is refused."""
-        names = options_of(MurphyConfig)
-        unset = argparse.Namespace(**dict.fromkeys(names, None))
-        values, unknown = self.parse_known_args(words, unset)
-        if unknown:
-            _refuse_unknown(re.sub(r"^-+|=.*", "", unknown[0]).replace("-", "_"), names)
-            raise InputError(f"unexpected argument {unknown[0]!r}")
-        return {name: value for name, value in vars(values).items() if value is not None}
-
-    def error(self, message: str) -> NoReturn:
-        """Raise the message, which would otherwise come under a page of usage."""
-        raise InputError(message)
+def _read_flags(argv: Sequence[str]) -> dict[str, Any]:
+    """The recipes under `config`, and the options that the words set, without any default."""
+    options = options_of(MurphyConfig)
+    parser = argparse.ArgumentParser(
+        "murphy train",
+        _USAGE,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+        exit_on_error=False,
+    )
+    parser.add_argument("--config", nargs="+", action="extend", default=[])
+    add_flags(parser, options.values(), default=argparse.SUPPRESS)
+    for name in options:
+        if options[name].default is True:  # as in transformers, `--no_NAME` turns it off
+            parser.add_argument(*spellings(f"no_{name}"), dest=name, action="store_false")
+    try:
+        values, unknown = parser.parse_known_args(argv)
+    except argparse.ArgumentError as error:  # which would otherwise come under a page of usage
+        raise InputError(str(error)) from None
+    if unknown:
+        refuse_unknown(re.sub(r"^-+|=.*", "", unknown[0]).replace("-", "_"), options)
+        raise InputError(f"unexpected argument {unknown[0]!r}")
+    return vars(values)
 
 
 def _read_option(name: str, value: Any, folder: Path) -> Any:
     options = options_of(MurphyConfig)
-    _refuse_unknown(name, options)
-    value = read_value(options[name], value)
+    refuse_unknown(name, options)
+    if value is None:
+        return None
+    value = options[name].read(value)
     if name in CODE_OPTIONS:
         return _with_paths(value, name, folder)
     if name in FILE_OPTIONS and value and not Path(value).exists() and (folder / value).is_file():
         return str(folder / value)  # as for a Python file, the working folder comes first
-    is_text = not options[name].is_ours and options[name].kind in _TEXT_TYPES
-    is_text = is_text and not isinstance(value, bool)
-    return converted(name, options[name].kind, value) if is_text else value
+    return value
 
 
 def _with_paths(value: Any, name: str, folder: Path) -> Any:
     """A Python file that is not in the working folder is looked for beside the recipe."""
-    if value is None or isinstance(value, list):
-        return value and [_with_paths(item, name, folder) for item in value]
+    if isinstance(value, list):
+        return [_with_paths(item, name, folder) for item in value]
     spec = PieceSpec.parse(value, name)
     if not spec.is_named:
         raise InputError(f"{name}: expected a name or file.py:name, not {value!r}")
     is_here = spec.beside(Path()) is not spec
     return str(spec if is_here else spec.beside(folder))
-
-
-def _refuse_unknown(name: str, known: Collection[str]) -> None:
-    if name not in known:
-        close = difflib.get_close_matches(name, known, n=1)
-        hint = f"; did you mean {close[0]}?" if close else ""
-        raise InputError(f"unknown option {name}{hint}")

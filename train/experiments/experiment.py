@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ...common.errors import InputError
+from ...common.options import listed
 from ...common.urls import without_credentials
 from ...common.yaml_files import read_yaml
 from ...evaluation.official import NOT_INHERITED
@@ -17,7 +18,6 @@ from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
 from ..config.pieces import build_pieces
 from ..config.recipes import CONFIGS, find_config, resolve
-from ..config.validation import listed
 from .overrides import COMMAND_LINE, Overrides
 
 EXPERIMENTS = CONFIGS / "experiments"

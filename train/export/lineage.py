@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import InputError
+from ...common.options import listed
 from ...evaluation.exports import Stage
 from ...evaluation.licenses import model_license, tasks_license
 from ...evaluation.origin import Origin, path_in_run
@@ -15,7 +16,6 @@ from ...tasks.loading import parse_spec
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
 from ..config.options import CODE_OPTIONS, FILE_OPTIONS
-from ..config.validation import listed
 from .public_names import hub_id, last_part, public_piece, public_tasks
 from .snapshot import final_step
 

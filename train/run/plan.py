@@ -63,7 +63,7 @@ class Plan:
         args.model_name_or_path = str(name)
         keep_former_defaults(args)
         self.sampler_kind = sampler_kind(args)
-        self.steps_ahead = args.max_staleness or int(args.vllm_sample_ahead)
+        self.steps_ahead = args.steps_ahead
         self.templates = Templates.load(args.templates)
         self.pieces = pieces = Pieces.build(args)
         rewards, reward_code = _load_rewards(args.reward_funcs, reward_funcs, args.reward_weights)

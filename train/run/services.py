@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM
 
 from ...common.errors import InputError
 from ...rewards.default_runtime import check_default_runtime
+from ...rewards.options import limits_of
 from ...rewards.scorer import BaseScorer
 from ...rewards.server.client import RemoteScorer
 from ...rewards.server.serving import own_server
@@ -78,7 +79,7 @@ def _new_scorer(plan: Plan, stack: ExitStack) -> RemoteScorer:
             hide=sorted({task.origin for task in tasks}),
             python=args.python,
             isolation=args.isolation,
-            limits={"memory_mb": args.memory_mb},
+            limits=vars(limits_of(args)),
         )
         url, token = stack.enter_context(server)
         urls, patience = [url], _OWN_PATIENCE

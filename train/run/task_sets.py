@@ -9,12 +9,12 @@ from typing import Any
 
 from ...common.errors import InputError
 from ...common.files import read_text
+from ...common.options import listed
 from ...tasks.loading import load_tasks, select_in_sets, take
 from ...tasks.overlap import find_overlaps
 from ...tasks.task import Task
 from ..algorithms.adaptive_order import TASK_SET
 from ..config.options import TaskOptions
-from ..config.validation import listed
 
 TaskSource = str | os.PathLike[str] | Sequence[Task] | None
 

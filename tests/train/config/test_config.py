@@ -5,23 +5,32 @@ from tiny_models import arguments, config
 from murphy.common.errors import InputError
 from murphy.scripts.main import main
 from murphy.train.config.pieces import Pieces
-from murphy.train.config.recipes import CONFIGS, parse_config
+from murphy.train.config.recipes import CONFIGS, parse_config, read_recipe, shipped_names
 from murphy.train.experiments.experiment import EXPERIMENTS, Experiment
 from murphy.train.run.plan import Plan
 
 
-@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
-def test_every_recipe_resolves_and_evaluation_inherits(path):
-    args = parse_config(["--config", path.stem, "--dry_run", "--bf16", "false"])
+@pytest.mark.parametrize("name", shipped_names())
+def test_every_recipe_resolves_and_evaluation_inherits(name):
+    args = parse_config(["--config", name, "--dry_run", "--bf16", "false"])
     pieces = Pieces.build(args)
     budget = pieces.allocation.budget * getattr(pieces.task_sampler, "max_rounds", 1)
-    assert "# Hardware: a CPU" in path.read_text() or "smollm2" in path.stem or budget == 72
-    assert (pieces.allocation.turns == 1) == path.stem.startswith(("grpo", "dapo", "sdpo", "maxrl"))
-    assert args.train_tasks.startswith("kodcode") == path.stem.endswith("kodcode")
+    assert "SmolLM2" in args.model_name_or_path or budget == 72
+    assert (pieces.allocation.turns == 1) == name.startswith(("grpo", "dapo", "sdpo", "maxrl"))
+    assert args.train_tasks.startswith("kodcode") == name.endswith("kodcode")
     assert (args.eval_settings().thinking, args.eval_settings().max_completion_length) == (
         args.thinking,
         args.max_completion_length,
     )
+
+
+@pytest.mark.parametrize("form", ["{}.yaml", "configs/{}.yaml", f"{CONFIGS}/{{}}.yaml"])
+def test_a_row_of_the_table_is_also_found_as_a_file_would_be(form, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "grpo-qwen3-1.7b-1x24"
+    assert read_recipe(form.format(name)) == read_recipe(name)
+    (tmp_path / f"{name}.yaml").write_text("beta: 1")
+    assert read_recipe(f"{name}.yaml") == {"beta": 1}
 
 
 @pytest.mark.parametrize("words", [["8", "8"], ["[8,8]"], ["[8,", "8]"], ["8,8"]])

@@ -24,6 +24,7 @@ from murphy.train.config.recipes import parse_config
 from murphy.train.run.stopping import Stopped
 
 OPTIONS = options_of(MurphyConfig)
+NUMBERS = {int, float, int | None, float | None, list[int], list[float]}
 
 
 def other_values(option):
@@ -43,15 +44,15 @@ def test_every_inherited_option_is_entered_once():
 def test_every_refused_option_is_refused_by_name():
     for name, option in OPTIONS.items():
         for value in other_values(option) if option.declared.refused else ():
-            with pytest.raises(InputError, match=f"^{name} is not supported"):
+            with pytest.raises(InputError, match=f"^{name} (is not supported|must be)"):
                 MurphyConfig(**{name: value})
     with pytest.raises(InputError, match="accelerator_config"):
         MurphyConfig(accelerator_config={"gradient_accumulation_kwargs": {"num_steps": 2}})
 
 
-def test_every_bound_is_enforced():
+def test_every_number_must_be_finite():
     for name, option in OPTIONS.items():
-        for value in ("nan", "-inf") if option.declared.bounds else ():
+        for value in ("nan", "-inf") if option.kind in NUMBERS and name != "max_grad_norm" else ():
             with pytest.raises(InputError, match=f"^{name}"):
                 MurphyConfig(**{name: value})
 

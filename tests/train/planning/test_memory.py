@@ -18,12 +18,13 @@ from trl.kernels.chunked_logprob import ChunkedLogProbFunction
 
 from murphy.common.errors import InputError
 from murphy.common.hub import HubError
+from murphy.common.yaml_files import read_yaml
 from murphy.models.attention import with_attention
 from murphy.rollout.tree import Node
 from murphy.scripts.main import main
 from murphy.train import MurphyTrainer
 from murphy.train.checkup.measures import peak_bytes
-from murphy.train.config.recipes import CONFIGS, parse_config
+from murphy.train.config.recipes import COMBINED, CONFIGS, parse_config, shipped_names
 from murphy.train.engine import cpu_head
 from murphy.train.engine.forward import row_logprobs
 from murphy.train.engine.packing import pack
@@ -140,17 +141,18 @@ def test_each_term_is_within_a_tenth_of_the_measured_bytes(kind, trained, as_on,
     assert peak < 1.1 * sum(passes.values())
 
 
-@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
-def test_every_recipe_fits_the_hardware_that_it_states(path):
-    stated = re.search(r"^# Hardware: (a CPU|(\d+)x(\d+))(, with (\S+))?", path.read_text(), re.M)
-    assert stated, "add a line such as `# Hardware: 1x24` or `# Hardware: a CPU`"
-    if stated[1] == "a CPU":
-        assert plan_memory(parse_config(["--config", path.stem, "--use_cpu"])).peak < 16 * GIB
+@pytest.mark.parametrize("name", shipped_names())
+def test_every_recipe_fits_the_hardware_that_it_states(name):
+    """A row of the table has a key for it, and a file a line such as `# Hardware: 1x24`."""
+    row = read_yaml(COMBINED).get(name)
+    text = f"# Hardware: {row['hardware']}" if row else (CONFIGS / f"{name}.yaml").read_text()
+    stated, count, card = re.search(r"^# Hardware: (a CPU|(\d+)x(\d+))", text, re.M).groups()
+    if stated == "a CPU":
+        assert plan_memory(parse_config(["--config", name, "--use_cpu"])).peak < 16 * GIB
         return
-    size = CARD_GIB[stated[3]]
     launcher = ["accelerate", "launch"]
-    launcher += ["--config_file", str(CONFIGS.parent / stated[5])] if stated[5] else []
-    assert plan_of(f"--config {path.stem} --gpus {stated[2]}x{size}", launcher).verdict == "fits"
+    launcher += ["--config_file", f"{CONFIGS}/accelerate/fsdp2.yaml"] if count == "8" else []
+    assert plan_of(f"--config {name} --gpus {count}x{CARD_GIB[card]}", launcher).verdict == "fits"
 
 
 def test_vllms_share_is_counted_unless_it_sleeps_or_is_elsewhere():

@@ -165,9 +165,9 @@ def test_a_failure_ahead_ends_the_run_at_its_own_step_saved(train, tmp_path):
     ("changes", "message"),
     [
         ({"vllm_server_base_url": None}, "max_staleness needs `vllm_server_base_url`"),
-        ({"vllm_importance_sampling_correction": False}, "max_staleness needs vllm_importance"),
+        ({"vllm_importance_sampling_correction": False}, "max_staleness needs `vllm_importance"),
         ({"num_iterations": 2}, "max_staleness needs `num_iterations: 1`"),
-        ({"max_staleness": -1}, "max_staleness must be at least 0"),
+        ({"max_staleness": -1}, "max_staleness must be greater than or equal to 0"),
         ({"vllm_server_base_url": [URL, f"{URL}/v1"]}, "names a server twice"),
         ({"vllm_server_base_url": [URL, "node:8000"]}, "'node:8000' is not a server's URL"),
     ],
