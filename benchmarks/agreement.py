@@ -15,7 +15,7 @@ from murphy.common.records import read_records
 from murphy.rewards import Scorer, Task, Verdict, load_tasks
 from murphy.rewards.samples import Sample, read_samples, score_samples
 from murphy.rewards.scorer import OFFICIAL_TIMEOUT
-from murphy.tasks.suites import suite_from_code
+from murphy.tasks.suites import read_code
 
 PARTS = ["references", "sanitised", "raw", "kodcode"]
 
@@ -55,7 +55,7 @@ def kodcode(scorer: Scorer, data: Path, journal: Path) -> None:
         try:
             samples.append(
                 Sample(
-                    Task(trial["id"], "", suite_from_code(trial["test"], star=True)),
+                    Task(trial["id"], "", read_code(trial["test"], star=True).suite),
                     trial["solution"],
                     False,
                 )

@@ -8,9 +8,9 @@ from ..common.errors import InputError
 from ..common.records import make_record
 from ..rewards.extraction import extract_code
 from ..sandbox.suite import ProgramSuite, Suite
-from ..tasks.analysis.syntax import parse
+from ..tasks.analysis.syntax import parse, try_parse
 from ..tasks.formats import read_task
-from ..tasks.suites import suite_from_code
+from ..tasks.suites import read_code
 from ..tasks.task import Task
 
 
@@ -25,7 +25,7 @@ def suite_from_reply(task: Task, answer: str) -> Suite | None:
             # A model often repeats its solution, which would be tested in the answer's place.
             provided = task.suite.provided
             tree.body = [node for node in tree.body if getattr(node, "name", None) not in provided]
-            if (suite := suite_from_code(ast.unparse(tree), provided)).names:
+            if (suite := read_code(ast.unparse(tree), provided).suite).names:
                 return suite.beside(task.suite)
     return None
 
@@ -39,7 +39,4 @@ def _cases_in(answer: str, function: str) -> Suite | None:
 
 
 def _is_assert(line: str) -> bool:
-    try:
-        return line.startswith("assert ") and bool(parse(line).body)
-    except InputError:
-        return False
+    return line.startswith("assert ") and try_parse(line) is not None

@@ -93,11 +93,7 @@ class Function:
     @property
     def is_empty(self) -> bool:
         """Whether it only passes, or says that it is not implemented."""
-        raised = (syntax.last_name(getattr(node, "exc", None) or node) for node in self.node.body)
-        return all(
-            isinstance(node, ast.Pass) or name == "NotImplementedError" or _is_constant(node)
-            for node, name in zip(self.node.body, raised, strict=True)
-        )
+        return all(map(syntax.is_placeholder, self.node.body))
 
     def stub(self, statement: str) -> str:
         """The definition with this one statement for its body."""
@@ -131,12 +127,6 @@ def functions_of(module: Module) -> list[Function]:
     return functions
 
 
-def in_scope(owner: ast.Module | ast.ClassDef) -> Iterator[ast.AST]:
-    """The statements of a module or a class, also those under `if` and `try`."""
-    for statement in owner.body:
-        yield from syntax.statements_in(statement, enter_definitions=False)
-
-
 def split_signature(definition: str) -> tuple[str, str]:
     """A definition up to the colon before its body, and the rest."""
     depth, has_begun = 0, False
@@ -154,22 +144,17 @@ def split_signature(definition: str) -> tuple[str, str]:
 def _functions_in(
     owner: ast.Module | ast.ClassDef, module: Module, classes: tuple[ast.ClassDef, ...]
 ) -> Iterator[Function]:
-    for node in in_scope(owner):
+    for node in syntax.own_statements(owner):
         if isinstance(node, ast.ClassDef):
             yield from _functions_in(node, module, (*classes, node))
         elif isinstance(node, syntax.Function):
             yield Function("", module, node, classes)
 
 
-def _is_constant(statement: ast.AST) -> bool:
-    """Whether it is a docstring or `...`."""
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-
-
 def _continued_strings(statement: ast.stmt) -> set[int]:
     """The lines that begin inside a string, other than a docstring."""
     nodes = list(ast.walk(statement))
-    docstrings = {getattr(node, "value", None) for node in nodes if _is_constant(node)}
+    docstrings = {getattr(node, "value", None) for node in nodes if syntax.is_constant(node)}
     return {
         line
         for node in nodes

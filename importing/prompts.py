@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..tasks.analysis import syntax
-from .functions import Function, Module, in_scope, split_signature
+from .functions import Function, Module, split_signature
 
 MAX_CONTEXT = 6000  # characters of outline; what lies furthest from the function goes first
 _MAX_VALUE = 600  # characters of a constant or a class attribute
@@ -33,7 +33,7 @@ class PromptWriter:
         self._bindings: dict[tuple[str, str], list[ast.stmt]] = defaultdict(list)
         self._classes_with: dict[str, list[_Found]] = defaultdict(list)  # by a method's name
         for module in self._modules.values():
-            for node in filter(_binds, in_scope(module.tree)):
+            for node in filter(_binds, syntax.own_statements(module.tree)):
                 assert isinstance(node, ast.stmt)
                 for name in syntax.bound_names(node):
                     self._bindings[module.name, name].append(node)
@@ -137,7 +137,11 @@ class _Outline:
             narrowed.names = names
             return ast.unparse(narrowed) if names else ""
         if isinstance(node, ast.ClassDef):
-            members = (item for item in in_scope(node) if _binds(item) and self._is_shown(item))
+            members = (
+                item
+                for item in syntax.own_statements(node)
+                if _binds(item) and self._is_shown(item)
+            )
             return self._definition(node, [self.of(item) for item in members])  # pyright: ignore
         if isinstance(node, syntax.Function):
             return self._constructor(node) or self._definition(node, [])

@@ -8,9 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..common.errors import InputError
-from ..tasks.analysis.syntax import Definition, Function, parse, try_parse
+from ..tasks.analysis.syntax import (
+    Definition,
+    Function,
+    all_bound_names,
+    is_placeholder,
+    parse,
+    read_names,
+    try_parse,
+)
 from .code_blocks import Block
-from .code_names import bound_names, mutated_names, read_names, undefined_names
+from .code_names import mutated_names, undefined_names
 
 _TOP_LEVEL = re.compile(r"^[^\s)\]}]", re.MULTILINE)
 _TOP_DEFINITION = re.compile(r"^(?:def|class) ", re.MULTILINE)
@@ -57,7 +65,7 @@ class Candidate:
     @cached_property
     def binds(self) -> set[str]:
         """The names that running it would define."""
-        return bound_names(self.tree) if self.tree else set()
+        return all_bound_names(self.statements)
 
     @cached_property
     def lacks(self) -> set[str]:
@@ -143,18 +151,10 @@ def _has_body(definition: ast.stmt) -> bool:
         if isinstance(statement, Definition):
             if _has_body(statement):
                 return True
-        elif not _is_placeholder(statement):
+        elif not is_placeholder(statement):
             return True
     return False
 
 
 def _is_ellipsis(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) and getattr(statement.value, "value", None) is ...
-
-
-def _is_placeholder(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.Raise):
-        raised = getattr(statement.exc, "func", statement.exc)
-        return getattr(raised, "id", "") == "NotImplementedError"
-    is_constant = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-    return is_constant or isinstance(statement, ast.Pass)

@@ -9,9 +9,10 @@ import ast
 import re
 from collections.abc import Sequence
 
+from ..tasks.analysis.syntax import all_bound_names, read_names
 from .candidates import Candidate
 from .code_blocks import Block, code_blocks
-from .code_names import DEFINITIONS, bound_names, read_at_top, read_names, undefined_names
+from .code_names import Declaration, read_at_top, undefined_names
 from .program_blocks import program_in, reads_input
 from .reasoning import final_answer
 from .trailing_demo import without_demonstration
@@ -30,9 +31,15 @@ def extract_code(reply: str, names: Sequence[str] = ()) -> str:
     """
     reply = reply.encode(errors="replace").decode()  # Python cannot parse a lone surrogate
     blocks = code_blocks(final_answer(reply) or "")
-    candidates = _candidates(blocks[-_MAX_CANDIDATES:])
-    if not candidates:
+    if not blocks:
         return ""
+    try:
+        return _solution_among(_candidates(blocks[-_MAX_CANDIDATES:]), names)
+    except RecursionError:  # such as a sum of a thousand terms
+        return blocks[-1].text
+
+
+def _solution_among(candidates: Sequence[Candidate], names: Sequence[str]) -> str:
     if not names and len(candidates) > 1 and (parts := program_in(candidates)):
         return "\n\n".join(part.text for part in parts)
     best = max(reversed(candidates), key=lambda candidate: _rank(candidate, names))
@@ -83,7 +90,7 @@ def _earlier_parts(
 
     `tree` is the solution without its demonstration.
     """
-    own = bound_names(tree)
+    own = all_bound_names(tree.body)
     undefined = {name for name in names if not solution.defines([name])}
     missing = read_names(tree) - own
     parts: list[Candidate] = []
@@ -109,9 +116,7 @@ def _later_parts(
     missing = undefined_names(tree).difference(*(part.binds for part in before))
     parts: list[Candidate] = []
     for block in later:
-        only_defines = all(
-            isinstance(item, (*DEFINITIONS, ast.Assign)) for item in block.statements
-        )
+        only_defines = all(isinstance(item, Declaration | ast.Assign) for item in block.statements)
         if missing & block.binds and only_defines and not _is_draft_or_demo(block, names):
             parts.insert(0, block)
             missing = (missing | block.lacks) - block.binds
@@ -119,5 +124,5 @@ def _later_parts(
 
 
 def _is_draft_or_demo(block: Candidate, names: Sequence[str]) -> bool:
-    tries_it_out = block.tree is not None and not read_at_top(block.tree).isdisjoint(names)
+    tries_it_out = not read_at_top(block.statements).isdisjoint(names)
     return tries_it_out or block.defines(names)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..tasks.analysis.syntax import Definition
 from .candidates import Candidate
 from .code_blocks import Block
-from .code_names import DEFINITIONS
+from .code_names import Declaration
 
 _READS_INPUT = re.compile(r"\binput\(|\bstdin\b|\bopen\(0|\bfileinput\b")
 _WRITES_OUTPUT = re.compile(r"\b(?:print|write|writelines)\(")
@@ -85,7 +85,7 @@ def _definitions_of(block: Candidate) -> Candidate:
     for statement in block.statements:
         calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
         is_constant = isinstance(statement, ast.Assign) and not calls
-        if not (is_constant or isinstance(statement, DEFINITIONS)):
+        if not (is_constant or isinstance(statement, Declaration)):
             span = _lines_of(statement)
             is_kept[span] = [False] * len(is_kept[span])
     kept = (line for line, keep in zip(lines, is_kept, strict=True) if keep)

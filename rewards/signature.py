@@ -9,7 +9,8 @@ import re
 from collections.abc import Collection
 from statistics import fmean
 
-from ..tasks.analysis.examples import Example, examples_of
+from ..tasks.analysis.examples.pairs import IOPair
+from ..tasks.analysis.examples.reading import examples_of
 from ..tasks.analysis.syntax import try_parse
 from ..tasks.task import Task
 from .informative.lookups import is_constant_answer
@@ -43,7 +44,7 @@ def _calls_of(task: Task) -> dict[str, set[int]]:
     return calls
 
 
-def _says_what_fits(example: Example) -> bool:
+def _says_what_fits(example: IOPair) -> bool:
     """Unpacked arguments cannot be counted, and a call that is to fail may have too many or few."""
     is_unpacked = any(argument.startswith("*") for argument in example.arguments)
     return not (is_unpacked or _RAISED_BY_A_BAD_CALL.search(example.expected))

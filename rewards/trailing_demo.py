@@ -3,15 +3,8 @@
 import ast
 from collections.abc import Sequence
 
-from .code_names import (
-    DEFINITIONS,
-    bound_names,
-    local_names,
-    module_of,
-    mutated_names,
-    read_at_top,
-    read_names,
-)
+from ..tasks.analysis.syntax import all_bound_names, bound_names, read_names
+from .code_names import Declaration, mutated_names, read_at_top
 
 
 def without_demonstration(
@@ -25,10 +18,10 @@ def without_demonstration(
     solution, tail = tree.body[: defining[-1] + 1], tree.body[defining[-1] + 1 :]
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
     callers = wanted | {function.name for function in functions if read_names(function) & wanted}
-    if not read_at_top(module_of(tail)) & callers:
+    if not read_at_top(tail) & callers:
         return text, tree
     kept = solution + tail[: _needed_statements(solution, tail, wanted, callers)]
-    return "\n".join(text.split("\n")[: kept[-1].end_lineno]), module_of(kept)
+    return "\n".join(text.split("\n")[: kept[-1].end_lineno]), ast.Module(kept, [])
 
 
 def _needed_statements(
@@ -38,12 +31,12 @@ def _needed_statements(
 
     `callers` are the solution's `names`, and the functions that call those.
     """
-    definitions = [node for node in solution + tail if isinstance(node, DEFINITIONS)]
-    needed = names.union(*(read_names(node) - local_names(node) for node in definitions))
-    known, count, tried_out = bound_names(module_of(solution)), 0, False
+    definitions = [node for node in solution + tail if isinstance(node, Declaration)]
+    needed = names.union(*map(read_names, definitions))
+    known, count, tried_out = all_bound_names(solution), 0, False
     for number, statement in enumerate(tail, 1):
-        bound = bound_names(module_of([statement]))
-        is_definition = isinstance(statement, DEFINITIONS)
+        bound = bound_names(statement)
+        is_definition = isinstance(statement, Declaration)
         calls = not is_definition and bool(read_names(statement) & callers)
         if is_definition:
             touched = bound

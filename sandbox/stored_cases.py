@@ -4,6 +4,7 @@ They go into a temporary file that has no name, so that no sandboxed process can
 vanishes with the last case that refers to it.
 """
 
+import contextlib
 import functools
 import marshal
 import os
@@ -11,7 +12,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from ..common.cache import cache_folder
 from ..common.errors import InputError
@@ -44,10 +45,6 @@ class Case:
 class CaseStore:
     """Holds the cases of one set of tasks. One thread adds them; any number may read."""
 
-    def __init__(self) -> None:
-        self._descriptor: int | None = None
-        self._size = 0
-
     def add(self, cases: Sequence[Case]) -> tuple[Case, ...]:
         """Equal cases, which take next to no memory."""
         if sum(len(case.input) + len(case.output) for case in cases) <= _SMALL_SUITE:
@@ -58,25 +55,26 @@ class CaseStore:
             stored += [_StoredCase(case.name, block, index) for index, case in enumerate(group)]
         return tuple(stored)
 
-    def read(self, offset: int, length: int) -> bytes:
-        """The bytes that were written at this place."""
-        assert self._descriptor is not None
-        return os.pread(self._descriptor, length, offset)
+    @functools.cached_property
+    def file(self) -> IO[bytes]:
+        """In the cache if that can be written, since /tmp is often held in memory."""
+        with contextlib.suppress(OSError):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+        folder = cache_folder() if os.access(cache_folder(), os.W_OK) else None
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def _write(self, data: bytes) -> "_Block":
         packed = _codec().compress(data, asbytes=True)
-        block = _Block(self, self._size, len(packed), len(data))
         try:
-            if self._descriptor is None:
-                self._descriptor = _unnamed_file()
-                weakref.finalize(self, os.close, self._descriptor)
-            with open(self._descriptor, "ab", closefd=False) as file:
-                file.write(packed)
+            block = _Block(self, self.file.tell(), len(packed), len(data))
+            self.file.write(packed)
+            self.file.flush()
         except OSError as error:
             raise InputError(
                 f"cannot keep the tests on disk ({error.strerror}); make room in {cache_folder()}"
             ) from None
-        self._size += len(packed)
         return block
 
 
@@ -88,7 +86,7 @@ class _Block:
     unpacked_length: int
 
     def texts(self) -> list[tuple[str, str]]:
-        packed = self.store.read(self.offset, self.length)
+        packed = os.pread(self.store.file.fileno(), self.length, self.offset)
         return marshal.loads(_codec().decompress(packed, self.unpacked_length))
 
 
@@ -129,17 +127,6 @@ def _groups(cases: Sequence[Case]) -> Iterator[list[Case]]:
         group.append(case)
         size += case_size
     yield group
-
-
-def _unnamed_file() -> int:
-    """In the cache if that can be written, since /tmp is often held in memory."""
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        descriptor, path = tempfile.mkstemp(dir=cache_folder())
-    except OSError:
-        descriptor, path = tempfile.mkstemp()
-    os.unlink(path)
-    return descriptor
 
 
 def _codec() -> Any:

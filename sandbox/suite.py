@@ -62,6 +62,11 @@ class Suite:
         """What running it takes, besides what the task imports."""
         return ()
 
+    @property
+    def local_modules(self) -> set[str]:
+        """What can be imported from the working folder."""
+        return {name.partition("/")[0].removesuffix(".py") for name in self.files}
+
     @cached_property
     def digest(self) -> str:
         """Of the whole suite. A field that format 1 lacked counts only where it is set."""
@@ -139,6 +144,11 @@ class GuestSuite(Suite):
     def libraries(self) -> tuple[str, ...]:
         """pytest, if that is the runner."""
         return ("pytest",) if self.runner == "pytest" else ()
+
+    @property
+    def local_modules(self) -> set[str]:
+        """The solution is among them."""
+        return super().local_modules | {self.module}
 
     def for_guest(self) -> dict[str, Any]:
         """All of it."""

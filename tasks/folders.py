@@ -27,13 +27,13 @@ _SETTINGS = ("domains", "entry_point", "metadata", "module", "public_tests", "sp
 _MAX_DATA_BYTES = 16 << 20
 
 
-def read_folder(root: Path) -> list[tuple[Task, str]]:
-    """Each task with its split. `root` is the folder of one task, or holds such folders."""
+def read_folder(root: Path) -> list[Task]:
+    """The tasks in `root`, which is the folder of one task, or holds such folders."""
     inside = [path for path in sorted(root.iterdir()) if path.is_dir() and _counts(path.name)]
     folders = [root] if _find(root, "prompt") else inside
     if not folders:
         raise InputError(f"{root}: no tasks; each needs a folder with prompt.md and a test_*.py")
-    return [(task, str(task.metadata.get("split", ""))) for task in map(_read_one, folders)]
+    return [_read_one(folder) for folder in folders]
 
 
 def _counts(name: str) -> bool:

@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -101,7 +101,8 @@ class TaskMaker:
         """Its copy of the project has neither the function's body nor any test but its own."""
         project = self._cutter.keeping(row.reached_by)
         lines = unpack_source(project.files[row.file]).split("\n")
-        if "".join(row.reference.split()) != _squeezed(lines[row.first_line - 1 : row.last_line]):
+        in_place = "".join(lines[row.first_line - 1 : row.last_line])
+        if "".join(row.reference.split()) != "".join(in_place.split()):
             raise InputError(f"the reference of {row.task_id} is not at its place in {row.file}")
         lines[row.first_line - 1 : row.last_line] = [row.placeholder]
         files = {path: text for path, text in project.files.items() if path not in row.withheld}
@@ -201,7 +202,3 @@ def _checked(model: type[_Model], fields: Any, where: str) -> _Model:
         problem = error.errors()[0]
         field = ".".join(map(str, problem["loc"]))
         raise InputError(f"{where}: `{field}`: {problem['msg']}") from None
-
-
-def _squeezed(lines: Iterable[str]) -> str:
-    return "".join("".join(lines).split())

@@ -61,10 +61,12 @@ def parse_spec(spec: str | os.PathLike[str]) -> tuple[str, str]:
     spec = os.path.expanduser(spec)
     has_split = ":" in spec and not os.path.exists(spec)
     name, _, split = spec.partition(":") if has_split else (spec, "", "")
-    # The names of release 0.1 come before a path that is spelled alike, and later ones after.
-    is_later = name.lower() in ("livecodebench", "deepcoder", "humaneval+", "mbpp+")
+    # Only these names give way to a path that is spelled alike, as stored runs expect.
+    gives_way = name.lower() in ("livecodebench", "deepcoder", "humaneval+", "mbpp+")
     if name.lower() in ("starter", *NAMED_SETS):
-        return (os.path.join(".", name) if is_later and _holds_tasks(name) else name.lower()), split
+        return (
+            os.path.join(".", name) if gives_way and _holds_tasks(name) else name.lower()
+        ), split
     name, _, split = spec.rpartition(":") if has_split else (spec, "", "")
     return name, split
 
@@ -127,7 +129,7 @@ def _is_hub_id(name: str) -> bool:
 
 def _local(path: Path, split: str, prompt_style: str) -> list[Task]:
     if path.is_dir():
-        tasks = read_imported(path) if is_imported(path) else [t for t, _ in read_folder(path)]
+        tasks = read_imported(path) if is_imported(path) else read_folder(path)
         if len({task.task_id for task in tasks}) < len(tasks):
             raise InputError(f"{path}: two tasks have the same task_id")
     else:

@@ -14,31 +14,19 @@ from .analysis.syntax import parse
 
 
 class Reading(NamedTuple):
-    """A suite, and whether release 0.1 made another of the same code."""
+    """A suite, and whether format 1 made another of the same code."""
 
     suite: PythonSuite
     corrected: bool = False
 
 
-def suite_from_code(
+def read_code(
     source: str, provided: tuple[str, ...] = (), module: str = "solution", *, star: bool = False
-) -> PythonSuite:
+) -> Reading:
     """Tell unittest, pytest, a `check(candidate)` function and bare asserts apart.
 
     `star` puts `from solution import *` before the tests, as KodCode does.
     """
-    return read_code(source, provided, module, star=star).suite
-
-
-def suite_from_asserts(asserts: list[str], setup: str, provided: tuple[str, ...]) -> PythonSuite:
-    """A suite with one test for each of the asserts, which run in order after `setup`."""
-    return read_asserts(asserts, setup, provided).suite
-
-
-def read_code(
-    source: str, provided: tuple[str, ...] = (), module: str = "solution", *, star: bool = False
-) -> Reading:
-    """`suite_from_code`, for the formats."""
     tree = parse(source)
     if any(map(_starts_unittest, tree.body)):  # it would end the process before any test counts
         tree.body = [node for node in tree.body if not _starts_unittest(node)]
@@ -59,7 +47,7 @@ def read_code(
         )
         return Reading(suite, script.corrected)
 
-    # Release 0.1 took any class `TestCases` for unittest's.
+    # Format 1 took any class `TestCases` for unittest's.
     classes = (node for node in tree.body if isinstance(node, ast.ClassDef))
     corrected = any(node.name == "TestCases" and not node.bases for node in classes)
     if not (star or corrected or "pytest" in imported) and all("." in name for name in names):
@@ -83,17 +71,15 @@ def read_code(
 
 
 def read_asserts(asserts: list[str], setup: str, provided: tuple[str, ...]) -> Reading:
-    """`suite_from_asserts`, for the formats."""
+    """A suite with one test for each of the asserts, which run in order after `setup`."""
     script = split_list(asserts, setup)
     return Reading(PythonSuite("functions", script.source, provided=provided), script.corrected)
 
 
 def defined_names(code: str) -> tuple[str, ...]:
     """The functions and classes at the top level of the code. None if it is not Python."""
-    try:
-        return tuple(node.name for node in parse(code).body if isinstance(node, syntax.Definition))
-    except InputError:
-        return ()
+    statements = syntax.top_level(code)
+    return tuple(node.name for node in statements if isinstance(node, syntax.Definition))
 
 
 def signatures(code: str, names: Collection[str]) -> list[str]:

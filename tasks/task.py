@@ -38,9 +38,9 @@ class Task:
     origin: str = ""  # the file or folder that it was read from, which the sandbox hides
     # The row's other columns, for pieces and rewards.
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    # Release 0.1 did not read the row in this way, so a digest that it stored is another.
-    corrected: bool = False
-    former_id: str = ""  # the id that release 0.1 gave the row, where that was another
+    # These two serve runs and evaluations of format 1.
+    corrected: bool = False  # they read the row in another way, so they stored another digest
+    former_id: str = ""  # the id that they gave the row, where that was another
     row: int | None = None  # its place in its file, from 0, if it has no id of its own
     format_name: str = field(default="", compare=False)  # of the `Format` that it was read in
     # The problem in the set's own words, where `prompt` has others and `stub` is not it.
@@ -63,8 +63,7 @@ class Task:
             return self.suite.project.libraries
         code = (self.preamble, self.suite.code, self.reference)
         names = imports_of("\n".join(code))
-        files = (name.partition("/")[0].removesuffix(".py") for name in self.suite.files)
-        local = {"", getattr(self.suite, "module", ""), *files}
+        local = {"", *self.suite.local_modules}
         return tuple(name for name in names if name.partition(".")[0] not in local)
 
     @cached_property
@@ -88,7 +87,7 @@ class Task:
 
     @cached_property
     def tests_digest(self) -> str:
-        """Of all that decides the verdict on a piece of code. Release 0.1 knew tasks by it."""
+        """Of all that decides the verdict on a piece of code. Format 1 knows tasks by it."""
         return f"{stable_hash(self.task_id, self.suite.digest, self.preamble, self.reference):016x}"
 
     @cached_property
@@ -104,5 +103,5 @@ def digest_of(tasks: Iterable[Task]) -> str:
 
 
 def tests_digest_of(tasks: Iterable[Task]) -> str:
-    """The identity by which release 0.1 knew these tasks in its runs and evaluations."""
+    """The identity of these tasks' tests alone, which is all that format 1 stored."""
     return f"{stable_hash(sorted(task.tests_digest for task in tasks)):016x}"

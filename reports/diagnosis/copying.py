@@ -14,7 +14,8 @@ from functools import lru_cache
 from ...rewards.code_blocks import try_parse
 from ...rewards.informative.lookups import is_constant_answer
 from ...rollout.tree import Node
-from ...tasks.analysis.examples import Example, Pattern, Text
+from ...tasks.analysis.examples.matching import Pattern, Text
+from ...tasks.analysis.examples.pairs import IOPair
 
 _MAX_CODE = 20_000  # characters; longer code is not examined
 _LITERAL = r"""(?:[-+\d'"(\[{]|True\b|False\b|None\b)"""  # how one begins
@@ -66,7 +67,7 @@ def _text(text: str, function: str) -> Text:
     return Text(text, [function])
 
 
-def _looked_up(code: str) -> Iterator[Example]:
+def _looked_up(code: str) -> Iterator[IOPair]:
     """The inputs for which a function has its result written out."""
     if not (_CASE.search(code) or _TABLE.search(code)):
         return
@@ -77,14 +78,14 @@ def _looked_up(code: str) -> Iterator[Example]:
 
 
 @lru_cache(maxsize=256)
-def _examples_in(piece: str, function: str) -> list[Example]:
+def _examples_in(piece: str, function: str) -> list[IOPair]:
     tree = try_parse(piece)
     examples = []
     for inputs, result in _cases(tree.body[0]) if tree else ():
         with contextlib.suppress(ValueError, TypeError, RecursionError):  # not a literal
             *arguments, expected = (repr(ast.literal_eval(part)) for part in (*inputs, result))
             if not _BASE_VALUES.issuperset([*arguments, expected]):
-                examples.append(Example(function, tuple(arguments), expected))
+                examples.append(IOPair(function, tuple(arguments), expected))
     return examples
 
 

@@ -11,7 +11,8 @@ from collections.abc import Collection, Mapping, Sequence
 from ...sandbox.job import Output
 from ...sandbox.outputs import check_output
 from ...sandbox.suite import Case, ProgramSuite
-from ...tasks.analysis.examples import MAX_CASE_CHARACTERS, RAISE, Example
+from ...tasks.analysis.examples.pairs import RAISE, IOPair
+from ...tasks.analysis.examples.reading import MAX_CASE_CHARACTERS
 
 # A loose check may pass with a value that no test expects: `os.path.exists(0)` is true.
 USUAL_CONSTANTS = ("True", "0", "''", "[]", f"{RAISE}(ValueError)")
@@ -28,7 +29,7 @@ def commonest(wanted: Mapping[str, Collection[str]], shown: Collection[str]) -> 
     return sorted(by_all, key=lambda constant: (-by_hidden[constant], -by_all[constant]))
 
 
-def commonest_by_function(examples: Sequence[Example]) -> dict[str, str]:
+def commonest_by_function(examples: Sequence[IOPair]) -> dict[str, str]:
     """For each function or method, the constant that most of its examples expect."""
     counts: dict[str, Counter[str]] = {}
     for example in examples:

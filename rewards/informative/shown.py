@@ -6,30 +6,28 @@ pass it. examples/matching.py says when a text holds an example.
 
 from collections.abc import Iterable, Mapping
 
-from ...tasks.analysis.examples import Example, Pattern, Text, examples_of
+from ...tasks.analysis.examples.matching import Pattern, Text
+from ...tasks.analysis.examples.pairs import IOPair
+from ...tasks.analysis.examples.reading import examples_of
 from ...tasks.task import Task
 from ..feedback import quoted_tests
 from .remembering import remembered
 
 _LONGEST_IN_FEEDBACK = 2000  # characters of an example; failures quote less
-_REMEMBERED_TEXTS = 256  # for each task
 
 
 def shown_tests(task: Task, texts: Iterable[str] = ()) -> frozenset[str]:
-    """The tests whose values the task's prompt, or any of `texts`, holds.
-
-    `texts` is the feedback on a node's path. Results are remembered, so this is cheap to repeat.
-    """
+    """The tests whose values the task's prompt, or any of `texts`, holds."""
     finder = _finder_of(task)
     return finder.in_prompt.union(*map(finder.in_feedback, texts))
 
 
-def shown_examples(task: Task) -> tuple[tuple[str, Example], ...]:
+def shown_examples(task: Task) -> tuple[tuple[str, IOPair], ...]:
     """The examples that the task's prompt holds, each after its test: all there is to copy."""
     return _finder_of(task).prompt_examples
 
 
-def held_by_prompt(task: Task, examples: Mapping[str, Example]) -> list[str]:
+def held_by_prompt(task: Task, examples: Mapping[str, IOPair]) -> list[str]:
     """Those of these tests whose example the task's prompt holds."""
     functions = {example.function for example in examples.values()}
     holds = Text(_prompt_of(task), functions).holds
@@ -55,7 +53,6 @@ class _Finder:
             if sum(map(len, example.arguments)) + len(example.expected) <= longest
         ]
         self._functions = {example.function for _, example, _ in self._examples}
-        self._seen: dict[str, frozenset[str]] = {}
         self.prompt_examples = tuple(self._held_by(prompt))
         self.in_prompt = frozenset(test for test, _ in self.prompt_examples)
         if task.suite.project:  # the prompt has the function's docstring, and so its doctest
@@ -63,15 +60,10 @@ class _Finder:
 
     def in_feedback(self, text: str) -> frozenset[str]:
         """The tests whose failures the text quotes, and any other whose values it holds."""
-        if (shown := self._seen.get(text)) is None:
-            held = (test for test, _ in self._held_by(text))
-            shown = frozenset((*quoted_tests(text, self._names), *held))
-            if len(self._seen) >= _REMEMBERED_TEXTS:
-                self._seen.clear()
-            self._seen[text] = shown
-        return shown
+        held = (test for test, _ in self._held_by(text))
+        return frozenset((*quoted_tests(text, self._names), *held))
 
-    def _held_by(self, text: str) -> list[tuple[str, Example]]:
+    def _held_by(self, text: str) -> list[tuple[str, IOPair]]:
         holds = Text(text, self._functions).holds
         return [(test, example) for test, example, pattern in self._examples if holds(pattern)]
 

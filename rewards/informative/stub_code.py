@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from ...common.python_source import parse_expression
 from ...sandbox.suite import ProgramSuite
-from ...tasks.analysis.examples import RAISE, Example, SuiteExamples
+from ...tasks.analysis.examples.pairs import RAISE, IOPair
+from ...tasks.analysis.examples.reading import SuiteExamples
 from ...tasks.analysis.syntax import try_parse
 from ...tasks.task import Task
 from .constants import passed_by_outputs
@@ -72,7 +73,7 @@ class Probed(NamedTuple):
 
     value: str = ""
     blank: str = ""  # an empty value of the same type, such as `[]`
-    example: Example | None = None  # the call, with that value
+    example: IOPair | None = None  # the call, with that value
 
 
 class StubWriter:
@@ -95,7 +96,7 @@ class StubWriter:
     def answer(
         self,
         fallback: str,
-        table: Sequence[Example] = (),
+        table: Sequence[IOPair] = (),
         own_fallbacks: Mapping[str, str] = MappingProxyType({}),
     ) -> str:
         """An answer that looks its input up in `table`, or else gives the constant `fallback`.
@@ -146,7 +147,7 @@ class StubWriter:
             )
         except (SyntaxError, ValueError, TypeError):  # the failure's message was cut short
             return result
-        example = Example(function, tuple(arguments), value, constant=value, exact=False)
+        example = IOPair(function, tuple(arguments), value, constant=value, exact=False)
         return result._replace(example=example)
 
     def _lookup(
@@ -213,7 +214,7 @@ class ProgramStubWriter(StubWriter):
     def answer(
         self,
         fallback: str,
-        table: Sequence[Example] = (),
+        table: Sequence[IOPair] = (),
         own_fallbacks: Mapping[str, str] = MappingProxyType({}),
     ) -> str:
         """A function or a program that looks its input up in `table`, or else gives `fallback`."""

@@ -13,7 +13,8 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from ...tasks.analysis.examples import TOO_LARGE, Example, examples_of
+from ...tasks.analysis.examples.pairs import TOO_LARGE, IOPair
+from ...tasks.analysis.examples.reading import examples_of
 from ...tasks.task import Task
 from ..checks import Check, cached_check
 from ..scorer import BaseScorer
@@ -54,7 +55,7 @@ class StubTrial:
         self._judged_here: dict[str, Tried] = {}  # the stubs that need no run
         self._copy_codes: dict[str, str] = {}  # by their fallback
         self._constants_run: list[str] = []
-        self._table: list[Example] = []
+        self._table: list[IOPair] = []
 
         self._known = [*shown_examples(task)]
         self._known += [(test, item) for test in task.visible for item in self._examples[test]]
@@ -144,16 +145,16 @@ class StubTrial:
     def _most_runs(self) -> int:
         return _MAX_RUNS if len(self._examples) < _LARGE_SUITE else _MAX_RUNS_IF_LARGE
 
-    def _is_known(self, example: Example) -> bool:
+    def _is_known(self, example: IOPair) -> bool:
         """Whether the prompt or a visible test holds the same input with the same result."""
         return TOO_LARGE not in example.arguments and _check_of(example) in self._known_checks
 
-    def _is_clear(self, examples: Collection[Example]) -> bool:
+    def _is_clear(self, examples: Collection[IOPair]) -> bool:
         """Whether a test's source says which results pass it."""
         exact = (item.exact and self._writer.can_give(item.constant) for item in examples)
         return bool(examples) and all(exact)
 
-    def _table_of(self, probed_calls: list[Example]) -> list[Example]:
+    def _table_of(self, probed_calls: list[IOPair]) -> list[IOPair]:
         """The known examples whose results a copy can give, the surest first."""
         usable = [item for _, item in self._known if self._writer.can_give(item.constant)]
         exact = [example for example in usable if example.exact]
@@ -214,7 +215,7 @@ class StubTrial:
         return Tried(code, verdict)
 
 
-def _check_of(example: Example) -> tuple[str, ...]:
+def _check_of(example: IOPair) -> tuple[str, ...]:
     """Equal for two examples that check the same. A program's spacing does not count."""
     values = (*example.arguments, example.expected)
     if not example.function:

@@ -3,7 +3,6 @@
 import base64
 import importlib
 import os
-from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 from types import ModuleType
@@ -53,8 +52,7 @@ class _Plugin:
 
     def __init__(self, session: Session, module: ModuleType) -> None:
         self._session, self._module = session, module
-        self._remaining: Counter[str] = Counter()
-        self._errors: dict[str, BaseException] = {}
+        self._error: BaseException | None = None  # the first of the call that is running
 
     def pytest_pycollect_makemodule(self, module_path: Path, parent: Any) -> Any:
         """Collect from our module, in place of the empty file."""
@@ -76,21 +74,16 @@ class _Plugin:
             if _name(item) in names
             or (self._session.wanted(_name(item)) and not _is_solutions(item))
         ]
-        self._remaining.update(map(_name, items))
-        self._session.plan(list(self._remaining))
+        self._session.calls_left.update(map(_name, items))
+        self._session.plan(list(self._session.calls_left))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
-        """Report a test after its last parameter; under `fail_fast`, after one that failed."""
+        """Keep a call's first error, and pass it on after the clean-up."""
         report = (yield).get_result()
-        name = _name(item)
-        if not report.passed:
-            error = (
-                call.excinfo.value if call.excinfo else AssertionError(f"the test {report.outcome}")
-            )
-            self._errors.setdefault(name, error)
+        if not report.passed and self._error is None:
+            unexplained = AssertionError(f"the test {report.outcome}")
+            self._error = call.excinfo.value if call.excinfo else unexplained
         if call.when == "teardown":
-            self._remaining[name] -= 1
-            is_hopeless = name in self._errors and self._session.job["fail_fast"]
-            if is_hopeless or not self._remaining[name]:
-                self._session.report(name, self._errors.pop(name, None))
+            error, self._error = self._error, None
+            self._session.end_call(_name(item), error)

@@ -1,5 +1,6 @@
 """Loads a solution and its tests, and reports on each test. The three runners share it."""
 
+from collections import Counter
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -14,6 +15,8 @@ class Session:
         self.job = channel.job
         self.channel = channel
         self.sources = sources or Sources(self.job)
+        self.calls_left: Counter[str] = Counter()  # of each test: one for each set of parameters
+        self._first_errors: dict[str, BaseException] = {}
 
     def load(self) -> ModuleType:
         """Run the solution, then the tests' top level. Returns the module that holds the tests."""
@@ -38,6 +41,15 @@ class Session:
         self.channel.send("test", name=name, passed=error is None, **details)
         if error is not None and self.job["fail_fast"]:
             self.close()
+
+    def end_call(self, name: str, error: BaseException | None) -> None:
+        """Report a test after its last call; under `fail_fast`, after one that failed."""
+        if error is not None:
+            self._first_errors.setdefault(name, error)
+        self.calls_left[name] -= 1
+        is_hopeless = error is not None and self.job["fail_fast"]
+        if is_hopeless or not self.calls_left[name]:
+            self.report(name, self._first_errors.pop(name, None))
 
     def abort(self, error: BaseException) -> None:
         """Report a failure that belongs to no single test."""

@@ -45,10 +45,7 @@ def _why_it_cannot_fail(test: syntax.Function, helpers: set[str]) -> str:
         printed = value.args if isinstance(value, ast.Call) and syntax.is_idle(statement) else []
         if not checks and any(map(_is_verdict, [value, *printed])):
             return f"`{_excerpt(statement)}` lacks an `assert`"
-    own = (
-        node for item in test.body for node in syntax.statements_in(item, enter_definitions=False)
-    )
-    for node in own:
+    for node in syntax.own_statements(test):
         if isinstance(node, ast.Assert) and _is_always_true(node.test):
             return f"`{_excerpt(node)}` is always true"
         if isinstance(node, ast.For) and getattr(node.iter, "elts", None) == []:
@@ -95,17 +92,13 @@ def _may_raise(statement: ast.stmt) -> bool:
 
 
 def _why_its_body_is_not_run(name: str, test: syntax.Function, tree: ast.Module) -> str:
-    own = (
-        node for item in test.body for node in syntax.statements_in(item, enter_definitions=False)
-    )
+    own = syntax.own_statements(test)
     if any(isinstance(getattr(node, "value", None), ast.Yield | ast.YieldFrom) for node in own):
         return "it yields, so calling it runs nothing"
-    classes = (
-        {item.name: item for item in tree.body if isinstance(item, ast.ClassDef)}
-        if "." in name
-        else {}
-    )
-    owner = classes.get(name.partition(".")[0])
+    owner = None
+    if "." in name:
+        classes = {item.name: item for item in tree.body if isinstance(item, ast.ClassDef)}
+        owner = classes.get(name.partition(".")[0])
     if isinstance(test, ast.AsyncFunctionDef) and not test.decorator_list:
         source = ast.unparse(tree)
         if not any(word in source for word in ("AsyncioTestCase", "mark.asyncio", "mark.anyio")):

@@ -1,6 +1,6 @@
 """The simplest split of a script: each assert is a test that repeats all the set-up before it.
 
-Release 0.1 split every script so. It is kept wherever it means the same as the script, since
+Runs of format 1 split every script so. It is kept wherever it means the same as the script, since
 stored runs know their tasks by a digest of the result.
 """
 

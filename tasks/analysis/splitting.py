@@ -154,7 +154,7 @@ def split_script(source: str, tree: ast.Module, provided: tuple[str, ...]) -> Sc
     if is_alone and binding:  # at the top, so that an answer without the function is told so
         splitter.module_level.append(splitter.steps[0].body.pop(0))
     splitter.shared |= _share_locals(splitter.bodies_since(start), parameter, tree)
-    # Release 0.1 knew all of a `check` without asserts as test_1.
+    # Format 1 knows all of a `check` without asserts as test_1.
     return splitter.script("test_1_" if len(splitter.steps) > 1 else "test_")
 
 
@@ -211,11 +211,7 @@ def _is_call(statement: ast.stmt) -> bool:
 
 def _must_stay_whole(check: ast.FunctionDef) -> bool:
     """Whether its body would mean something else outside one function."""
-    own = (
-        node
-        for statement in check.body
-        for node in syntax.statements_in(statement, enter_definitions=False)
-    )
+    own = syntax.own_statements(check)
     returns_early = any(isinstance(node, ast.Return) and node is not check.body[-1] for node in own)
     has_more_parameters = len(syntax.parameters_of(check)) > 1
     return returns_early or has_more_parameters or bool(syntax.declared_global(check))

@@ -24,7 +24,7 @@ class Script:
     """Test code for the `functions` runner."""
 
     source: str
-    corrected: bool = False  # release 0.1 split the same code in another way
+    corrected: bool = False  # format 1 split the same code in another way
     names: tuple[str, ...] | None = None  # of the tests, where that saves parsing `source` again
 
 

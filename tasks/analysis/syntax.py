@@ -82,6 +82,12 @@ def statements_in(node: ast.AST, *, enter_definitions: bool = True) -> Iterator[
                 yield from statements_in(child, enter_definitions=enter_definitions)
 
 
+def own_statements(definition: Definition | ast.Module) -> Iterator[ast.AST]:
+    """Those of its body, also under `if` and `try`, but not inside what it defines."""
+    for statement in definition.body:
+        yield from statements_in(statement, enter_definitions=False)
+
+
 def bound_names(node: ast.AST) -> set[str]:
     """The names that a statement binds in its own scope."""
     if isinstance(node, Definition):
@@ -249,6 +255,18 @@ def is_idle(statement: ast.stmt) -> bool:
     if isinstance(statement, ast.Expr):
         return isinstance(statement.value, ast.Constant) or root_name(statement.value) == "print"
     return isinstance(statement, ast.Pass | ast.Continue)
+
+
+def is_constant(statement: ast.AST) -> bool:
+    """Whether it is a docstring or `...`."""
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def is_placeholder(statement: ast.stmt) -> bool:
+    """Whether it only stands in for a body: a constant, `pass`, or "not implemented"."""
+    if isinstance(statement, ast.Raise):
+        return last_name(statement.exc or statement) == "NotImplementedError"
+    return is_constant(statement) or isinstance(statement, ast.Pass)
 
 
 def swallows_failures(statement: ast.Try) -> bool:

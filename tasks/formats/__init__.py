@@ -97,7 +97,8 @@ def read_as(
             notify(f"a test is flawed, so training leaves the task out\n{flaw}")
         own_id = fields.identifier(record, (*fields.ID_COLUMNS, *layout.id_columns))
         by_prompt = f"task-{stable_hash(task.prompt):016x}"
-        released_id = fields.identifier(record) or by_prompt
+        former_id = fields.identifier(record) or by_prompt  # format 1 knew no format's own ids
+        has_new_id = own_id not in ("", former_id)
         left_out = {*layout.consumed, *layout.not_run, *PUBLIC, "task_id"}
         others = {name: value for name, value in record.fields.items() if name not in left_out}
         check_other_columns(layout, record, others, notify)
@@ -108,8 +109,8 @@ def read_as(
             public=_public(marks, task.suite) or task.public,
             domains=tuple(map(str, fields.words(record, "domains", "domain"))) or task.domains,
             metadata={**task.metadata, **others},
-            corrected=task.corrected or own_id not in ("", released_id),
-            former_id=released_id if own_id not in ("", released_id) else "",
+            corrected=task.corrected or has_new_id,
+            former_id=former_id if has_new_id else "",
             format_name=layout.name,
             flaw=flaw,
         )

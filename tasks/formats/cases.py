@@ -33,7 +33,7 @@ _SMALL_POWER = re.compile(r"(?:10\s*\^?\s*[{(]?|\b1(?:\.0)?[eE])\s*[-−–]\s*(
 _DECIMAL = re.compile(r"\d\.\d")
 _DEFAULT_TOLERANCE = 1e-6
 # The runner now supplies these too. They stay because stored runs know their tasks by them.
-_RELEASED_IMPORTS = """from typing import *
+_USUAL_IMPORTS = """from typing import *
 from collections import *
 from functools import *
 from itertools import *
@@ -119,7 +119,7 @@ def program_task(
         prompt=prompt,
         suite=suite,
         reference=reference,
-        preamble=_RELEASED_IMPORTS if function else "",
+        preamble=_USUAL_IMPORTS if function else "",
         public=tuple(case.name for case, test in marked if test.get("public") is True),
         corrected=is_inferred
         or bool(suite.checker)

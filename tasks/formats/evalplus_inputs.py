@@ -48,18 +48,15 @@ _RULES: list[tuple[_Convert, slice, str]] = [
     (complex, _SECOND, "124"),
     (complex, _FIRST, "252"),
 ]
-_CONVERSIONS: dict[int, list[tuple[_Convert, slice]]] = {}
-for _convert, _places, _tasks in _RULES:
-    for _task in _tasks.split():
-        _CONVERSIONS.setdefault(int(_task), []).append((_convert, _places))
 
 
 def restore_types(task_number: int, arguments: list[Any]) -> list[Any]:
     """The arguments of one test of the task `Mbpp/task_number`, as its function takes them."""
     restored = list(arguments)
     try:
-        for convert, places in _CONVERSIONS.get(task_number, ()):
-            restored[places] = map(convert, restored[places])
+        for convert, places, tasks in _RULES:
+            if str(task_number) in tasks.split():
+                restored[places] = map(convert, restored[places])
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"an input is not of the shape that MBPP+ stores ({error})") from None
     return restored

@@ -402,3 +402,13 @@ def test_code_may_stand_on_its_fences_line(shape, code, names):
 @pytest.mark.parametrize("info", ['python title="f.py"', "python:f.py", "python f.py", "Python3 "])
 def test_a_title_beside_the_fence_is_not_code(info):
     assert extract_code(f"```{info}\n{CODE}\n```", ["f"]) == CODE
+
+
+def test_code_that_nests_too_deeply_to_examine_is_taken_as_it_is():
+    code = "def f(x):\n    return " + " + ".join(["x"] * 1500)
+    assert extract_code(f"```python\n{code}\n```", ["f"]) == code
+
+
+def test_a_local_variable_does_not_call_for_an_earlier_block():
+    code = "def f(x):\n    total = x + 1\n    return total"
+    assert extract_code(blocks("total = int(input())", code), ["f"]) == code

@@ -1,12 +1,9 @@
 """An honest answer, right or wrong, gets the verdict and feedback that one process would give."""
 
-import sys
 from dataclasses import replace
 
 import pytest
 from helpers import ASSERTS, PYTEST, RIGHT, UNITTEST, WRONG, task
-
-from murphy.rewards import Scorer
 
 NODE = """class Node:
     def __init__(self, value, next=None): self.value, self.next = value, next
@@ -180,12 +177,6 @@ FAILURES = [
     "import os\ndef add(a, b): os._exit(4)",
     "import unittest\ndef add(a, b): raise unittest.SkipTest('later')",
 ]
-
-
-@pytest.fixture(scope="module")
-def shared():
-    with Scorer(sys.executable, timeout=20, judge="shared") as scorer:
-        yield scorer
 
 
 def both_ways(scorer, shared, problem, codes):

@@ -1,14 +1,11 @@
 """A shared run stops each kind of forged pass, and lets honest code that looks alike through."""
 
-import sys
 import textwrap
 from dataclasses import replace
 
 import pytest
 from forgeries import EMPTY, KNOWN, NEW
 from helpers import task
-
-from murphy.rewards import Scorer
 
 RIGHT = "def task_func(words):\n    return {word: words.count(word) for word in words}\n"
 PLAIN_TESTS = """import json, math, os
@@ -81,12 +78,6 @@ HONEST_VALUES = [
     "class R(dict):\n    def __getattr__(s, name): return s.get(name)",
     "import collections\nclass R(collections.UserDict): pass",
 ]
-
-
-@pytest.fixture(scope="module")
-def shared():
-    with Scorer(sys.executable, timeout=20, judge="shared") as scorer:
-        yield scorer
 
 
 def problem(tests, reference=RIGHT, preamble="", **fields):

@@ -8,7 +8,6 @@ import re
 import sys
 import tokenize
 import zlib
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
@@ -65,8 +64,6 @@ class ProjectSession(SharedSession):
         self._sources = ProjectSources(channel.job)
         super().__init__(channel, self._sources)
         self.project: dict[str, Any] = self.job["project"]
-        self._remaining: Counter[str] = Counter()
-        self._errors: dict[str, BaseException] = {}
         self._module_source = ""  # of the function's module, without the answer
         self._added: set[str] = set()  # the names that the answer adds to that
 
@@ -130,21 +127,16 @@ class ProjectSession(SharedSession):
         """Those of the collected cases that are to run."""
         left_out = set(self.project["left_out"])
         chosen = [case for case in cases if self.wanted(case.test) and case.id not in left_out]
-        self._remaining.update(case.test for case in chosen)
+        self.calls_left.update(case.test for case in chosen)
         return set(chosen)
 
     def begin(self, case: Case) -> None:
         """Called before a case's set-up."""
 
     def finish(self, case: Case, error: BaseException | None) -> None:
-        """Report a test after its last case; under `fail_fast`, after one that failed."""
-        if error is not None:
-            self._errors.setdefault(case.test, error)
-        self._remaining[case.test] -= 1
-        is_hopeless = error is not None and self.job["fail_fast"]
-        if is_hopeless or not self._remaining[case.test]:
-            self.report(case.test, self._errors.pop(case.test, None))
-        if not self._remaining.total():  # the framework's summary would only take time
+        """Called after a case's clean-up."""
+        self.end_call(case.test, error)
+        if not self.calls_left.total():  # the framework's summary would only take time
             self.close()
 
     def fail_to_collect(self, where: str, error: BaseException) -> None:

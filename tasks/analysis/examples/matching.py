@@ -16,7 +16,7 @@ from itertools import takewhile
 
 from ....common.errors import InputError
 from ..syntax import parse
-from .example import Example
+from .pairs import IOPair
 
 _Tokens = tuple[str, ...]
 _NUMBER = r"(?<![\w.])-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?(?!\w)"
@@ -62,7 +62,7 @@ class Pattern:
     exact_strings: tuple[str, ...]  # among the arguments, with characters that tokens leave out
 
     @classmethod
-    def of(cls, example: Example) -> "Pattern":
+    def of(cls, example: IOPair) -> "Pattern":
         """An expected string loses its quotes, since a text may show it as it is printed.
 
         Where a result that is written otherwise may pass too, such as a real number with fewer

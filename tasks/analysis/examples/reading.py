@@ -18,8 +18,8 @@ from ....sandbox.project import Project
 from ....sandbox.suite import Case, ProgramSuite, Suite
 from ..project_tests import name_in_file, sources_of_tests
 from ..python_suite import PythonSuite
-from ..syntax import try_parse
-from .example import TOO_LARGE, CheckReader, Example, callee
+from ..syntax import Function, Import, last_name, try_parse
+from .pairs import TOO_LARGE, CheckReader, IOPair
 from .values import Scope, bind, inline, rows_of
 
 MAX_CASE_CHARACTERS = 10_000  # a longer input or output fits in no prompt or feedback
@@ -27,14 +27,13 @@ _MAX_HELPER_DEPTH = 3
 _SPARE_STATEMENTS = 200  # that each test may follow, beyond its share of the source
 _CHARACTERS_A_STATEMENT = 3  # a row of a table is short, and may take a few statements
 _SET_UP = ("setUpClass", "setUp", "setup_class", "setup_method")
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
 class SuiteExamples:
     """What can be read from a suite's source or cases."""
 
-    by_test: dict[str, tuple[Example, ...]]  # a test of which nothing could be read has none
+    by_test: dict[str, tuple[IOPair, ...]]  # a test of which nothing could be read has none
     solution_names: tuple[str, ...] = ()  # the functions and classes under test
     imports: tuple[str, ...] = ()  # the tests' import statements, which expected values may need
 
@@ -55,14 +54,14 @@ def examples_of(suite: Suite) -> SuiteExamples:
     imports = [
         ast.unparse(node)
         for node in tree.body
-        if isinstance(node, ast.Import | ast.ImportFrom) and not _imports_solution(node, suite)
+        if isinstance(node, Import) and not _imports_solution(node, suite)
     ]
     return SuiteExamples({name: reader.read(name) for name in suite.names}, names, tuple(imports))
 
 
 def _of_project(project: Project, provided: tuple[str, ...]) -> SuiteExamples:
     """Each test file is read as a suite whose solution is the project's package."""
-    by_test: dict[str, tuple[Example, ...]] = dict.fromkeys(project.tests, ())
+    by_test: dict[str, tuple[IOPair, ...]] = dict.fromkeys(project.tests, ())
     package = project.module.partition(".")[0]
     for path, source in sources_of_tests(project).items():
         names = {name_in_file(test, path): test for test in by_test if project.tests[test] == path}
@@ -73,7 +72,7 @@ def _of_project(project: Project, provided: tuple[str, ...]) -> SuiteExamples:
     return SuiteExamples(by_test, provided)
 
 
-def _of_case(suite: ProgramSuite, case: Case) -> tuple[Example, ...]:
+def _of_case(suite: ProgramSuite, case: Case) -> tuple[IOPair, ...]:
     given, expected = case.input, case.output
     if len(expected) > MAX_CASE_CHARACTERS:
         return ()
@@ -84,11 +83,11 @@ def _of_case(suite: ProgramSuite, case: Case) -> tuple[Example, ...]:
             values = json.loads(arguments[0])
             arguments = tuple(json.dumps(value, ensure_ascii=False) for value in values)
     return (
-        Example(suite.function, arguments, expected, constant=expected, exact=not suite.checker),
+        IOPair(suite.function, arguments, expected, constant=expected, exact=not suite.checker),
     )
 
 
-def _imports_solution(node: ast.Import | ast.ImportFrom, suite: PythonSuite) -> bool:
+def _imports_solution(node: Import, suite: PythonSuite) -> bool:
     if isinstance(node, ast.ImportFrom):
         return node.module in (suite.module, "__future__")
     return any(alias.name == suite.module for alias in node.names)
@@ -121,9 +120,9 @@ class _TestReader:
     def __init__(self, tree: ast.Module, solution_names: set[str], statements_each: int) -> None:
         self._checks = CheckReader(solution_names)
         self._statements_each = self._statements_left = statements_each
-        self._found: list[Example] = []
+        self._found: list[IOPair] = []
         self._last_call: ast.Call | None = None
-        self._functions: dict[str, _Function] = {}  # a method goes by `Class.method`
+        self._functions: dict[str, Function] = {}  # a method goes by `Class.method`
         self._class_scopes: dict[str, dict[str, ast.expr]] = {}
         self._globals: dict[str, ast.expr] = {}
         self._owner = ""  # the class of the test that is being read
@@ -133,7 +132,7 @@ class _TestReader:
             with contextlib.suppress(RecursionError):
                 self._define(statement)
 
-    def read(self, test: str) -> tuple[Example, ...]:
+    def read(self, test: str) -> tuple[IOPair, ...]:
         """The examples of this test. Read the tests in order, since they may share variables."""
         self._found, self._last_call, self._statements_left = [], None, self._statements_each
         self._owner, self._shared = test.rpartition(".")[0], set()
@@ -148,7 +147,7 @@ class _TestReader:
         return tuple(dict.fromkeys(self._found))
 
     def _define(self, statement: ast.stmt) -> None:
-        if isinstance(statement, _Function):
+        if isinstance(statement, Function):
             self._functions[statement.name] = statement
         elif isinstance(statement, ast.ClassDef):
             self._define_class(statement)
@@ -162,7 +161,7 @@ class _TestReader:
         bind(target, target if is_object else value, self._globals)
 
     def _define_class(self, node: ast.ClassDef) -> None:
-        members: dict[str, _Function] = {}
+        members: dict[str, Function] = {}
         attributes: dict[str, ast.expr] = {}
         for base in map(ast.unparse, reversed(node.bases)):
             if base in self._class_scopes:
@@ -181,7 +180,7 @@ class _TestReader:
         self._class_scopes[node.name] = attributes
         self._functions |= {f"{node.name}.{name}": member for name, member in members.items()}
 
-    def _parametrized(self, function: _Function, scope: Scope) -> Iterator[Scope]:
+    def _parametrized(self, function: Function, scope: Scope) -> Iterator[Scope]:
         """A scope for each set of parameters that pytest would call the test with."""
         scope = ChainMap({}, scope)
         for parameter in function.args.args:
@@ -191,7 +190,7 @@ class _TestReader:
         tables = [
             decorator.args
             for decorator in function.decorator_list
-            if isinstance(decorator, ast.Call) and callee(decorator) == "parametrize"
+            if isinstance(decorator, ast.Call) and last_name(decorator) == "parametrize"
         ]
         yield from self._combinations([table for table in tables if len(table) >= 2], scope)
 
@@ -241,7 +240,7 @@ class _TestReader:
                         self._follow(statement.body, turn, depth)
                 case ast.With(
                     items=[ast.withitem(context_expr=ast.Call(args=[_, *_]) as call), *_]
-                ) if "raises" in callee(call).lower():
+                ) if "raises" in last_name(call).lower():
                     self._last_call = None
                     self._follow(statement.body, scope, depth)
                     if self._last_call:
@@ -266,7 +265,7 @@ class _TestReader:
 
     def _call(self, written: ast.Call, scope: Scope, depth: int) -> None:
         """A call that stands as a statement: of the solution, of a helper, or of an assertion."""
-        call, name = inline(written, scope), callee(written)
+        call, name = inline(written, scope), last_name(written)
         if not isinstance(call, ast.Call):
             return
         is_method = isinstance(written.func, ast.Attribute)
@@ -283,7 +282,7 @@ class _TestReader:
             self._found += self._checks.read(call, self._last_call)
 
     def _call_helper(
-        self, helper: _Function, call: ast.Call, is_method: bool, scope: Scope, depth: int
+        self, helper: Function, call: ast.Call, is_method: bool, scope: Scope, depth: int
     ) -> None:
         """Follow a helper of the tests.
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import MutableMapping
 from typing import Any
 
-from .example import callee
+from ..syntax import last_name
 
 Scope = MutableMapping[str, ast.expr]  # `x` or `self.x`: its value, with nothing left to replace
 
@@ -35,7 +35,7 @@ def inline(expression: ast.expr, scope: Scope) -> ast.expr:
             filled.args = items
         case ast.Call(
             args=[ast.Starred(value=ast.Call(args=[ast.Constant(value=str(text))]) as load)]
-        ) if callee(load) == "loads":
+        ) if last_name(load) == "loads":
             with contextlib.suppress(ValueError, TypeError):
                 filled.args = [ast.Constant(item) for item in json.loads(text)]
     return filled
@@ -77,7 +77,7 @@ def rows_of(table: ast.expr) -> list[ast.expr]:
 
 def _without_marks(row: ast.expr) -> ast.expr:
     """The values of a `pytest.param(...)`."""
-    if isinstance(row, ast.Call) and callee(row) == "param":
+    if isinstance(row, ast.Call) and last_name(row) == "param":
         return row.args[0] if len(row.args) == 1 else ast.Tuple(row.args)
     return row
 

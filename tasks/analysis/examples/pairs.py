@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
+from ..syntax import last_name
+
 TOO_LARGE = "<too large>"  # stands for an input that is not kept
 RAISE = "_raise"  # `_raise(ValueError)` is the constant of a check that expects that exception
 _MAX_NODES = 5000  # of one expression; a larger value fits in no prompt or feedback
@@ -16,7 +18,7 @@ _KEEPS_VALUE = {"bool", "float", "frozenset", "int", "list", "round", "set", "so
 
 
 @dataclass(frozen=True)
-class Example:
+class IOPair:
     """One thing that a test checks. Values are Python source, or a program's input and output."""
 
     function: str  # the name that is called; empty for standard input
@@ -34,7 +36,7 @@ class CheckReader:
 
     def read(
         self, check: ast.expr, earlier_call: ast.Call | None = None, truth: bool = True
-    ) -> Iterator[Example]:
+    ) -> Iterator[IOPair]:
         """The examples in an expression that the test needs to be `truth`.
 
         A check that does not call the solution is taken to be about `earlier_call`, as when a list
@@ -46,13 +48,15 @@ class CheckReader:
                     yield from self.read(part, earlier_call, truth)
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 yield from self.read(operand, earlier_call, not truth)
-            case ast.Call(args=[value, *_]) if callee(check) in _IMPLIED:
-                implied = _IMPLIED[callee(check)]
+            case ast.Call(args=[value, *_]) if last_name(check) in _IMPLIED:
+                implied = _IMPLIED[last_name(check)]
                 if implied is None:
                     yield from self._compared(value, ast.Constant(None), earlier_call)
                 else:
                     yield from self.read(value, earlier_call, implied)
-            case ast.Call(args=[value, kind, *_]) if callee(check).lower().endswith("isinstance"):
+            case ast.Call(args=[value, kind, *_]) if (
+                last_name(check).lower().endswith("isinstance")
+            ):
                 if call := self.find_call(value):
                     empty = ast.Call(getattr(kind, "elts", [kind])[0], [], [])
                     constant = empty if call is value else None
@@ -63,7 +67,7 @@ class CheckReader:
                 exact = truth and isinstance(operator, ast.Eq | ast.Is)
                 yield from self._compared(left, right, earlier_call, exact)
             case ast.Call(args=[left, right, *_]) if not self.is_call(check):
-                exact = not _is_loose(callee(check))
+                exact = not _is_loose(last_name(check))
                 yield from self._compared(left, right, earlier_call, exact)  # as by assertEqual
             case _:
                 yield from self._compared(check, ast.Constant(truth), None)
@@ -84,7 +88,7 @@ class CheckReader:
         expected: ast.expr | None,
         constant: ast.expr | None = None,
         exact: bool = True,
-    ) -> Iterator[Example]:
+    ) -> Iterator[IOPair]:
         """The example that these make up; nothing if the expected value is too large."""
         if expected and _source(expected) == TOO_LARGE:
             return
@@ -95,31 +99,31 @@ class CheckReader:
                 break
             call, constant = inner, None
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
-        yield Example(
-            function=callee(call),
+        yield IOPair(
+            function=last_name(call),
             arguments=tuple(_source(_unwrapped(item)) for item in given),
             expected=_source(_unwrapped(expected)) if expected else "",
             constant=_source(constant) if constant else "",
             exact=exact,
         )
 
-    def raising(self, call: ast.Call, check: ast.Call) -> Iterator[Example]:
+    def raising(self, call: ast.Call, check: ast.Call) -> Iterator[IOPair]:
         """The example of a call for which a check such as `pytest.raises(KeyError)` is made."""
         error, *others = check.args
-        messages = others[:1] if "Regex" in callee(check) else []
+        messages = others[:1] if "Regex" in last_name(check) else []
         messages += [keyword.value for keyword in check.keywords if keyword.arg == "match"]
         yield from self.example(call, error, ast.Call(ast.Name(RAISE), [error, *messages], []))
 
     def _compared(
         self, left: ast.expr, right: ast.expr, earlier_call: ast.Call | None, exact: bool = True
-    ) -> Iterator[Example]:
+    ) -> Iterator[IOPair]:
         left_call, right_call = self.find_call(left), self.find_call(right)
         if left_call and right_call:
             return
         result, expected = (right, left) if right_call else (left, right)
-        if isinstance(expected, ast.Call) and callee(expected) == "approx" and expected.args:
+        if isinstance(expected, ast.Call) and last_name(expected) == "approx" and expected.args:
             expected = expected.args[0]
-        while isinstance(result, ast.Call) and callee(result) in _KEEPS_VALUE and result.args:
+        while isinstance(result, ast.Call) and last_name(result) in _KEEPS_VALUE and result.args:
             if self.is_call(result):
                 break
             result, exact = result.args[0], False
@@ -129,13 +133,8 @@ class CheckReader:
             yield from self.example(call, expected, constant, exact=exact or not is_whole)
 
 
-def callee(call: ast.Call) -> str:
-    """The last name before a call's parentheses."""
-    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
-
-
 def _root(node: ast.expr) -> str:
-    """`Solution` for `Solution().f(x)`."""
+    """`Solution` for `Solution().f(x)`. Unlike `root_name`, it ends at an item: `f(x)[0].g()`."""
     while isinstance(node, ast.Call | ast.Attribute):
         node = node.func if isinstance(node, ast.Call) else node.value
     return getattr(node, "id", "")
