@@ -2,8 +2,6 @@
 
 import ast
 import importlib
-import json
-import runpy
 import sys
 from statistics import fmean
 
