@@ -9,10 +9,12 @@ from typing import Any
 
 from ..common.errors import InputError
 from ..common.pieces import PieceSpec
-from ..environments.choosing import Choice, choose, load_tools
+from ..environments.choosing import choose, load_tools
 from ..environments.environment import Tool
+from ..rollout.conversation import Prompts
 from ..rollout.prompts import Templates
-from ..rollout.retry_views import RETRY_VIEWS, RetryView
+from ..rollout.retry_views import RETRY_VIEWS
+from ..tasks.loading import Reading
 from .exports import CODE_OPTIONS, PROMPT_OPTIONS, TEMPLATES, ExportRecord
 from .licenses import model_license
 from .provenance import backbone_of, run_of, stage_of, training_licenses
@@ -58,27 +60,34 @@ class Origin:
             return Templates.load(str(self.folder / TEMPLATES))
         return trained_templates(self.run) if self.run else Templates()
 
-    def retry_view(self, given: str | None = None) -> RetryView:
-        """The `given` view, else its own."""
-        trained = self.options.get("eval_retry_view") or self.options.get("retry_view")
-        spec = given or self._passed_on("retry_view", trained) or "dialogue"
-        return RETRY_VIEWS.build(PieceSpec.parse(spec, "--retry-view"))
-
-    def environment(self, given: Any = None, given_factory: Any = None) -> Choice:
-        """The environment or the factory that is given, else its own."""
-        if given is not None or given_factory is not None:
-            return choose(given, given_factory)
-        environment, factory = (
-            self._passed_on(option, self.options.get(option))
-            for option in ("environment", "environment_factory")
+    def prompts(
+        self,
+        templates: str | None = None,
+        retry_view: Any = None,
+        environment: Any = None,
+        environment_factory: Any = None,
+        tools: Sequence[str | Tool] | None = None,
+    ) -> tuple[Prompts, Reading]:
+        """How it is asked, and how rows are to be read for that. What is not given is its own."""
+        options = self.options
+        if retry_view is None:
+            trained = options.get("eval_retry_view") or options.get("retry_view")
+            retry_view = self._passed_on("retry_view", trained) or "dialogue"
+        if environment is None and environment_factory is None:
+            environment, environment_factory = (
+                self._passed_on(name, options.get(name))
+                for name in ("environment", "environment_factory")
+            )
+        if tools is None:
+            tools = [self._passed_on("tools", spec) for spec in options.get("tools") or ()]
+        choice = choose(environment, environment_factory)
+        prompts = Prompts(
+            environment=choice.environment,
+            templates=self.templates(templates),
+            retry_view=RETRY_VIEWS.build(PieceSpec.parse(retry_view, "--retry-view")),
+            tools=load_tools([tool for tool in tools if tool]),
         )
-        return choose(environment, factory)
-
-    def tools(self, given: Sequence[str | Tool] | None = None) -> list[Tool]:
-        """The `given` tools, which may be none; else its own."""
-        if given is None:
-            given = [self._passed_on("tools", spec) for spec in self.options.get("tools") or ()]
-        return load_tools(given)
+        return prompts, choice.reading
 
     def _passed_on(self, option: str, stored: Any) -> Any:
         """A piece or a tool of its training. Code that came with an export is never run unasked."""

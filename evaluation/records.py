@@ -15,7 +15,7 @@ from ..common.options import Share, declared_options, option, same_as
 from ..models.chat_format import read_prefix
 from ..rewards.feedback import DEFAULT_BUDGET
 from ..rewards.options import ScorerOptions
-from ..rollout.model import Sampling
+from ..rollout.model import DEFAULT_MAX_TOOL_CALLS, Sampling
 
 FORMAT = 1
 MANIFEST = "eval.json"
@@ -58,7 +58,7 @@ class EvalSettings:
     )
     prompt_style: Literal["instruct", "complete"] = option("instruct", "BigCodeBench's prompts.")
     timeout: float = same_as(ScorerOptions, "timeout")
-    # Users give these two as code or a file. Here, their own are known by a digest.
+    # Users give these two, `environment` and `tools` as code or a file. Here they are digests.
     templates: str = option("default", "Prompt and feedback templates, in YAML. Default: ours.")
     retry_view: str = option(
         "dialogue",
@@ -73,6 +73,16 @@ class EvalSettings:
         "murphy", "`official`: each benchmark's own prompt, prefill, stop rule and length."
     )
     stop: tuple[_Typed, ...] = option((), "Under `official`, what ends an answer; '' for nothing.")
+    environment: str = option(
+        "auto",
+        "What an attempt is: `code`, `edit`, `answer` or your own. Default: each task's own.",
+    )
+    tools: tuple[str, ...] = option(
+        (), "Functions that the model may call, each as `file.py:name`; '' for none."
+    )
+    max_tool_calls: PositiveInt = option(
+        DEFAULT_MAX_TOOL_CALLS, "Tool calls in one attempt at most, with those that fail."
+    )
 
     @classmethod
     def chosen(cls, **given: Any) -> "EvalSettings":
@@ -104,6 +114,7 @@ class EvalSettings:
             response_prefix=self.response_prefix,
             official_stops=self.stop if self.protocol == "official" else None,
             answers_long_prompts=True,
+            max_tool_calls=self.max_tool_calls,
         )
 
     def _problems(self) -> Iterator[str]:

@@ -12,15 +12,15 @@ from functools import cached_property
 from typing import Any, Self
 
 from ..common.errors import InputError, SandboxError
+from ..environments.environment import Environment, Tool
+from ..environments.needs import NoSandbox, needs_sandbox, objection_to
 from ..environments.trial import Outcome
 from ..rewards.checks import check_tasks
 from ..rewards.feedback import WRONG
 from ..rewards.informative.lookups import table_rows
 from ..rewards.scorer import BaseScorer, Scorer
 from ..rollout.attempt import Attempter
-from ..rollout.conversation import Prompts
 from ..rollout.model import Model
-from ..rollout.retry_views import view_name
 from ..tasks.single import TextOrFile, single_task
 from ..tasks.task import Task
 from .loop import Refiner
@@ -41,7 +41,7 @@ _REMEDIES = {
 class Solution:
     """The outcome of solving a task."""
 
-    code: str  # as it was tested; empty if no reply held any
+    code: str  # as it was tested, or what else the environment took from the reply; may be empty
     best: Attempt  # the attempt with that code: the one that passed the most tests
     attempts: list[Attempt]
 
@@ -52,7 +52,30 @@ class Solution:
 
 
 class Solver:
-    """Keeps a model loaded, to solve one task after another. Use it in a `with` statement."""
+    """Keeps a model loaded, to solve one task after another. Use it in a `with` statement.
+
+    A model that murphy trained passes on its own prompts, retry view, environment and tools.
+
+    Args:
+        model: A hub model, a run, a checkpoint, an adapter, an export, or an endpoint's URL.
+        scorer: Runs the tests. Without one, they run in a sandbox on this machine.
+        seed: Of sampling.
+        templates: A YAML file of prompt and feedback templates.
+        retry_view: What a retry sees: a built-in's name, or `file.py:Name`.
+        environment: What an attempt is: a built-in's name, `file.py:Name` or an object.
+        environment_factory: In its place, a class in TRL's shape.
+        tools: Functions that the model may call.
+        endpoint: The OpenAI-style server that serves `model`.
+        model_revision: Of a hub model, or of an adapter's base.
+        use_vllm: By default, where there is a GPU.
+        **settings: Fields of `EvalSettings`, such as `iterations` or `temperature`.
+
+    Example:
+        ```python
+        with Solver("runs/example", iterations=5) as solver:
+            solutions = [solver.solve(task) for task in load_tasks("starter:test")]
+        ```
+    """
 
     def __init__(
         self,
@@ -62,23 +85,23 @@ class Solver:
         seed: int = 0,
         templates: str | None = None,
         retry_view: str | None = None,
+        environment: Any = None,
+        environment_factory: Any = None,
+        tools: Sequence[str | Tool] | None = None,
         endpoint: str | None = None,
         model_revision: str | None = None,
         use_vllm: bool | None = None,
         **settings: Any,
     ) -> None:
-        """`model` and the options are those of `murphy solve`; `settings` go to `EvalSettings`.
-
-        Without a `scorer`, each task's tests run in a sandbox on this machine.
-        """
         self._name, self._scorer, self._seed, self._use_vllm = str(model), scorer, seed, use_vllm
         origin = Origin.of(self._name, model_revision, served=bool(endpoint))
         self._revision = model_revision or origin.options.get("model_revision")
-        self._templates, self._view = origin.templates(templates), origin.retry_view(retry_view)
-        view = view_name(self._view)
+        self._prompts, self.reading = origin.prompts(
+            templates, retry_view, environment, environment_factory, tools
+        )
         given = {name: value for name, value in settings.items() if value is not None}
         self._settings = EvalSettings.chosen(
-            feedback="all", retry_view=view, **origin.prompt_options | given
+            feedback="all", **origin.prompt_options | given | self._prompts.recorded()
         )
         self._remote = endpoint_model(self._name, endpoint, self._settings)
         self._stack = contextlib.ExitStack()
@@ -89,19 +112,34 @@ class Solver:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def solve(self, task: Task) -> Solution:
-        """Try until all the task's tests pass, or the iterations are used up."""
+    def needs_sandbox(self, task: Task) -> bool:
+        """Whether attempts at this task run code."""
+        return needs_sandbox(self._prompts.environment, [task])
+
+    def solve(self, task: Task, scorer: BaseScorer | None = None) -> Solution:
+        """Try until the task is solved, or the iterations are used up.
+
+        Args:
+            task: From `load_tasks` or `single_task`.
+            scorer: Runs its tests, in place of the solver's own.
+        """
+        environment = self._prompts.environment.for_task(task)
         with contextlib.ExitStack() as stack:
-            scorer = self._scorer or stack.enter_context(
-                Scorer(timeout=self._settings.timeout, hide=[task.origin])
-            )
-            _refuse_unusable(scorer, task)
+            scorer = scorer or self._scorer
+            if scorer is None and self.needs_sandbox(task):
+                scorer = stack.enter_context(
+                    Scorer(timeout=self._settings.timeout, hide=[task.origin])
+                )
+            scorer = scorer or NoSandbox()
+            _refuse_unusable(scorer, task, environment)
             attempts = self._episode(scorer, task).attempts
         if attempts[0].reason == "context":
             raise InputError("the prompt is longer than the model's context, or max_context_length")
-        best = max(reversed(attempts), key=lambda one: (one.solved, one.passed, bool(one.code)))
+        best = max(reversed(attempts), key=_merit)
         if not best.solved and len(attempts) < self._settings.iterations:
             logger.warning("No further attempt fits the context.")
+        if not environment.runs_tests:
+            return Solution(best.code, best, attempts)
         if best.solved and len(task.suite.names) > 1 and table_rows(best.code) is not None:
             logger.warning(
                 "The code passes, but it only looks up the values that the tests expect."
@@ -126,9 +164,7 @@ class Solver:
                 raise SandboxError(f"the tests could not be run: {outcome.verdict.error}")
             logger.info("%s", _progress(next(numbers), self._settings, attempt, outcome))
 
-        attempter = Attempter(
-            self._model, Prompts(templates=self._templates, retry_view=self._view)
-        )
+        attempter = Attempter(self._model, self._prompts)
         refiner = Refiner(attempter, scorer, self._settings, self._seed, on_attempt=report)
         return _wait_for(refiner.episode(task, repeat=0))
 
@@ -142,9 +178,21 @@ def solve(
     entry_point: str | Sequence[str] = (),
     **options: Any,
 ) -> Solution:
-    """`murphy solve` from Python. `prompt` and `tests` are text or files.
+    """`murphy solve` from Python: write code until it passes the tests.
 
-    `options` are those of `Solver`.
+    Args:
+        model: A hub model, a run, a checkpoint, an adapter, an export, or an endpoint's URL.
+        prompt: What to write, as text or a file.
+        tests: As text or a file: pytest, unittest, asserts, or a JSON list of inputs and outputs.
+        module: The name by which the tests import the answer.
+        entry_point: What the answer must define, if the tests do not show that.
+        **options: Those of `Solver`.
+
+    Example:
+        ```python
+        solution = solve("runs/example", "Write add(a, b).", "assert add(1, 2) == 3")
+        print(solution.passed, solution.code)
+        ```
     """
     names = [entry_point] if isinstance(entry_point, str) else entry_point
     task = single_task(prompt, tests, module, names)
@@ -152,7 +200,15 @@ def solve(
         return solver.solve(task)
 
 
-def _refuse_unusable(scorer: BaseScorer, task: Task) -> None:
+def _merit(attempt: Attempt) -> tuple[bool, int, float, bool]:
+    return attempt.solved, attempt.passed, attempt.reward or 0.0, bool(attempt.code)
+
+
+def _refuse_unusable(scorer: BaseScorer, task: Task, environment: Environment) -> None:
+    if objection := objection_to(environment, task):
+        raise InputError(f"the task cannot be used, since {objection}")
+    if not environment.runs_tests:
+        return
     check = check_tasks(scorer, [task], repeats=1, refresh=True)[task.task_id]
     if check.problem:
         remedy = _REMEDIES.get(check.problem, "")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..common.errors import InputError
-from ..tasks.loading import load_tasks, parse_spec, select_in_sets, take
+from ..tasks.loading import Reading, load_tasks, parse_spec, select_in_sets, take
 from ..tasks.task import Task
 from .records import MANIFEST
 
@@ -14,10 +14,15 @@ _FILE_ENDING = re.compile(r"(\.(jsonl?|ndjson|csv|tsv|parquet))?(\.gz)?$", re.IG
 
 
 def load_sets(
-    specs: Sequence[str], prompt_style: str, task_ids: str | None = None, limit: int | None = None
+    specs: Sequence[str],
+    prompt_style: str,
+    task_ids: str | None = None,
+    limit: int | None = None,
+    reading: Reading = "known",
 ) -> dict[str, list[Task]]:
     """Each set's tasks. `task_ids` lists tasks of any of the sets, and `limit` holds for each."""
-    sets = select_in_sets([(spec, load_tasks(spec, prompt_style)) for spec in specs], task_ids)
+    loaded = [(spec, load_tasks(spec, prompt_style, reading=reading)) for spec in specs]
+    sets = select_in_sets(loaded, task_ids)
     return {spec: take(tasks, limit) for spec, tasks in zip(specs, sets, strict=True)}
 
 

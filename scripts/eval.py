@@ -28,7 +28,6 @@ from ..evaluation.summary import curves, summary_table
 from ..evaluation.task_sets import load_sets, set_folders
 from ..rewards.default_runtime import check_default_runtime
 from ..rewards.options import open_scorer
-from ..rollout.conversation import Prompts
 from ..rollout.endpoint_model import EndpointModel
 from ..rollout.model import Model
 from ..tasks.task import digest_of
@@ -40,7 +39,8 @@ from .options import MODEL_HELP, TASKS_HELP, ModelOptions, add_settings
 class Options(ModelOptions):
     """Evaluate at Iter-1 to Iter-k. Run again, it continues.
 
-    A model trained by murphy passes on its thinking mode, lengths, prompts and retry view.
+    A model trained by murphy passes on its thinking mode, lengths, prompts, retry view,
+    environment and tools.
     """
 
     model: str = positional("MODEL", MODEL_HELP, nargs="?")
@@ -68,7 +68,7 @@ def main(argv: Sequence[str]) -> None:
     args.model_revision = args.model_revision or origin.options.get("model_revision")
     setup, folders = Setup(args, origin), set_folders(args.tasks, args.out)
     task_ids = read_text(args.task_ids) if args.task_ids else None
-    loaded = load_sets(args.tasks, setup.prompt_style, task_ids, args.limit)
+    loaded = load_sets(args.tasks, setup.prompt_style, task_ids, args.limit, setup.reading)
     sets = [setup.task_set(spec, tasks) for spec, tasks in loaded.items()]
     every_task = [task for one in sets for task in one.tasks]  # the sandbox hides all their files
     check_default_runtime(every_task, args.python, args.reward_urls)
@@ -85,7 +85,7 @@ def main(argv: Sequence[str]) -> None:
                 folder,
                 open_model=lambda one=one: contextlib.nullcontext(model_for(one.settings)),
                 open_scorer=lambda: open_scorer(args, every_task),
-                prompts=Prompts(templates=one.templates, retry_view=setup.view),
+                prompts=one.prompts,
             )
             label = manifest.name if len(sets) == 1 else f"{manifest.name} on {folder.name}"
             Console().print(summary_table({printable(label): summary}))

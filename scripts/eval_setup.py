@@ -1,14 +1,13 @@
 """How a model is asked: the flags, over the protocol's defaults, over what the model passes on."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ..common.console import say
 from ..evaluation import official
 from ..evaluation.origin import Origin
 from ..evaluation.records import EvalSettings, view_for
-from ..rollout.prompts import Templates
-from ..rollout.retry_views import view_name
+from ..rollout.conversation import Prompts
 from ..tasks.task import Task
 
 
@@ -19,7 +18,7 @@ class TaskSet:
     spec: str
     tasks: list[Task]
     settings: EvalSettings
-    templates: Templates
+    prompts: Prompts
 
 
 class Setup:
@@ -34,29 +33,35 @@ class Setup:
             for name, value in origin.prompt_options.items()
             if not (self._is_official and name in official.NOT_INHERITED)
         }
-        self._templates = origin.templates(args.templates)
-        self.view = origin.retry_view(view_for(args.feedback, args.retry_view))
+        self.prompts, self.reading = origin.prompts(
+            templates=args.templates,
+            retry_view=view_for(args.feedback, args.retry_view),
+            environment=args.environment,
+            environment_factory=args.environment_factory,
+            tools=args.tools,
+        )
+        self._recorded = self.prompts.recorded()
         self._common = self._settings({})
         self.prompt_style = self._common.prompt_style
 
     def task_set(self, spec: str, tasks: list[Task]) -> TaskSet:
         """Under the official protocol, it says where the flags depart from that."""
         if not self._is_official:
-            return TaskSet(spec, tasks, self._common, self._templates)
+            return TaskSet(spec, tasks, self._common, self.prompts)
         benchmark = official.benchmark_of(tasks, spec)
         settings = self._settings(benchmark.defaults(self._common.thinking))
         if departures := benchmark.departures(settings):
             say(f"{spec} departs from {benchmark.name}'s protocol: {'; '.join(departures)}")
+        templates = benchmark.templates(self.prompts.templates, self.prompt_style)
         return TaskSet(
             spec=spec,
             tasks=[official.as_judged_officially(task) for task in tasks],
             settings=settings,
-            templates=benchmark.templates(self._templates, self.prompt_style),
+            prompts=replace(self.prompts, templates=templates),
         )
 
     def _settings(self, defaults: dict[str, Any]) -> EvalSettings:
-        given = self._inherited | defaults | self._flags
-        given |= {"templates": self._templates.digest, "retry_view": view_name(self.view)}
+        given = self._inherited | defaults | self._flags | self._recorded
         if self._is_official:
             temperature = EvalSettings.chosen(**given).temperature
             given.setdefault("top_p", official.top_p_at(temperature))

@@ -35,10 +35,17 @@ class ModelOptions(ScorerOptions):
     seed: int = option(0, "Of sampling.")
 
 
+@dataclass(kw_only=True)
+class _FactoryOption:
+    environment_factory: str | None = option(
+        None, "In place of an environment, a class in TRL's shape, as `file.py:Class`."
+    )
+
+
 def add_settings(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
     """A flag for each of `EvalSettings`. One that is not given is None, so a model's own holds."""
     left_out = {"timeout", *without}  # the scorer's options have that
-    settings = declared_options(EvalSettings).values()
+    settings = (declared_options(EvalSettings) | declared_options(_FactoryOption)).values()
     add_flags(parser, [item for item in settings if item.name not in left_out], default=None)
 
 

@@ -90,7 +90,7 @@ def _show(args: ShowOptions) -> None:
     render = _renderer(args.model, origin, task_set.settings)
     facts = (task.task_id, task.format_name, _split_of(task), difficulty_of(task))
     _print(", ".join(filter(None, facts)))
-    _section("Prompt", render(task_set.templates.conversations(task)))
+    _section("Prompt", render(task_set.prompts.conversations(task)))
     hidden = [name for name in task.suite.names if name not in task.visible]
     _section(f"Visible tests ({len(task.visible)})", _visible_tests(task, most))
     _section(f"Hidden tests ({len(hidden)})", _tests(task.suite, hidden, most))
@@ -211,9 +211,9 @@ def _retry(
     if verdict.solved:
         return "Retry", f"None, since this answer passes {tests}:\n{reply}"
     turn = Turn(reply, code, describe(verdict, task_set.settings.feedback_budget).text)
-    turns = checked_turns(setup.view, task, [turn])
+    turns = checked_turns(setup.prompts.retry_view, task, [turn])
     heading = f"Retry, with feedback from {tests}"
-    return heading, render(task_set.templates.conversations(task, turns))
+    return heading, render(task_set.prompts.conversations(task, turns))
 
 
 def _idle_answer(task: Task) -> str:

@@ -12,10 +12,11 @@ from ..common.console import printable, say
 from ..common.errors import InputError
 from ..common.flags import check_flags, parser_for
 from ..common.options import declared_options, option
+from ..environments.needs import NoSandbox
 from ..evaluation.records import EvalSettings
 from ..evaluation.solve import Solver
 from ..rewards.options import open_scorer
-from ..tasks.loading import load_tasks, select
+from ..tasks.loading import Reading, load_tasks, select
 from ..tasks.single import single_task
 from ..tasks.task import Task
 from .options import ModelOptions, add_settings
@@ -29,7 +30,8 @@ class Options(ModelOptions):
     """Answer, run the tests in the sandbox, and retry with their feedback.
 
     The code goes to stdout. The status is 0 if it passes, 1 if it does not, and 2 after an error.
-    A model trained by murphy passes on its thinking mode, lengths, prompts and retry view.
+    A model trained by murphy passes on its thinking mode, lengths, prompts, retry view,
+    environment and tools.
     """
 
     prompt: str | None = option(None, "What to write, as text or a file; - is standard input.")
@@ -49,32 +51,31 @@ def main(argv: Sequence[str]) -> int:
     add_settings(parser, without=_FIXED)
     args: Any = parser.parse_args(argv)
     check_flags(Options, args)
-    task = _task(args)
-    passed_on = [*_OF_THE_MODEL, *declared_options(EvalSettings)]
+    passed_on = [*_OF_THE_MODEL, *declared_options(EvalSettings), "environment_factory"]
     options = {name: value for name, value in vars(args).items() if name in passed_on}
-    with (
-        _stdout_to_stderr(),
-        open_scorer(args, [task]) as scorer,
-        Solver(args.model, scorer=scorer, **options) as solver,
-    ):
-        solution = solver.solve(task)
-    if not solution.code:
-        say("Not solved: no reply held any code.")
+    with _stdout_to_stderr(), Solver(args.model, **options) as solver:
+        task = _task(args, solver.reading)
+        with open_scorer(args, [task]) if solver.needs_sandbox(task) else NoSandbox() as scorer:
+            solution = solver.solve(task, scorer)
+    best = solution.best
+    if not (solution.code or solution.passed):
+        say(f"Not solved: no reply held {'any code' if best.total else 'an answer'}.")
         return 1
     if not solution.passed:
-        best = solution.best
-        say(f"Not solved. This attempt came closest, with {best.passed} of {best.total} tests.")
+        tests = f"{best.passed} of {best.total} tests"
+        merit = tests if best.total else f"a reward of {best.reward or 0:g}"
+        say(f"Not solved. This attempt came closest, with {merit}.")
     _print_code(solution.code)
     return 0 if solution.passed else 1
 
 
-def _task(args: Options) -> Task:
+def _task(args: Options, reading: Reading) -> Task:
     if args.prompt is not None and args.tests is not None and not (args.tasks or args.task_id):
         prompt = Path("/dev/stdin") if args.prompt == "-" else args.prompt
         return single_task(prompt, args.tests, args.module, args.entry_point)
     if (args.prompt, args.tests) != (None, None) or not args.tasks:
-        raise InputError("give --prompt and --tests, or else --tasks")
-    tasks = load_tasks(args.tasks)
+        raise InputError("give --prompt and --tests, or else --tasks, whose rows need no tests")
+    tasks = load_tasks(args.tasks, reading=reading)
     tasks = select(tasks, args.task_id) if args.task_id else tasks
     if len(tasks) > 1:
         raise InputError(

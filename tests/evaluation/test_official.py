@@ -96,7 +96,7 @@ def our_requests(task_set):
 
     async def ask():
         for task in task_set.tasks:
-            await model.solution(task_set.templates.conversations(task), 0)
+            await model.solution(task_set.prompts.conversations(task), 0)
 
     asyncio.run(ask())
     last = sampler.requests[-1]
@@ -129,14 +129,14 @@ def test_the_hubs_columns_give_the_prompts_of_the_release(shared_data, name):
     rows = rows_of(shared_data / f"formats/{name}.jsonl.gz")
     released = {row["task_id"].removeprefix("Mbpp/"): row["prompt"].strip() for row in rows}
     for task in task_set.tasks:
-        (message,) = task_set.templates.opening(task)
+        (message,) = task_set.prompts.opening(task)
         assert message["content"].partition(":\n")[2] == f"```\n{released[task.task_id]}\n```\n"
 
 
 def test_livecodebench_is_asked_as_its_code_asks(shared_data):
     """The expected values are what livecodebench_requests.py prints at its commit 28fef95."""
     task_set = official(shared_data / CONTEST)
-    conversations = [task_set.templates.opening(task) for task in task_set.tasks]
+    conversations = [task_set.prompts.opening(task) for task in task_set.tasks]
     assert digest(conversations) == "b517534c397930f8cdd0398106ea7ca5"
     assert our_requests(task_set)[1] == (2000, 0.2, 0.95, {"###"})
 
@@ -148,7 +148,7 @@ def test_an_answer_ends_at_a_stop_and_gets_nothing_from_the_prompt(scorer, share
     without_import = whole.replace("from typing import List", "")
     replies = iter([f"{without_import}\n```\nNow I explain.", f"{whole}\nprint(1 / 0)\n```\n"])
     model, sampler = model_for(task_set, lambda *_: next(replies))
-    loop = refiner(model, scorer, task_set.settings, templates=task_set.templates)
+    loop = refiner(model, scorer, task_set.settings, templates=task_set.prompts.templates)
     first, second = asyncio.run(loop.episode(task_set.tasks[0], 0)).attempts
     prefill = task_set.settings.response_prefix
     assert ("'List' is not defined" in first.feedback, second.solved) == (True, True)
@@ -162,7 +162,7 @@ def test_a_server_is_told_of_the_prefill_and_the_stops(shared_data, tmp_path):
     rows = rows_of(shared_data / "humaneval/HumanEval.jsonl.gz")[:1]
     task_set = official(write_rows(tmp_path / "t.jsonl", rows))
     opening, prefill = (
-        task_set.templates.opening(task_set.tasks[0]),
+        task_set.prompts.opening(task_set.tasks[0]),
         task_set.settings.response_prefix,
     )
     answer = {"choices": [{"message": {"content": "x = 1</s>more"}, "finish_reason": "length"}]}

@@ -129,6 +129,7 @@ class RolloutOptions:
         "visible", "Which tests' failures children see. With `all`, they can copy hidden values."
     )
     feedback_budget: int = _of_evaluation("feedback_budget")
+    max_tool_calls: int = _of_evaluation("max_tool_calls")
 
 
 @dataclass

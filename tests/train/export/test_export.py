@@ -277,9 +277,11 @@ def test_a_chain_of_runs_is_traced_to_its_backbone(project, tmp_path, train):
     )
     assert "have not been evaluated" in (out / "README.md").read_text()
     assert not re.search(f"{tmp_path}|{ROOT}", (out / "murphy.json").read_text())
-    with pytest.raises(InputError, match="retry view of its own") as refusal:
-        Origin.of(str(out)).retry_view()
-    view = Origin.of(str(out)).retry_view(re.search('"(.*)"', str(refusal.value))[1])
+    with pytest.raises(InputError, match="its own retry view") as refusal:
+        Origin.of(str(out)).prompts()
+    view = (
+        Origin.of(str(out)).prompts(None, re.search('"(.*)"', str(refusal.value))[1])[0].retry_view
+    )
     assert type(view).__name__ == "ErrorLine"
 
 
