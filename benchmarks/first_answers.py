@@ -19,7 +19,7 @@ from murphy.rewards import Task, load_tasks
 from murphy.rewards.code_blocks import try_parse
 from murphy.rewards.informative.lookups import is_constant_answer
 from murphy.rewards.signature import signature_score
-from murphy.train.experiments.experiment import BASE
+from murphy.train.experiments.job import BASE
 
 KINDS = ("right", "no parse", "constant", "wrong name", "wrong arguments", "other")
 

@@ -4,12 +4,21 @@ import argparse
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import MISSING
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
+from .errors import InputError
 from .options import Condition, Option, declared_options, option
 
 _Options = TypeVar("_Options")
 _PLACEHOLDERS = {bool: "BOOL", int: "N", float: "X"}
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose errors are as short as all our others."""
+
+    def error(self, message: str) -> NoReturn:
+        """Raise the message, which would otherwise come under a page of usage."""
+        raise InputError(f"{message}; see `{self.prog} --help`")
 
 
 def positional(metavar: str, text: str, **settings: Any) -> Any:
@@ -24,9 +33,7 @@ def switch(text: str, *needs: Condition) -> Any:
 
 def parser_for(options: type, command: str) -> argparse.ArgumentParser:
     """A command's parser, with a flag for each option of the class, which also describes it."""
-    parser = argparse.ArgumentParser(
-        f"murphy {command}", description=options.__doc__, allow_abbrev=False
-    )
+    parser = Parser(f"murphy {command}", description=options.__doc__, allow_abbrev=False)
     add_flags(parser, declared_options(options).values())
     return parser
 

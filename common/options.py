@@ -4,10 +4,11 @@ Training options, the arguments of pieces and the commands' flags are all declar
 Validation, `--help`, a run's identity and docs/options.md follow from the declarations.
 """
 
+import contextlib
 import inspect
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, Field, dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -81,7 +82,7 @@ class Option:
         """Whether the value asks for anything that the default does not."""
         return not is_same(value, self.default) and value not in self.declared.same_as_default
 
-    def check_meaningful(self, owner: Any, named: Collection[str] = ()) -> None:
+    def check_meaningful(self, owner: Any) -> None:
         """Refuse the option if `owner` sets it, and it would be ignored."""
         if not self.is_changed(getattr(owner, self.name)):
             return
@@ -145,6 +146,15 @@ def listed(value: Any) -> list[Any]:
 def is_same(first: Any, second: Any) -> bool:
     """Whether two values of an option are equal. A tuple equals a list of the same items."""
     return listed(first) == listed(second)
+
+
+@contextlib.contextmanager
+def located(place: object) -> Iterator[None]:
+    """An `InputError` within this begins with the place that the value came from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 type_hints = cache(get_type_hints)

@@ -118,9 +118,8 @@ class PieceSpec:
 
     def beside(self, folder: Path) -> "PieceSpec":
         """The same with its file's full path, if that file is in `folder`."""
-        source, _, name = self.target.rpartition(":") if self.runs_anew else ("", "", "")
-        if source and (folder / source).is_file():
-            return PieceSpec(f"{(folder / source).absolute()}:{name}", self.arguments)
+        if self.runs_anew and (folder / self.target.rpartition(":")[0]).is_file():
+            return PieceSpec(str((folder / self.target).absolute()), self.arguments)
         return self
 
     def __str__(self) -> str:

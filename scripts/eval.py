@@ -1,11 +1,11 @@
 """`murphy eval`: evaluate a model after each refinement iteration."""
 
 import argparse
-import contextlib
-import functools
 import os
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import MISSING, dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from pydantic import PositiveInt
 from rich.console import Console
 
 from ..common.console import printable, say
-from ..common.errors import InputError
 from ..common.files import read_text
 from ..common.flags import check_flags, parser_for, positional
 from ..common.hashing import stable_hash
@@ -71,18 +70,18 @@ def main(argv: Sequence[str]) -> None:
     sets = [setup.task_set(spec, tasks) for spec, tasks in loaded.items()]
     every_task = [task for one in sets for task in one.tasks]  # the sandbox hides all their files
     check_default_runtime(every_task, args.python, args.reward_urls)
-    with contextlib.ExitStack() as stack:
-        all_settings = [one.settings for one in sets]
-        served = _served(args, all_settings)
-        model_for = served.__getitem__ if served else _loader(args, all_settings, stack)
+    with ExitStack() as stack:
+        load = _loader(args, [one.settings for one in sets], stack)
         for one in sets:
             folder = folders[one.spec]
-            manifest = _manifest(args, origin, served.get(one.settings), one, folder)
+            served = endpoint_model(args.model, args.endpoint, one.settings, args.concurrency)
+            manifest = _manifest(args, origin, served, one, folder)
+            opener = partial(nullcontext, served) if served else partial(load, one.settings)
             summary = evaluate(
                 manifest,
                 one.tasks,
                 folder,
-                open_model=lambda one=one: contextlib.nullcontext(model_for(one.settings)),
+                open_model=opener,
                 open_scorer=lambda: open_scorer(args, every_task),
                 templates=one.templates,
                 retry_view=setup.view,
@@ -96,15 +95,7 @@ def main(argv: Sequence[str]) -> None:
 
 def check_options(argv: Sequence[str]) -> None:
     """Refuse options that are wrong whatever the model, which need not exist yet."""
-    checker = parser()
-    checker.exit_on_error = False  # its usage is not that of the command that was typed
-    try:
-        args, unknown = checker.parse_known_args(argv)
-    except argparse.ArgumentError as error:
-        raise InputError(str(error)) from None
-    if unknown:
-        raise InputError(f"unexpected {' '.join(unknown)}; `murphy eval --help` lists the options")
-    check_flags(Options, args)
+    args = _parse(argv)
     Setup(args, Origin(args.model))
     set_folders(args.tasks, args.out)
 
@@ -119,29 +110,20 @@ def _parse(argv: Sequence[str]) -> Any:
     return args
 
 
-def _served(args: Options, all_settings: list[EvalSettings]) -> dict[EvalSettings, EndpointModel]:
-    """The model under each set's settings, if it is behind an endpoint."""
-    return {
-        settings: model
-        for settings in all_settings
-        if (model := endpoint_model(args.model, args.endpoint, settings, args.concurrency))
-    }
-
-
 def _loader(
-    args: Options, all_settings: list[EvalSettings], stack: contextlib.ExitStack
-) -> Callable[[EvalSettings], Model]:
+    args: Options, all_settings: list[EvalSettings], stack: ExitStack
+) -> Callable[[EvalSettings], nullcontext[Model]]:
     """A function that gives the model under a set's settings.
 
     Weights load once, when the first set needs them, and stay until `stack` closes.
     """
     longest = max(all_settings, key=lambda settings: settings.max_completion_length)
-    loaded = functools.cache(
+    loaded = cache(
         lambda: stack.enter_context(
             open_model(args.model, longest, args.use_vllm, args.model_revision, args.bf16)
         )
     )
-    return lambda settings: loaded().with_sampling(settings.sampling)
+    return lambda settings: nullcontext(loaded().with_sampling(settings.sampling))
 
 
 def _manifest(

@@ -1,6 +1,5 @@
 """`murphy experiment`: train and evaluate every variant, then compare them."""
 
-import json
 import signal
 import subprocess
 import sys
@@ -13,27 +12,24 @@ from ..common.console import printable, say
 from ..common.errors import InputError, MurphyError
 from ..common.files import write_json
 from ..common.flags import parser_for, positional, switch
-from ..common.options import option
+from ..common.options import located, option
 from ..evaluation.provenance import mark_stage
 from ..evaluation.records import Manifest
 from ..evaluation.runs import RunFolder
-from ..evaluation.summary import SUMMARY
 from ..evaluation.task_sets import set_folders
 from ..evaluation.trained_files import trained_files
 from ..models.loading import sampling_dtype
 from ..reports.alignment import align
 from ..reports.sources import load_results
 from ..sandbox.guest import kernel
-from ..train.config.catalog import options_of
-from ..train.config.murphy_config import MurphyConfig
 from ..train.config.recipes import shipped_names
-from ..train.experiments.experiment import BASE, EXPERIMENTS, WARM_START, Experiment, Job
+from ..train.experiments.experiment import EXPERIMENTS, Experiment
+from ..train.experiments.job import BASE, WARM_START, Job
 from ..train.experiments.plan import check_tasks_of, describe_jobs
 from ..train.run.old_options import former_defaults_of
 from . import compare
 from . import eval as evaluation
 
-_DONE = "job.json"  # what the finished job was asked to do
 _SHIPPED = ", ".join(shipped_names(EXPERIMENTS))
 _PYTHON = [sys.executable, "-P", "-m"]
 
@@ -60,18 +56,18 @@ def main(argv: Sequence[str]) -> None:
     experiment = Experiment.load(args.config, args.output_dir, overrides)
     jobs = experiment.jobs
     for part in (part for job in jobs for part in job.parts):
-        _check_evaluation(part)
+        with located(f"the evaluation of {part.name}"):  # this must not wait for training to end
+            evaluation.check_options(part.eval_arguments())
     if args.list:
         for number, job in enumerate(jobs):
-            print(number, job.name, "done" if _is_done(job) else "missing")
+            print(number, job.name, "done" if job.is_done else "missing")
         return
     chosen = [job for number, job in enumerate(jobs) if args.job in (None, job.name, str(number))]
     if not chosen and args.job != "report":
         raise InputError(f"--job {args.job}: no such job; --list shows them")
-    missing = [job for job in chosen if not _is_done(job)]
+    missing = [job for job in chosen if not job.is_done]
     if args.dry_run:
-        done = {job.name for job in chosen} - {job.name for job in missing}
-        print(describe_jobs(experiment, chosen, done))
+        print(describe_jobs(experiment, chosen))
         return
     for job in missing:
         if job.method == WARM_START:
@@ -83,59 +79,16 @@ def main(argv: Sequence[str]) -> None:
         say(f"Job {number} of {len(missing)}: {job.name}")
         _run(experiment, job)
     if args.job is None:
-        _bring_to_one_runtime(jobs)
+        _bring_to_one_runtime(experiment)
     if args.job in (None, "report"):
         _report(experiment, compared_before=not missing)
 
 
-def _check_evaluation(part: Job) -> None:
-    """A wrong option must not wait for training to end."""
-    try:
-        evaluation.check_options(part.eval_arguments())
-    except InputError as error:
-        raise InputError(f"the evaluation of {part.name}: {error}") from None
-
-
-def _asked(job: Job) -> dict[str, Any]:
-    """What the job is to do, as it reads back from JSON."""
-    asked = {"training": job.recipe if job.method != BASE else None, "evaluation": job.evaluation}
-    if job.starts_from:
-        asked["warm_start"] = job.starts_from.recipe
-    return _essentials(json.loads(json.dumps(asked)))
-
-
-def _asked_before(job: Job) -> dict[str, Any] | None:
-    """What it was to do when it finished; None if it has not."""
-    marker = job.results / _DONE
-    return _essentials(json.loads(marker.read_text())) if marker.exists() else None
-
-
-def _essentials(asked: dict[str, Any]) -> dict[str, Any]:
-    """Without the hardware, and without options that a recipe sets to their defaults."""
-    defaults = {name: option.default for name, option in options_of(MurphyConfig).items()}
-    for key in ("training", "warm_start"):
-        if recipe := asked.get(key):
-            kept = [name for name in recipe if recipe[name] != defaults.get(name)]
-            asked[key] = {name: recipe[name] for name in kept if name != "gpus"}
-    return asked
-
-
-def _is_done(job: Job) -> bool:
-    return all(map(_is_evaluated, job.parts))
-
-
-def _is_evaluated(job: Job) -> bool:
-    """If its settings have changed, it runs again, and is told there what may not change."""
-    if _asked_before(job) != _asked(job):
-        return False
-    return all((folder / SUMMARY).exists() for folder in job.results_by_set.values())
-
-
 def _refuse_another_length(part: Job) -> None:
     """Training would go on, and only then would its evaluation find that of the earlier weights."""
-    if not (before := (_asked_before(part) or {}).get("training")):
+    if not (before := part.asked_before.get("training")):
         return
-    now = _asked(part)["training"]
+    now = part.asked["training"]
     for name in ("max_steps", "num_train_epochs"):
         if before.get(name) != now.get(name):
             raise InputError(
@@ -146,29 +99,27 @@ def _refuse_another_length(part: Job) -> None:
 
 
 def _run(experiment: Experiment, job: Job) -> None:
-    if job.starts_from and not _is_evaluated(job.starts_from):
+    if job.starts_from and not job.starts_from.is_evaluated:
         raise InputError(f"{job.name} starts from {job.starts_from.name}; run that job first")
-    if job.method != BASE and not _is_evaluated(job):  # else only controls are missing
+    if job.method != BASE and not job.is_evaluated:  # else only controls are missing
         _train(experiment, job)
         if job.method == WARM_START:
             _merge(job)
     group = ["--wandb-group", experiment.group] if _uses_wandb(job) else []
     for part in job.parts:
-        if not _is_evaluated(part):
+        if not part.is_evaluated:
             _evaluate(part, *group)
-            write_json(part.results / _DONE, _asked(part))
+            part.mark_evaluated()
 
 
 def _evaluate(part: Job, *options: str) -> None:
     _call(part, [*_PYTHON, "murphy.scripts", "eval", *part.eval_arguments(), *options])
 
 
-def _bring_to_one_runtime(jobs: Sequence[Job]) -> None:
+def _bring_to_one_runtime(experiment: Experiment) -> None:
     """If the runtime changed between jobs, each evaluation redoes what that affects."""
-    by_backbone: dict[Path, list[Job]] = {}
-    for job in jobs:
-        by_backbone.setdefault(job.folder, []).extend(job.parts)
-    for parts in by_backbone.values():
+    for jobs in experiment.jobs_by_backbone:
+        parts = [part for job in jobs for part in job.parts]
         folders = [folder for part in parts for folder in part.results_by_set.values()]
         if len({Manifest.load(folder).runtime for folder in folders} - {None}) > 1:
             say("The evaluations were scored in different runtimes, so each is checked again.")
@@ -200,8 +151,8 @@ def _train(experiment: Experiment, job: Job) -> None:
 
 def _refuse_moving_the_start(experiment: Experiment, start: Job) -> None:
     built_on = [job for job in experiment.jobs if job.starts_from is start and job.run.exists()]
-    before = _asked_before(start)
-    if built_on and before and before["training"] != _asked(start)["training"]:
+    before = start.asked_before
+    if built_on and before and before["training"] != start.asked["training"]:
         raise InputError(
             f"warm_start has changed, but {built_on[0].name} has started from the old one; "
             "choose another output_dir"
@@ -233,11 +184,10 @@ def _call(job: Job, command: list[str]) -> None:
 
 
 def _report(experiment: Experiment, compared_before: bool) -> None:
-    if missing := [job.name for job in experiment.jobs if not _is_done(job)]:
+    if missing := [job.name for job in experiment.jobs if not job.is_done]:
         raise InputError(f"these jobs have not finished: {', '.join(missing)}")
-    for folder in dict.fromkeys(job.folder for job in experiment.jobs):
-        jobs = [job for job in experiment.jobs if job.folder == folder]
-        for spec, report in set_folders(jobs[0].task_sets, folder / "report").items():
+    for jobs in experiment.jobs_by_backbone:
+        for spec, report in set_folders(jobs[0].task_sets, jobs[0].folder / "report").items():
             options = ["--out", str(report)]
             if experiment.published:
                 options += ["--published", str(experiment.published)]

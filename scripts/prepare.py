@@ -1,8 +1,7 @@
 """`murphy prepare`: fetch all that a run or an experiment needs, for nodes without internet."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ..common.console import say
 from ..common.flags import parser_for, positional
@@ -30,33 +29,26 @@ def main(argv: Sequence[str]) -> None:
     args, overrides = parser_for(Options, "prepare").parse_known_args(argv)
     if _is_experiment(args.config):
         jobs = Experiment.load(args.config, overrides=overrides).jobs
-        recipes = [job.recipe for job in jobs if job.starts_from is None]
+        configs = [job.config for job in jobs if job.starts_from is None]
         task_sets = [spec for job in jobs for spec in job.task_sets]
     else:
-        recipes = [vars(parse_config(["--config", args.config, *overrides, "--dry_run"]))]
+        configs = [parse_config(["--config", args.config, *overrides, "--dry_run"])]
         task_sets = []
-    for recipe in recipes:
-        task_sets += [*listed(recipe.get("train_tasks")), recipe.get("eval_tasks")]
-    _fetch_models(recipes)
-    libraries = _fetch_tasks([spec for spec in task_sets if spec not in (None, "", "none")])
-    if not any(recipe.get("python") or recipe.get("reward_urls") for recipe in recipes):
+    for config in configs:
+        task_sets += [*listed(config.train_tasks), *listed(config.eval_tasks)]
+    for name, revision in {(one.model_name_or_path, one.model_revision) for one in configs}:
+        if name:
+            path = locate(name, revision)
+            ModelFacts.read(path)
+            say(f"Model {name}: {path}")
+    libraries = _fetch_tasks(task_sets)
+    if not any(config.python or config.reward_urls for config in configs):
         runtime = Runtime.inspect(default_python())
         lacking = libraries - runtime.installed - runtime.stdlib
         say(f"Runtime: {build_bigcodebench(say=say) if lacking else runtime.python}")
     print(
         "Ready. On nodes without internet, set HF_HUB_OFFLINE=1 so that nothing waits for the hub."
     )
-
-
-def _fetch_models(recipes: Iterable[dict[str, Any]]) -> None:
-    models = {
-        (recipe.get("model_name_or_path"), recipe.get("model_revision")) for recipe in recipes
-    }
-    for name, revision in models:
-        if name:
-            path = locate(name, revision)
-            ModelFacts.read(path)
-            say(f"Model {name}: {path}")
 
 
 def _fetch_tasks(task_sets: list[str]) -> set[str]:

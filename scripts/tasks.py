@@ -1,16 +1,15 @@
 """`murphy tasks`: make tasks of a Python project, and look at a set of tasks."""
 
-import argparse
 from collections.abc import Sequence
 
-from ..common.flags import check_flags
+from ..common.flags import Parser, check_flags
 from . import import_tasks, screen_tasks, show_tasks
 from .options import add_command
 
 
 def main(argv: Sequence[str]) -> None:
     """Run one of the subcommands."""
-    parser = argparse.ArgumentParser(prog="murphy tasks", description="Make and inspect tasks.")
+    parser = Parser(prog="murphy tasks", description="Make and inspect tasks.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     add_command(commands, "import", import_tasks.Options, import_tasks.import_tasks)
     show_tasks.add_commands(commands)

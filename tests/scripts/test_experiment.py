@@ -65,7 +65,7 @@ def test_backbones_and_methods_are_chosen_by_name():
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("--max_step 3", "--max_step: no such training option; did you mean max_steps"),
+        ("--max_step 3", "--max_step: unknown option max_step; did you mean max_steps"),
         ("--beta high", "the command line: beta"),
         ("--limit 3", "--evaluation.limit"),
         ("--seed 3", "use --seeds"),
@@ -87,7 +87,7 @@ def test_a_wrong_override_is_named(write, overrides, message):
     [
         ({"methods": ["C"], "reflect": True}, "names C; the methods are Base, A, B"),
         ({"methods": "A"}, "changes nothing"),
-        ({"repeat": 2}, "Base-x: unexpected --repeat 2"),
+        ({"repeat": 2}, "Base-x: unrecognized arguments: --repeat 2"),
         ({"repeats": 0}, "Base-x: repeats must be greater than 0"),
         ({"limit": 2}, "may not change limit"),
         ({"retry_view": "blind", "temperature": 0}, "Base-x: blind retries"),

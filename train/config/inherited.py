@@ -15,10 +15,9 @@ from .sampler_options import GPU
 PEFT = Condition("`use_peft`", lambda args: args.use_peft)
 _FOUR_BIT = Condition("`load_in_4bit`", lambda args: args.load_in_4bit)
 _TRACKIO = Condition("`report_to: trackio`", lambda args: "trackio" in str(args.report_to))
-_ACCELERATOR_DEFAULTS = AcceleratorConfig().to_dict()
-_ACCELERATOR_STORED = {  # as `to_dict` gives them once a device is set up
-    name: value for name, value in _ACCELERATOR_DEFAULTS.items() if name != "use_configured_state"
-}
+_ACCELERATOR = AcceleratorConfig().to_dict()
+# Once a device is set up, the stored form lacks one key.
+_STORED = {name: _ACCELERATOR[name] for name in _ACCELERATOR if name != "use_configured_state"}
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 _NO_IS_TEXT = BeforeValidator(lambda value: "no" if value is False else value)  # for YAML
 _SAVING = Annotated[Literal["steps", "best", "no"], _NO_IS_TEXT]
@@ -81,14 +80,7 @@ INHERITED = {
     **_refused("per_device_train_batch_size gradient_accumulation_steps", _BATCHING),
     **_refused("per_device_eval_batch_size auto_find_batch_size", _BATCHING),
     **_refused("torch_empty_cache_steps", _BATCHING),
-    **_refused(
-        "accelerator_config",
-        _BATCHING,
-        {},
-        AcceleratorConfig(),
-        _ACCELERATOR_DEFAULTS,
-        _ACCELERATOR_STORED,
-    ),
+    **_refused("accelerator_config", _BATCHING, {}, AcceleratorConfig(), _ACCELERATOR, _STORED),
     **_refused("use_dora lora_modules_to_save load_in_8bit", _SYNC),
     **_refused("lora_task_type", "only causal language models are trained"),
     **_refused("logging_steps", _LOGGING, 1),

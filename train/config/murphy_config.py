@@ -128,9 +128,8 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
 
     def to_dict(self) -> dict[str, Any]:
         """The options as JSON data. Code that was given is described, and no token is kept."""
-        values = super().to_dict()
-        values |= {name: _as_shown(getattr(self, name)) for name in URL_OPTIONS}
-        return values | {name: _as_text(getattr(self, name), name) for name in CODE_OPTIONS}
+        names = (*URL_OPTIONS, *CODE_OPTIONS)
+        return super().to_dict() | {name: _as_stored(getattr(self, name), name) for name in names}
 
     def _eval_view_name(self) -> str:
         given = view_for(self.eval_feedback, self.eval_retry_view) or self.retry_view
@@ -169,13 +168,10 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
         self.metric_for_best_model = f"eval/{match['name']}"
 
 
-def _as_shown(urls: Any) -> Any:
-    if isinstance(urls, list):
-        return list(map(without_credentials, urls))
-    return urls and without_credentials(urls)
-
-
-def _as_text(value: Any, name: str) -> Any:
+def _as_stored(value: Any, name: str) -> Any:
+    """A URL loses its credentials, and code is described."""
     if isinstance(value, list):
-        return [_as_text(item, name) for item in value]
+        return [_as_stored(item, name) for item in value]
+    if value and name in URL_OPTIONS:
+        return without_credentials(value)
     return value if value is None or isinstance(value, str) else str(PieceSpec.parse(value, name))

@@ -7,7 +7,6 @@ that no piece of its kind takes, would be silently ignored, so it is refused.
 import inspect
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ...common.errors import InputError
@@ -27,61 +26,38 @@ from ..algorithms.task_sampler import TaskSampler
 from .options import MurphyOptions
 
 _KINDS = {
-    "task_sampler": TASK_SAMPLERS,
-    "allocation": ALLOCATIONS,
-    "retry_view": RETRY_VIEWS,
-    "algorithm": ALGORITHMS,
-    "loss": LOSSES,
+    kind.option: kind for kind in (TASK_SAMPLERS, ALLOCATIONS, RETRY_VIEWS, ALGORITHMS, LOSSES)
 }
 _OFFERED_TO_ALL = ("max_completion_length", "prompts_per_step")
 
 
-@dataclass(frozen=True)
 class Pieces:
-    """What makes each of a step's five decisions."""
+    """What makes each of a step's decisions: the pieces that the options name, constructed."""
 
-    task_sampler: TaskSampler
-    allocation: Allocation
-    retry_view: RetryView
-    algorithms: Sequence[Algorithm]
-    loss: Loss
-    eval_retry_view: RetryView
-    identity: dict[str, Any]  # by option: the classes with their arguments; None where it is unset
-    code: dict[str, str]  # by option: a digest of the user's own code
-
-    @classmethod
-    def build(cls, args: Any) -> "Pieces":
-        """Load and construct the pieces that the options name."""
-        built = {option: build_pieces(args, option) for option in _KINDS}
+    def __init__(self, args: Any) -> None:
         specs = {option: _specs(args, option) for option in _KINDS}
+        self._built = built = {option: build_pieces(args, option) for option in _KINDS}
         _check_together(args, built)
         if view := view_for(args.eval_feedback, args.eval_retry_view):
             specs["eval_retry_view"] = [PieceSpec.parse(view, "eval_retry_view")]
             built["eval_retry_view"] = [RETRY_VIEWS.build(specs["eval_retry_view"][0])]
-        identity: dict[str, str | None] = {"eval_retry_view": None}
-        code = {}
+
+        self.task_sampler: TaskSampler = built["task_sampler"][0]
+        self.allocation: Allocation = built["allocation"][0]
+        self.retry_view: RetryView = built["retry_view"][0]
+        self.algorithms: Sequence[Algorithm] = built["algorithm"]
+        self.loss: Loss = built["loss"][0]
+        self.eval_retry_view: RetryView = built.get("eval_retry_view", built["retry_view"])[0]
+
+        # By option: the classes with their arguments, or None where it is unset.
+        self.identity: dict[str, Any] = {"eval_retry_view": None}
+        self.code: dict[str, str] = {}  # by option: a digest of the user's own code
         for option, pieces in built.items():
-            pairs = list(zip(specs[option], pieces, strict=True))
-            named = ", ".join(_identity(spec, piece) for spec, piece in pairs)
-            identity[option] = None if getattr(args, option) is None else named
-            digests = (
-                code_digest(piece, fresh=spec.runs_anew)
-                for spec, piece in pairs
-                if not spec.is_built_in
-            )
-            code[option] = " ".join(digests)
+            named = ", ".join(map(_identity, specs[option], pieces))
+            self.identity[option] = None if getattr(args, option) is None else named
+            self.code[option] = " ".join(filter(None, map(_digest, specs[option], pieces)))
         if stored := [item for item in built["algorithm"] if hasattr(item, "content_digest")]:
-            identity["the stored answers"] = " ".join(item.content_digest for item in stored)
-        return cls(
-            task_sampler=built["task_sampler"][0],
-            allocation=built["allocation"][0],
-            retry_view=built["retry_view"][0],
-            algorithms=built["algorithm"],
-            loss=built["loss"][0],
-            eval_retry_view=built.get("eval_retry_view", built["retry_view"])[0],
-            identity=identity,
-            code=code,
-        )
+            self.identity["the stored answers"] = " ".join(item.content_digest for item in stored)
 
     @property
     def needs_reference(self) -> bool:
@@ -105,13 +81,9 @@ class Pieces:
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         """Each piece with its option."""
-        yield "task_sampler", self.task_sampler
-        yield "allocation", self.allocation
-        yield "retry_view", self.retry_view
-        yield from (("algorithm", algorithm) for algorithm in self.algorithms)
-        yield "loss", self.loss
-        if self.eval_retry_view is not self.retry_view:
-            yield "eval_retry_view", self.eval_retry_view
+        for option, pieces in self._built.items():
+            if option != "eval_retry_view" or pieces[0] is not self.retry_view:
+                yield from ((option, piece) for piece in pieces)
 
 
 def check_built_in_pieces(args: Any) -> None:
@@ -129,10 +101,8 @@ def build_pieces(args: Any, option: str) -> list[Any]:
     changed = frozenset(name for name in values if catalog[name].is_changed(values[name]))
     specs = [kind.load(spec) for spec in _specs(args, option)]
     pieces = [kind.build(spec, values, changed) for spec in specs]
-    constructed = [isinstance(spec.target, type) for spec in specs]
     for name in filter(changed.__contains__, own):
-        pairs = zip(pieces, constructed, strict=True)
-        if not any(_follows(*pair, name, values[name]) for pair in pairs):
+        if not any(_follows(*pair, name, values[name]) for pair in zip(specs, pieces, strict=True)):
             names = " and ".join(map(name_of, pieces))
             raise InputError(
                 f"{name} is {values[name]}, which conflicts with the {option} {names}: it does "
@@ -204,14 +174,12 @@ def _default(args: Any, option: str) -> Any:
     """The built-in piece that follows the other options."""
     if args.warm_start and option in ("allocation", "algorithm", "loss"):
         return _warm_start_default(args, option)
-    adapts = args.train_task_weights or args.dynamic_sampling or args.set_aside_after
-    return {
-        "task_sampler": "adaptive" if adapts else "shuffled",
-        "allocation": "distinct" if args.retry_parents or args.rollout_budget else "fixed",
-        "retry_view": "dialogue",
-        "algorithm": "murphy",
-        "loss": args.loss_type,
-    }[option]
+    if option == "task_sampler":
+        adapts = args.train_task_weights or args.dynamic_sampling or args.set_aside_after
+        return "adaptive" if adapts else "shuffled"
+    if option == "allocation":
+        return "distinct" if args.retry_parents or args.rollout_budget else "fixed"
+    return {"retry_view": "dialogue", "algorithm": "murphy", "loss": args.loss_type}[option]
 
 
 def _warm_start_default(args: Any, option: str) -> Any:
@@ -237,9 +205,9 @@ def _refuse_unused_loss(args: Any, algorithms: Sequence[Any]) -> None:
             raise InputError(f"{name} would do nothing, since {names} brings its own loss")
 
 
-def _follows(piece: Any, was_constructed: bool, name: str, value: Any) -> bool:
+def _follows(spec: PieceSpec, piece: Any, name: str, value: Any) -> bool:
     """Whether a piece was given this option's value, or has that value anyway."""
-    if was_constructed and name in inspect.signature(type(piece)).parameters:
+    if isinstance(spec.target, type) and name in inspect.signature(type(piece)).parameters:
         return True
     return hasattr(piece, name) and is_same(getattr(piece, name), value)
 
@@ -251,3 +219,7 @@ def _identity(spec: PieceSpec, piece: Any) -> str:
     if spec.is_named:
         return str(PieceSpec(name_of(piece), dict(sorted(spec.arguments.items()))))
     return describe(piece)
+
+
+def _digest(spec: PieceSpec, piece: Any) -> str:
+    return "" if spec.is_built_in else code_digest(piece, fresh=spec.runs_anew)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import InputError
-from ...common.flags import add_flags, spellings
-from ...common.options import listed
+from ...common.flags import Parser, add_flags, spellings
+from ...common.options import listed, located
 from ...common.pieces import PieceSpec
 from ...common.yaml_files import read_yaml
 from .catalog import options_of
@@ -19,6 +19,7 @@ from .options import CODE_OPTIONS, FILE_OPTIONS
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 COMBINED = CONFIGS / "combined" / "recipes.yaml"  # a row for each method, model and hardware
+COMMAND_LINE = Path("the command line")  # where errors say that a value came from
 _USAGE = "%(prog)s [--config NAME|FILE] [--option VALUE]"
 
 
@@ -60,12 +61,10 @@ def resolve(
     options: dict[str, Any] = {}
     for parent in listed(recipe.get("extends") or None):
         options |= read_recipe(str(parent), source.parent, within)
-    try:
+    with located(source):
         for name, value in recipe.items():
             if name != "extends":
                 options[name] = _read_option(str(name), value, source.parent)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
     return options
 
 
@@ -80,37 +79,28 @@ def parse_config(
     recipes = flags.pop("config")
     if default_recipe and not recipes and "model_name_or_path" not in flags:
         recipes = [default_recipe(flags)]
-    options = resolve({"extends": recipes}, Path("the command line"))
+    options = resolve({"extends": recipes}, COMMAND_LINE)
     return MurphyConfig(**options | flags)
 
 
-def refuse_unknown(name: str, known: Collection[str]) -> None:
+def refuse_unknown(name: str, known: Collection[str], advice: str = "see --help") -> None:
     """Raise `InputError` with the nearest name, unless the option is known."""
     if name not in known:
-        close = difflib.get_close_matches(name, known, n=1)
-        hint = f"; did you mean {close[0]}?" if close else ""
-        raise InputError(f"unknown option {name}{hint}")
+        close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
+        hint = f"did you mean {close[0]}?" if close else advice
+        raise InputError(f"unknown option {name}; {hint}")
 
 
 def _read_flags(argv: Sequence[str]) -> dict[str, Any]:
     """The recipes under `config`, and the options that the words set, without any default."""
     options = options_of(MurphyConfig)
-    parser = argparse.ArgumentParser(
-        "murphy train",
-        _USAGE,
-        argument_default=argparse.SUPPRESS,
-        allow_abbrev=False,
-        exit_on_error=False,
-    )
+    parser = Parser("murphy train", _USAGE, argument_default=argparse.SUPPRESS, allow_abbrev=False)
     parser.add_argument("--config", nargs="+", action="extend", default=[])
     add_flags(parser, options.values(), default=argparse.SUPPRESS)
     for name in options:
         if options[name].default is True:  # as in transformers, `--no_NAME` turns it off
             parser.add_argument(*spellings(f"no_{name}"), dest=name, action="store_false")
-    try:
-        values, unknown = parser.parse_known_args(argv)
-    except argparse.ArgumentError as error:  # which would otherwise come under a page of usage
-        raise InputError(str(error)) from None
+    values, unknown = parser.parse_known_args(argv)
     if unknown:
         refuse_unknown(re.sub(r"^-+|=.*", "", unknown[0]).replace("-", "_"), options)
         raise InputError(f"unexpected argument {unknown[0]!r}")

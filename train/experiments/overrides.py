@@ -1,20 +1,19 @@
 """Changes an experiment's keys from the command line, such as `--seeds 1 --evaluation.limit 20`."""
 
 import contextlib
-import copy
-import difflib
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ...common.errors import InputError
+from ...common.options import listed, located
 from ...common.yaml_files import parse_yaml
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
-from ..config.recipes import resolve
+from ..config.recipes import COMMAND_LINE, refuse_unknown, resolve
 
-COMMAND_LINE = "the command line"  # where errors say that a value came from
+_PLAIN_KEYS = ("seeds", "launcher", "output_dir", "sample_each_seed", "published")
 _NAMED_PARTS = ("backbones", "methods", "controls")  # each maps names to options
 _SET_BY_THE_EXPERIMENT = {"seed": "--seeds", "output_dir": "--output_dir"}
 _EXAMPLES = "--max_steps 4, --seeds 1 2, --evaluation.limit 20 or --methods.NAME.OPTION VALUE"
@@ -25,49 +24,39 @@ class Overrides:
 
     def __init__(self, content: dict[str, Any], argv: Sequence[str]) -> None:
         """`content` has a valid experiment's keys."""
-        self.content = copy.deepcopy(content)  # with the new values, but for training options
+        self.content = content  # with the new values, but for training options
         self._training: dict[str, dict[str, Any]] = defaultdict(dict)  # by the key before them
         given = _by_key(argv)
         for key in sorted(given, key=lambda key: key in _NAMED_PARTS):  # a choice comes last
-            try:
+            with located(f"--{key}"):
                 self._apply(key, given[key])
-            except InputError as error:
-                raise InputError(f"--{key}: {error}") from None
 
     def training(self, backbone: str, method: str = "") -> dict[str, Any]:
         """The options that go over this backbone's and this method's recipes."""
         given = self._training
         merged = given[""] | given[f"backbones.{backbone}"] | given[f"methods.{method}"]
-        return resolve(merged, Path(COMMAND_LINE))
+        return resolve(merged, COMMAND_LINE)
 
     def _apply(self, key: str, words: list[str]) -> None:
         path, _, option = key.rpartition(".")
         part, _, name = path.partition(".")  # a name may hold dots, as qwen3-1.7b does
         part, option, value = part.replace("-", "_"), option.replace("-", "_"), _value(words)
         content = self.content
-        if not path and option in ("seeds", "launcher"):
-            content[option] = value if isinstance(value, list) else [] if value is None else [value]
-        elif not path and option == "output_dir":
-            content[option] = " ".join(words)
-        elif not path and option == "sample_each_seed":
-            content[option] = value
-        elif not path and option == "published":
-            is_here = isinstance(value, str) and Path(value).is_file()
-            content[option] = str(Path(value).absolute()) if is_here else value
+        if name and part in _NAMED_PARTS:
+            _check_names(content, part, [name])
+        if not path and option == "published" and Path(str(value)).is_file():
+            content[option] = str(Path(value).absolute())
+        elif not path and option in _PLAIN_KEYS:
+            content[option] = " ".join(words) if option == "output_dir" else value
         elif not path and option in _NAMED_PARTS:
             _keep_only(content, option, [] if value is None else words)
-        elif path in ("", "train"):
-            _check_training_option(option)
-            self._training[""][option] = value
         elif part in ("evaluation", "warm_start") and not name:
             content[part] = (content[part] or {}) | {option: value}
         elif part == "controls" and name:
-            _check_names(content, part, [name])
             content[part][name][option] = value
-        elif part in _NAMED_PARTS and name:
-            _check_names(content, part, [name])
+        elif path in ("", "train") or (name and part in _NAMED_PARTS):
             _check_training_option(option)
-            self._training[f"{part}.{name}"][option] = value
+            self._training[path if name else ""][option] = value
         else:
             raise InputError(f"no such key; overrides look like {_EXAMPLES}")
 
@@ -113,8 +102,8 @@ def _keep_only(content: dict[str, Any], part: str, names: list[str]) -> None:
     dropped = content[part].keys() - set(names)
     content[part] = {name: content[part][name] for name in names}
     for control in content["controls"].values() if part == "methods" else ():
-        if control["methods"]:
-            control["methods"] = [name for name in control["methods"] if name not in dropped]
+        if named := listed(control.get("methods")):
+            control["methods"] = [name for name in named if name not in dropped]
 
 
 def _check_names(content: dict[str, Any], part: str, names: list[str]) -> None:
@@ -125,8 +114,4 @@ def _check_names(content: dict[str, Any], part: str, names: list[str]) -> None:
 def _check_training_option(option: str) -> None:
     if option in _SET_BY_THE_EXPERIMENT:
         raise InputError(f"each job has its own; use {_SET_BY_THE_EXPERIMENT[option]}")
-    known = options_of(MurphyConfig)
-    if option not in known:
-        close = difflib.get_close_matches(option, known, n=1, cutoff=0.8)
-        hint = f"did you mean {close[0]}?" if close else f"overrides look like {_EXAMPLES}"
-        raise InputError(f"no such training option; {hint}")
+    refuse_unknown(option, options_of(MurphyConfig), f"overrides look like {_EXAMPLES}")

@@ -1,9 +1,9 @@
 """What an experiment's jobs will take, worked out before any of them starts."""
 
+import copy
 import io
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -14,11 +14,12 @@ from ...common.errors import InputError
 from ...common.hub import HubError
 from ...evaluation.official import benchmark_of
 from ...tasks.loading import load_tasks
-from ..config.murphy_config import MurphyConfig
 from ..planning.hardware import GIB, Hardware
 from ..planning.memory import plan_memory
 from ..run.task_sets import load_task_sets, planned_steps
-from .experiment import BASE, WARM_START, Experiment, Job, most_rollouts_a_tree
+from .comparable import most_rollouts
+from .experiment import Experiment
+from .job import BASE, WARM_START, Job
 
 _TABLE_WIDTH = 240  # a job stays on one line, whatever the terminal
 
@@ -31,7 +32,7 @@ def check_tasks_of(jobs: Sequence[Job]) -> dict[str, int]:
     counts: dict[str, int] = {}
     known: dict[str, int] = {}
     for job in jobs:
-        config = MurphyConfig(**job.recipe, dry_run=True)
+        config = copy.copy(job.config)
         config.max_eval_tasks = None
         is_official = any(part.evaluation.get("protocol") == "official" for part in job.parts)
         trained_on = config.train_tasks, config.train_task_ids, config.max_train_tasks
@@ -46,84 +47,52 @@ def check_tasks_of(jobs: Sequence[Job]) -> dict[str, int]:
     return counts
 
 
-def describe_jobs(experiment: Experiment, jobs: Sequence[Job], done: Collection[str]) -> str:
-    """A table of these jobs, and what is left to do. `done` names those that have finished."""
+def describe_jobs(experiment: Experiment, jobs: Sequence[Job]) -> str:
+    """A table of these jobs, and what is left to do."""
     notes = []
     try:
         counts = check_tasks_of(jobs)
     except HubError as error:
         counts = {}
         notes.append(f"The tasks were not checked or counted: {error}")
-    trained = [job for job in jobs if job.method != BASE]
-    sizes = {job.name: _Size.of(job, counts.get(job.name)) for job in trained}
-    # Seeds do not change what a job holds.
-    one_of_each = {(job.backbone, job.method): job for job in trained}
-    fits = {key: _Fit.of(job, experiment.launcher) for key, job in one_of_each.items()}
-
     headings = ("", "Job", "State", "Evaluations", "Steps", "Rollouts, at most", "Training fits")
     table = Table(*headings, box=None, pad_edge=False)
+    fits: dict[tuple[str, str], str] = {}  # by backbone and method, since seeds change nothing
+    rollouts_left = 0.0  # NaN once a job's steps are not known
     for job in jobs:
-        state = "done" if job.name in done else "missing"
+        state = "done" if job.is_done else "missing"
         cells = [experiment.jobs.index(job), job.name, state, len(job.parts) * len(job.task_sets)]
         if job.method != BASE:
-            cells += [*sizes[job.name].cells(), fits[job.backbone, job.method].answer]
+            steps = planned_steps(job.config, counts.get(job.name, 0))
+            rollouts = 0 if job.method == WARM_START else most_rollouts(job.config, steps)
+            if not job.is_done:
+                rollouts_left += rollouts if steps else math.nan
+            if (job.backbone, job.method) not in fits:
+                fits[job.backbone, job.method] = _fit(job, experiment.launcher, notes)
+            cells += [f"{steps:,}", f"{rollouts:,}"] if steps else ["?", f"{rollouts:g} a task"]
+            cells.append(fits[job.backbone, job.method])
         table.add_row(*(Text(str(cell)) for cell in cells))
     Console(file=(text := io.StringIO()), width=_TABLE_WIDTH).print(table)
     lines = [line.rstrip() for line in text.getvalue().splitlines()]
 
-    total = f"Missing: {len(jobs) - len(done)} of {len(jobs)} jobs"
-    if all(size.steps is not None for size in sizes.values()):
-        rollouts = sum(size.rollouts for name, size in sizes.items() if name not in done)
-        total += f", with at most {rollouts:,.0f} training rollouts"
-    notes += dict.fromkeys(fit.note for fit in fits.values() if fit.note)
-    return printable("\n".join([*lines, f"{total}.", *notes]))
+    total = f"Missing: {sum(not job.is_done for job in jobs)} of {len(jobs)} jobs"
+    if not math.isnan(rollouts_left):
+        total += f", with at most {rollouts_left:,.0f} training rollouts"
+    return printable("\n".join([*lines, f"{total}.", *dict.fromkeys(notes)]))
 
 
-@dataclass(frozen=True)
-class _Size:
-    """How long a job trains. Where its steps are not known, `rollouts` are those of one task."""
-
-    steps: int | None
-    rollouts: float
-
-    @classmethod
-    def of(cls, job: Job, tasks: int | None) -> "_Size":
-        """`tasks` is the number of training tasks, if they could be read."""
-        config = MurphyConfig(**job.recipe, dry_run=True)
-        a_tree = 0 if job.method == WARM_START else most_rollouts_a_tree(config)
-        if tasks is None and config.max_steps <= 0:
-            return cls(None, a_tree * config.num_train_epochs)
-        steps = planned_steps(config, tasks or 0)
-        trees = config.prompts_per_step * math.ceil(steps / config.num_iterations)
-        return cls(steps, trees * a_tree)
-
-    def cells(self) -> tuple[str, str]:
-        """The steps and the rollouts."""
-        if self.steps is None:
-            return "?", f"{self.rollouts:g} a task"
-        return f"{self.steps:,}", f"{self.rollouts:,}"
-
-
-@dataclass(frozen=True)
-class _Fit:
-    """Whether a job's training fits by its memory plan, and a note if it is not known to."""
-
-    answer: str
-    note: str = ""
-
-    @classmethod
-    def of(cls, job: Job, launcher: Sequence[str]) -> "_Fit":
-        """A warm start may not be there yet, so its backbone stands in for it."""
-        original = (job.starts_from or job).recipe
-        config = MurphyConfig(**job.recipe, dry_run=True)
-        config.model_name_or_path = original["model_name_or_path"]
-        config.model_revision = original.get("model_revision")
-        hardware = Hardware.of(config)
-        try:
-            plan = plan_memory(config, launcher=launcher)
-        except InputError as error:
-            return cls("?", f"Memory was not planned for {job.backbone}: {error}")
-        needs = f"{plan.peak / GIB:.1f} GiB on {hardware}"
-        if plan.fits:
-            return cls(f"yes: {needs}")
-        return cls(f"no: {needs}", f"{job.backbone}/{job.method} {plan.verdict}.")
+def _fit(job: Job, launcher: Sequence[str], notes: list[str]) -> str:
+    """Whether its training fits by the memory plan. If that is not so, `notes` gets the reason."""
+    backbone = (job.starts_from or job).config  # a warm start may not be there yet
+    config = copy.copy(job.config)
+    config.model_name_or_path = backbone.model_name_or_path
+    config.model_revision = backbone.model_revision
+    hardware = Hardware.of(config)
+    try:
+        plan = plan_memory(config, launcher=launcher)
+    except InputError as error:
+        notes.append(f"Memory was not planned for {job.backbone}: {error}")
+        return "?"
+    if not plan.fits:
+        notes.append(f"{job.backbone}/{job.method} {plan.verdict}.")
+    return f"{'yes' if plan.fits else 'no'}: {plan.peak / GIB:.1f} GiB on {hardware}"

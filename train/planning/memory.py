@@ -163,7 +163,7 @@ def plan_memory(
     config = config or _read_config(str(args.model_name_or_path), args.model_revision)
     plan = MemoryPlan(
         args=args,
-        pieces=pieces or Pieces.build(args),
+        pieces=pieces or Pieces(args),
         sizes=ModelSizes.of(config),
         hardware=hardware,
         sharding=Sharding.of(args, hardware.count, launcher),

@@ -65,7 +65,7 @@ class Plan:
         self.sampler_kind = sampler_kind(args)
         self.steps_ahead = args.steps_ahead
         self.templates = Templates.load(args.templates)
-        self.pieces = pieces = Pieces.build(args)
+        self.pieces = pieces = Pieces(args)
         rewards, reward_code = _load_rewards(args.reward_funcs, reward_funcs, args.reward_weights)
         self.reward_functions = rewards
 

@@ -32,7 +32,7 @@ def nudge(model, seed, size):
 
 
 def backward(trees, model, args, reference=None, update=None):
-    pieces = Pieces.build(args)
+    pieces = Pieces(args)
     made = pieces.algorithms[0].examples(trees)
     examples = [replace(example, loss=pieces.loss) for example in made]
     update = update or Update(examples, Accelerator(cpu=True), pack_tokens=args.pack_tokens)

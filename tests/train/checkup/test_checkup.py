@@ -124,8 +124,7 @@ def test_without_a_gpu_every_check_is_named_as_not_run(monkeypatch, capsys):
     said = capsys.readouterr().out
     assert re.findall(r"^skip +(\w+) +not run: needs a GPU", said, re.M) == list(CHECKS)
     assert re.search(r"^ok +packages .*torch 2\..*^FAIL +GPU", said, re.M | re.S)
-    with pytest.raises(SystemExit):
-        main(["doctor", "--gpu", "nothing"])
+    assert main(["doctor", "--gpu", "nothing"]) == 1
 
 
 @pytest.mark.parametrize(

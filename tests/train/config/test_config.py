@@ -13,7 +13,7 @@ from murphy.train.run.plan import Plan
 @pytest.mark.parametrize("name", shipped_names())
 def test_every_recipe_resolves_and_evaluation_inherits(name):
     args = parse_config(["--config", name, "--dry_run", "--bf16", "false"])
-    pieces = Pieces.build(args)
+    pieces = Pieces(args)
     budget = pieces.allocation.budget * getattr(pieces.task_sampler, "max_rounds", 1)
     assert "SmolLM2" in args.model_name_or_path or budget == 72
     assert (pieces.allocation.turns == 1) == name.startswith(("grpo", "dapo", "sdpo", "maxrl"))
