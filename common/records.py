@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,8 +27,17 @@ _PIECE = 1 << 16
 class Record:
     """One row of a table, and where it stands."""
 
-    fields: dict[str, Any]
+    row: dict[str, Any]  # as it was given
     where: str  # "tasks.jsonl, line 3", for messages
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        """The row, whose column names have lost their case and spacing: `Task ID` is `task_id`."""
+        fields = {_column(key): value for key, value in self.row.items()}
+        if len(fields) != len(self.row):
+            names = ", ".join(map(str, self.row))
+            raise self.error(f"two fields have the same name but for case or spacing: {names}")
+        return fields
 
     def error(self, cause: str) -> InputError:
         """An error that names this record's place."""
@@ -35,16 +45,12 @@ class Record:
 
 
 def make_record(row: object, where: str) -> Record:
-    """Column names lose their case and spacing: `Task ID` is `task_id`."""
+    """The record of a row, which must have named fields."""
     if not isinstance(row, Mapping):
         raise InputError(
             f"{where}: expected an object with named fields, found {type(row).__name__}"
         )
-    fields = {_column(key): value for key, value in row.items()}
-    if len(fields) != len(row):
-        names = ", ".join(map(str, row))
-        raise InputError(f"{where}: two fields have the same name but for case or spacing: {names}")
-    return Record(fields, where)
+    return Record(dict(row), where)
 
 
 def read_records(path: Path) -> list[Record]:
@@ -190,7 +196,7 @@ def _csv_records(text: IO[str], path: Path, known_columns: Collection[str]) -> I
             if not any(cell.strip() for cell in cells):
                 continue
             if not header:
-                header = [_column(cell) for cell in cells]
+                header = [cell.strip() for cell in cells]
                 named = [name for name in header if name]
                 if len(named) < 2 or len(set(named)) != len(named):
                     raise InputError(

@@ -102,6 +102,13 @@ class Environment(Piece):
         """
         return None
 
+    def remind(self, failed: Trial, messages: Messages) -> str:
+        """What a retry of `failed` must see, whatever its view shows, and `messages` lack.
+
+        It is appended to the last of them. It is asked for each form of the prompt, so be quick.
+        """
+        return ""
+
     @inline
     def finish(self, trial: Trial) -> MaybeAsync[None]:
         """Free what `start` took. Retries of the attempt start after this."""

@@ -23,6 +23,7 @@ class Grading:
     reward: str = "fraction"  # one of `rewards.informative.reward.REWARDS`
     baselines: Mapping[str, Baseline] = field(default_factory=dict)  # by the task's id
     fail_fast: bool = False
+    all_visible: bool = False  # under `feedback: all`, where `judge` gives a retry its feedback
 
 
 @dataclass(eq=False)

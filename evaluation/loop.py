@@ -93,7 +93,10 @@ class _Refinement:
         self._refiner, self._task, self._seed = refiner, task, seed
         self._attempter, self._settings = refiner.attempter, refiner.settings
         self._grading = Grading(
-            refiner.scorer, self._settings.timeout, self._settings.feedback_budget
+            refiner.scorer,
+            self._settings.timeout,
+            self._settings.feedback_budget,
+            all_visible=self._settings.feedback == "all",
         )
         self._own_tests: Suite | None = None  # that the model wrote, under `feedback: self`
 
@@ -169,7 +172,7 @@ class _Refinement:
             return past
         # To reflect, the model sees its attempts, whatever the view.
         conversations = self._attempter.prompts.conversations(
-            self._task, past.history, played.trial.prompt, reflecting=True
+            self._task, past.history, played.trial.prompt, reflecting=True, parent=past.parent
         )
         seed = stable_hash(self._seed, iteration, "reflect")
         reply = await self._attempter.model.reply(conversations, seed)

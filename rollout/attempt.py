@@ -96,7 +96,9 @@ class Attempter(Generic[_Model]):
             tools = [*self.prompts.tools, *await _ask_for_tools(environment, trial)]
             trial.prompt = self.prompts.opening(task, observation)
             shown = past.shown if trial.parent else ()
-            conversations = self.prompts.conversations(task, shown, trial.prompt)
+            conversations = self.prompts.conversations(
+                task, shown, trial.prompt, parent=trial.parent
+            )
 
             reply = await take_turns(self.model, conversations, tools, seed, trial.call)
             if reply is None:

@@ -9,9 +9,10 @@ from ..common.pieces import PieceError, PieceSpec, blaming, describe
 from ..common.user_code import arguments_of, name_of
 from ..environments.built_in import ENVIRONMENTS, TasksOwn
 from ..environments.environment import Environment, Tool
+from ..environments.trial import Trial
 from ..environments.trl import TrlEnvironment
 from ..tasks.task import Task
-from .prompts import Templates, Turn
+from .prompts import Templates, Turn, with_addition
 from .retry_views import Dialogue, RetryView, checked_turns, short_digest, view_name
 
 
@@ -58,10 +59,18 @@ class Prompts:
         turns: Sequence[Turn] = (),
         opening: Messages | None = None,
         reflecting: bool = False,
+        parent: Trial | None = None,
     ) -> Iterator[Messages]:
-        """The opening followed by these turns: in full, then ever shorter, for one that fits."""
-        opening = opening or self.opening(task)
-        return self._templates(task).conversations(task, turns, opening, reflecting=reflecting)
+        """The opening followed by these turns: in full, then ever shorter, for one that fits.
+
+        `parent` is the attempt that is retried, of which its environment may remind the model.
+        """
+        environment, opening = self.environment.for_task(task), opening or self.opening(task)
+        forms = self._templates(task).conversations(task, turns, opening, reflecting=reflecting)
+        for messages in forms:
+            with blaming("environment", environment):
+                reminder = environment.remind(parent, messages) if parent and turns else ""
+            yield with_addition(messages, reminder) if reminder else messages
 
     def for_teacher(self, task: Task, feedback: str, solution: str) -> Iterator[Messages]:
         """The opening with what SDPO's teacher is told: in full, and then shorter."""

@@ -45,7 +45,7 @@ class TreeBuilder:
         on_node: Callable[[], None] = lambda: None,
     ) -> Tree:
         """One tree, with a reward on every node. It is empty if the task overruns the context."""
-        grading = replace(self.grading, timeout=timeout)
+        grading = replace(self.grading, timeout=timeout, all_visible=self.feedback == "all")
         return await _Growth(self, task, seed, grading, on_node).run()
 
 
@@ -187,7 +187,9 @@ class _Growth:
             return None
 
         past = attempter.after(played, node.feedback)
-        conversations = attempter.prompts.conversations(self.task, past.shown, played.trial.prompt)
+        conversations = attempter.prompts.conversations(
+            self.task, past.shown, played.trial.prompt, parent=past.parent
+        )
         node.did_not_fit = not attempter.model.fits(conversations, played.tools)
         seen = tuple(dict.fromkeys([*batch.seen, *(turn.feedback for turn in past.shown)]))
         return None if node.did_not_fit else _Failure(node, past, seen)

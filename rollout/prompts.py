@@ -162,7 +162,7 @@ class Templates:
         for told, shown in ((feedback, solution), (short, solution), (short, "")):
             if told or shown:
                 text = _render(self.teacher, task.prompt, feedback=told, solution=shown)
-                yield _with_addition(opening, text)
+                yield with_addition(opening, text)
 
     def _check(self, omitted: Collection[str]) -> None:
         """Render each template once, and see that it shows what it is there for."""
@@ -207,7 +207,7 @@ class Templates:
                 answer = {"role": "assistant", "content": turn.answer.strip() or "(no answer)"}
                 messages += [*turn.calls, answer, {"role": "user", "content": text}]
             else:  # chat templates want the roles to alternate
-                messages = _with_addition(messages, text)
+                messages = with_addition(messages, text)
         return messages
 
 
@@ -222,7 +222,7 @@ def _variables(template: str) -> set[str]:
     return jinja2.meta.find_undeclared_variables(_JINJA.parse(template))
 
 
-def _with_addition(messages: Messages, text: str) -> Messages:
+def with_addition(messages: Messages, text: str) -> Messages:
     """A copy in which the last message goes on with this text."""
     *earlier, last = messages
     return [*earlier, {**last, "content": f"{last['content']}\n\n{text}"}]
