@@ -28,13 +28,7 @@ def align(inputs: Sequence[Results], *, allow_differences: bool) -> tuple[list[s
         raise InputError(
             f"no task is in every input, so nothing can be compared. Their ids look like {examples}"
         )
-    differences = [
-        *_id_differences(inputs, tasks),
-        *_content_differences(inputs),
-        *_benchmark_differences(inputs),
-        *_protocol_differences(inputs),
-        *_setup_differences(inputs),
-    ]
+    differences = _differences(inputs, tasks)
     if differences and not allow_differences:
         raise InputError(
             f"these results are not comparable. {' '.join(differences)} "
@@ -47,14 +41,8 @@ def only_controls_differ(inputs: Sequence[Results], tasks: list[str]) -> bool:
     """Whether the inputs are alike, but that blind controls are shown no feedback."""
     controls = find_controls(inputs)
     others = [results for results in inputs if results.name not in controls]
-    return bool(controls) and not [
-        *_id_differences(inputs, tasks),
-        *_content_differences(inputs),
-        *_benchmark_differences(inputs),
-        *_setup_differences(inputs),
-        *_protocol_differences(others),
-        *_protocol_differences(inputs, may_differ=(*_MAY_DIFFER, "feedback", "retry_view")),
-    ]
+    differences = _differences(inputs, tasks, may_differ=(*_MAY_DIFFER, "feedback", "retry_view"))
+    return bool(controls) and not differences and not any(_protocol_differences(others))
 
 
 def some(names: Iterable[str], limit: int = 4) -> str:
@@ -62,6 +50,18 @@ def some(names: Iterable[str], limit: int = 4) -> str:
     names = list(names)
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def _differences(
+    inputs: Sequence[Results], tasks: list[str], may_differ: Sequence[str] = _MAY_DIFFER
+) -> list[str]:
+    return [
+        *_id_differences(inputs, tasks),
+        *_content_differences(inputs),
+        *_benchmark_differences(inputs),
+        *_protocol_differences(inputs, may_differ),
+        *_setup_differences(inputs),
+    ]
 
 
 def _id_differences(inputs: Sequence[Results], shared: list[str]) -> Iterator[str]:
@@ -78,7 +78,7 @@ def _content_differences(inputs: Sequence[Results]) -> Iterator[str]:
         if results.manifest:
             groups.setdefault(frozenset(results.rates), {})[results.name] = results.manifest
     for group in groups.values():
-        # Release 0.1 stored one digest, of the tests alone, so its prompts cannot be compared.
+        # Without a `tests_digest`, the one digest is of the tests, and prompts cannot be compared.
         tests = {name: one.tests_digest or one.task_digest for name, one in group.items()}
         prompts = {name: one.task_digest for name, one in group.items() if one.tests_digest}
         for what, digests in (("tests", tests), ("prompts or public tests", prompts)):

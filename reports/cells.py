@@ -1,7 +1,7 @@
 """A table of plain text, and how figures are written in its cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 NONE = "–"  # a cell without a value
 
@@ -15,13 +15,6 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     labels: int = 1  # so many leading columns hold words; the rest hold numbers
-    omitted: int = field(default=0, init=False)  # rows that `head` left out
-
-    def head(self, limit: int) -> "Table":
-        """The table with only its first rows."""
-        table = replace(self, rows=self.rows[:limit])
-        table.omitted = len(self.rows) - len(table.rows)
-        return table
 
 
 def table_of(title: str, note: str, rows: Sequence[dict[str, str]], labels: int = 1) -> Table:

@@ -11,7 +11,7 @@ from .statistics import without_rounding_noise
 
 
 @dataclass
-class Example:
+class ShownEpisode:
     """One episode's attempts, up to the iteration that is compared."""
 
     model: str
@@ -26,7 +26,7 @@ class TaskChange:
     before: float
     after: float
     prompt: str = ""
-    examples: list[Example] = field(default_factory=list)  # of the baseline, then of the other
+    examples: list[ShownEpisode] = field(default_factory=list)  # the baseline's, then the other's
 
 
 @dataclass
@@ -76,6 +76,6 @@ def _add_example(change: TaskChange, members: list[Results], k: int, *, solved: 
     for results in members:
         for episode in results.episodes[change.task_id] if results.manifest else ():
             if episode.at(k).solved == solved:
-                change.examples.append(Example(results.name, episode.attempts[:k]))
+                change.examples.append(ShownEpisode(results.name, episode.attempts[:k]))
                 change.prompt = change.prompt or episode.prompt
                 return

@@ -115,7 +115,25 @@ def compare(
     published: PublishedFile | None = None,
     domains: Mapping[str, list[str]] | None = None,
 ) -> Comparison:
-    """Compare models. The arguments are the options of `murphy compare`."""
+    """Compare models, as `murphy compare` does.
+
+    Args:
+        inputs: What `load_results` has read.
+        baseline: The model that gaps are measured from. By default it is Base, or else the first.
+        anchor: The model whose Elo is 1000. By default the mean is.
+        half_ties: In win rate and Elo, count a tie as half a win, and do not drop it.
+        iteration: Compare at Iter-k. By default it is the last that every input has.
+        allow_differences: Compare although tasks or protocols differ, and say so.
+        published: Figures to show beside these, from `references.read_published`.
+        domains: Each task's domains, by its id, in place of the recorded ones.
+
+    Example:
+        ```python
+        comparison = compare(load_results([Path("evals/base"), Path("evals/trained")]))
+        for pair in comparison.last.pairs:
+            print(pair.a, pair.b, pair.gap, pair.significant)
+        ```
+    """
     tasks, differences = align(inputs, allow_differences=allow_differences)
     common = min(results.iterations for results in inputs)
     if iteration is not None and not 1 <= iteration <= common:
@@ -206,7 +224,7 @@ def _entrant(results: Results, tasks: list[str], iteration: int) -> Entrant:
     samples = sum(results.samples[task] for task in tasks)
     entrant = Entrant(results.name, str(results.source), results.benchmark, samples)
     if manifest := results.manifest:
-        episodes = (episode for task in tasks for episode in results.episodes[task])
+        episodes = results.episodes_of(tasks)
         attempts = [attempt for episode in episodes for attempt in episode.attempts[:iteration]]
         entrant.attempts = len(attempts)
         entrant.completion_tokens = sum(attempt.completion_tokens for attempt in attempts)

@@ -24,7 +24,8 @@ def conclusion(comparison: Comparison) -> str:
 def caveats(comparison: Comparison) -> list[str]:
     """What the headline must not be read without."""
     sentences = []
-    named = {name for one in comparison.leaders for lead in one.leads for name in _sides(lead)}
+    leads = [lead for leader in comparison.leaders for lead in leader.leads]
+    named = {name for lead in leads for name in (lead.name, lead.rival)}
     models = {model for one in comparison.series if one.name in named for model in one.models}
     lone = (one.seeds[0] for one in comparison.methods if one.trained and len(one.seeds) == 1)
     if any(seed.model in models for seed in lone):
@@ -165,10 +166,6 @@ def _clause(lead: Lead) -> str:
         return f"it ties with {lead.rival}"
     size = f"{100 * lead.gap:.1f} points"
     return f"its lead of {size} over {lead.rival} is {verdict(lead)} ({evidence(lead)})"
-
-
-def _sides(lead: Lead) -> tuple[str, str]:
-    return lead.name, lead.rival
 
 
 def _p_is(p_value: float) -> str:

@@ -71,14 +71,6 @@ class ComparedMethods:
         return self.rivals + self.with_controls
 
 
-def compare_methods(
-    inputs: Sequence[Results], tasks: list[str], iteration: int
-) -> tuple[list[Method], list[MethodPair], list[str]]:
-    """`methods_at` as a tuple: the methods, all their pairs, and the models that were left out."""
-    compared = methods_at(inputs, tasks, iteration)
-    return compared.methods, compared.pairs, compared.left_out
-
-
 def methods_at(inputs: Sequence[Results], tasks: list[str], iteration: int) -> ComparedMethods:
     """A method's blind control is a method of its own, and is tested only against that method."""
     groups: dict[tuple[str, str | None], dict[_Seeds, Results]] = {}

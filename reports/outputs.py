@@ -18,10 +18,11 @@ from rich.console import Console
 from rich.text import Text
 
 from ..common.tracking import start_wandb
+from .cells import Table
 from .comparison import Comparison
 from .conclusions import conclusion, notes, resolution
 from .results import Results
-from .tables import Table, build_tables
+from .tables import build_tables
 
 _TERMINAL_PAIRS = 21  # all the pairs of seven models
 _PIPED_WIDTH = 160
@@ -48,12 +49,14 @@ def print_comparison(comparison: Comparison) -> None:
     if not console.is_terminal:
         console.width = max(console.width, _PIPED_WIDTH)
     for key, table in build_tables(comparison).items():
-        table = table.head(_TERMINAL_PAIRS) if key == "pairs" else table
+        more = ""
+        if key == "pairs" and len(table.rows) > _TERMINAL_PAIRS:
+            more = f" {len(table.rows) - _TERMINAL_PAIRS:,} more rows are in --json and --out."
+            del table.rows[_TERMINAL_PAIRS:]
         console.print(Text(printable(table.title), style="bold"))
         for part, columns in enumerate(_column_groups(table, console.width)):
             console.line(min(part, 1))
             console.print(_rich(table, columns))
-        more = f" {table.omitted:,} more rows are in --json and --out." if table.omitted else ""
         footnote = Text(printable(table.note + more), style="dim")
         console.print(footnote, end="\n\n" if table.note else "\n")
     for note in notes(comparison):
@@ -94,8 +97,7 @@ def to_csv(comparison: Comparison, inputs: Sequence[Results]) -> str:
     writer.writerow(["model", "task_id", "samples", *iterations, "failures", "caveat"])
     for results, entrant in zip(inputs, comparison.entrants, strict=True):
         for task in comparison.task_ids:
-            attempts = (episode.at(last) for episode in results.episodes.get(task, []))
-            failures = sorted({one.reason or one.status for one in attempts if not one.solved})
+            failures = sorted(results.failures([task], last))
             caveats = list(comparison.differences)
             if entrant.upper_bound:
                 caveats.append("An upper bound.")

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,6 +45,15 @@ class Results:
     def iterations(self) -> int:
         """How many iterations each task has a rate for."""
         return len(next(iter(self.rates.values())))
+
+    def episodes_of(self, tasks: Iterable[str]) -> list[Episode]:
+        """All samples of these tasks; none if the file had only rates."""
+        return [episode for task in tasks for episode in self.episodes.get(task, [])]
+
+    def failures(self, tasks: Iterable[str], iteration: int) -> Counter[str]:
+        """How many samples of these tasks fail at an iteration, by their reason."""
+        attempts = (episode.at(iteration) for episode in self.episodes_of(tasks))
+        return Counter(one.reason or one.status for one in attempts if not one.solved)
 
     @classmethod
     def from_episodes(

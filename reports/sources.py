@@ -21,6 +21,15 @@ def load_results(paths: Sequence[Path]) -> list[Results]:
     """Every model under `paths`, in order, each with a name of its own.
 
     A run gives its last evaluation, and also its first if nothing else is named.
+
+    Args:
+        paths: Folders of evaluations, runs or scores, folders of those, or files of verdicts.
+
+    Example:
+        ```python
+        for results in load_results([Path("evals")]):
+            print(results.name, len(results.rates), "tasks")
+        ```
     """
     sources: dict[Path, Path] = {}
     for source in (source for path in paths for source in _sources(path)):

@@ -13,7 +13,6 @@ from .methods import MethodPair
 from .spending import Training
 from .standings import Pair, Standing
 
-__all__ = ["NONE", "Table", "build_tables"]
 _NAMED_TASKS = 12  # in a cell
 
 

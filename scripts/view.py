@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.flags import parse, positional
-from ..common.listening import url_of
+from ..common.listening import listen, url_of
 from ..common.options import option
 from ..common.token_files import make_stdout_private, published
 
@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> None:
     args = parse(Options, "view", argv)
     # Imported late, so that `--help` does not wait for the web server.
     from ..common.access import Access
-    from ..reports.viewer.app import create_server, listen
+    from ..reports.viewer.app import HOST, create_server
     from ..reports.viewer.folder import check_folder
 
     for folder in args.folders:
@@ -33,7 +33,7 @@ def main(argv: Sequence[str]) -> None:
     access = Access()
     server = create_server(*args.folders, access=access)
     with (
-        listen(args.port) as listener,
+        listen(HOST, args.port) as listener,
         published(listener, access.token),
         contextlib.suppress(KeyboardInterrupt),
     ):

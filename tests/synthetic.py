@@ -203,10 +203,11 @@ def write_tokenizer(folder, words):
 def serving(*folders):
     """The address of a viewer of these folders, whose token is `VIEWER_TOKEN`."""
     from murphy.common.access import Access
-    from murphy.reports.viewer.app import create_server, listen
+    from murphy.common.listening import listen
+    from murphy.reports.viewer.app import HOST, create_server
 
-    server = create_server(*folders, access=Access(VIEWER_TOKEN))
-    with listen(0) as listener:
+    server = create_server(*(getattr(one, "path", one) for one in folders), access=Access(VIEWER_TOKEN))
+    with listen(HOST, 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -1,7 +1,6 @@
 """A read-only web server on loopback for browsing runs and evaluations."""
 
 import json
-import socket
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from pathlib import Path, PurePath
@@ -9,13 +8,9 @@ from pathlib import Path, PurePath
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
 
-from ...common import listening
 from ...common.access import Access, Guard
 from ...common.errors import InputError
-from ...evaluation.runs import RunFolder
-from .routes import PAGE_SIZE, Routes
-
-__all__ = ["HOST", "PAGE_SIZE", "create_app", "create_server", "listen", "open_run"]
+from .routes import Routes
 
 HOST = "127.0.0.1"
 _HOW_TO_SIGN_IN = "Open the address that `murphy view` printed. Its token is new at each start."
@@ -28,13 +23,11 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-open_run = RunFolder.open
 
-
-def create_app(run: RunFolder | Path, *others: Path, access: Access) -> FastAPI:
+def create_server(*folders: Path, access: Access) -> uvicorn.Server:
     """The page and its routes, for runs, evaluations, or folders of them."""
     app = FastAPI(openapi_url=None)
-    app.include_router(Routes([run.path if isinstance(run, RunFolder) else run, *others]).router())
+    app.include_router(Routes(folders).router())
     assets = {one.name: one for one in files(f"{__package__}.page").iterdir()}
     # The page's own files hold nothing of a run. It sends the token when it asks for that.
     open_paths = ["/", *(f"/{name}" for name in assets)]
@@ -62,15 +55,4 @@ def create_app(run: RunFolder | Path, *others: Path, access: Access) -> FastAPI:
             raise HTTPException(404)
         return Response(assets[name].read_bytes(), media_type=media_type)
 
-    return app
-
-
-def listen(port: int) -> socket.socket:
-    """A socket on loopback. Port 0 takes any free one."""
-    return listening.listen(HOST, port)
-
-
-def create_server(run: RunFolder | Path, *others: Path, access: Access) -> uvicorn.Server:
-    """A server for these folders; start it with `run([listen(port)])`."""
-    app = create_app(run, *others, access=access)
     return uvicorn.Server(uvicorn.Config(app, log_level="warning"))

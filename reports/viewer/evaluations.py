@@ -13,12 +13,12 @@ from ...evaluation.pass_rates import ALPHA
 from ...evaluation.records import EPISODES, MANIFEST, Attempt, Manifest
 from ..alignment import align
 from ..conclusions import p_text
+from ..freshness import until_changed
 from ..results import Results
 from ..sources import read_evaluation
 from ..standings import rate_matrix
 from ..statistics import paired_test
 from .diffs import code_diff
-from .freshness import until_changed
 
 _KEPT_WHOLE, _KEPT_IN_OUTLINE = 4, 1024  # evaluations
 

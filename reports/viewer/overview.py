@@ -8,8 +8,8 @@ from typing import Any
 from ...common.errors import InputError
 from ...evaluation.runs import RunFolder
 from ..diagnosis import Diagnoser
+from ..freshness import stamp, until_changed
 from ..spending import rows_by_step
-from .freshness import stamp, until_changed
 
 MAX_POINTS = 100  # of one curve
 _SETTINGS = (

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 from ...common.errors import InputError
 from ...evaluation.runs import RunFolder
 from ...rollout.tree import Node
-from .freshness import until_changed
+from ..freshness import until_changed
 
 _FILE = "tokenizer.json"
 

@@ -5,16 +5,17 @@ It holds a short row for each tree, and no text.
 
 import math
 import threading
-import time
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from ...evaluation.runs import RunFolder
 from ...rollout.tree import Node, Tree
 from ..diagnosis import marks_of
+from ..freshness import stamp
+from ..step_summaries import StepSummaries
 from .diffs import code_diff
-from .freshness import stamp
 
 _MAX_PROBLEMS = 5  # that a page shows
 _SECONDS = 0.25  # for which one request indexes
@@ -26,16 +27,7 @@ class Entry:
 
     summary: dict[str, Any]  # its row in the list
     outcomes: set[str]  # the filters that find it
-    means: dict[str, float] = field(default_factory=dict)  # for its task's history
-
-
-@dataclass
-class StepFile:
-    """The index of one step's file, with the lines that could not be read."""
-
-    version: str  # changes when the file is replaced
-    entries: list[Entry] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+    means: dict[str, float]  # for its task's history
 
 
 @dataclass
@@ -53,16 +45,16 @@ class TreeIndex:
 
     def __init__(self, run: RunFolder) -> None:
         self.run = run
-        self._steps: dict[int, StepFile] = {}
+        self._entries = StepSummaries(run, self._index_step)
         self._lock = threading.Lock()
 
     def snapshot(self, seconds: float = _SECONDS, first: int | None = None) -> Snapshot:
         """What is known after indexing for about `seconds`: step `first`, then the newest."""
         with self._lock:
-            pending = self._refresh(seconds, first)
-            files = [self._steps[step] for step in sorted(self._steps)]
+            pending = self._entries.refresh(seconds, first)
+            files = list(self._entries.steps.values())
         problems = [problem for file in reversed(files) for problem in file.problems]
-        entries = [entry for file in files for entry in file.entries]
+        entries = [entry for file in files for entry in file.summary]
         return Snapshot(entries, len(files), pending, problems[:_MAX_PROBLEMS])
 
     def search(
@@ -101,53 +93,22 @@ class TreeIndex:
 
     def tree(self, step: int, number: int) -> dict[str, Any] | None:
         """One tree with each node's diff from its parent; None if it is gone."""
-        with self._lock:
-            self._update(step)
-            indexed = self._steps.get(step)
-        entries = indexed.entries if indexed else []
-        entry = next((one for one in entries if one.summary["number"] == number), None)
-        tree = self.run.read_tree(step, number)
-        if entry is None or tree is None or self._is_stale(step):
+        entries = self.snapshot(seconds=0, first=step).entries
+        by_place = {(one.summary["step"], one.summary["number"]): one for one in entries}
+        entry, tree = by_place.get((step, number)), self.run.read_tree(step, number)
+        if entry is None or tree is None or self._entries.is_stale(step):
             return None
         code = {node.id: node.code for node in tree.nodes}
         marks = marks_of(tree)
         nodes = [_describe(node, marks[node.id], code.get(node.parent)) for node in tree.nodes]
         return {**entry.summary, "prompt": tree.prompt, "accepted": tree.accepted, "nodes": nodes}
 
-    def _refresh(self, seconds: float, first: int | None) -> int:
-        """Returns how many steps are left to index."""
-        deadline = time.monotonic() + seconds
-        steps = set(self.run.tree_steps())
-        self._steps = {step: file for step, file in self._steps.items() if step in steps}
-        stale = sorted(filter(self._is_stale, steps), key=lambda step: (step == first, step))
-        while stale:
-            self._update(stale.pop())
-            if time.monotonic() >= deadline:
-                break
-        return len(stale)
-
-    def _is_stale(self, step: int) -> bool:
-        return step not in self._steps or self._steps[step].version != stamp(self.run.trees(step))
-
-    def _update(self, step: int) -> None:
-        if not self._is_stale(step):
-            return
-        path = self.run.trees(step)
-        try:
-            self._steps[step] = _index_file(self.run, step)
-        except FileNotFoundError:  # a resumed run dropped the step
-            self._steps.pop(step, None)
-        except OSError as error:
-            self._steps[step] = StepFile("", problems=[f"{path.name}: {error.strerror}"])
-
-
-def _index_file(run: RunFolder, step: int) -> StepFile:
-    """Index one step's trees. A line that is not a tree becomes a problem, and the rest stand."""
-    indexed = StepFile(stamp(run.trees(step)))
-    for number, tree in run.read_trees(step, tokens=False, on_problem=indexed.problems.append):
-        place = {"step": step, "number": number, "version": indexed.version}
-        indexed.entries.append(_entry(tree, place))
-    return indexed
+    def _index_step(self, step: int, trees: Iterable[tuple[int, Tree]]) -> list[Entry]:
+        version = stamp(self.run.trees(step))
+        return [
+            _entry(tree, {"step": step, "number": number, "version": version})
+            for number, tree in trees
+        ]
 
 
 def _node_outcomes(node: Node, marks: set[str]) -> list[str]:

@@ -20,8 +20,9 @@ from synthetic import (
 from murphy.common.cache import cache_folder
 from murphy.common.errors import InputError
 from murphy.common.files import read_bytes
+from murphy.common.listening import listen
 from murphy.common.token_files import find_server
-from murphy.reports.viewer.app import listen
+from murphy.reports.viewer.app import HOST
 from murphy.reports.viewer.overview import thinned
 from murphy.reports.viewer.routes import Routes
 from murphy.reports.viewer.tree_index import TreeIndex
@@ -140,7 +141,7 @@ def test_wrong_folder_and_busy_port_get_short_messages(run, tmp_path):
         main([str(tmp_path / "absent")])
     with pytest.raises(InputError, match=f"not a training run.*try {run.path}"):
         main([str(tmp_path)])
-    with listen(0) as taken, pytest.raises(InputError, match=r"is in use.*--port"):
+    with listen(HOST, 0) as taken, pytest.raises(InputError, match=r"is in use.*--port"):
         main([str(run.path), "--port", str(taken.getsockname()[1])])
 
 
