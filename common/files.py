@@ -1,6 +1,5 @@
 """Reads text and journals, and writes files so that a kill leaves them whole."""
 
-import codecs
 import contextlib
 import errno
 import fcntl
@@ -14,7 +13,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from .errors import InputError, MurphyError, WriteError
 
@@ -25,7 +24,8 @@ MAX_GZIP_RATIO = 200
 LOCK_FILE = ".lock"
 _LEASE_SECONDS = 60.0
 _PIECE = 1 << 20
-_GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\0"  # how such files begin
+_GZIP_LEVEL = 6  # zlib's own default, which is much faster than gzip's
+_PACKERS = {b"\x1f\x8b": gzip, b"\xfd7": lzma}  # by the first two bytes of their files
 DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError)  # what unpacking may raise
 _NO_ROOM = {
     errno.ENOSPC: "Free some space there",
@@ -33,12 +33,6 @@ _NO_ROOM = {
     errno.EFBIG: "Raise the limit on a file's size (ulimit -f)",
 }
 _TORCH_WRITE_FAILURES = ("file write failed", "unexpected pos", "iostream error")
-_BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 def read_text(path: Path) -> str:
@@ -69,8 +63,8 @@ def read_journal(path: Path) -> list[dict[str, Any]]:
 def read_lines(path: Path) -> Iterator[bytes]:
     """The lines of a file of ours, gzipped or not, one at a time. It may raise one of `DAMAGED`."""
     with path.open("rb", buffering=_PIECE) as file:
-        is_gzip = _start_of(file).startswith(_GZIP)
-        yield from io.BufferedReader(gzip.GzipFile(fileobj=file), _PIECE) if is_gzip else file
+        packer = _PACKERS.get(_start_of(file)[:2])
+        yield from io.BufferedReader(packer.open(file), _PIECE) if packer else file
 
 
 @contextlib.contextmanager
@@ -111,7 +105,13 @@ def write_pieces(path: Path, pieces: Iterable[str]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.writelines(_gzipped(encoded) if path.suffix == ".gz" else encoded)
+                if (
+                    path.suffix == ".gz"
+                ):  # with no name or time in it, so equal text is an equal file
+                    with gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as packed:
+                        packed.writelines(encoded)
+                else:
+                    file.writelines(encoded)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -182,8 +182,10 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
                 with writing(Path(tempfile.gettempdir())):
                     shutil.copyfileobj(pipe, file)
                     file.flush()
-            if _start_of(file).startswith((_GZIP, _XZ)):
-                file = _unpacked(file, path)
+            if packer := _PACKERS.get(_start_of(file)[:2]):
+                packed_size = os.fstat(file.fileno()).st_size
+                file = stack.enter_context(packer.open(file))
+                _check_packed(file, packed_size, path)
         except WriteError:
             raise
         except OSError as error:
@@ -197,15 +199,8 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def as_text(file: IO[bytes], path: Path) -> Iterator[IO[str]]:
-    """The stream as text with `\\n` for each line end: UTF-8, or what a byte-order mark says."""
-    start = _start_of(file)
-    encoding = next((name for mark, name in _BOMS if start.startswith(mark)), "utf-8-sig")
-    if "\0" in start.decode(encoding, errors="replace"):
-        raise InputError(
-            f"{path}, line 1: binary data, or UTF-16 without a byte-order mark; "
-            "save the file as UTF-8"
-        )
-    text = io.TextIOWrapper(file, encoding)
+    """The stream as text with `\\n` for each line end: UTF-8, UTF-16 or UTF-32."""
+    text = io.TextIOWrapper(file, json.detect_encoding(_start_of(file)))
     try:
         yield text
     except UnicodeDecodeError as error:
@@ -230,24 +225,16 @@ def _lack_of_room(error: Exception) -> int | None:
     return 0 if any(words in message for words in _TORCH_WRITE_FAILURES) else None
 
 
-def _gzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    compressor = zlib.compressobj(wbits=31)  # 31 asks for gzip's header
-    yield from map(compressor.compress, pieces)
-    yield compressor.flush()
-
-
 def _start_of(file: IO[bytes]) -> bytes:
     file.seek(0)
-    start = file.read(200)
+    start = file.read(4)
     file.seek(0)
     return start
 
 
-def _unpacked(file: IO[bytes], path: Path) -> IO[bytes]:
+def _check_packed(unpacked: IO[bytes], packed_size: int, path: Path) -> None:
     """Packed data is measured first, without keeping any, so that a bomb costs no memory."""
-    limit = max(MAX_GZIP_BYTES, MAX_GZIP_RATIO * os.fstat(file.fileno()).st_size)
-    kind = "gzip" if _start_of(file).startswith(_GZIP) else "xz"
-    unpacked = {"gzip": gzip, "xz": lzma}[kind].open(file)
+    limit = max(MAX_GZIP_BYTES, MAX_GZIP_RATIO * packed_size)
     try:
         while unpacked.read(_PIECE):
             if unpacked.tell() > limit:
@@ -256,5 +243,4 @@ def _unpacked(file: IO[bytes], path: Path) -> IO[bytes]:
                     f"{MAX_GZIP_RATIO} times its size, the limit; unpack it first if you trust it"
                 )
     except DAMAGED as error:
-        raise InputError(f"{path}: the {kind} data is damaged or cut short ({error})") from None
-    return cast(IO[bytes], unpacked)
+        raise InputError(f"{path}: the packed data is damaged or cut short ({error})") from None

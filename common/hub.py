@@ -23,20 +23,13 @@ def copy_path(repo: str, split: str, config: str | None = None) -> Path:
     return cache_folder() / "tasks" / f"{name}.jsonl"
 
 
-def hub_records(
-    repo: str, split: str, config: str | None = None, *, refresh: bool = False
-) -> list[Record]:
-    """The rows of a split. An empty `split` means the only one.
-
-    With `refresh`, the copy serves only when the hub does not.
-    """
-    return list(iter_hub_records(repo, split, config, refresh=refresh))
-
-
 def iter_hub_records(
     repo: str, split: str, config: str | None = None, *, refresh: bool = False
 ) -> Iterator[Record]:
-    """Like `hub_records`, one at a time."""
+    """The rows of a split, one at a time. An empty `split` means the only one.
+
+    With `refresh`, the copy serves only when the hub does not.
+    """
     copy = copy_path(repo, split, config)
     is_offline = os.environ.get("HF_HUB_OFFLINE", "0") not in ("0", "")
     if copy.exists() and (is_offline or not refresh):

@@ -7,6 +7,7 @@ import csv
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,24 +74,20 @@ def _column(name: object) -> str:
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
-def _too_long(path: Path, line: int) -> InputError:
-    limit = MAX_RECORD_CHARACTERS >> 20
-    return InputError(f"{path}, line {line}: a record is longer than the limit of {limit} MiB")
-
-
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) != len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {key!r} appears twice")
-            seen.add(key)
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} appears twice")
     return value
 
 
 class _JsonReader:
-    """Reads JSON values that follow each other, and the items of those that are lists."""
+    """Reads JSON values that follow each other, and the items of those that are lists.
+
+    It feeds the standard decoder a piece at a time. ijson would refuse NaN and integers past 64
+    bits, which test cases hold, and would silently turn a lone surrogate into `?`.
+    """
 
     def __init__(self, text: IO[str], path: Path) -> None:
         self._text, self._path = text, path
@@ -98,25 +95,28 @@ class _JsonReader:
         self._buffer, self._position, self._line = "", 0, 1
 
     def records(self) -> Iterator[Record]:
-        while start := self._peek():
-            if start == "[":
+        while self._peek():
+            if self._skip("["):
                 yield from self._items()
             else:
                 where = f"{self._path}, line {self._line}"
                 yield make_record(self._value(by_lines=True), where)
 
     def _items(self) -> Iterator[Record]:
-        self._advance(self._position + 1)
-        for number in itertools.count(1):
-            if self._peek() == "]":
-                self._advance(self._position + 1)
-                return
-            if number > 1:
-                if self._peek() != ",":
-                    raise self._invalid(self._line, "Expecting ',' or ']'")
-                self._advance(self._position + 1)
-                self._peek()
+        number = 0
+        while not self._skip("]"):
+            if number and not self._skip(","):
+                raise self._error("not valid JSON (Expecting ',' or ']')")
+            number += 1
             yield make_record(self._value(by_lines=False), f"{self._path}, item {number}")
+
+    def _skip(self, mark: str) -> bool:
+        """Pass over the next character if it is this one, and over the white space around it."""
+        if self._peek() != mark:
+            return False
+        self._advance(self._position + 1)
+        self._peek()
+        return True
 
     def _peek(self) -> str:
         """Skip white space, and return the next character. Empty at the end of the file."""
@@ -138,15 +138,13 @@ class _JsonReader:
                 if is_cut and self._extend(self._text.read(max(held, _PIECE))):
                     continue
                 # A row of JSONL fails where it starts, even if the parser ran on into the next.
-                is_row = self._buffer.startswith('{"', self._position)
-                further = 0 if is_row else self._buffer.count("\n", self._position, error.pos)
-                raise self._invalid(
-                    self._line + further, f"{error.msg}, column {error.colno}"
-                ) from None
+                if not self._buffer.startswith('{"', self._position):
+                    self._advance(error.pos)
+                raise self._error(f"not valid JSON ({error.msg}, column {error.colno})") from None
             except RecursionError:
-                raise self._invalid(self._line, "nested beyond Python's recursion limit") from None
+                raise self._error("the JSON is nested beyond Python's recursion limit") from None
             except ValueError as error:
-                raise InputError(f"{self._path}, line {self._line}: {error}") from None
+                raise self._error(str(error)) from None
             self._advance(end)
             if end > _PIECE:  # let go of a large record's text before the record is used
                 self._extend("")
@@ -159,13 +157,14 @@ class _JsonReader:
     def _extend(self, more: str) -> bool:
         """Drop what has been read and add `more`, unless little would be freed by dropping."""
         if len(self._buffer) - self._position + len(more) > MAX_RECORD_CHARACTERS:
-            raise _too_long(self._path, self._line)
+            limit = MAX_RECORD_CHARACTERS >> 20
+            raise self._error(f"a record is longer than the limit of {limit} MiB")
         if more or 2 * self._position > len(self._buffer):
             self._buffer, self._position = self._buffer[self._position :] + more, 0
         return bool(more)
 
-    def _invalid(self, line: int, cause: str) -> InputError:
-        return InputError(f"{self._path}, line {line}: not valid JSON ({cause})")
+    def _error(self, cause: str) -> InputError:
+        return InputError(f"{self._path}, line {self._line}: {cause}")
 
 
 def _csv_records(text: IO[str], path: Path, known_columns: Collection[str]) -> Iterator[Record]:

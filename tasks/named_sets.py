@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..common.errors import InputError
 from ..common.hashing import stable_hash
-from ..common.hub import hub_file, hub_records, iter_hub_records
+from ..common.hub import hub_file, iter_hub_records
 from ..common.records import Record, iter_records
 from .fields import identifier
 from .formats import rllm
@@ -64,7 +64,8 @@ def _mbpp(repo: str, split: str, prompt_style: str) -> list[Task]:
 
 
 def _kodcode(repo: str, split: str, prompt_style: str) -> list[Task]:
-    records = sorted(hub_records(repo, "train"), key=lambda record: stable_hash(identifier(record)))
+    rows = iter_hub_records(repo, "train")
+    records = sorted(rows, key=lambda record: stable_hash(identifier(record)))
     if not split:
         return read_all(records, prompt_style, skip_unreadable=True)
     enough = records[: _VALIDATION_TASKS + 2 * _KODCODE_TRAINING_TASKS]
