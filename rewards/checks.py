@@ -56,11 +56,6 @@ class Check:
         return Judging(self.judge, self.handles, self.why_shared)
 
     @property
-    def verified(self) -> bool:
-        """Whether a reference has passed. A task without one may be usable, but is not verified."""
-        return not self.problem and self.seconds is not None
-
-    @property
     def explanation(self) -> str:
         """The problem in words; empty if there is none."""
         return ": ".join(filter(None, (PROBLEMS.get(self.problem), self.detail)))

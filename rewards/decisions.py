@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Protocol
 
 from ..common.cache import cache_folder
-from ..common.errors import InputError
 from ..common.files import write_json
 from ..common.hashing import stable_hash
 from ..sandbox.job import RECORD_HANDLES, Job, JobError
@@ -39,7 +38,6 @@ class Runner(Protocol):
     fingerprint: str
     timeout: float
     judge: str
-    can_seal: bool
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
         """Run one job."""
@@ -101,11 +99,6 @@ class Decisions:
         """The job, to be judged as decided."""
         if judging.judge == "shared" or job.suite.judged_on_host:
             return job
-        if not self._scorer.can_seal:
-            raise InputError(
-                f"{task.task_id} is to be judged sealed, which this reward server cannot do. "
-                "Upgrade the server, or choose the judge `shared`."
-            )
         if task.digest not in self._helpers:
             self._helpers[task.digest] = helpers_of(task)
         helpers = self._helpers[task.digest]
@@ -125,8 +118,6 @@ class Decisions:
             return completed(Judging("sealed"))
         if scorer.judge == "shared":
             return completed(Judging("shared"))
-        if scorer.judge == "auto" and not scorer.can_seal:
-            return completed(Judging("shared", why="the reward server cannot seal"))
         if not refresh:
             with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
                 stored = json.loads(cache_path("judges", scorer, task).read_bytes())

@@ -6,9 +6,10 @@ with what the reference may do. The verdict is the same whichever answer came fi
 
 import re
 import threading
-from collections import OrderedDict
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+
+from cachetools import LRUCache
 
 from ..sandbox.guest.shared.liberties import LOOP_OVER_NOTHING, REDEFINE, USE_NAME
 from ..sandbox.job import ALL_LIBERTIES, Job
@@ -35,7 +36,7 @@ class Liberties:
     def __init__(self, scorer: Runner) -> None:
         self._scorer = scorer
         self._lock = threading.RLock()
-        self._needs: OrderedDict[_Key, Future[_Needs]] = OrderedDict()
+        self._needs: LRUCache[_Key, Future[_Needs]] = LRUCache(_REMEMBERED)
 
     def run(self, task: Task, job: Job, priority: float) -> Future[Verdict]:
         """Run a job, with the liberties that its task allows."""
@@ -57,7 +58,8 @@ class Liberties:
 
         if not verdict.liberties:
             if verdict.solved and job.code == task.reference:  # so it need not be asked later
-                self._remember(_key(task, job), completed(_Needs(())))
+                with self._lock:
+                    self._needs[_key(task, job)] = completed(_Needs(()))
             return completed(verdict)
         if not task.reference:
             granted = tuple(name for name in verdict.liberties if _is_plausible(name, task))
@@ -97,15 +99,8 @@ class Liberties:
             future = self._known(key)
             if future is None:
                 strict = replace(trial, liberties=(), fail_fast=True)
-                future = then(self._scorer.execute(strict, priority), record)
-                self._remember(key, future)
+                future = self._needs[key] = then(self._scorer.execute(strict, priority), record)
         return future
-
-    def _remember(self, key: _Key, needs: Future[_Needs]) -> None:
-        with self._lock:
-            self._needs[key] = needs
-            if len(self._needs) > _REMEMBERED:
-                self._needs.popitem(last=False)
 
 
 def _key(task: Task, job: Job) -> _Key:

@@ -121,7 +121,7 @@ def score_samples(
 ) -> list[Verdict]:
     """Each verdict goes to `journal` as it comes, and those already there are not computed again.
 
-    A verdict that was reached in another way, or by release 0.1's rules, has another key.
+    A verdict that was reached in another way, or by other rules, has another key.
     """
     rows = read_journal(journal)
     write_jsonl(journal, rows)  # drops a line that a kill cut short

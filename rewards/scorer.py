@@ -4,11 +4,12 @@ import logging
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Self
+
+from cachetools import LRUCache
 
 from ..common.cache import cache_folder
 from ..common.errors import InputError
@@ -40,7 +41,6 @@ class BaseScorer(ABC):
     # Of the runtime, isolation and limits: equal fingerprints give a job equal verdicts.
     fingerprint: str
     description: str
-    can_seal = True  # False for a reward server of release 0.1
 
     def __init__(self, timeout: float = OFFICIAL_TIMEOUT, judge: str = "auto") -> None:
         if not 0 < timeout <= MAX_TIMEOUT:
@@ -52,7 +52,7 @@ class BaseScorer(ABC):
         self.timeout = timeout
         self.judge = judge
         self._lock = threading.RLock()
-        self._recent: OrderedDict[int, Future[Verdict]] = OrderedDict()
+        self._recent: LRUCache[int, Future[Verdict]] = LRUCache(_REMEMBERED)
         self._decisions = Decisions(self)
         self._liberties = Liberties(self)
         self._unscorable: set[str] = set()
@@ -117,10 +117,7 @@ class BaseScorer(ABC):
         pins = self._decisions.times_changed(task)
         key = stable_hash(task.digest, pins, suite.digest, job.code, job.timeout, fail_fast)
         with self._lock:
-            future = self._recent.pop(key, None) or self.run(task, job, priority)
-            self._recent[key] = future
-            if len(self._recent) > _REMEMBERED:
-                self._recent.popitem(last=False)
+            future = self._recent[key] = self._recent.get(key) or self.run(task, job, priority)
         future.add_done_callback(lambda _: self._forget_if_unsure(key, future))
         return chain(future, lambda verdict: verdict)
 

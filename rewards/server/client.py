@@ -1,39 +1,45 @@
 """Scores through one or more reward servers. A dead server is an error, never a reward."""
 
-import contextlib
+import asyncio
 import json
-import logging
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, InvalidStateError
-from functools import partial
+from collections.abc import Sequence
+from concurrent.futures import Future
 
 from ...common.errors import InputError, SandboxError
 from ...sandbox.job import Job
-from ...sandbox.suite import ProgramSuite
-from ..futures import InterruptibleFuture
+from ..futures import cancellable_chain
 from ..scorer import OFFICIAL_TIMEOUT, BaseScorer
 from ..verdict import Verdict
-from .limits import MAX_BYTES_IN_FLIGHT
+from .limits import MAX_BYTES_IN_FLIGHT, ByteBudget
 from .replicas import Replicas
-from .threads import DaemonPool
 from .wire import PROTOCOL, ScoreResponse, encode_request
-
-logger = logging.getLogger(__name__)
 
 _QUEUE_SECONDS = 900.0  # that a request may wait on a server before it is sent elsewhere
 _HELLO = b'{"submissions":[]}'
-_UPGRADE = "Upgrade murphy on the server."
 
 
 class RemoteScorer(BaseScorer):
     """A scorer whose jobs run on reward servers, with retries and failover.
 
-    It finds the token of a `murphy serve` that this user runs on this machine. For another server,
-    give `token`, set MURPHY_TOKEN, or put it in the URL, as in `http://:TOKEN@host:8080`.
-    `patience` is how many seconds all servers may fail before that is an error. `concurrency` is
-    for each server.
+    It has the methods of `Scorer`.
+
+    Args:
+        urls: One server or several equal ones. A URL may hold the token, as in
+            `http://:TOKEN@host:8080`.
+        token: For URLs that hold none. Without it, the token of a `murphy serve` that this user
+            runs on this machine is found, and any other server is sent MURPHY_TOKEN.
+        timeout: Seconds that one answer's tests may run.
+        patience: Seconds for which all servers may fail before that is an error.
+        concurrency: How many requests are open at once, for each server.
+        judge: `auto`, `sealed` or `shared`.
+
+    Example:
+        ```python
+        with RemoteScorer(["http://a:8080", "http://b:8080"]) as scorer:
+            verdict = scorer.score(task, "def add(a, b): return a + b")
+        ```
     """
 
     def __init__(
@@ -51,104 +57,79 @@ class RemoteScorer(BaseScorer):
         urls = [urls] if isinstance(urls, str) else urls
         self._servers = Replicas(urls, token)
         self._patience = patience
-        # One thread builds every body, because malloc keeps freed memory for each thread apart.
-        self._encoder = DaemonPool(1, "murphy-encoder")
-        self._senders = DaemonPool(concurrency * len(urls), "murphy-client")
-        self._state = threading.Condition()  # guards the next three
-        self._unfinished: set[Future[Verdict]] = set()
-        self._spare_bytes = MAX_BYTES_IN_FLIGHT * len(urls)
-        self._closed = False
+        self._slots = asyncio.Semaphore(concurrency * len(urls))
+        self._bytes = ByteBudget(MAX_BYTES_IN_FLIGHT * len(urls))
+        self._encoding = asyncio.Lock()
+        self._closing, self._closed = threading.Lock(), False
+        # All requests are made in this loop. Its thread is a daemon, so Ctrl-C need not wait.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run_loop, name="murphy-client", daemon=True)
+        self._thread.start()
         self.fingerprint = ""
         try:
-            self._greet()
+            asking = self._ask(_HELLO, seconds=30.0, patience=min(patience, 10.0))
+            greeting = asyncio.run_coroutine_threadsafe(asking, self._loop)
+            hello = cancellable_chain(greeting, lambda answer: answer).result()
         except BaseException:
             self.close()
             raise
+        self.fingerprint = hello.fingerprint
+        self.description = f"{', '.join(self._servers.urls)} ({hello.description})"
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
         """Send a job. The future fails with JobError if the server will not take this one."""
-        future: Future[Verdict] = InterruptibleFuture()
-        with self._state:
+        with self._closing:
             if self._closed:
                 raise SandboxError("the scorer was closed")
-            self._unfinished.add(future)
-        future.add_done_callback(self._forget)
-        self._encoder.submit(partial(self._encode, job, priority, future))
-        return future
+            answer = asyncio.run_coroutine_threadsafe(self._in_turn(job, priority), self._loop)
+        return cancellable_chain(answer, lambda response: response.verdicts[0])
 
     def close(self) -> None:
         """Fail every job that has no verdict yet. The servers cancel their runs."""
-        with self._state:
+        with self._closing:
+            if not self._closed:
+                self._loop.call_soon_threadsafe(self._loop.stop)
             self._closed = True
-            unfinished, self._unfinished = self._unfinished, set()
-            self._state.notify_all()
-        self._servers.close()
-        for future in unfinished:
-            with contextlib.suppress(InvalidStateError):  # its verdict came just now
-                future.set_exception(SandboxError("the scorer was closed"))
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
 
-    def _greet(self) -> None:
-        """Learn the servers' fingerprint, and whether they are of release 0.1."""
-        hello = self._ask(_HELLO, seconds=30.0, patience=min(self._patience, 10.0))
-        self._where = ", ".join(self._servers.urls)
-        self.fingerprint, self._protocol = hello.fingerprint, hello.protocol
-        self.description = f"{self._where} ({hello.description})"
-        self.can_seal = hello.protocol > 1
-        if not self.can_seal and self.judge == "sealed":
-            raise self._too_old("sealed verdicts")
-        if not self.can_seal:
-            logger.warning(
-                "The reward server at %s runs release 0.1: every verdict is shared, fail_fast has "
-                "no effect, and programs are judged without the contest conventions. %s",
-                self._where,
-                _UPGRADE,
-            )
-        elif hello.protocol < PROTOCOL:
-            logger.warning(
-                "The reward server at %s is older than this client, and lets more forged answers "
-                "pass. %s",
-                self._where,
-                _UPGRADE,
-            )
+    def _run_loop(self) -> None:
+        """Make requests until `close`, and then cancel those that are left."""
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:  # it waits for their end
+            self._loop.run_forever()
+            for request in asyncio.all_tasks(self._loop):
+                request.cancel()
+            runner.run(self._servers.close())
 
-    def _too_old(self, feature: str) -> InputError:
-        return InputError(
-            f"the reward server at {self._where} runs release 0.1, which has no {feature}. "
-            + _UPGRADE
-        )
+    async def _in_turn(self, job: Job, priority: float) -> ScoreResponse:
+        try:
+            async with self._slots:
+                return await self._send(job, priority)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # or it would keep a large body alive
+            raise
 
-    def _forget(self, future: Future[Verdict]) -> None:
-        with self._state:
-            self._unfinished.discard(future)
+    async def _send(self, job: Job, priority: float) -> ScoreResponse:
+        """Each answer to a task repeats its tests, so only one body at a time waits for room."""
+        async with self._encoding:
+            body = encode_request(job, priority)
+            await self._bytes.take(len(body))
+        try:
+            return await self._ask(body, 6 * job.suite.longest_run(job.timeout) + _QUEUE_SECONDS, self._patience)
+        finally:
+            self._bytes.give_back(len(body))
 
-    def _encode(self, job: Job, priority: float, future: Future[Verdict]) -> None:
-        """Queue a job's request once there is room: each answer to a task repeats its tests."""
-        if self._closed:
-            return
-        with _failing(future):
-            if self._protocol == 1 and (feature := _new_feature(job)):
-                raise self._too_old(feature)
-            body = encode_request(job, priority, self._protocol)
-            with self._state:
-                self._state.wait_for(lambda: self._closed or self._spare_bytes >= len(body))
-                self._spare_bytes -= len(body)
-            seconds = 6 * job.suite.longest_run(job.timeout) + _QUEUE_SECONDS
-            self._senders.submit(partial(self._send, body, seconds, future))
-
-    def _send(self, body: bytes, seconds: float, future: Future[Verdict]) -> None:
-        with _failing(future):
-            if not self._closed and future.set_running_or_notify_cancel():
-                future.set_result(self._ask(body, seconds, self._patience).verdicts[0])
-        with self._state:
-            self._spare_bytes += len(body)
-            self._state.notify_all()
-
-    def _ask(self, body: bytes, seconds: float, patience: float) -> ScoreResponse:
-        url, content = self._servers.post(body, seconds, patience)
+    async def _ask(self, body: bytes, seconds: float, patience: float) -> ScoreResponse:
+        url, content = await self._servers.post(body, seconds, patience)
         try:
             answer = ScoreResponse.model_validate(json.loads(content))
         except ValueError:
             raise SandboxError(f"{url} did not answer as a murphy reward server") from None
+        if answer.protocol < PROTOCOL:
+            raise InputError(
+                f"the reward server at {url} is older than this client, and would let forged "
+                "answers pass. Upgrade murphy on the server."
+            )
         if self.fingerprint and answer.fingerprint != self.fingerprint:
             raise SandboxError(
                 f"the reward server at {url} differs from the first one in its runtime, "
@@ -156,28 +137,3 @@ class RemoteScorer(BaseScorer):
                 "different rewards"
             )
         return answer
-
-
-@contextlib.contextmanager
-def _failing(future: Future[Verdict]) -> Iterator[None]:
-    """Hand any error to the future, unless it has ended, as it has after `close`."""
-    try:
-        yield
-    except BaseException as error:
-        traceback.clear_frames(error.__traceback__)  # or the error would keep a large body alive
-        with contextlib.suppress(InvalidStateError):
-            future.set_exception(error)
-
-
-def _new_feature(job: Job) -> str:
-    """What this job needs that a server of release 0.1 lacks, or else nothing."""
-    suite = job.suite
-    if suite.project:
-        return "imported projects"
-    if not isinstance(suite, ProgramSuite):
-        return "sealed verdicts" if job.judge == "sealed" else ""
-    if suite.checker:
-        return "checkers"
-    if suite.case_timeout != ProgramSuite.case_timeout:
-        return "time limit for each case"
-    return "contest imports" if suite.function and not job.preamble else ""

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...sandbox.job import JobError
-from .limits import MAX_BYTES_IN_FLIGHT, MAX_REQUEST_BYTES, TOO_MANY_BYTES, read_json
+from .limits import MAX_BYTES_IN_FLIGHT, MAX_REQUEST_BYTES, TOO_MANY_BYTES, ByteBudget, read_json
 
 _STALL_SECONDS = 60  # or uploads from a host that has vanished would keep others waiting
 _CLIENT_LEFT = 499  # nginx's status for an answer that nobody will read
@@ -27,8 +27,7 @@ class Gate:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._held = 0
-        self._freed = asyncio.Event()
+        self._bytes = ByteBudget(MAX_BYTES_IN_FLIGHT)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Handle one request, as ASGI middleware."""
@@ -44,10 +43,7 @@ class Gate:
 
     async def _admit(self, reserved: int, scope: Scope, receive: Receive, send: Send) -> None:
         """Wait for room for a body of this size, and hold it until the answer has been sent."""
-        while self._held + reserved > MAX_BYTES_IN_FLIGHT:
-            self._freed.clear()
-            await self._freed.wait()
-        self._held += reserved
+        await self._bytes.take(reserved)
         size, is_read = 0, False
 
         async def counted() -> Message:
@@ -64,18 +60,14 @@ class Gate:
                 raise HTTPException(413, TOO_MANY_BYTES)
             is_read = not message.get("more_body")
             if is_read and size < reserved:  # a chunked body's size is known
-                self._release(reserved - size)
+                self._bytes.give_back(reserved - size)
                 reserved = size
             return message
 
         try:
             await self._app(scope, counted, send)
         finally:
-            self._release(reserved)
-
-    def _release(self, size: int) -> None:
-        self._held -= size
-        self._freed.set()
+            self._bytes.give_back(reserved)
 
 
 class LimitedRoute(APIRoute):

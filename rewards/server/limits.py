@@ -4,6 +4,7 @@ Bytes alone do not bound memory: parsed JSON can take 30 times its text, and par
 times. So values and tokens are counted first, by scans that stop at the limit.
 """
 
+import asyncio
 import json
 import re
 from typing import Any
@@ -28,6 +29,26 @@ _PYTHON_TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _WORD_OR_MARK = re.compile(r"\w++|[^ \t]")
+
+
+class ByteBudget:
+    """Bounds the bytes of the requests that are held at once, within one event loop."""
+
+    def __init__(self, limit: int) -> None:
+        self._spare = limit
+        self._freed = asyncio.Event()
+
+    async def take(self, size: int) -> None:
+        """Wait until there is room for so many bytes, and hold it."""
+        while size > self._spare:
+            self._freed.clear()
+            await self._freed.wait()
+        self._spare -= size
+
+    def give_back(self, size: int) -> None:
+        """Free room that was taken."""
+        self._spare += size
+        self._freed.set()
 
 
 def read_json(body: bytes) -> Any:

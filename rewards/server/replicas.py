@@ -1,20 +1,31 @@
 """Sends a request to one of several equal reward servers, with retries and failover."""
 
-import contextlib
-import threading
+import io
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from http import HTTPStatus
 
+import aiohttp
 import httpx
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_incrementing
 
 from ...common.errors import InputError, SandboxError
+from ...common.retrying import Patience
 from ...common.urls import without_credentials
 from ...sandbox.job import JobError
-from .connection import Connection
-from .credentials import destination_of
+from .credentials import Destination, destination_of
 
 _REST_SECONDS = 2.0  # before a replica that failed is preferred again
 _ABOUT_THE_JOB = (413, 422)
+_ABOUT_THE_MOMENT = (408, 429)
+
+
+class _NoVerdict(SandboxError):
+    """One try has failed, and another may succeed."""
+
+    def __init__(self, url: str, problem: str, is_busy: bool = False) -> None:
+        super().__init__(f"{url}: {problem}")
+        self.is_busy = is_busy
 
 
 class _Replica:
@@ -22,111 +33,118 @@ class _Replica:
 
     def __init__(self, url: str, token: str | None) -> None:
         self._given = (url, token)
+        self._destination = destination_of(url, token)
         self.url = without_credentials(url).rstrip("/")  # so that it may be shown
-        self.destination = destination_of(url, token)
-        self.idle: list[Connection] = []
-        self.busy: set[Connection] = set()
+        # A connection that was made for one token must never carry another.
+        self.sessions: dict[Destination, aiohttp.ClientSession] = {}
+        self.open_requests = 0
         self.failed_at = -_REST_SECONDS
 
-    def look_again(self) -> None:
+    async def post(self, body: bytes, seconds: float) -> bytes:
+        """One try. Cancelling it hangs up, which makes the server cancel its run."""
+        destination = self._destination
+        if destination not in self.sessions:
+            self.sessions[destination] = _open_session(destination)
+        try:
+            async with self.sessions[destination].post(
+                f"{destination.url}/score",
+                data=io.BytesIO(body),  # which is sent in pieces, and not copied
+                timeout=aiohttp.ClientTimeout(seconds, sock_connect=5),
+                allow_redirects=False,
+            ) as response:
+                status, content = response.status, await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._look_again()
+            raise _NoVerdict(self.url, str(error) or type(error).__name__) from None
+        if status == HTTPStatus.OK:
+            return content
+        problem = f"{status} {content[:500].decode(errors='replace')}"
+        has_restarted = status == HTTPStatus.UNAUTHORIZED and self._look_again() != destination
+        if has_restarted or status in _ABOUT_THE_MOMENT or not 400 <= status < 500:
+            raise _NoVerdict(self.url, problem, is_busy=status == HTTPStatus.TOO_MANY_REQUESTS)
+        kind = JobError if status in _ABOUT_THE_JOB else InputError
+        raise kind(f"the reward server at {self.url} refused the request: {problem}")
+
+    def _look_again(self) -> Destination:
         """A server on this machine has a new token each time that it starts."""
-        self.destination = destination_of(*self._given)
+        self._destination = destination_of(*self._given)
+        return self._destination
 
 
 class Replicas:
-    """Reward servers, of which each request goes to the least busy that works. Thread-safe."""
+    """Reward servers, of which each request goes to the least busy that works."""
 
     def __init__(self, urls: Sequence[str], token: str | None) -> None:
         if not urls:
             raise InputError("no reward server URL was given")
         self._replicas = [_Replica(url, token) for url in urls]
         self.urls = [replica.url for replica in self._replicas]
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
         self._given_up = False  # then later requests fail after one round, and do not wait again
-        self._tls = httpx.create_ssl_context()
 
-    def post(self, body: bytes, seconds: float, patience: float) -> tuple[str, bytes]:
+    async def post(self, body: bytes, seconds: float, patience: float) -> tuple[str, bytes]:
         """Post to /score until a server answers. Returns its URL and its answer.
 
         One try may take `seconds`. After all servers have failed for `patience` seconds, this
         raises SandboxError. A refusal is JobError if it is about this body, else InputError.
         """
-        failing_since, failures = None, 0
-        while not self._closed.is_set():
-            replica, response, problem = self._try_once(body, seconds)
-            if response is not None and response.status_code == httpx.codes.OK:
-                self._given_up = False
-                return replica.url, response.content
-            if response is not None and response.status_code == httpx.codes.TOO_MANY_REQUESTS:
-                failing_since = None  # it is alive, and only pushing back
-            elif response is not None and _is_final(response):
-                kind = JobError if response.status_code in _ABOUT_THE_JOB else InputError
-                raise kind(f"the reward server at {replica.url} refused the request: {problem}")
-            else:
-                failing_since = failing_since or time.monotonic()
-                tried_all = failures >= len(self._replicas) - 1
-                if tried_all and (self._given_up or time.monotonic() - failing_since >= patience):
-                    self._given_up = True
-                    raise SandboxError(
-                        f"no reward server gave a verdict; last tried {replica.url}: {problem}. "
-                        "Is `murphy serve` running there?"
-                    )
-            replica.failed_at, failures = time.monotonic(), failures + 1
-            rounds = failures // len(self._replicas)
-            self._closed.wait(min(1.0, 0.05 * rounds))
-        raise SandboxError("the scorer was closed")
-
-    def close(self) -> None:
-        """Stop retrying, and hang up, which makes the servers cancel our runs."""
-        with self._lock:
-            self._closed.set()
-            for replica in self._replicas:
-                for connection in replica.busy:
-                    connection.hang_up()
-                while replica.idle:
-                    replica.idle.pop().close()
-
-    def _try_once(self, body: bytes, seconds: float) -> tuple[_Replica, httpx.Response | None, str]:
-        """The server that was tried, its answer unless none counts, and what went wrong."""
-        with self._least_busy() as (replica, connection):
-            try:
-                response = connection.post(body, seconds)
-            except httpx.HTTPError as error:
-                replica.look_again()
-                return replica, None, str(error) or type(error).__name__
-        problem = f"{response.status_code} {response.text[:500]}"
-        if response.status_code == httpx.codes.UNAUTHORIZED:
-            replica.look_again()
-            if replica.destination != connection.destination:  # it has started meanwhile
-                return replica, None, problem
-        return replica, response, problem
-
-    @contextlib.contextmanager
-    def _least_busy(self) -> Iterator[tuple[_Replica, Connection]]:
-        with self._lock:
-            if self._closed.is_set():
-                raise SandboxError("the scorer was closed")
-            rested = time.monotonic() - _REST_SECONDS
-            replica = min(
-                self._replicas, key=lambda item: (max(item.failed_at, rested), len(item.busy))
-            )
-            destination = replica.destination
-            while replica.idle and replica.idle[-1].destination != destination:
-                replica.idle.pop().close()
-            connection = replica.idle.pop() if replica.idle else Connection(destination, self._tls)
-            replica.busy.add(connection)
+        count = len(self._replicas)
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(_NoVerdict),
+            stop=Patience(0 if self._given_up else patience) & stop_after_attempt(count),
+            wait=wait_incrementing(start=0, increment=0.05 / count, max=1),
+            reraise=True,
+        )
         try:
-            yield replica, connection
+            return await retrying(self._try_least_busy, body, seconds)
+        except _NoVerdict as failure:
+            self._given_up = True
+            raise SandboxError(
+                f"no reward server gave a verdict; last tried {failure}. "
+                "Is `murphy serve` running there?"
+            ) from None
+
+    async def close(self) -> None:
+        """Close all connections."""
+        for replica in self._replicas:
+            for session in replica.sessions.values():
+                await session.close()
+
+    async def _try_least_busy(self, body: bytes, seconds: float) -> tuple[str, bytes]:
+        rested = time.monotonic() - _REST_SECONDS
+        replica = min(
+            self._replicas, key=lambda one: (max(one.failed_at, rested), one.open_requests)
+        )
+        replica.open_requests += 1
+        try:
+            content = await replica.post(body, seconds)
+        except _NoVerdict:
+            replica.failed_at = time.monotonic()
+            raise
         finally:
-            with self._lock:
-                replica.busy.remove(connection)
-                if self._closed.is_set():
-                    connection.close()
-                else:
-                    replica.idle.append(connection)
+            replica.open_requests -= 1
+        self._given_up = False
+        return replica.url, content
 
 
-def _is_final(response: httpx.Response) -> bool:
-    """Whether a refusal would be the same on another try."""
-    return response.is_client_error and response.status_code != httpx.codes.REQUEST_TIMEOUT
+def _open_session(destination: Destination) -> aiohttp.ClientSession:
+    """A pool of connections that sign in. httpx's pool slows down with many requests at once."""
+
+    async def check_owner(*_: object) -> None:
+        """This runs after each new connection, before any header is sent.
+
+        If the token's owner still listens now, it is the one that we have reached.
+        """
+        if destination.owner and not destination.owner.is_listening():
+            raise aiohttp.ClientConnectionError("the server that was there has ended")
+
+    hooks = aiohttp.TraceConfig()
+    hooks.on_connection_create_end.append(check_owner)
+    headers = {"Content-Type": "application/json"}
+    if destination.authorization:
+        headers["Authorization"] = destination.authorization
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=httpx.create_ssl_context()),
+        headers=headers,
+        cookie_jar=aiohttp.DummyCookieJar(),  # a load balancer's cookie would tie us to one replica
+        trace_configs=[hooks],
+    )

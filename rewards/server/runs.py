@@ -15,8 +15,8 @@ class Runs:
     """A `Runner` that remembers what it started, as a submission may take a second run."""
 
     def __init__(self, scorer: Scorer) -> None:
-        self.fingerprint, self.timeout = scorer.fingerprint, scorer.timeout
-        self.judge, self.can_seal = scorer.judge, scorer.can_seal
+        self.fingerprint, self.judge = scorer.fingerprint, scorer.judge
+        self.timeout = scorer.timeout
         self._scorer = scorer
         self._liberties = Liberties(self)
         self._lock = threading.Lock()

@@ -1,11 +1,7 @@
-"""What the reward server and its client send each other.
-
-A field that was added after release 0.1 has a default, and a field at its default is not sent. So
-clients and servers of both ages work together wherever nothing new is asked for.
-"""
+"""What the reward server and its client send each other."""
 
 import json
-from dataclasses import MISSING, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -29,8 +25,7 @@ from .limits import MAX_JSON_KEYS, MAX_REQUEST_BYTES, MAX_TEST_TOKENS, has_too_m
 
 MAX_BATCH = 1024
 TOKEN_VARIABLE = "MURPHY_TOKEN"
-PROTOCOL = 3  # 2 has no `liberties`; release 0.1 speaks 1, and does not say so
-_RELEASED_FIELDS = {"code", "suite", "timeout", "preamble", "imports", "seed", "priority"}
+PROTOCOL = 3  # the version of these messages; a client refuses a server with a lower one
 _TOO_LARGE = f"the task's tests exceed the reward server's limit of {MAX_REQUEST_BYTES >> 20} MiB"
 
 
@@ -176,7 +171,7 @@ class ScoreResponse(BaseModel):
     protocol: int = Field(1, description="Which fields the server knows.")
 
 
-def encode_request(job: Job, priority: float, protocol: int = PROTOCOL) -> bytes:
+def encode_request(job: Job, priority: float) -> bytes:
     """The body that has one job scored. Raises JobError as soon as it is known to be too large."""
     suite = _set_fields(job.suite)
     if isinstance(job.suite, ProgramSuite):
@@ -186,11 +181,7 @@ def encode_request(job: Job, priority: float, protocol: int = PROTOCOL) -> bytes
     submission = _set_fields(job) | {"suite": suite, "priority": priority, "judge": job.judge}
     if isinstance(job.suite, PythonSuite) and job.suite.selected is None:
         submission["names"] = job.suite.names
-    submission.pop("liberties", None)
-    if protocol > 2:
-        submission["liberties"] = job.liberties  # even None, which says that we will settle them
-    known = _RELEASED_FIELDS if protocol == 1 else Submission.model_fields
-    submission = {name: value for name, value in submission.items() if name in known}
+    submission["liberties"] = job.liberties  # even None, which says that we will settle them
     # As ASCII, in which a lone surrogate is an escape like any other.
     body = json.dumps({"submissions": [submission]}, separators=(",", ":")).encode()
     if len(body) > MAX_REQUEST_BYTES:
@@ -203,7 +194,7 @@ def _set_fields(value: Job | Suite | Project) -> dict[str, Any]:
     return {
         item.name: getattr(value, item.name)
         for item in fields(value)
-        if item.default is MISSING or getattr(value, item.name) != item.default
+        if getattr(value, item.name) != item.default
     }
 
 

@@ -9,13 +9,15 @@ import logging
 import re
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import httpx
+import tenacity
 
+from ...common.retrying import Patience, error_of
 from ...common.urls import checked_url, credentials_of, without_credentials
 from .base import SamplerError
 
@@ -37,7 +39,9 @@ class Refused(SamplerError):
         outcome = f"{response.status_code}{' with an error' if response.is_success else ''}"
         super().__init__(f"{url} answered {outcome}: {response.text.strip()[:500]}")
         self.status = status or response.status_code
-        self.retry_after = _retry_after(response.headers) if self.status in _RETRY_STATUS else 0.0
+        self.may_pass = self.status in _RETRY_STATUS
+        self.retry_after = _retry_after(response.headers) if self.may_pass else 0.0
+        self.is_busy = self.retry_after > 0
 
 
 class Endpoint:
@@ -72,21 +76,17 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
     ) -> httpx.Response:
         """One request. It is repeated as the server says, and for `wait` s if nothing listens."""
-        deadline, told = time.monotonic() + wait, 0.0
-        while True:
-            try:
-                with httpx.Client(**self._settings) as client:
-                    response = client.request(method, self.url + path, json=body, headers=headers)
-                return self._checked(path, response)
-            except httpx.HTTPError as error:
-                if time.monotonic() >= deadline:
-                    raise self._unreachable(repr(error)) from None
-                time.sleep(1)
-            except Refused as refusal:
-                if not refusal.retry_after:
-                    raise
-                told += self._obey(refusal, told)
-                time.sleep(refusal.retry_after)
+
+        def send() -> httpx.Response:
+            with httpx.Client(**self._settings) as client:
+                response = client.request(method, self.url + path, json=body, headers=headers)
+            return self._checked(path, response)
+
+        rules = self._retry_rules(wait, longest_pause=1, repeats=lambda refusal: refusal.is_busy)
+        try:
+            return tenacity.Retrying(**rules)(send)
+        except httpx.HTTPError as error:
+            raise self._unreachable(repr(error)) from None
 
     async def generate(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         """Post a request and return its JSON, retrying while the server is busy or away.
@@ -95,27 +95,23 @@ class Endpoint:
         """
         loop = asyncio.get_running_loop()
         slots = self._slots.setdefault(loop, asyncio.Semaphore(self.concurrency))
-        failing_since, pause, told = None, 0.25, 0.0
-        async with slots, httpx.AsyncClient(**self._settings) as client:
-            while True:
-                while (quiet := self._quiet_until - time.monotonic()) > 0:
-                    await asyncio.sleep(quiet)
-                try:
-                    return self._checked(path, await client.post(self.url + path, json=body)).json()
-                except httpx.HTTPError as error:
-                    failure = self._unreachable(repr(error))
-                except Refused as refusal:
-                    if refusal.status not in _RETRY_STATUS:
-                        raise
-                    if refusal.retry_after:
-                        told, failing_since = told + self._obey(refusal, told), None
-                        continue
-                    failure = self._unreachable(str(refusal).removeprefix(self.url))
-                failing_since = failing_since or time.monotonic()
-                if time.monotonic() - failing_since >= self._patience:
-                    raise failure
-                pause = min(2 * pause, self._patience / 4)
-                await asyncio.sleep(pause)
+
+        async def send(client: httpx.AsyncClient) -> dict[str, Any]:
+            while (quiet := self._quiet_until - time.monotonic()) > 0:
+                await asyncio.sleep(quiet)
+            return self._checked(path, await client.post(self.url + path, json=body)).json()
+
+        patience = self._patience
+        rules = self._retry_rules(patience, patience / 4, repeats=lambda refusal: refusal.may_pass)
+        try:
+            async with slots, httpx.AsyncClient(**self._settings) as client:
+                return await tenacity.AsyncRetrying(**rules)(send, client)
+        except httpx.HTTPError as error:
+            raise self._unreachable(repr(error)) from None
+        except Refused as refusal:
+            if not refusal.may_pass:
+                raise
+            raise self._unreachable(str(refusal).removeprefix(self.url)) from None
 
     def models(self, wait: float = 0.0) -> list[dict[str, Any]]:
         """The models and adapters that the server offers. It may take `wait` seconds to start."""
@@ -136,6 +132,26 @@ class Endpoint:
         if status := _hidden_status(response, is_completion=path.endswith("/completions")):
             raise Refused(self.url + path, response, status)
         return response
+
+    def _retry_rules(
+        self, patience: float, longest_pause: float, repeats: Callable[[Refused], bool]
+    ) -> dict[str, Any]:
+        """tenacity's arguments. No answer is always retried, and a refusal if `repeats` says so."""
+        back_off = tenacity.wait_exponential(multiplier=0.5, max=longest_pause)
+
+        def is_worth_retrying(error: BaseException) -> bool:
+            if isinstance(error, Refused):
+                return repeats(error)
+            return isinstance(error, httpx.HTTPError)
+
+        def pause(state: tenacity.RetryCallState) -> float:
+            error = error_of(state)
+            if isinstance(error, Refused) and error.is_busy:
+                return self._obey(error, state.idle_for)
+            return back_off(state)
+
+        retry = tenacity.retry_if_exception(is_worth_retrying)
+        return {"retry": retry, "stop": Patience(patience), "wait": pause, "reraise": True}
 
     def _obey(self, refusal: Refused, told_before: float) -> float:
         """Hold all requests back for as long as the server asks. Returns those seconds."""

@@ -112,7 +112,7 @@ def test_a_stored_decision_is_pinned_and_outweighs_the_caches(scorer, jobs):
     check = check_tasks(scorer, [problem], repeats=1)["add"]
     stored = json.loads(json.dumps({"check": asdict(check), "judging": asdict(check.judging)}))
     assert Check(**stored["check"]).judging == Judging.from_json(stored["judging"]) == check.judging
-    assert (check.judge, check.handles, check.verified) == ("sealed", (".size", "Stack()"), True)
+    assert (check.judge, check.handles, check.problem) == ("sealed", (".size", "Stack()"), "")
     assert scorer.score(problem, STACK).judge == "sealed"
     scorer.pin(problem, Check().judging)  # as release 0.1 stored it
     assert scorer.score(problem, STACK).judge == "shared"
@@ -167,7 +167,7 @@ def test_a_task_that_cannot_be_sent_harms_no_other(scorer, monkeypatch):
     monkeypatch.setattr(scorer, "execute", refuse_the_huge)
     checks = check_tasks(scorer, [huge, task()])
     assert checks["huge"].explanation == "it cannot be scored: its tests are too large"
-    assert (checks["add"].verified, cached_check(scorer, huge)) == (True, None)
+    assert (checks["add"].problem, cached_check(scorer, huge)) == ("", None)
     verdict = scorer.score(huge, RIGHT)
     assert (verdict.reason, verdict.settled, verdict.total) == ("unscorable", False, 5)
 

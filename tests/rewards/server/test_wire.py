@@ -1,11 +1,9 @@
-"""What crosses the wire: new fields, old clients and servers, odd text, credentials and limits."""
+"""What crosses the wire: every field, odd text, credentials and limits."""
 
 import http.client
-import http.server
 import io
 import json
 import logging
-import threading
 import tokenize
 from dataclasses import fields, replace
 
@@ -20,7 +18,7 @@ from murphy.common.errors import InputError
 from murphy.common.urls import without_credentials
 from murphy.rewards import RemoteScorer
 from murphy.rewards.server import limits
-from murphy.rewards.server.wire import ScoreRequest, Submission, encode_request
+from murphy.rewards.server.wire import PROTOCOL, ScoreRequest, Submission, encode_request
 from murphy.sandbox.job import Job, JobError
 from murphy.sandbox.suite import Case, ProgramSuite
 from murphy.tasks.analysis.python_suite import PythonSuite
@@ -127,14 +125,6 @@ def test_the_server_settles_liberties_unless_the_client_will(api):
     assert (settled["passed"], first["liberties"]) == (0, ["use the tests' SECRET"])
 
 
-def test_a_server_that_knows_no_liberties_is_sent_none():
-    job = Job("", task().suite, 3, liberties=())
-    assert [b"liberties" in encode_request(job, 0, protocol) for protocol in (2, 3)] == [
-        False,
-        True,
-    ]
-
-
 def test_a_server_may_have_another_judge_for_those_requests(api):
     submissions = [RELEASED_SUBMISSION, RELEASED_SUBMISSION | {"judge": "auto"}]
     with reward_server("--judge", "shared") as (url, _):
@@ -146,39 +136,11 @@ def test_a_server_may_have_another_judge_for_those_requests(api):
     assert answer.json()["fingerprint"] != usual.json()["fingerprint"]
 
 
-@pytest.fixture
-def released_server(api):
-    """Speaks as release 0.1 does: it refuses the later fields, and sends none."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            known = all(
-                {*item} <= {*RELEASED_SUBMISSION} and {*item["suite"]} <= {*RELEASED_SUITE}
-                for item in request["submissions"]
-            )
-            shared = [item | {"judge": "shared"} for item in request["submissions"]]
-            answer = api.post("/score", json={"submissions": shared}).json()
-            del answer["protocol"]
-            self.send_response_only(200 if known else 422)
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def test_a_released_server_serves_what_it_can_and_the_rest_is_named(released_server):
-    with pytest.raises(InputError, match=r"release 0\.1, which has no sealed verdicts"):
-        RemoteScorer(released_server, judge="sealed")
-    with RemoteScorer(released_server) as remote:
-        verdict = remote.submit(task(), WRONG, fail_fast=True).result()
-        assert (verdict.passed, verdict.judge, verdict.fail_fast) == (1, "shared", False)
-        with pytest.raises(InputError, match="no checkers") as refusal:
-            remote.execute(Job("", program(("1", ""), checker=CHECKER), 20)).result()
-        assert not isinstance(refusal.value, JobError)  # which would be counted, and passed over
+def test_an_older_server_is_refused(server, monkeypatch):
+    monkeypatch.setattr("murphy.rewards.server.client.PROTOCOL", PROTOCOL + 1)
+    with pytest.raises(InputError, match=r"older than this client.*Upgrade") as refusal:
+        RemoteScorer(server[0], TOKEN)
+    assert not isinstance(refusal.value, JobError)  # which would be counted, and passed over
 
 
 def test_a_task_past_a_limit_fails_alone(remote):
