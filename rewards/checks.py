@@ -1,16 +1,16 @@
 """Runs reference solutions to learn which tasks can be trusted here, and how long they take."""
 
+import asyncio
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 
 from ..common.files import write_json
 from ..sandbox.job import Job, Judge
 from ..tasks.task import Task
 from .decisions import cache_path, make_job
-from .futures import as_completed, chain, completed, gather, then
+from .futures import as_completed, start
 from .judging import Judging
 from .scorer import OFFICIAL_TIMEOUT, BaseScorer
 from .verdict import Verdict
@@ -106,7 +106,7 @@ def check_tasks(
     """
     priorities = {task.task_id: priority_of(scorer, task) for task in tasks}
     pending = {
-        _start_check(scorer, task, repeats, refresh, priorities[task.task_id]): task.task_id
+        start(_check(scorer, task, repeats, refresh, priorities[task.task_id])): task.task_id
         for task in sorted(tasks, key=lambda task: -priorities[task.task_id])
     }
     checks = {}
@@ -116,34 +116,28 @@ def check_tasks(
     return {task.task_id: checks[task.task_id] for task in tasks}
 
 
-def _start_check(
+async def _check(
     scorer: BaseScorer, task: Task, repeats: int, refresh: bool, priority: float
-) -> Future[Check]:
-    def run(judging: Judging) -> Future[Check]:
-        known = None if refresh else cached_check(scorer, task)
-        if known and known.judging == judging and _holds(known, repeats, scorer.timeout):
-            return completed(known)
-        runs = {
-            repeat: scorer.run(task, _job(task, repeat, scorer.timeout), priority)
-            for repeat in _runs(task, repeats)
-        }
-        return chain(gather(runs), lambda verdicts: conclude(judging, verdicts))
-
-    def conclude(judging: Judging, verdicts: dict[int, Verdict]) -> Check:
-        check = replace(
-            _check_of(verdicts),
-            repeats=repeats,
-            timeout=scorer.timeout,
-            judge=judging.judge,
-            handles=judging.handles,
-            why_shared=judging.why,
-        )
-        if all(verdict.settled for verdict in verdicts.values()):
-            with contextlib.suppress(OSError):  # the cache may be read-only
-                write_json(cache_path("checks", scorer, task), asdict(check))
-        return check
-
-    return then(scorer.judging(task, priority, refresh), run)
+) -> Check:
+    judging = await asyncio.wrap_future(scorer.judging(task, priority, refresh))
+    known = None if refresh else cached_check(scorer, task)
+    if known and known.judging == judging and _holds(known, repeats, scorer.timeout):
+        return known
+    numbers = _runs(task, repeats)
+    runs = [scorer.run(task, _job(task, repeat, scorer.timeout), priority) for repeat in numbers]
+    verdicts = await asyncio.gather(*map(asyncio.wrap_future, runs))
+    check = replace(
+        _check_of(dict(zip(numbers, verdicts, strict=True))),
+        repeats=repeats,
+        timeout=scorer.timeout,
+        judge=judging.judge,
+        handles=judging.handles,
+        why_shared=judging.why,
+    )
+    if all(verdict.settled for verdict in verdicts):
+        with contextlib.suppress(OSError):  # the cache may be read-only
+            write_json(cache_path("checks", scorer, task), asdict(check))
+    return check
 
 
 def _job(task: Task, repeat: int, timeout: float) -> Job:

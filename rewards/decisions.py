@@ -1,5 +1,6 @@
 """Decides once for each task whether it is sealed, by its text and by a run of its reference."""
 
+import asyncio
 import contextlib
 import json
 import threading
@@ -17,7 +18,7 @@ from ..sandbox.suite import Suite
 from ..tasks import analysis
 from ..tasks.analysis.sealing import helpers_of, why_shared
 from ..tasks.task import Task
-from .futures import completed, in_thread, then, when_done
+from .futures import start
 from .judging import Judging
 from .verdict import Verdict
 
@@ -65,7 +66,7 @@ def cache_path(kind: str, scorer: Runner, task: Task) -> Path:
 
 
 class Decisions:
-    """One scorer's decisions. No method waits for a run."""
+    """One scorer's decisions. Any thread may ask, and no public method waits for a run."""
 
     def __init__(self, scorer: Runner) -> None:
         self._scorer = scorer
@@ -80,7 +81,7 @@ class Decisions:
         with self._lock:
             future = self._decided.get(task.digest)
             if future is None or (future.done() and future.exception()):
-                future = self._decided[task.digest] = self._decide(task, priority, refresh)
+                future = self._decided[task.digest] = start(self._decide(task, priority, refresh))
         return future
 
     def pin(self, task: Task, judging: Judging) -> None:
@@ -89,7 +90,8 @@ class Decisions:
             former = self._decided.get(task.digest)
             if former and (not former.done() or former.exception() or former.result() != judging):
                 self._changes[task.digest] += 1
-            self._decided[task.digest] = completed(judging)
+            pinned = self._decided[task.digest] = Future()
+            pinned.set_result(judging)
 
     def times_changed(self, task: Task) -> int:
         """How often a pin has overruled a task's decision, and so outdated its verdicts."""
@@ -112,38 +114,29 @@ class Decisions:
         is_same = (job.code, job.seed, job.timeout) == (trial.code, trial.seed, trial.timeout)
         return self._trials.pop(task.digest, None) if is_same and job.suite is task.suite else None
 
-    def _decide(self, task: Task, priority: float, refresh: bool) -> Future[Judging]:
+    async def _decide(self, task: Task, priority: float, refresh: bool) -> Judging:
         scorer = self._scorer
         if task.suite.judged_on_host:
-            return completed(Judging("sealed"))
+            return Judging("sealed")
         if scorer.judge == "shared":
-            return completed(Judging("shared"))
+            return Judging("shared")
         if not refresh:
             with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
                 stored = json.loads(cache_path("judges", scorer, task).read_bytes())
-                return completed(Judging.from_json(stored))
-        if scorer.judge == "sealed":
-            why = completed("")
-        elif len(task.suite.code) > _READ_AT_ONCE:
-            why = in_thread(lambda: why_shared(task))
-        else:
-            why = completed(why_shared(task))
-        return then(why, lambda reason: self._try_reference(task, reason, priority))
+                return Judging.from_json(stored)
+        if scorer.judge == "auto":
+            is_long = len(task.suite.code) > _READ_AT_ONCE
+            why = await asyncio.to_thread(why_shared, task) if is_long else why_shared(task)
+            if why:
+                return Judging("shared", why=why)
+        return await self._try_reference(task, priority) if task.reference else Judging("sealed")
 
-    def _try_reference(self, task: Task, why_not: str, priority: float) -> Future[Judging]:
-        if why_not:
-            return completed(Judging("shared", why=why_not))
-        if not task.reference:
-            return completed(Judging("sealed"))
+    async def _try_reference(self, task: Task, priority: float) -> Judging:
+        is_forced = self._scorer.judge == "sealed"
         job = make_job(task, task.reference, self._scorer.timeout)
         trial = self.apply(task, Judging("sealed", RECORD_HANDLES), job)
-        running = self._scorer.execute(trial, priority)
-        return when_done(running, lambda done: self._conclude(task, done))
-
-    def _conclude(self, task: Task, trial: Future[Verdict]) -> Judging:
-        is_forced = self._scorer.judge == "sealed"
         try:
-            verdict = trial.result()
+            verdict = await asyncio.wrap_future(self._scorer.execute(trial, priority))
         except JobError as error:
             return Judging("sealed") if is_forced else Judging("shared", why=str(error))
         if verdict.solved:

@@ -1,11 +1,16 @@
-"""Joins futures to one another, so that no thread has to wait between two steps of scoring."""
+"""Hands the results of scoring to any thread.
 
+The steps of scoring are coroutines, which run in one background event loop. Callers get futures.
+"""
+
+import asyncio
 import contextlib
-import itertools
+import functools
+import os
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
@@ -14,6 +19,7 @@ from ..common.errors import SandboxError
 _A = TypeVar("_A")
 _B = TypeVar("_B")
 _WAKE_SECONDS = 0.2
+_FINDING_LOOP = threading.Lock()  # or two threads could each start one
 
 
 class InterruptibleFuture(Future[_A]):
@@ -52,27 +58,24 @@ def as_completed(futures: Collection[Future[_A]]) -> Iterator[Future[_A]]:
         yield future
 
 
-def completed(value: _A) -> Future[_A]:
-    """A future that already has its result."""
-    future: Future[_A] = Future()
-    future.set_result(value)
-    return future
+def start(work: Coroutine[Any, Any, _A], *, cancellable: bool = False) -> Future[_A]:
+    """Run a coroutine in the background loop. Nothing there may block on another future."""
+    with _FINDING_LOOP:
+        loop = _background_loop(os.getpid())
+    running = asyncio.run_coroutine_threadsafe(work, loop)
+    return chain(running, cancellable=cancellable)
 
 
-def in_thread(compute: Callable[[], _A]) -> Future[_A]:
-    """The result of a computation in a thread of its own, which does not hold up the exit."""
-    target: Future[_A] = _started()
-    threading.Thread(target=_settle, args=(target, compute), daemon=True).start()
-    return target
+def chain(
+    source: Future[_A],
+    convert: Callable[[_A], _B] = lambda result: result,
+    *,
+    cancellable: bool = False,
+) -> Future[_B]:
+    """An `InterruptibleFuture` of the converted result. A cancelled source is a SandboxError.
 
-
-def chain(source: Future[_A], convert: Callable[[_A], _B]) -> Future[_B]:
-    """A future of the converted result. It cannot be cancelled, as others may share its source."""
-    return when_done(source, lambda done: convert(done.result()))
-
-
-def cancellable_chain(source: Future[_A], convert: Callable[[_A], _B]) -> Future[_B]:
-    """Like `chain`, for a source that nobody else waits for. Cancelling it cancels the source."""
+    Cancelling a `cancellable` one cancels its source, so nobody else may be waiting for that.
+    """
     target: Future[_B] = InterruptibleFuture()
     # Weak, or the two would keep each other, and a large job, until a garbage collection.
     weak_source = weakref.ref(source)
@@ -82,62 +85,28 @@ def cancellable_chain(source: Future[_A], convert: Callable[[_A], _B]) -> Future
             living.cancel()  # it has no effect once the source is done
 
     def finish(done: Future[_A]) -> None:
-        if target.set_running_or_notify_cancel():
-            _settle(target, lambda: convert(done.result()))
+        if cancellable and not target.set_running_or_notify_cancel():
+            return
+        try:
+            result = convert(done.result())
+        except CancelledError:
+            target.set_exception(SandboxError("the scorer was closed"))
+        except BaseException as error:
+            target.set_exception(error)
+        else:
+            target.set_result(result)
 
-    target.add_done_callback(cancel_source)
+    if cancellable:
+        target.add_done_callback(cancel_source)
+    else:
+        target.set_running_or_notify_cancel()  # a running future refuses to be cancelled
     source.add_done_callback(finish)
     return target
 
 
-def when_done(source: Future[_A], finish: Callable[[Future[_A]], _B]) -> Future[_B]:
-    """Like `chain`, but `finish` is given the future, and so may deal with its failure."""
-    target: Future[_B] = _started()
-    source.add_done_callback(lambda done: _settle(target, lambda: finish(done)))
-    return target
-
-
-def then(source: Future[_A], start: Callable[[_A], Future[_B]]) -> Future[_B]:
-    """The outcome of a second step, which is started with the result of the first."""
-    target: Future[_B] = _started()
-
-    def follow(started: Future[Future[_B]]) -> None:
-        if error := started.exception():
-            target.set_exception(error)
-        else:
-            started.result().add_done_callback(lambda done: _settle(target, done.result))
-
-    chain(source, start).add_done_callback(follow)
-    return target
-
-
-def gather(sources: Mapping[_B, Future[_A]]) -> Future[dict[_B, _A]]:
-    """The results of one or more futures, under the same keys, once all are done."""
-    all_done: Future[None] = Future()
-    finished = itertools.count(1)
-
-    def count(_: Future[_A]) -> None:
-        if next(finished) == len(sources):
-            all_done.set_result(None)
-
-    for source in sources.values():
-        source.add_done_callback(count)
-    return chain(all_done, lambda _: {key: source.result() for key, source in sources.items()})
-
-
-def _started() -> Future[Any]:
-    """A future that can no longer be cancelled."""
-    future: Future[Any] = InterruptibleFuture()
-    future.set_running_or_notify_cancel()
-    return future
-
-
-def _settle(target: Future[_A], compute: Callable[[], _A]) -> None:
-    try:
-        result = compute()
-    except CancelledError:
-        target.set_exception(SandboxError("the scorer was closed"))
-    except BaseException as error:
-        target.set_exception(error)
-    else:
-        target.set_result(result)
+@functools.cache
+def _background_loop(_process_id: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a fork takes no thread along. It does not hold up the exit."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="murphy-scoring", daemon=True).start()
+    return loop

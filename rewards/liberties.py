@@ -4,9 +4,8 @@ Few runs meet a guard. So the reference is asked only when one does, and that ru
 with what the reference may do. The verdict is the same whichever answer came first.
 """
 
+import asyncio
 import re
-import threading
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from cachetools import LRUCache
@@ -15,7 +14,6 @@ from ..sandbox.guest.shared.liberties import LOOP_OVER_NOTHING, REDEFINE, USE_NA
 from ..sandbox.job import ALL_LIBERTIES, Job
 from ..tasks.task import Task
 from .decisions import Runner
-from .futures import chain, completed, then
 from .verdict import Verdict
 
 _REMEMBERED = 65_536
@@ -31,76 +29,57 @@ class _Needs:
 
 
 class Liberties:
-    """One scorer's knowledge of what references need. No method waits for a run."""
+    """One scorer's knowledge of what references need. It belongs to one event loop."""
 
     def __init__(self, scorer: Runner) -> None:
         self._scorer = scorer
-        self._lock = threading.RLock()
-        self._needs: LRUCache[_Key, Future[_Needs]] = LRUCache(_REMEMBERED)
+        self._known: LRUCache[_Key, _Needs] = LRUCache(_REMEMBERED)
+        self._asking: dict[_Key, asyncio.Task[_Needs]] = {}
 
-    def run(self, task: Task, job: Job, priority: float) -> Future[Verdict]:
+    async def run(self, task: Task, job: Job, priority: float) -> Verdict:
         """Run a job, with the liberties that its task allows."""
         if job.effective_judge == "sealed" or job.liberties is not None:
-            return self._scorer.execute(job, priority)
-        known = self._known(_key(task, job))
-        if known and known.done() and known.result().names:
-            return self._run_with(known.result(), job, priority)
-        first = self._scorer.execute(job, priority)
-        return then(first, lambda verdict: self._reconsider(task, job, verdict, priority))
+            return await self._execute(job, priority)
+        needs = self._known.get(_key(task, job))
+        if not (needs and needs.names):
+            first = await self._execute(job, priority)
+            if not first.liberties:
+                if first.solved and job.code == task.reference:  # so it need not be asked later
+                    self._known[_key(task, job)] = _Needs(())
+                return first
+            needs = await self._needs_of(task, job, first, priority)
+            if first.reason == "tampering" and set(first.liberties).isdisjoint(needs.names):
+                return replace(first, settled=first.settled and needs.settled)
+        verdict = await self._execute(replace(job, liberties=needs.names), priority)
+        return replace(verdict, settled=verdict.settled and needs.settled)
 
-    def _reconsider(
-        self, task: Task, job: Job, verdict: Verdict, priority: float
-    ) -> Future[Verdict]:
-        def repeat(needs: _Needs) -> Future[Verdict]:
-            if verdict.reason == "tampering" and set(verdict.liberties).isdisjoint(needs.names):
-                return completed(replace(verdict, settled=verdict.settled and needs.settled))
-            return self._run_with(needs, job, priority)
+    async def _execute(self, job: Job, priority: float) -> Verdict:
+        return await asyncio.wrap_future(self._scorer.execute(job, priority))
 
-        if not verdict.liberties:
-            if verdict.solved and job.code == task.reference:  # so it need not be asked later
-                with self._lock:
-                    self._needs[_key(task, job)] = completed(_Needs(()))
-            return completed(verdict)
+    async def _needs_of(self, task: Task, job: Job, first: Verdict, priority: float) -> _Needs:
+        """What the task allows, once a first run has met a guard. Siblings share one question."""
         if not task.reference:
-            granted = tuple(name for name in verdict.liberties if _is_plausible(name, task))
-            return repeat(_Needs(granted))
-        return then(self._ask_reference(task, job, priority), repeat)
+            return _Needs(tuple(name for name in first.liberties if _is_plausible(name, task)))
+        key = _key(task, job)
+        if key in self._known:
+            return self._known[key]
+        if key not in self._asking:
+            self._asking[key] = asyncio.create_task(self._ask_reference(task, job, priority))
+            self._asking[key].add_done_callback(lambda _: self._asking.pop(key))
+        return await self._asking[key]
 
-    def _run_with(self, needs: _Needs, job: Job, priority: float) -> Future[Verdict]:
-        running = self._scorer.execute(replace(job, liberties=needs.names), priority)
-        if needs.settled:
-            return running
-        return chain(running, lambda verdict: replace(verdict, settled=False))
-
-    def _known(self, key: _Key) -> Future[_Needs] | None:
-        """The reference's needs, if they are known or being found out."""
-        with self._lock:
-            future = self._needs.get(key)
-        if future and future.done():
-            is_sound = not future.cancelled() and not future.exception() and future.result().settled
-            return future if is_sound else None
-        return future
-
-    def _ask_reference(self, task: Task, job: Job, priority: float) -> Future[_Needs]:
+    async def _ask_reference(self, task: Task, job: Job, priority: float) -> _Needs:
         """Run it with no liberty. If it then fails, run it with all, and see which it takes."""
         trial = replace(job, code=task.reference, timeout=self._scorer.timeout)
-
-        def record(strict: Verdict) -> Future[_Needs]:
-            if strict.solved:
-                return completed(_Needs(()))
-            free = replace(trial, liberties=ALL_LIBERTIES, fail_fast=False)
-            return chain(
-                self._scorer.execute(free, priority),
-                lambda verdict: _Needs(verdict.liberties, verdict.settled and strict.settled),
-            )
-
-        key = _key(task, job)
-        with self._lock:
-            future = self._known(key)
-            if future is None:
-                strict = replace(trial, liberties=(), fail_fast=True)
-                future = self._needs[key] = then(self._scorer.execute(strict, priority), record)
-        return future
+        strict = await self._execute(replace(trial, liberties=(), fail_fast=True), priority)
+        needs = _Needs(())
+        if not strict.solved:
+            free_trial = replace(trial, liberties=ALL_LIBERTIES, fail_fast=False)
+            free = await self._execute(free_trial, priority)
+            needs = _Needs(free.liberties, free.settled and strict.settled)
+        if needs.settled:
+            self._known[_key(task, job)] = needs
+        return needs
 
 
 def _key(task: Task, job: Job) -> _Key:

@@ -1,5 +1,6 @@
 """Scores solutions: callers use `BaseScorer`, and `Scorer` is the one that runs them here."""
 
+import asyncio
 import logging
 import os
 import threading
@@ -21,7 +22,7 @@ from ..tasks.loading import DATA
 from ..tasks.task import Task
 from .decisions import RULES_DIGEST, Decisions, make_job
 from .extraction import extract_code, final_answer
-from .futures import cancellable_chain, chain, completed, then, when_done
+from .futures import chain, start
 from .judging import JUDGES, Judging
 from .liberties import Liberties
 from .runtimes import default_python
@@ -84,15 +85,7 @@ class BaseScorer(ABC):
 
     def run(self, task: Task, job: Job, priority: float = 0.0) -> Future[Verdict]:
         """Run a job in the way decided for its task. A fault of the job's own is `unscorable`."""
-
-        def start(judging: Judging) -> Future[Verdict]:
-            judged = self._decisions.apply(task, judging, job)
-            if trial := self._decisions.trial_of(task, judged):
-                return completed(trial)
-            running = self._liberties.run(task, judged, priority)
-            return when_done(running, lambda done: self._verdict(task, judged, done))
-
-        return then(self.judging(task, priority), start)
+        return start(self._run(task, job, priority))
 
     def submit(
         self,
@@ -119,7 +112,7 @@ class BaseScorer(ABC):
         with self._lock:
             future = self._recent[key] = self._recent.get(key) or self.run(task, job, priority)
         future.add_done_callback(lambda _: self._forget_if_unsure(key, future))
-        return chain(future, lambda verdict: verdict)
+        return chain(future)  # each caller's own, so that it can serve as a key
 
     def submit_reply(
         self,
@@ -159,9 +152,12 @@ class BaseScorer(ABC):
             lambda judging: replace(verdict, judge=judging.judge, fail_fast=fail_fast),
         )
 
-    def _verdict(self, task: Task, job: Job, done: Future[Verdict]) -> Verdict:
+    async def _run(self, task: Task, job: Job, priority: float) -> Verdict:
+        judging = await asyncio.wrap_future(self.judging(task, priority))
+        job = self._decisions.apply(task, judging, job)
         try:
-            return done.result()
+            trial = self._decisions.trial_of(task, job)
+            return trial or await self._liberties.run(task, job, priority)
         except JobError as error:
             if task.task_id not in self._unscorable:
                 self._unscorable.add(task.task_id)
@@ -176,7 +172,26 @@ class BaseScorer(ABC):
 
 
 class Scorer(BaseScorer):
-    """Scores in a sandbox on this machine."""
+    """Scores in a sandbox on this machine.
+
+    Args:
+        python: The interpreter that runs the tests. By default it is the runtime that
+            `murphy env build` made, or else this one.
+        workers: How many answers run at once. By default the machine decides.
+        timeout: Seconds that one answer's tests may run.
+        isolation: The sandbox's level. `auto` takes the strongest that works here.
+        limits: The memory, processes and disk that a run may use.
+        hide: Further files and folders that no answer may read, such as the tasks' own.
+        judge: `auto`, `sealed` or `shared`.
+
+    Example:
+        ```python
+        task = load_tasks("starter:test")[0]
+        with Scorer() as scorer:
+            verdict = scorer.score(task, task.reference)
+        print(verdict.solved, verdict.passed, verdict.total)
+        ```
+    """
 
     def __init__(
         self,
@@ -188,7 +203,6 @@ class Scorer(BaseScorer):
         hide: Sequence[str | os.PathLike[str]] = (),
         judge: str = "auto",
     ) -> None:
-        """`python` defaults to the runtime that `murphy env build` made, else to this one."""
         super().__init__(timeout, judge)
         secrets = [DATA, cache_folder() / "tasks", *filter(None, hide)]
         self.sandbox = sandbox = Sandbox(
@@ -207,9 +221,10 @@ class Scorer(BaseScorer):
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
         """Queue the job in the sandbox. Cancelling the future ends its run."""
-        return cancellable_chain(
+        return chain(
             self.sandbox.submit(job, priority),
             lambda report: Verdict.of(job, report, self.sandbox.runtime),
+            cancellable=True,
         )
 
     def close(self) -> None:

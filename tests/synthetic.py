@@ -206,7 +206,8 @@ def serving(*folders):
     from murphy.common.listening import listen
     from murphy.reports.viewer.app import HOST, create_server
 
-    server = create_server(*(getattr(one, "path", one) for one in folders), access=Access(VIEWER_TOKEN))
+    paths = [getattr(folder, "path", folder) for folder in folders]
+    server = create_server(*paths, access=Access(VIEWER_TOKEN))
     with listen(HOST, 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -25,13 +25,13 @@ from ...common.errors import InputError, SandboxError
 from ...common.hashing import stable_hash
 from ...sandbox.job import Job, Judge
 from ...tasks.analysis.python_suite import PythonSuite
-from ..futures import cancellable_chain
+from ..futures import chain
+from ..liberties import Liberties
 from ..scorer import Scorer
 from ..verdict import Verdict
 from .default_judge import judges_of
 from .fusion import RunCodeRequest, RunCodeResponse
 from .gate import Gate, LimitedRoute
-from .runs import Runs
 from .wire import PROTOCOL, TOKEN_VARIABLE, ScoreRequest, ScoreResponse, Submission
 
 DEFAULT_QUEUE = 4096
@@ -62,6 +62,7 @@ class _Service:
         self._fingerprint = scorer.fingerprint
         if scorer.judge != "auto":  # it changes the verdicts of requests that name none
             self._fingerprint = f"{stable_hash(scorer.fingerprint, scorer.judge):016x}"
+        self._liberties = Liberties(scorer)
         self._pending = 0
         self._probe: asyncio.Future[Verdict] | None = None
         self._probed = 0.0
@@ -102,7 +103,7 @@ class _Service:
         with self._places(1):
             run = self._scorer.sandbox.submit(request.job())
             # The chain makes an error, and so a 503, of a run that the closing sandbox cancels.
-            report = await asyncio.wrap_future(cancellable_chain(run, lambda report: report))
+            report = await asyncio.wrap_future(chain(run, cancellable=True))
         self._seconds.observe(report.seconds)
         return _as_json(RunCodeResponse.of(report))
 
@@ -131,12 +132,23 @@ class _Service:
             judges = judges_of(submissions, default)
         else:  # tests must be parsed, which would hold up other requests
             judges = await asyncio.to_thread(judges_of, submissions, default)
-        runs = Runs(self._scorer)
+        runs = list(map(asyncio.create_task, map(self._verdict_on, submissions, judges)))
         try:
-            started = list(map(runs.start, submissions, judges))
-            return await asyncio.gather(*map(asyncio.wrap_future, started))
+            return await asyncio.gather(*runs)
         finally:
-            runs.cancel()
+            for run in runs:
+                run.cancel()
+
+    async def _verdict_on(self, item: Submission, judge: Judge) -> Verdict:
+        """A client that names `liberties`, even as null, has a reference to ask.
+
+        It repeats a run itself where that is needed. For any other client the server does so, as
+        for a task without a reference.
+        """
+        job = item.job(judge)
+        if "liberties" in item.model_fields_set:
+            return await asyncio.wrap_future(self._scorer.execute(job, item.priority))
+        return await self._liberties.run(item.task(), job, item.priority)
 
     @contextlib.contextmanager
     def _places(self, count: int) -> Iterator[None]:

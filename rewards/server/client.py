@@ -2,14 +2,15 @@
 
 import asyncio
 import json
-import threading
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import Future
+from typing import Any
+from weakref import WeakSet
 
 from ...common.errors import InputError, SandboxError
 from ...sandbox.job import Job
-from ..futures import cancellable_chain
+from ..futures import start
 from ..scorer import OFFICIAL_TIMEOUT, BaseScorer
 from ..verdict import Verdict
 from .limits import MAX_BYTES_IN_FLIGHT, ByteBudget
@@ -60,16 +61,11 @@ class RemoteScorer(BaseScorer):
         self._slots = asyncio.Semaphore(concurrency * len(urls))
         self._bytes = ByteBudget(MAX_BYTES_IN_FLIGHT * len(urls))
         self._encoding = asyncio.Lock()
-        self._closing, self._closed = threading.Lock(), False
-        # All requests are made in this loop. Its thread is a daemon, so Ctrl-C need not wait.
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._run_loop, name="murphy-client", daemon=True)
-        self._thread.start()
+        self._requests: WeakSet[Any] = WeakSet()  # the tasks that `close` cancels
+        self._closed = False
         self.fingerprint = ""
         try:
-            asking = self._ask(_HELLO, seconds=30.0, patience=min(patience, 10.0))
-            greeting = asyncio.run_coroutine_threadsafe(asking, self._loop)
-            hello = cancellable_chain(greeting, lambda answer: answer).result()
+            hello = start(self._ask(_HELLO, seconds=30.0, patience=min(patience, 10.0))).result()
         except BaseException:
             self.close()
             raise
@@ -78,33 +74,23 @@ class RemoteScorer(BaseScorer):
 
     def execute(self, job: Job, priority: float = 0.0) -> Future[Verdict]:
         """Send a job. The future fails with JobError if the server will not take this one."""
-        with self._closing:
-            if self._closed:
-                raise SandboxError("the scorer was closed")
-            answer = asyncio.run_coroutine_threadsafe(self._in_turn(job, priority), self._loop)
-        return cancellable_chain(answer, lambda response: response.verdicts[0])
+        return start(self._in_turn(job, priority), cancellable=True)
 
     def close(self) -> None:
         """Fail every job that has no verdict yet. The servers cancel their runs."""
-        with self._closing:
-            if not self._closed:
-                self._loop.call_soon_threadsafe(self._loop.stop)
-            self._closed = True
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+        start(self._close()).result()
 
-    def _run_loop(self) -> None:
-        """Make requests until `close`, and then cancel those that are left."""
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:  # it waits for their end
-            self._loop.run_forever()
-            for request in asyncio.all_tasks(self._loop):
-                request.cancel()
-            runner.run(self._servers.close())
+    async def _close(self) -> None:
+        self._closed = True
+        for request in self._requests:
+            request.cancel()
+        await self._servers.close()
 
-    async def _in_turn(self, job: Job, priority: float) -> ScoreResponse:
+    async def _in_turn(self, job: Job, priority: float) -> Verdict:
+        self._requests.add(asyncio.current_task())
         try:
             async with self._slots:
-                return await self._send(job, priority)
+                return (await self._send(job, priority)).verdicts[0]
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # or it would keep a large body alive
             raise
@@ -115,11 +101,15 @@ class RemoteScorer(BaseScorer):
             body = encode_request(job, priority)
             await self._bytes.take(len(body))
         try:
-            return await self._ask(body, 6 * job.suite.longest_run(job.timeout) + _QUEUE_SECONDS, self._patience)
+            seconds = 6 * job.suite.longest_run(job.timeout) + _QUEUE_SECONDS
+            return await self._ask(body, seconds, self._patience)
         finally:
             self._bytes.give_back(len(body))
 
     async def _ask(self, body: bytes, seconds: float, patience: float) -> ScoreResponse:
+        if self._closed:
+            raise SandboxError("the scorer was closed")
+        self._requests.add(asyncio.current_task())
         url, content = await self._servers.post(body, seconds, patience)
         try:
             answer = ScoreResponse.model_validate(json.loads(content))

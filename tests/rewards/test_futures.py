@@ -1,5 +1,6 @@
 """Waits that Ctrl-C ends, and cancelling."""
 
+import asyncio
 import signal
 import sys
 import threading
@@ -9,16 +10,20 @@ import pytest
 from helpers import wait_until
 
 from murphy.common.errors import SandboxError
-from murphy.rewards.futures import as_completed, cancellable_chain, chain, completed, then
+from murphy.rewards.futures import as_completed, chain, start
+
+
+async def awaited(source):
+    return await asyncio.wrap_future(source)
 
 
 @pytest.mark.parametrize(
     "wait_for",
     [
         lambda source: chain(source, str).result(),
-        lambda source: cancellable_chain(source, str).result(),
-        lambda source: then(source, completed).exception(),
-        lambda source: list(as_completed([completed(1), source])),
+        lambda source: chain(source, str, cancellable=True).result(),
+        lambda source: start(awaited(source)).exception(),
+        lambda source: list(as_completed([start(asyncio.sleep(0)), source])),
     ],
 )
 def test_a_sigint_that_another_thread_takes_ends_the_wait(wait_for):
@@ -40,13 +45,13 @@ def test_a_sigint_that_another_thread_takes_ends_the_wait(wait_for):
 
 def test_only_a_cancellable_chain_cancels_its_source():
     shared, own = Future(), Future()
-    assert (chain(shared, str).cancel(), cancellable_chain(own, str).cancel()) == (False, True)
+    assert (chain(shared, str).cancel(), chain(own, cancellable=True).cancel()) == (False, True)
     assert (shared.cancelled(), own.cancelled()) == (False, True)
 
 
 def test_a_source_that_is_cancelled_from_below_is_an_error():
     source = Future()
-    target = cancellable_chain(source, str)
+    target = chain(source, cancellable=True)
     with pytest.raises(TimeoutError):
         target.result(timeout=0)
     source.cancel()
