@@ -1,20 +1,19 @@
 """Loads the functions and classes that users name, and tells whether they have changed.
 
-A digest covers compiled code, so comments, docstrings and layout do not count. It follows the
+A digest covers source code, in which comments, docstrings and layout do not count. It follows the
 helpers and constants that the code names, and stops at installed libraries. Where the code uses a
 whole module of the user's, as in `helpers.score(...)`, all of that module's source counts.
 """
 
 import contextlib
-import dis
 import functools
 import importlib
 import inspect
+import itertools
 import os
 import re
 import runpy
 import sys
-from collections.abc import Iterator
 from enum import Enum
 from numbers import Number
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -22,9 +21,11 @@ from typing import Any
 
 from .errors import InputError
 from .hashing import stable_hash
-from .user_modules import LIBRARY_FOLDERS, imported_names, is_ours, sources_of
+from .user_modules import LIBRARY_FOLDERS, is_ours, source_of_function, sources_of
 
 _CONSTANTS = (type(None), Number, str, bytes, Enum, re.Pattern, os.PathLike, range)
+_OF_SOURCE = "s"  # how a digest begins. Those of the older kind, made of bytecode, are plain hex.
+_OLDER_DIGEST = re.compile(r"[0-9a-f]{8,}(\+[0-9a-f]+)?")
 _CLASS_BOOKKEEPING = re.compile(r"__\w+__|_abc_impl")
 
 
@@ -79,18 +80,22 @@ def code_digest(thing: Any, *, fresh: bool = False, modules: bool = True) -> str
     """Of what a function or object computes. Digests from different Pythons cannot be compared.
 
     A list or dict that the code merely reaches may be a cache or a log, so it counts only if the
-    code is `fresh`: just loaded, and never called. Without `modules`, no source file is read, which
-    is enough to compare things within one process.
+    code is `fresh`: just loaded, and never called. Without `modules`, whole modules are left out,
+    which is enough to compare things within one process.
     """
     describer = _Describer(fresh)
-    digest = f"{stable_hash(describer.describe(thing, contents=True)):016x}"
+    digest = f"{_OF_SOURCE}{stable_hash(describer.describe(thing, contents=True)):016x}"
     sources = sources_of(describer.modules) if modules else []
     return f"{digest}+{stable_hash(sources):016x}" if sources else digest
 
 
 def is_same_code(stored: str, digests: str) -> bool:
-    """Whether stored digests are these. One that was made without the modules' source may be."""
-    return stored in (digests, re.sub(r"\+\w+", "", digests))
+    """Whether two texts with digests agree. One of the older kind cannot be checked, and passes."""
+    words = itertools.zip_longest(stored.split(), digests.split(), fillvalue="")
+    return all(
+        before == now or (_OLDER_DIGEST.fullmatch(before) and now.startswith(_OF_SOURCE))
+        for before, now in words
+    )
 
 
 class _Describer:
@@ -133,7 +138,7 @@ class _Describer:
             case property():
                 return describe(value.fget)
             case CodeType():
-                return [value.co_code, value.co_names, describe(_constants(value))]
+                return [value.co_code, value.co_names, describe(value.co_consts)]
             case FunctionType():
                 return self._function(value)
             case type():
@@ -149,10 +154,15 @@ class _Describer:
     def _function(self, function: FunctionType) -> Any:
         if _is_library(function.__module__):
             return [function.__qualname__, self.describe(getattr(function, "__wrapped__", None))]
-        self.modules.update(_imported(function), _submodules(function))
+        code = function.__code__
+        names = _names_in(code)  # of outer variables, attributes and modules alike
+        source = source_of_function(code, function.__globals__.get("__package__"))
+        # A variable that it declares global or nonlocal is a counter, and is left out.
+        outer = _outer_variables(function, names & source.variables if source else names)
+        self.modules.update(source.imports if source else names, _modules_in(outer, names))
         defaults = (function.__defaults__, tuple((function.__kwdefaults__ or {}).items()))
-        reached = [(name, self.describe(value)) for name, value in _reached(function)]
-        return [self.describe(function.__code__), self.describe(defaults), reached]
+        reached = [(name, self.describe(outer[name])) for name in sorted(outer)]
+        return [source.text if source else self.describe(code), self.describe(defaults), reached]
 
     def _class(self, kind: type) -> Any:
         members = [
@@ -165,30 +175,24 @@ class _Describer:
         return [[base.__name__ for base in kind.__mro__[:2]], members]
 
 
-def _constants(code: CodeType) -> list[tuple[int, Any]]:
-    """The constants that the code loads, which leaves out its docstring."""
-    used = {step.arg for step in dis.get_instructions(code) if step.opcode in dis.hasconst}
-    return [(index, value) for index, value in enumerate(code.co_consts) if index in used]
+def _names_in(code: CodeType) -> set[str]:
+    """The names that some code and the functions within it use, but for their local variables."""
+    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return set(code.co_names).union(code.co_freevars, *inner)
 
 
-def _reached(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """The outer variables that a function reads. One that it also assigns is a counter."""
-    steps = list(_instructions(function.__code__))
-    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-    for name in sorted((read - assigned) & function.__globals__.keys()):
-        yield name, function.__globals__[name]
+def _outer_variables(function: FunctionType, names: set[str]) -> dict[str, Any]:
+    """What these names stand for around the function."""
+    around = dict(function.__globals__)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        if name not in assigned:
-            with contextlib.suppress(ValueError):  # the variable is not set yet
-                yield name, cell.cell_contents
+        with contextlib.suppress(ValueError):  # the variable is not set yet
+            around[name] = cell.cell_contents
+    return {name: around[name] for name in names & around.keys()}
 
 
-def _submodules(function: FunctionType) -> set[ModuleType]:
-    """The modules that a function reaches through a package, as in `package.helpers.score`."""
-    steps = _instructions(function.__code__)
-    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
-    waiting = [value for _, value in _reached(function)]
+def _modules_in(variables: dict[str, Any], attributes: set[str]) -> set[ModuleType]:
+    """The modules that are reached through a package, as in `package.helpers.score`."""
+    waiting = list(variables.values())
     found: set[ModuleType] = set()
     while waiting:
         value = waiting.pop()
@@ -196,24 +200,6 @@ def _submodules(function: FunctionType) -> set[ModuleType]:
             found.add(value)
             waiting += [vars(value).get(name) for name in attributes]
     return found
-
-
-def _imported(function: FunctionType) -> Iterator[str]:
-    """The modules that a function imports in its body, with those that may lie in them."""
-    steps = list(_instructions(function.__code__))
-    package = function.__globals__.get("__package__")
-    for index, step in enumerate(steps):
-        if step.opname == "IMPORT_NAME":
-            loads = [item.argval for item in steps[:index] if item.opname != "EXTENDED_ARG"]
-            level, names = loads[-2:]
-            yield from imported_names(step.argval, names or (), level, package)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
 
 
 def _is_library(module_name: str | None) -> bool:

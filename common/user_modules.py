@@ -2,14 +2,16 @@
 
 import ast
 import functools
+import inspect
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source, find_spec
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from .python_source import parse_module
 
@@ -18,20 +20,41 @@ _OWN_PACKAGE = __name__.partition(".")[0]
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
+@dataclass(frozen=True)
+class Source:
+    """A module or a function."""
+
+    text: str  # less comments, docstrings and layout
+    imports: frozenset[str]  # the modules that it may import
+    variables: frozenset[str]  # that it names, but for those that it declares global or nonlocal
+
+
+@functools.lru_cache(maxsize=1024)
+def source_of_function(code: CodeType, package: str | None) -> Source | None:
+    """None for a lambda, which shares its line with other code, and where no source is kept."""
+    try:
+        text = inspect.getsource(code)
+    except OSError:
+        return None
+    statement = f"if True:\n{text}" if text[0].isspace() else text  # a method is indented
+    return None if code.co_name == "<lambda>" else _read(statement, package)
+
+
 def sources_of(modules: Iterable[ModuleType | str]) -> list[str]:
-    """The source of each, less comments, docstrings and layout. Libraries are left out."""
+    """The source of each, and of those that they import. Libraries are left out."""
     sources: dict[str, str] = {}  # by file
     waiting = list(modules)
     while waiting:
         module = waiting.pop()
         spec = _find(module) if isinstance(module, str) else getattr(module, "__spec__", None)
         if spec and _is_users(spec) and (file := str(spec.origin)) not in sources:
-            sources[file], imports = _read(Path(file).read_bytes(), spec.parent)
-            waiting += imports
+            source = _read(decode_source(Path(file).read_bytes()), spec.parent)
+            sources[file] = source.text
+            waiting += source.imports
     return sorted(sources.values())
 
 
-def imported_names(
+def _imported_names(
     module: str | None, names: Iterable[str], level: int, package: str | None
 ) -> Iterator[str]:
     """What `from module import names` may load: the module, its packages, and modules in it."""
@@ -70,20 +93,24 @@ def _is_users(spec: ModuleSpec) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _read(content: bytes, package: str) -> tuple[str, tuple[str, ...]]:
-    """A module's plain source, and the modules that it may import."""
+def _read(text: str, package: str | None) -> Source:
     try:
-        tree = parse_module(decode_source(content))
+        tree = parse_module(text)
     except SyntaxError:  # it is reported when it is imported, if it ever is
-        return repr(content), ()
+        return Source(text, frozenset(), frozenset())
     imports: list[str] = []
+    named, declared = set(), set()
     for node in ast.walk(tree):
         if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
             del node.body[0]
         elif isinstance(node, ast.Import):
             for alias in node.names:
-                imports += imported_names(alias.name, (), 0, package)
+                imports += _imported_names(alias.name, (), 0, package)
         elif isinstance(node, ast.ImportFrom):
             names = [alias.name for alias in node.names]
-            imports += imported_names(node.module, names, node.level, package)
-    return ast.unparse(tree), tuple(imports)
+            imports += _imported_names(node.module, names, node.level, package)
+        elif isinstance(node, ast.Name):
+            named.add(node.id)
+        elif isinstance(node, ast.Global | ast.Nonlocal):
+            declared.update(node.names)
+    return Source(ast.unparse(tree), frozenset(imports), frozenset(named - declared))

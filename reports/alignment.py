@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from ..common.errors import InputError
+from ..common.user_code import is_same_code
 from ..evaluation.records import Manifest
 from .controls import find_controls
 from .results import Results
@@ -102,8 +103,13 @@ def _protocol_differences(
     for option in next(iter(protocols.values()), {}):
         values = {name: protocol[option] for name, protocol in protocols.items()}
         first = next(iter(values.values()))
-        if option not in may_differ and any(value != first for value in values.values()):
+        if option not in may_differ and not all(_is_same(one, first) for one in values.values()):
             yield f"The protocol differs in {option}: {_by_value(values)}."
+
+
+def _is_same(a: object, b: object) -> bool:
+    """A user's piece is known by a digest of its code, which may be of the older kind."""
+    return a == b or is_same_code(str(a), str(b)) or is_same_code(str(b), str(a))
 
 
 def _setup_differences(inputs: Sequence[Results]) -> Iterator[str]:

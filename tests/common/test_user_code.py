@@ -31,8 +31,9 @@ def unrelated(): return 0
 
 
 def digest(tmp_path, source):
-    (tmp_path / "idea.py").write_text(source)
-    return code_digest(load_named(f"{tmp_path}/idea.py:Idea", "loss")(), fresh=True)
+    path = tmp_path / f"idea{len(list(tmp_path.iterdir())) or ''}.py"  # its name does not count
+    path.write_text(source)
+    return code_digest(load_named(f"{path}:Idea", "loss")(), fresh=True)
 
 
 @pytest.mark.parametrize(
@@ -147,4 +148,28 @@ def test_a_change_in_another_module_of_the_users_is_noticed(tmp_path, monkeypatc
     first = digest_with()
     assert digest_with("Units.", "Other words.") == digest_with("= 1", "= (1)  # so") == first
     assert not is_same_code(first, digest_with("ONE = 1", "ONE = 2"))
-    assert is_same_code(first.partition("+")[0], first)  # as it was stored without the modules
+
+
+def test_code_without_source_counts_too():
+    def digest_of(source):
+        names = {"__name__": "__main__"}
+        exec(source, names)
+        return code_digest(names["reward"])
+
+    source = "LIMIT = 1\ndef reward(x): return [LIMIT + 2 for _ in x]"
+    changed = [source, source, source.replace("1", "3"), source.replace("+", "-")]
+    assert len({*map(digest_of, changed)}) == 3
+    assert code_digest(lambda x: x + 1) != code_digest(lambda x: x + 2)
+
+
+def test_a_scripts_other_variables_do_not_count_where_a_name_is_alike(tmp_path):
+    source = "task = size = 1\nclass Idea:\n    def __call__(self, task): return task.size"
+    assert digest(tmp_path, source) == digest(tmp_path, source.replace("1", "2"))
+
+
+def test_a_digest_of_the_older_kind_is_accepted_and_nothing_else_is(tmp_path):
+    now, changed = digest(tmp_path, SOURCE), digest(tmp_path, SOURCE.replace("7", "8"))
+    older = "0123456789abcdef"
+    assert is_same_code(f"{older}+{older} {now}", f"{changed} {now}")
+    for stored in (changed, "", f"{older} {older}", f"Other(size=1) {older}"):
+        assert not is_same_code(stored, now)
