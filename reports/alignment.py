@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from ..common.errors import InputError
+from ..common.user_code import is_same_code
 from ..evaluation.records import Manifest
 from .controls import find_controls
 from .results import Results
@@ -28,13 +29,7 @@ def align(inputs: Sequence[Results], *, allow_differences: bool) -> tuple[list[s
         raise InputError(
             f"no task is in every input, so nothing can be compared. Their ids look like {examples}"
         )
-    differences = [
-        *_id_differences(inputs, tasks),
-        *_content_differences(inputs),
-        *_benchmark_differences(inputs),
-        *_protocol_differences(inputs),
-        *_setup_differences(inputs),
-    ]
+    differences = _differences(inputs, tasks)
     if differences and not allow_differences:
         raise InputError(
             f"these results are not comparable. {' '.join(differences)} "
@@ -47,14 +42,8 @@ def only_controls_differ(inputs: Sequence[Results], tasks: list[str]) -> bool:
     """Whether the inputs are alike, but that blind controls are shown no feedback."""
     controls = find_controls(inputs)
     others = [results for results in inputs if results.name not in controls]
-    return bool(controls) and not [
-        *_id_differences(inputs, tasks),
-        *_content_differences(inputs),
-        *_benchmark_differences(inputs),
-        *_setup_differences(inputs),
-        *_protocol_differences(others),
-        *_protocol_differences(inputs, may_differ=(*_MAY_DIFFER, "feedback", "retry_view")),
-    ]
+    differences = _differences(inputs, tasks, may_differ=(*_MAY_DIFFER, "feedback", "retry_view"))
+    return bool(controls) and not differences and not any(_protocol_differences(others))
 
 
 def some(names: Iterable[str], limit: int = 4) -> str:
@@ -62,6 +51,18 @@ def some(names: Iterable[str], limit: int = 4) -> str:
     names = list(names)
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def _differences(
+    inputs: Sequence[Results], tasks: list[str], may_differ: Sequence[str] = _MAY_DIFFER
+) -> list[str]:
+    return [
+        *_id_differences(inputs, tasks),
+        *_content_differences(inputs),
+        *_benchmark_differences(inputs),
+        *_protocol_differences(inputs, may_differ),
+        *_setup_differences(inputs),
+    ]
 
 
 def _id_differences(inputs: Sequence[Results], shared: list[str]) -> Iterator[str]:
@@ -78,7 +79,7 @@ def _content_differences(inputs: Sequence[Results]) -> Iterator[str]:
         if results.manifest:
             groups.setdefault(frozenset(results.rates), {})[results.name] = results.manifest
     for group in groups.values():
-        # Release 0.1 stored one digest, of the tests alone, so its prompts cannot be compared.
+        # Without a `tests_digest`, the one digest is of the tests, and prompts cannot be compared.
         tests = {name: one.tests_digest or one.task_digest for name, one in group.items()}
         prompts = {name: one.task_digest for name, one in group.items() if one.tests_digest}
         for what, digests in (("tests", tests), ("prompts or public tests", prompts)):
@@ -102,8 +103,13 @@ def _protocol_differences(
     for option in next(iter(protocols.values()), {}):
         values = {name: protocol[option] for name, protocol in protocols.items()}
         first = next(iter(values.values()))
-        if option not in may_differ and any(value != first for value in values.values()):
+        if option not in may_differ and not all(_is_same(one, first) for one in values.values()):
             yield f"The protocol differs in {option}: {_by_value(values)}."
+
+
+def _is_same(a: object, b: object) -> bool:
+    """A user's piece is known by a digest of its code, which may be of the older kind."""
+    return a == b or is_same_code(str(a), str(b)) or is_same_code(str(b), str(a))
 
 
 def _setup_differences(inputs: Sequence[Results]) -> Iterator[str]:
