@@ -24,7 +24,7 @@ NAME, FIRST_KEY, FIRST_VALUE, LAST_KEY, LAST_VALUE = (
     "sample_last",
     "SampleLastValue",
 )
-MARK = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+MARK = re.compile(r"<[^<>\s]+>|</?｜[^<>]+>|\[/?[A-Z_]+\]")
 RECIPIENT = "to=functions."  # gpt-oss addresses a message to a tool
 
 # Llama 3 writes a call without any mark.

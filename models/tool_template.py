@@ -79,7 +79,7 @@ class ToolTemplate:
         )
         self._example, self.end_of_calls = self._written([tool_call("name", {"key": "value"})])
         if self._declare is None:
-            logger.info(f"{template.name}'s chat template has no tools, so a message lists them")
+            logger.info(f"{template.name} is told of its tools, and how to call them, in a message")
 
     def adapted(
         self, messages: Messages, schemas: Sequence[Schema]

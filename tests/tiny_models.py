@@ -75,10 +75,14 @@ def byte_tokenizer():
     return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=CHATML, **special)
 
 
+def trl_templates():
+    """The files of the published chat templates that TRL ships, by name."""
+    files = Path(importlib.util.find_spec("trl").origin).parent.glob("chat_templates/*.jinja")
+    return {path.stem: path for path in sorted(files) if "training" not in path.stem}
+
+
 def trl_template(name):
-    """A published chat template, as TRL ships it."""
-    folder = Path(importlib.util.find_spec("trl").origin).parent
-    return (folder / "chat_templates" / f"{name}.jinja").read_text()
+    return trl_templates()[name].read_text()
 
 
 def tool_tokenizer(template="qwen3", specials=()):

@@ -13,6 +13,7 @@ from unittest.mock import MagicMock, call
 
 import torch
 from tiny_models import plain_logprobs
+from tool_calls import calling_model, check_a_real_call
 from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 
 from murphy.evaluation.records import read_episodes
@@ -75,6 +76,9 @@ class Compare(TrainerCallback):
         self.check_a_text_stops_it()
         if state.global_step == args.max_steps and args.vllm_mode == "colocate":
             asyncio.run(self.check_more_prompts_than_one_pass_holds())
+            if model.config.model_type == "qwen3":
+                self.sampler.load(PolicyWeights(calling_model(), True), 98)
+                check_a_real_call(self.sampler, calling_model())
             self.check_a_lost_update_is_noticed(model)
             self.pretend_to_sleep()
 

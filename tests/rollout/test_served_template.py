@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import http.server
-import json
-import threading
 
 import pytest
 from jinja2 import TemplateError
+from json_server import json_server
 from tiny_models import CHATML, byte_tokenizer
 
 from murphy.common.errors import InputError
@@ -46,29 +44,14 @@ def served(template, writes, shows=None, owner="vllm", **settings):
         choice = {"message": {"content": content}, "finish_reason": "stop", "token_ids": ids}
         return {"choices": [choice]}
 
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def answer(self):
-            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-            try:
-                status, response = 200, respond(self.path, body)
-            except TemplateError as error:
-                status, response = 400, {"error": str(error)}
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(response).encode())
-
-        do_GET = do_POST = answer
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    def respond_or_refuse(path, body):
         try:
-            url = f"http://127.0.0.1:{server.server_port}"
-            yield EndpointModel(url, None, EvalSettings(**settings).sampling), prompts
-        finally:
-            server.shutdown()
+            return 200, respond(path, body)
+        except TemplateError as error:
+            return 400, {"error": str(error)}
+
+    with json_server(respond_or_refuse) as url:
+        yield EndpointModel(url, None, EvalSettings(**settings).sampling), prompts
 
 
 def solution(model):

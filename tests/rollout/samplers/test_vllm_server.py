@@ -19,9 +19,12 @@ from local_vllm import CHECKSUM, vllm_server
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from tiny_models import After, options, plain_logprobs, tiny_model, trees_in, weights_in
+from tool_calls import add, attempt, calling_model, check_a_real_call
 from vllm_run import PROMPT, answers, evaluation, train_and_compare
 
 from murphy.evaluation.runs import RunFolder
+from murphy.rollout.endpoint_model import EndpointModel
+from murphy.rollout.model import Sampling
 from murphy.rollout.samplers.base import Request, SamplerError
 from murphy.rollout.samplers.server_sampler import ServerSampler
 from murphy.rollout.samplers.vllm_server import VllmServer
@@ -209,6 +212,17 @@ def test_weights_change_within_an_answer_but_no_old_prefix_is_reused(servers, tm
     gaps = gaps_to(old, long.result())
     assert (len(gaps), gaps[0] < 1e-4, gaps[-20:].mean() > 0.1) == (500, True, True)
     assert gaps_to(new, later).max() < 1e-4
+
+
+def test_tools_run_by_token_ids_and_by_messages_without_a_tool_parser(servers, tmp_path):
+    url, _ = servers("checksum")
+    sampler = ServerSampler(url, "folder", tmp_path, run_id="a")
+    sampler.load(PolicyWeights(calling_model(), True), 1)
+    by_ids = check_a_real_call(sampler, calling_model())
+    by_messages = attempt(EndpointModel(url, None, Sampling(200, temperature=0)), [add])
+    assert by_messages.messages == by_ids.messages
+    assert by_messages.prompt_tokens == by_ids.prompt_tokens
+    assert by_messages.completion_tokens == by_ids.completion_tokens
 
 
 def test_a_16_bit_server_is_sent_an_adapter_merged(servers, tmp_path, monkeypatch):
