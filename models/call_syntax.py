@@ -35,6 +35,7 @@ _BARE_JSON = (
 _NAMED_JSON = re.compile(r"\s*(?P<name>[\w.-]+)[^{]*(?P<arguments>\{.*\})[^}]*", re.DOTALL)
 _JSON_NAMES = {"true": True, "false": False, "null": None}
 _MOST_ENDS = 32  # closing marks that are tried for one call, as all but one may be in a string
+_MOST_FAILURES = 32  # in one turn; a model that repeats a mark endlessly must not hold up others
 UNREADABLE = (ValueError, SyntaxError, TypeError, KeyError, RecursionError, MemoryError)
 
 
@@ -67,14 +68,15 @@ class MarkedCalls(CallSyntax):
 
     def read(self, text: str) -> Calls:
         """The calls in a text that has no reasoning."""
-        found, place = Calls(), 0
-        while opening := self.opening.search(text, place):
+        found, place, failures = Calls(), 0, 0
+        while failures < _MOST_FAILURES and (opening := self.opening.search(text, place)):
             found.prose += text[place : opening.start()]
             ends = self._ends_after(opening)
             try:
                 calls, place = self._first_readable(opening, ends)
                 found.calls += calls
             except UNREADABLE as error:
+                failures += 1
                 is_in_code = found.prose.count("```") % 2 == 1  # code may hold the mark as text
                 place = max(opening.end(), opening.start() + 1) if is_in_code else ends[0].end()
                 found.prose += text[opening.start() : place]
