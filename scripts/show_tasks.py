@@ -1,9 +1,10 @@
 """`murphy tasks show` and `murphy tasks overlap`: look at tasks before a model does."""
 
+import asyncio
 import difflib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
@@ -13,29 +14,25 @@ from ..common.console import printable
 from ..common.errors import InputError
 from ..common.files import read_text
 from ..common.flags import positional, switch
-from ..common.messages import Messages
 from ..common.options import option
+from ..environments.needs import NoSandbox, needs_sandbox, objection_to
+from ..environments.trial import Grading
 from ..evaluation.difficulty import difficulty_of, in_order
 from ..evaluation.origin import Origin
-from ..evaluation.records import EvalSettings
-from ..rewards.feedback import describe, shorten
+from ..rewards.feedback import shorten
 from ..rewards.options import ScorerOptions, open_scorer
-from ..rollout.model import begun_reply
-from ..rollout.prompts import Turn
-from ..rollout.retry_views import checked_turns
-from ..rollout.sampled_model import solution_prompt
+from ..rollout.attempt import Past
 from ..sandbox.suite import Suite
 from ..tasks.loading import load_tasks, parse_spec
 from ..tasks.named_sets import NAMED_SETS
 from ..tasks.overlap import find_overlaps
 from ..tasks.task import Task
-from .eval_setup import Setup, TaskSet
+from .eval_setup import Setup
 from .options import TASKS_HELP, add_command, add_settings
+from .show_prompts import Rehearsal
 
 _LISTED = 20  # ids, tests or values, without --all
 _TEST_CHARACTERS = 2000
-
-_Renderer = Callable[[Iterable[Messages]], str]
 
 
 @dataclass(kw_only=True)
@@ -43,7 +40,9 @@ class ShowOptions(ScorerOptions):
     """Show a set's counts and splits; or a task's prompt, tests and retry."""
 
     tasks: str = positional("TASKS", TASKS_HELP)
-    task_id: str | None = positional("ID", "The task to show.", nargs="?")
+    task_id: str | None = positional(
+        "ID", "The task to show. Rows without tests count from 0.", nargs="?"
+    )
     all: bool = switch("Every id or test, at its full length.")
     model: str | None = option(None, "Show what this model reads, as its training passes it on.")
     answer: Path | None = option(None, "A file with the failed answer whose retry is shown.")
@@ -80,21 +79,35 @@ def _overlap(args: OverlapOptions) -> None:
 def _show(args: ShowOptions) -> None:
     origin = Origin.of(args.model) if args.model else Origin("")
     setup = Setup(args, origin)
-    tasks = load_tasks(args.tasks, setup.prompt_style)
+    tasks = load_tasks(args.tasks, setup.prompt_style, reading=setup.reading)
     most = None if args.all else _LISTED
     if args.task_id is None:
         _print("\n".join(_set_lines(args.tasks, tasks, most)))
         return
     task_set = setup.task_set(args.tasks, [_find(tasks, args.task_id, args.tasks)])
     (task,) = task_set.tasks
-    render = _renderer(args.model, origin, task_set.settings)
+    environment = task_set.prompts.environment
+    if objection := objection_to(environment, task):
+        raise InputError(f"{task.task_id} cannot be used, since {objection}")
+    rehearsal = Rehearsal(task_set, read_text(args.answer) if args.answer else None, origin)
+    runs_tests = environment.for_task(task).runs_tests
+    can_show_retry = not runs_tests or task.visible or args.feedback == "all"
     facts = (task.task_id, task.format_name, _split_of(task), difficulty_of(task))
     _print(", ".join(filter(None, facts)))
-    _section("Prompt", render(task_set.prompts.conversations(task)))
-    hidden = [name for name in task.suite.names if name not in task.visible]
-    _section(f"Visible tests ({len(task.visible)})", _visible_tests(task, most))
-    _section(f"Hidden tests ({len(hidden)})", _tests(task.suite, hidden, most))
-    _section(*_retry(args, setup, task_set, render))
+
+    needs_scorer = can_show_retry and needs_sandbox(environment, [task])
+    with open_scorer(args, [task]) if needs_scorer else NoSandbox() as scorer:
+        budget = task_set.settings.feedback_budget
+        grading = Grading(scorer, feedback_budget=budget, all_visible=args.feedback == "all")
+        _section("Prompt", asyncio.run(rehearsal.prompt(grading, Past())))
+        if runs_tests:
+            hidden = [name for name in task.suite.names if name not in task.visible]
+            _section(f"Visible tests ({len(task.visible)})", _visible_tests(task, most))
+            _section(f"Hidden tests ({len(hidden)})", _tests(task.suite, hidden, most))
+        if can_show_retry:
+            _section(*asyncio.run(_retry(rehearsal, grading, "tests" if runs_tests else "checks")))
+        else:
+            _section("Retry", "None in evaluation, since no test is visible. Try --feedback all.")
 
 
 def _set_lines(spec: str, tasks: list[Task], most: int | None) -> Iterator[str]:
@@ -109,9 +122,10 @@ def _set_lines(spec: str, tasks: list[Task], most: int | None) -> Iterator[str]:
     for heading, pairs in counts.items():
         if cells := [f"{name} ({count:,})" for name, count in pairs if name]:
             yield f"{heading}: {_some(cells, most)}"
-    yield f"Tests a task: {_spread([len(task.suite.names) for task in tasks])}"
-    yield f"Visible tests a task: {_spread([len(task.visible) for task in tasks])}"
-    yield f"With a reference: {sum(bool(task.reference) for task in tasks):,}"
+    if any(task.suite.names for task in tasks):
+        yield f"Tests a task: {_spread([len(task.suite.names) for task in tasks])}"
+        yield f"Visible tests a task: {_spread([len(task.visible) for task in tasks])}"
+        yield f"With a reference: {sum(bool(task.reference) for task in tasks):,}"
     if flawed := [task.task_id for task in tasks if task.flaw]:
         yield f"With a flawed test, which training leaves out: {_some(flawed, most)}"
     yield f"Ids: {_some([task.task_id for task in tasks], most)}"
@@ -142,11 +156,13 @@ def _some(items: Sequence[str], most: int | None, between: str = ", ") -> str:
 
 
 def _find(tasks: list[Task], task_id: str, spec: str) -> Task:
-    """By its id; else by the end of it, in any letter case, if only one task has that."""
+    """By its id; else by the end of it, in any letter case; a row without tests also by its place."""
     ids = [task.task_id for task in tasks]
     matches = [task for task in tasks if task_id in (task.task_id, task.former_id or None)]
     ending = re.compile(rf"(^|[/.:]){re.escape(task_id.strip())}$", re.IGNORECASE)
     matches = matches or [task for task in tasks if ending.search(task.task_id)]
+    if not matches and task_id.isdecimal() and int(task_id) < len(tasks) and tasks[0].row_digest:
+        return tasks[int(task_id)]
     if len(matches) > 1:
         several = ", ".join(task.task_id for task in matches[:_LISTED])
         raise InputError(f"{spec} has several tasks that end in {task_id!r}: {several}")
@@ -154,29 +170,6 @@ def _find(tasks: list[Task], task_id: str, spec: str) -> Task:
         close = difflib.get_close_matches(task_id, ids, cutoff=0.4) or ids[:3]
         raise InputError(f"{spec} has no task {task_id!r}; its ids include {', '.join(close)}")
     return matches[0]
-
-
-def _renderer(model: str | None, origin: Origin, settings: EvalSettings) -> _Renderer:
-    """Shows a prompt as messages, or as the text that `model` reads once it fits the context."""
-    begun = begun_reply(settings.response_prefix)
-    if model is None:
-        return lambda conversations: "\n".join(
-            f"--- {message['role']} ---\n{message['content']}"
-            for message in [*next(iter(conversations)), *begun]
-        )
-    from ..models.loading import ModelFiles
-
-    revision = origin.options.get("model_revision")
-    facts = ModelFiles.find(model, revision, weights=False).facts()
-    chat_format = facts.chat_format(
-        settings.max_completion_length, settings.thinking, settings.max_context_length
-    )
-
-    def render(conversations: Iterable[Messages]) -> str:
-        ids = solution_prompt(chat_format, settings.sampling, conversations)
-        return chat_format.tokenizer.decode(ids) if ids else "(It does not fit the context.)"
-
-    return render
 
 
 def _visible_tests(task: Task, most: int | None) -> str:
@@ -193,34 +186,15 @@ def _tests(suite: Suite, names: Sequence[str], most: int | None) -> str:
     return _some([*texts, *names[len(texts) :]], most, "\n\n") or "None."
 
 
-def _retry(
-    args: ShowOptions, setup: Setup, task_set: TaskSet, render: _Renderer
-) -> tuple[str, str]:
-    """A heading and the second prompt. The answer really runs, in the sandbox."""
-    (task,), sees_all = task_set.tasks, args.feedback == "all"
-    if not (sees_all or task.visible):
-        return "Retry", "None in evaluation, since no test is visible. Try --feedback all."
-    reply = read_text(args.answer) if args.answer else _idle_answer(task)
-    if "```" not in reply:
-        reply = f"```python\n{reply.rstrip()}\n```"
-    with open_scorer(args, [task]) as scorer:
-        suite = task.suite if sees_all else task.visible_suite
-        code, pending = scorer.submit_reply(task, reply, suite=suite)
-        verdict = pending.result()
-    tests = "all tests" if sees_all else "the visible tests"
-    if verdict.solved:
-        return "Retry", f"None, since this answer passes {tests}:\n{reply}"
-    turn = Turn(reply, code, describe(verdict, task_set.settings.feedback_budget).text)
-    turns = checked_turns(setup.prompts.retry_view, task, [turn])
-    heading = f"Retry, with feedback from {tests}"
-    return heading, render(task_set.prompts.conversations(task, turns))
-
-
-def _idle_answer(task: Task) -> str:
-    """Code that defines what the task asks for, and does nothing."""
-    names = [re.findall(r"\w+", name)[-1] for name in task.suite.provided]
-    functions = [f"def {name}(*args, **kwargs):\n    return None" for name in names]
-    return "\n\n".join(functions) or "print()"
+async def _retry(rehearsal: Rehearsal, grading: Grading, noun: str) -> tuple[str, str]:
+    """A heading and the second prompt. The answer is really judged."""
+    seen, past = await rehearsal.failure(grading)
+    checks = f"all {noun}" if grading.all_visible else f"the visible {noun}"
+    if seen is None:
+        return "Retry", "None in evaluation, since no visible check fails. Try --feedback all."
+    if seen.solved:
+        return "Retry", f"None, since this answer passes {checks}:\n{rehearsal.answer}"
+    return f"Retry, with feedback from {checks}", await rehearsal.prompt(grading, past)
 
 
 def _section(heading: str, text: str) -> None:

@@ -37,7 +37,7 @@ def kept_task(record: Record) -> Task:
         messages = fields.nested(prompt)
         is_answered = messages[-1]["role"] == "assistant"  # the model must not see that answer
         prompt = messages[:-1] if is_answered else messages
-    task = _task_of(record, prompt)
+    task = replace(_task_of(record, prompt), metadata=record.fields | record.row)
     try:
         return replace(task, task_id=fields.identifier(record) or task.task_id)
     except InputError:  # the column is named like an id, but holds something else

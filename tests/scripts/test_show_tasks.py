@@ -2,7 +2,7 @@ import asyncio
 import sys
 
 import pytest
-from helpers import RIGHT, WRONG, ScriptedSampler, fenced, refiner, row, write_rows
+from helpers import RIGHT, ROOT, WRONG, ScriptedSampler, fenced, refiner, row, write_rows
 from tiny_models import byte_tokenizer
 
 from murphy.common.errors import InputError
@@ -97,3 +97,19 @@ def test_overlap_lists_each_pair_with_its_cause(run, tmp_path):
     pair, total = run("overlap", first, second).splitlines()
     assert (pair, total[:24]) == ("add\tsum\tthe same prompt", "Shared: 1 of the 2 tasks")
     assert run("overlap", "starter:train", "starter:test").startswith("Shared: 0 of the 45")
+
+
+def test_a_users_environment_is_shown_with_its_tools_and_its_own_feedback(run):
+    words = ["show", ROOT / "examples/sql.jsonl", 0, "--environment", ROOT / "examples/sql.py:Sql"]
+    shown = sections(run(*words, "--feedback", "all"))
+    assert list(shown) == ["Prompt", "Retry, with feedback from all checks"]
+    prompt, retry = shown.values()
+    assert '"name": "query"' in prompt and "one SQL query" in prompt
+    assert "syntax error" in retry.removeprefix(prompt)
+
+
+def test_a_retry_without_visible_checks_is_shown_only_with_all_feedback(run):
+    factory = ["--environment-factory", ROOT / "examples/guess.py:Guess"]
+    words = ["show", ROOT / "examples/guess.jsonl", 0, *factory]
+    assert "Try --feedback all" in sections(run(*words))["Retry"]
+    assert "Retry, with feedback from all checks" in sections(run(*words, "--feedback", "all"))
