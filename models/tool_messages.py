@@ -93,7 +93,7 @@ def _results_after(messages: Messages, place: int) -> int:
 
 def _with_id(call: ToolCall, new_id: str) -> ToolCall:
     function = call.get("function") or call
-    arguments = function.get("arguments") or {}
+    arguments: Any = function.get("arguments") or {}
     if isinstance(arguments, str):  # a data set in OpenAI's shape
         with contextlib.suppress(ValueError):
             arguments = json.loads(arguments)
