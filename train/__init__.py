@@ -1,6 +1,7 @@
 """The trainer, its options, and all that it takes to write a piece of one's own."""
 
 from ..common.pieces import Piece, PieceError
+from ..environments import Answer, Code, Environment, Outcome, Trial
 from ..rollout.allocation import Allocation, DistinctFailures, FixedWidths
 from ..rollout.prompts import Turn
 from ..rollout.retry_views import RetryView
@@ -21,11 +22,14 @@ __all__ = [
     "AdaptiveOrder",
     "Algorithm",
     "Allocation",
+    "Answer",
     "CispoLoss",
+    "Code",
     "DapoLoss",
     "DistinctFailures",
     "DrGrpoLoss",
     "Draw",
+    "Environment",
     "Example",
     "FixedWidths",
     "Grpo",
@@ -37,6 +41,7 @@ __all__ = [
     "MurphyConfig",
     "MurphyTrainer",
     "Node",
+    "Outcome",
     "Piece",
     "PieceError",
     "RepairDistillation",
@@ -47,5 +52,6 @@ __all__ = [
     "TaskSampler",
     "Tokens",
     "Tree",
+    "Trial",
     "Turn",
 ]

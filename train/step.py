@@ -13,6 +13,7 @@ import torch
 from ..common.errors import MurphyError
 from ..common.hashing import stable_hash
 from ..common.pieces import PieceError
+from ..rollout.rewarding import logged_metrics
 from ..rollout.samplers.base import SamplerError
 from ..rollout.tree import Tree
 from .algorithms.example import Example
@@ -68,7 +69,7 @@ def take_step(session: Session, model: Any) -> Step:
             with _timed(metrics, "time/rollout"):
                 trees = _grow_until_full(session, version)
             rollouts.sampler.sleep()
-            metrics |= tree_metrics(trees, version)
+            metrics |= logged_metrics(trees) | tree_metrics(trees, version, session.plan.has_tools)
 
             # 4. The algorithms turn the accepted trees into examples.
             accepted = [tree for tree in trees if tree.accepted]

@@ -4,7 +4,7 @@
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -25,11 +25,12 @@ from .engine.launch import check_launch, join_deepspeed_on_cpus
 from .engine.ranks import main_rank_logger, ranks
 from .engine.restore import restore_weights
 from .export.upload import check_upload, upload_run
+from .run.given import Given, TaskSource
 from .run.models import Models
 from .run.plan import Plan
 from .run.session import Session
-from .run.task_sets import TaskSource
 from .step import take_step
+from .trl_arguments import also_as_in_trl
 
 logger = main_rank_logger(__name__)
 
@@ -37,16 +38,22 @@ logger = main_rank_logger(__name__)
 class MurphyTrainer(HookedTrainer):
     """Trains a model on its own scored attempts. Run again, it continues where it was saved.
 
-    Everything but `args` is optional, and replaces what `args` would load or start.
+    Everything but `args` is optional, and replaces what `args` would load or start. Arguments
+    may also be given by place in the order of `trl.GRPOTrainer`.
 
     Args:
         model: A hub id, a folder, or a loaded model.
         args: The run's options.
-        train_tasks: A task set's name or path, or a list of tasks.
+        train_tasks: A task set's name or path, a list of tasks or of rows, or a `Dataset`.
         eval_tasks: The same, for evaluation along the run.
+        train_dataset: In place of `train_tasks`. With `reward_funcs` and no `environment` it has
+            TRL's meaning: only `prompt` is read of a row, and only those functions give reward.
+        eval_dataset: Another name for `eval_tasks`.
         processing_class: The tokenizer.
         peft_config: A LoRA adapter to train in place of the whole model.
-        reward_funcs: Functions whose values are added to each answer's reward.
+        reward_funcs: One function or several, whose values are added to each answer's reward.
+        tools: Functions that the model may call. Each needs type hints and a docstring.
+        environment_factory: A class in TRL's shape, with `reset`, or a dict of such classes.
         scorer: Runs the tests. By default the run starts a reward server of its own.
         sampler: Samples the answers. By default the options choose one.
         callbacks: As for `transformers.Trainer`.
@@ -61,6 +68,7 @@ class MurphyTrainer(HookedTrainer):
 
     args: MurphyConfig  # pyright: ignore[reportIncompatibleVariableOverride]
 
+    @also_as_in_trl
     def __init__(
         self,
         model: Any = None,
@@ -68,26 +76,32 @@ class MurphyTrainer(HookedTrainer):
         *,
         train_tasks: TaskSource = None,
         eval_tasks: TaskSource = None,
+        train_dataset: TaskSource = None,
+        eval_dataset: TaskSource = None,
         processing_class: Any = None,
         peft_config: Any = None,
-        reward_funcs: Sequence[RewardFunction] = (),
+        reward_funcs: RewardFunction | Sequence[RewardFunction] | None = None,
+        tools: Sequence[Callable[..., Any]] | None = None,
+        environment_factory: Any = None,
         scorer: BaseScorer | None = None,
         sampler: Sampler | None = None,
         callbacks: list[TrainerCallback] | None = None,
         optimizers: Any = (None, None),
     ) -> None:
         self._refuse_unused_overrides()
-        if isinstance(model, MurphyConfig):
-            model, args = None, model
-        self.plan = plan = Plan(
-            args or MurphyConfig(),
+        given = Given(
             model=model,
-            tokenizer=processing_class,
+            processing_class=processing_class,
+            peft_config=peft_config,
             train_tasks=train_tasks,
             eval_tasks=eval_tasks,
+            train_dataset=train_dataset,
+            eval_dataset=eval_dataset,
             reward_funcs=reward_funcs,
-            peft_config=peft_config,
+            tools=tools,
+            environment_factory=environment_factory,
         )
+        self.plan = plan = Plan(args or MurphyConfig(), given)
         self._given_scorer, self._given_sampler = scorer, sampler
         join_deepspeed_on_cpus(plan.args)
         set_seed(plan.args.seed)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ...common.pieces import Piece
 from ...models.chat_format import ChatFormat
 from ...rollout.conversation import Prompts
 from ...rollout.prompts import Turn
+from ...rollout.toolbox import tool_schemas
 from ...rollout.tree import Tree
 from ...tasks.task import Task
 from .example import Example
@@ -20,10 +22,15 @@ class Prompter:
     prompts: Prompts
     max_completion_length: int
 
+    @cached_property
+    def prompt_format(self) -> ChatFormat:
+        """The format that tells the model of the run's `tools`."""
+        return self.chat_format.with_tools(tool_schemas(self.prompts.tools))
+
     def prompt_ids(self, task: Task, turns: Sequence[Turn] = ()) -> list[int] | None:
         """The task followed by these turns, trimmed to leave room for an answer; else None."""
         conversations = self.prompts.conversations(task, turns)
-        return self.chat_format.fit(conversations, self.max_completion_length)
+        return self.prompt_format.fit(conversations, self.max_completion_length)
 
     def retry_prompt_ids(self, task: Task, history: Sequence[Turn]) -> list[int] | None:
         """What a retry would be asked after these failed attempts, through the run's view."""
@@ -32,7 +39,7 @@ class Prompter:
     def teacher_prompt_ids(self, task: Task, feedback: str, solution: str) -> list[int] | None:
         """The task, followed by the template `teacher`."""
         conversations = self.prompts.for_teacher(task, feedback, solution)
-        return self.chat_format.fit(conversations, self.max_completion_length)
+        return self.prompt_format.fit(conversations, self.max_completion_length)
 
     def completion_ids(self, code: str) -> list[int] | None:
         """A reply that gives this code; None if it is longer than an answer may be."""

@@ -28,7 +28,10 @@ class Example:
 
     @classmethod
     def from_node(cls, node: Node, **changes: Any) -> "Example":
-        """A node as it was sampled, with its `advantage`. `changes` replace any fields."""
+        """A node as it was sampled, with its `advantage`. `changes` replace any fields.
+
+        The results of its tool calls stay masked, also under a `mask` of your own.
+        """
         same_tokens = not {"prompt_ids", "completion_ids"} & changes.keys()
         example = cls(
             prompt_ids=node.prompt_ids,
@@ -37,7 +40,13 @@ class Example:
             sampler_logprobs=node.sampler_logprobs if same_tokens else None,
             version=node.version if same_tokens else None,
         )
-        return replace(example, **changes)
+        example = replace(example, **changes)
+        if node.mask is None or example.completion_ids is not node.completion_ids:
+            return example
+        if example.mask is None:
+            return replace(example, mask=node.mask)
+        own_mask = _numbers("mask", example.mask, len(node.mask))
+        return replace(example, mask=np.multiply(own_mask, node.mask).tolist())
 
     @property
     def trained_tokens(self) -> int:

@@ -174,4 +174,6 @@ def _as_stored(value: Any, name: str) -> Any:
         return [_as_stored(item, name) for item in value]
     if value and name in URL_OPTIONS:
         return without_credentials(value)
+    if name == "environment_factory" and isinstance(value, dict):
+        return f"<a dict of {', '.join(map(str, value))}, given in code>"
     return value if value is None or isinstance(value, str) else str(PieceSpec.parse(value, name))

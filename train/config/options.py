@@ -34,6 +34,7 @@ else:  # what the command line gives. From Python, these options also take class
     CodeList = list[SkipValidation[str]]
 PIECE_OPTIONS = ("task_sampler", "allocation", "retry_view", "algorithm", "loss")
 CODE_OPTIONS = (*PIECE_OPTIONS, "eval_retry_view", "reward_funcs")
+CODE_OPTIONS += ("environment", "environment_factory", "tools")
 FILE_OPTIONS = ("templates", "train_task_ids")  # they name a file of data
 
 _BINARY = Condition("`reward: binary`", lambda args: args.reward == "binary")
@@ -100,6 +101,11 @@ class PieceOptions:
         None, "What is trained; several add up. `murphy`, `grpo`, `maxrl` or `sdpo`."
     )
     loss: Code = option(None, "What is minimised. Default: the one that `loss_type` names.")
+    environment: Code = option(
+        None, "What an attempt is, and how it is judged. Default: each task's own."
+    )
+    environment_factory: Code = option(None, "In place of `environment`: a class in TRL's shape.")
+    tools: CodeList = option([], "Functions that the model may call, each as `file.py:name`.")
     warm_start: list[str] = option(
         [],
         "Train with supervision in place of RL, on any of: `references`, `corrections` of the "

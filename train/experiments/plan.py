@@ -16,6 +16,7 @@ from ...evaluation.official import benchmark_of
 from ...tasks.loading import load_tasks
 from ..planning.hardware import GIB, Hardware
 from ..planning.memory import plan_memory
+from ..run.given import Given
 from ..run.task_sets import load_task_sets, planned_steps
 from .comparable import most_rollouts
 from .experiment import Experiment
@@ -42,7 +43,7 @@ def check_tasks_of(jobs: Sequence[Job]) -> dict[str, int]:
                 tasks = load_tasks(spec, config.prompt_style)
                 if is_official:
                     benchmark_of(tasks, spec)
-                known[key] = len(load_task_sets(config, evaluation=tasks)[0])
+                known[key] = len(load_task_sets(config, Given(eval_tasks=tasks))[0])
         counts[job.name] = known[key]
     return counts
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import yaml
 
+from ...common.errors import InputError
 from ...common.hub import HubError
+from ...environments.needs import objection_to
 from ...models.loading import locate
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
@@ -53,6 +55,8 @@ def _rollouts(plan: Plan) -> dict[str, Any]:
     rounds = getattr(plan.pieces.task_sampler, "max_rounds", 1)
     return {
         "sampler": plan.sampler_kind,
+        "environment": ", ".join(plan.setup.summary(plan.train_tasks)),
+        "sandbox": "needed" if plan.needs_sandbox else "not needed",
         "tasks": f"{len(plan.train_tasks)} for training, {len(plan.eval_tasks)} for evaluation",
         "a prompt": f"{fewest} to {most}",
         "a step": f"{fewest * args.prompts_per_step} to {most * args.prompts_per_step * rounds}",
@@ -62,9 +66,13 @@ def _rollouts(plan: Plan) -> dict[str, Any]:
 
 
 def _context(plan: Plan) -> dict[str, Any]:
-    args, chat_format = plan.args, plan.chat_format
-    first_prompts = (next(plan.templates.conversations(task)) for task in plan.train_tasks)
-    lengths = sorted(len(chat_format.encode(messages)) for messages in first_prompts)
+    args, chat_format = plan.args, plan.prompter.prompt_format
+    environment = plan.setup.environment
+    tasks = [task for task in plan.train_tasks if not objection_to(environment, task)]
+    if not tasks:
+        reason = objection_to(environment, plan.train_tasks[0])
+        raise InputError(f"none of the train_tasks is usable; the first because {reason}")
+    lengths = sorted(len(chat_format.encode(plan.prompts.opening(task))) for task in tasks)
     a_retry = args.max_completion_length + args.feedback_budget // CHARACTERS_PER_TOKEN
     retries = plan.pieces.allocation.turns - 1
     room = chat_format.context_length - args.max_completion_length

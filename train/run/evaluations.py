@@ -4,10 +4,11 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from ...environments.needs import tested_tasks
 from ...evaluation.licenses import model_license
 from ...evaluation.loop import Refiner
 from ...evaluation.provenance import backbone_of, training_licenses
-from ...evaluation.records import EvalSettings, Manifest
+from ...evaluation.records import Manifest
 from ...evaluation.summary import curves, write_results
 from ...evaluation.usable import settle_judging, unusable_tasks
 from ...rewards.scorer import BaseScorer
@@ -27,13 +28,13 @@ class Evaluations:
 
     def __init__(self, plan: Plan, scorer: BaseScorer, rollouts: Rollouts) -> None:
         self._plan, self._rollouts = plan, rollouts
-        tasks, view = plan.eval_tasks, plan.pieces.eval_retry_view
-        settings = plan.args.eval_settings(plan.templates, view)
-        self.manifest = ranks.on_main(lambda: self._describe(scorer, settings))  # of all of them
-        settle_judging(scorer, tasks, self.manifest.judgings)  # the other ranks follow the first
+        self._tested = tested_tasks(plan.setup.environment, plan.eval_tasks)
+        self.manifest = ranks.on_main(lambda: self._describe(scorer))  # of all of them
+        settle_judging(scorer, self._tested, self.manifest.judgings)  # as the first rank does
+        settings = plan.eval_settings
         policy = SampledModel(rollouts.sampler, plan.chat_format, settings.sampling)
-        prompts = replace(plan.prompts, retry_view=view)
-        self._refiner = Refiner(Attempter(policy, prompts), scorer, settings)
+        attempter = Attempter(policy, plan.eval_prompts)
+        self._refiner = Refiner(attempter, scorer, settings, rewarder=rollouts.rewarder)
 
     def is_due(self, step: int, last: bool) -> bool:
         """Once for a step, also when a run stopped between saving that step and evaluating it."""
@@ -64,9 +65,10 @@ class Evaluations:
         rows = self._plan.store.folder.read_metrics()
         return any(row["step"] == step and "eval/iter_1" in row for row in rows)
 
-    def _describe(self, scorer: BaseScorer, settings: EvalSettings) -> Manifest:
+    def _describe(self, scorer: BaseScorer) -> Manifest:
         plan, args, tasks = self._plan, self._plan.args, self._plan.eval_tasks
-        judgings = settle_judging(scorer, tasks, stored_judgings(plan.store.manifest, tasks))
+        stored = stored_judgings(plan.store.manifest, tasks)
+        judgings = settle_judging(scorer, self._tested, stored)
         name = str(args.model_name_or_path)
         backbone = backbone_of(name)
         return Manifest(
@@ -75,7 +77,7 @@ class Evaluations:
             tasks=args.eval_tasks or "given in code",
             task_ids=[task.task_id for task in tasks],
             task_digest=digest_of(tasks),
-            protocol=settings,
+            protocol=plan.eval_settings,
             backbone=backbone,
             unusable=unusable_tasks(scorer, tasks, plan.prompts.environment),
             licenses=model_license(backbone) | training_licenses(args.train_tasks),

@@ -7,8 +7,11 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
+from ...common import main_thread
+
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.1
+_BACKGROUND_POLL_SECONDS = 0.01  # a reward function may wait this long for the main thread
 
 
 class EventLoop:
@@ -19,6 +22,8 @@ class EventLoop:
         self.in_background = in_background
         self._loop, self._check = asyncio.new_event_loop(), check
         self._thread = ThreadPoolExecutor(1, "rollouts")
+        if in_background:
+            main_thread.serve(self._loop)
         self._running = self._thread.submit(self._loop.run_forever) if in_background else None
 
     def start(self, work: Coroutine[Any, Any, _T]) -> Future[_T]:
@@ -42,7 +47,8 @@ class EventLoop:
         while not future.done():
             if may_give_up:
                 self._check()
-            wait(either, _POLL_SECONDS, FIRST_COMPLETED)
+            main_thread.run_waiting()  # reward functions that the loop has left for this thread
+            wait(either, _BACKGROUND_POLL_SECONDS, FIRST_COMPLETED)
             if self._running.done():  # as when a reward function calls `sys.exit`
                 self._running.result()
         return future.result()

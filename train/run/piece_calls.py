@@ -68,11 +68,23 @@ def _examples_of(
     try:
         if strangers := [item for item in made if not isinstance(item, Example)]:
             raise ValueError(f"{strangers[0]!r:.60} in place of an Example")
-        examples = [example.normalized(vocabulary) for example in made]
+        examples = _with_results_masked([one.normalized(vocabulary) for one in made], trees)
         _normalize_nodes(trees)
     except (ValueError, TypeError) as error:
         raise PieceError.of("algorithm", algorithm, f"gave {error}") from None
     return examples
+
+
+def _with_results_masked(examples: list[Example], trees: Sequence[Tree]) -> list[Example]:
+    """An example that was built by hand from a node's tokens, without a mask, gets the node's."""
+    nodes = (node for tree in trees for node in tree.nodes if node.mask)
+    masks = {tuple(node.completion_ids): node.mask for node in nodes}
+    if not masks:
+        return examples
+    return [
+        replace(one, mask=masks.get(tuple(one.completion_ids))) if one.mask is None else one
+        for one in examples
+    ]
 
 
 def _digest_of(examples: Sequence[Example]) -> int:

@@ -1,7 +1,7 @@
 """Everything about a run that can be read and checked before any weights load."""
 
 import copy
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +10,27 @@ from transformers import AutoTokenizer
 
 from ...common.errors import InputError
 from ...common.pieces import PieceSpec
-from ...common.user_code import code_digest, name_of
+from ...common.user_code import name_of
+from ...environments.needs import needs_sandbox
+from ...evaluation.usable import check_environment
 from ...models.loading import adapter_base, locate
 from ...models.model_facts import ModelFacts
 from ...rollout.conversation import Prompts
+from ...rollout.model import Sampling
 from ...rollout.prompts import Templates
-from ...rollout.reward_functions import (
-    RewardFunction,
-    WeightedReward,
-    load_reward_function,
-    weighted_rewards,
-)
+from ...rollout.sampled_model import check_tools
 from ..algorithms.algorithm import Prompter
 from ..config.murphy_config import URL_OPTIONS, MurphyConfig
 from ..config.options import CODE_OPTIONS
 from ..config.pieces import Pieces
 from ..engine.ranks import main_rank_logger, ranks
 from ..planning.memory import MemoryPlan, as_flags, plan_memory, sampler_kind
+from .attempt_setup import AttemptSetup
+from .given import Given
 from .identity import Identity
 from .old_options import chat_format_of_run, keep_former_defaults
 from .store import RunStore
-from .task_sets import TaskSource, load_task_sets, planned_steps
+from .task_sets import load_task_sets, planned_steps
 
 logger = main_rank_logger(__name__)
 
@@ -44,22 +44,14 @@ class Plan:
     Attributes:
         args: The copy of the options that `Trainer` gets. `store.config` has the user's own.
         service_options: The options with any credentials in their URLs, which are stored nowhere.
-        steps_ahead: How many steps sampling may run ahead of training.
+        prompts: What a model reads in training. `eval_prompts` is that for evaluations.
         prompter: Makes token ids as the run's rollouts do.
     """
 
-    def __init__(
-        self,
-        args: MurphyConfig,
-        model: Any = None,
-        tokenizer: Any = None,
-        train_tasks: TaskSource = None,
-        eval_tasks: TaskSource = None,
-        reward_funcs: Sequence[RewardFunction] = (),
-        peft_config: Any = None,
-    ) -> None:
-        """The arguments after `args` are those that the trainer was given in code."""
-        args = copy.copy(args)
+    def __init__(self, args: MurphyConfig, given: Given | None = None) -> None:
+        args, given = copy.copy(args), given or Given()
+        given.put_into(args)
+        model, tokenizer, peft_config = given.model, given.processing_class, given.peft_config
         is_loaded = hasattr(model, "config")
         name = model.config.name_or_path if is_loaded else model or args.model_name_or_path
         if not (name or is_loaded):
@@ -69,39 +61,48 @@ class Plan:
         args.model_name_or_path = str(name)
         keep_former_defaults(args)
         self.sampler_kind = sampler_kind(args)
-        self.steps_ahead = args.steps_ahead
         self.templates = Templates.load(args.templates)
         self.pieces = pieces = Pieces(args)
-        rewards, reward_code = _load_rewards(args.reward_funcs, reward_funcs, args.reward_weights)
-        self.reward_functions = rewards
+        self.setup = setup = AttemptSetup(args, given)
+        self.prompts = Prompts(setup.environment, self.templates, pieces.retry_view, setup.tools)
+        self.eval_prompts = replace(self.prompts, retry_view=pieces.eval_retry_view)
 
-        train, evaluation = load_task_sets(args, train_tasks, eval_tasks)
+        train, evaluation = load_task_sets(args, given, setup.choice)
         self.train_tasks, self.eval_tasks = train, evaluation
-        if eval_tasks == "none":
-            args.eval_steps = None
         if (args.eval_steps or args.eval_delay) and not evaluation:
             raise InputError(f"eval_{'steps' if args.eval_steps else 'delay'} needs eval_tasks")
         if args.metric_for_best_model and not evaluation:
             raise InputError("choosing the best checkpoint needs eval_tasks")
         args.max_steps = planned_steps(args, len(train))
 
-        given = pieces.identity | {
-            "reward_funcs": [spec for spec in args.reward_funcs if isinstance(spec, str)],
-            "reward functions": [reward.name for reward in rewards],
-            "peft_config": _described_adapter(model, peft_config),
-        }
-        code = pieces.code | {"reward_funcs": reward_code}
-        identity = Identity(args, train, evaluation, self.templates, given, code)
+        names = pieces.identity | setup.identity
+        names["peft_config"] = _described_adapter(model, peft_config)
+        identity = Identity(
+            args, train, evaluation, self.templates, names, pieces.code | setup.code
+        )
         self.store = RunStore(_stored_config(args), identity)
         if args.process_index == 0 and not args.dry_run:
             self.store.inspect()
 
+        setup.check(train, pieces.algorithms)
+        self.has_tools = setup.offers_tools(train)
+        self.needs_sandbox = needs_sandbox(setup.environment, train + evaluation)
+        settings = args.eval_settings(self.templates, pieces.eval_retry_view)
+        self.eval_settings = replace(settings, **self.eval_prompts.recorded())
+        if evaluation:
+            check_environment(setup.environment, evaluation, self.eval_settings)
+
         self.facts = _facts_of(model, tokenizer) if is_loaded else _read_facts(args, tokenizer)
         chat_format = chat_format_of_run(args, self.facts, self.store.folder)
         self.chat_format = chat_format.with_prefix(args.response_prefix)
-        length = args.max_completion_length
-        self.prompts = Prompts(templates=self.templates, retry_view=pieces.retry_view)
-        self.prompter = Prompter(self.chat_format, self.prompts, length)
+        self.sampling = Sampling(
+            max_tokens=args.max_completion_length,
+            temperature=args.temperature,
+            response_prefix=self.chat_format.prefix,
+            max_tool_calls=args.max_tool_calls,
+        )
+        check_tools(setup.tools, self.chat_format, self.sampling)
+        self.prompter = Prompter(self.chat_format, self.prompts, args.max_completion_length)
         if not (is_loaded or args.dry_run):
             _fit_to_memory(args, self.facts, pieces, peft_config)
             self.store.config = _stored_config(args)
@@ -129,22 +130,6 @@ def _fit_to_memory(args: MurphyConfig, facts: ModelFacts, pieces: Pieces, peft_c
         vars(args).update(changes)
 
 
-def _load_rewards(
-    options: Sequence[Any], given: Sequence[RewardFunction], weights: Sequence[float]
-) -> tuple[list[WeightedReward], str]:
-    """The functions of the option, then those given to the trainer; and a digest of their code."""
-    specs = [*options, *([given] if callable(given) else given)]
-    if len(weights) not in (0, len(options), len(specs)):
-        raise InputError("reward_weights needs one weight for each of reward_funcs")
-    functions = [load_reward_function(spec) for spec in specs]
-    padded = [*weights, *[1.0] * (len(specs) - len(weights))]
-    digests = (
-        code_digest(function, fresh=PieceSpec(spec).runs_anew)
-        for spec, function in zip(specs, functions, strict=True)
-    )
-    return weighted_rewards(list(zip(functions, padded, strict=True))), " ".join(digests)
-
-
 def _described_adapter(model: Any, peft_config: Any) -> dict[str, Any] | None:
     """The settings of an adapter that was given in code, where they are not PEFT's defaults."""
     if peft_config is None and isinstance(model, PeftModel):
@@ -160,12 +145,16 @@ def _described_adapter(model: Any, peft_config: Any) -> dict[str, Any] | None:
 
 
 def _stored_config(args: MurphyConfig) -> dict[str, Any]:
-    """A view's file gets its full path, so that `murphy eval` finds it from any folder."""
+    """Files that `murphy eval` takes over get their full paths, to be found from anywhere."""
     config = args.to_dict()
-    for name in ("retry_view", "eval_retry_view"):
-        if getattr(args, name) is not None:
-            config[name] = str(PieceSpec.parse(getattr(args, name), name).beside(Path()))
-    return config
+    for name in ("retry_view", "eval_retry_view", "environment", "environment_factory"):
+        config[name] = config[name] and _with_full_path(config[name], name)
+    return config | {"tools": [_with_full_path(tool, "tools") for tool in config["tools"]]}
+
+
+def _with_full_path(text: str, option: str) -> str:
+    is_in_code = text.startswith("<")
+    return text if is_in_code else str(PieceSpec.parse(text, option).beside(Path()))
 
 
 def _for_trainer(args: MurphyConfig) -> MurphyConfig:

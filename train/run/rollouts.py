@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 from ...common.console import progress
@@ -13,7 +14,6 @@ from ...evaluation.records import Episode
 from ...rewards.scorer import BaseScorer
 from ...rollout.attempt import Attempter
 from ...rollout.growth import TreeBuilder
-from ...rollout.model import Sampling
 from ...rollout.rewarding import Penalties, Rewarder
 from ...rollout.sampled_model import SampledModel
 from ...rollout.samplers.base import Sampler
@@ -43,12 +43,19 @@ class Rollouts:
         scorer: BaseScorer,
         pool: TaskPool,
         stop: StopRequest,
+        trainer_state: Callable[[], Any],
     ) -> None:
         self.policy, self.sampler = policy, sampler
         self._args, self._pool = plan.args, pool
-        self._builder = _tree_builder(plan, sampler, scorer, pool)
+        self.rewarder = Rewarder(
+            functions=plan.setup.rewards,
+            errors_are_missing=plan.args.reward_errors == "missing",
+            chat_format=plan.chat_format,
+            trainer_state=trainer_state,
+        )
+        self._builder = _tree_builder(plan, sampler, scorer, pool, self.rewarder)
         self._shows_progress = ranks.is_main and not plan.args.disable_tqdm
-        self._loop = EventLoop(in_background=plan.steps_ahead > 0, check=stop.check)
+        self._loop = EventLoop(in_background=plan.args.steps_ahead > 0, check=stop.check)
         # While the loop is held, no rollout calls a piece, a reward function or the tokenizer.
         self.held, self.close = self._loop.held, self._loop.close
         self._started: dict[int, Future[list[Tree]]] = {}  # by version
@@ -117,23 +124,18 @@ class Rollouts:
         return await asyncio.gather(*(grow_one(slot, task) for slot, task in slots))
 
 
-def _tree_builder(plan: Plan, sampler: Sampler, scorer: BaseScorer, pool: TaskPool) -> TreeBuilder:
+def _tree_builder(
+    plan: Plan, sampler: Sampler, scorer: BaseScorer, pool: TaskPool, rewarder: Rewarder
+) -> TreeBuilder:
     args, algorithms = plan.args, plan.pieces.algorithms
-    rewarder = Rewarder(
-        functions=plan.reward_functions,
-        errors_are_missing=args.reward_errors == "missing",
-        penalties=Penalties(
-            max_tokens=args.max_completion_length,
-            overlong_buffer=args.overlong_buffer,
-            overlong_penalty=args.overlong_penalty,
-            repeat_penalty=args.repeat_penalty,
-        ),
-    )
-    sampling = Sampling(
-        args.max_completion_length, args.temperature, response_prefix=plan.chat_format.prefix
+    penalties = Penalties(
+        max_tokens=args.max_completion_length,
+        overlong_buffer=args.overlong_buffer,
+        overlong_penalty=args.overlong_penalty,
+        repeat_penalty=args.repeat_penalty,
     )
     return TreeBuilder(
-        attempter=Attempter(SampledModel(sampler, plan.chat_format, sampling), plan.prompts),
+        attempter=Attempter(SampledModel(sampler, plan.chat_format, plan.sampling), plan.prompts),
         grading=Grading(
             scorer=scorer,
             feedback_budget=args.feedback_budget,
@@ -142,7 +144,7 @@ def _tree_builder(plan: Plan, sampler: Sampler, scorer: BaseScorer, pool: TaskPo
             fail_fast=args.fail_fast,
         ),
         allocation=plan.pieces.allocation,
-        rewarder=rewarder,
+        rewarder=replace(rewarder, penalties=penalties),
         feedback=args.train_feedback,
         feedback_for_all=any(getattr(one, "reads_feedback", False) for one in algorithms),
     )

@@ -12,6 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from ...common.errors import InputError
+from ...environments.needs import NoSandbox, tested_tasks
 from ...rewards.default_runtime import check_default_runtime
 from ...rewards.options import limits_of
 from ...rewards.scorer import BaseScorer
@@ -33,10 +34,15 @@ _OWN_PATIENCE = 5.0  # nothing restarts training's own
 
 
 def open_scorer(plan: Plan, given: BaseScorer | None, stack: ExitStack) -> BaseScorer:
-    """The given scorer, or a client of `reward_urls`, or of a server that hides the tasks."""
+    """The given scorer, or a client of `reward_urls`, or of a server that hides the tasks.
+
+    A run in which no code is run starts none.
+    """
     judge = plan.args.judge
     if given and judge not in ("auto", given.judge):
         raise InputError(f"judge is {judge}, but the given scorer's is {given.judge}")
+    if given is None and not plan.needs_sandbox:
+        return NoSandbox()
     scorer = given or stack.enter_context(_new_scorer(plan, stack))
     logger.info("Scoring with %s", scorer.description)
     if len(set(ranks.gather(scorer.fingerprint))) > 1:
@@ -70,7 +76,9 @@ def autocast_dtype(args: MurphyConfig) -> torch.dtype | None:
 
 def _new_scorer(plan: Plan, stack: ExitStack) -> RemoteScorer:
     args, tasks = plan.service_options, plan.train_tasks + plan.eval_tasks
-    check_default_runtime(tasks, args.python, args.reward_urls)
+    check_default_runtime(
+        tested_tasks(plan.setup.environment, tasks), args.python, args.reward_urls
+    )
     urls, token, patience = args.reward_urls, None, PATIENCE
     if not urls:
         ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -53,20 +53,25 @@ class Session:
         stack.enter_context(self._stop.listening())
         for algorithm in plan.pieces.algorithms:
             vars(algorithm)["prompter"] = plan.prompter
-        self.hooks = PieceHooks(plan.pieces)
+        self.hooks = PieceHooks([*plan.pieces, ("environment", plan.setup.environment)])
 
         scorer = open_scorer(plan, scorer, stack)
         pool = TaskPool(plan, scorer, self._stop)
         pool.fill(is_new_run=first_step == 0)
         self.queue = TaskQueue(plan, pool.usable)
-        self.missing = MissingWatch(last_rollout=args.max_steps - args.num_iterations)
+        self.missing = MissingWatch(
+            last_rollout=args.max_steps - args.num_iterations,
+            samples=plan.pieces.allocation.first_answers > 0,
+        )
 
         is_sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
         sampler = open_sampler(plan, sampler, models.policy, is_sharded, stack)
-        self.rollouts = Rollouts(plan, models.policy, sampler, scorer, pool, self._stop)
+        self.rollouts = Rollouts(
+            plan, models.policy, sampler, scorer, pool, self._stop, lambda: trainer.state
+        )
         stack.callback(self.rollouts.close)
         # The transformers sampler computes as the policy does, so only staleness needs correcting.
-        differs = plan.steps_ahead > 0 or not isinstance(sampler, TransformersSampler)
+        differs = plan.args.steps_ahead > 0 or not isinstance(sampler, TransformersSampler)
         is_corrected = differs and args.vllm_importance_sampling_correction
         self.max_sampler_ratio = args.vllm_importance_sampling_clip_max if is_corrected else None
 
@@ -82,6 +87,7 @@ class Session:
             **pool.facts(),
             "judgings": self._evaluations.manifest.judgings if self._evaluations else {},
             "rollouts_per_prompt": [int(allocation.first_answers), int(allocation.budget)],
+            "environments": plan.setup.summary(plan.train_tasks),
             "templates": asdict(plan.templates),
         }
         ranks.on_main(lambda: plan.store.begin(first_step, **facts))

@@ -1,4 +1,7 @@
-"""The training tasks that can be trusted here: references pass, stubs do not, and prompts fit."""
+"""The training tasks that can be trusted here: the environment takes them, and prompts fit.
+
+Where tests judge a task, its reference must also pass them, and no stub may.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,6 +11,7 @@ from typing import Any
 
 from ...common.console import listing, progress
 from ...common.errors import InputError
+from ...environments.needs import objection_to, tested_tasks
 from ...rewards.checks import RUNTIME_REMEDY, Check, check_tasks
 from ...rewards.informative.reward import PASSED_WHOLE, Baseline
 from ...rewards.informative.shortcuts import baselines_of, fraction_warning
@@ -40,6 +44,7 @@ class TaskPool:
     def fill(self, is_new_run: bool) -> None:
         """Check tasks until the run has enough usable ones or none is left, and name the others."""
         plan, args, scorer = self._plan, self._plan.args, self._scorer
+        environment = plan.setup.environment
         wanted = len(plan.train_tasks)
         if type(plan.pieces.task_sampler) is ShuffledOrder:  # it is known how far that will get
             wanted = math.ceil(args.max_steps / args.num_iterations) * args.prompts_per_step
@@ -48,14 +53,14 @@ class TaskPool:
         waiting = shuffled(by_id, args.seed, epoch=0)
         while waiting and (count := wanted - len(self.usable)) > 0:
             batch, waiting = waiting[:count], waiting[count:]
-            unchecked = [task for task in batch if task.task_id not in self.checks]
-            check = partial(check_tasks, repeats=args.check_repeats)
-            self.checks |= self._shared_out("checking training tasks", unchecked, check)
+            batch = self._without(batch, partial(objection_to, environment))
+            self._check(tested_tasks(environment, batch))
             batch = self._without(batch, self._objection)
-            for task in batch:
+            tested = tested_tasks(environment, batch)
+            for task in tested:
                 scorer.pin(task, self.checks[task.task_id].judging)
             if has_answers and args.reward != "fraction":
-                new = [task for task in batch if task.task_id not in self.baselines]
+                new = [task for task in tested if task.task_id not in self.baselines]
                 self.baselines |= self._shared_out("trying constants and copies", new, baselines_of)
                 if self._is_strict and not args.warm_start:  # supervision does not read rewards
                     batch = self._without(batch, self._shortcut_of)
@@ -63,7 +68,7 @@ class TaskPool:
         self._report()
         if plan.store.manifest.get("fingerprint", scorer.fingerprint) != scorer.fingerprint:
             self._require_libraries(plan.store.manifest["scorer"])
-        if is_new_run and args.reward == "fraction" and not args.warm_start:
+        if is_new_run and args.reward == "fraction" and self._tested and not args.warm_start:
             self._warn_of_fraction()
 
     def facts(self) -> dict[str, Any]:
@@ -75,16 +80,27 @@ class TaskPool:
             "left_out": self.left_out,
         }
 
-    def time_limit(self, task: Task) -> float:
-        """Seconds for an answer to this task, from its reference's time."""
-        args, check = self._plan.args, self.checks[task.task_id]
-        return check.time_limit(args.timeout_floor, args.timeout_factor, args.timeout)
+    def time_limit(self, task: Task) -> float | None:
+        """Seconds for an answer's tests, from the reference's time. None where no tests judge."""
+        args, check = self._plan.args, self.checks.get(task.task_id)
+        return check and check.time_limit(args.timeout_floor, args.timeout_factor, args.timeout)
+
+    @property
+    def _tested(self) -> list[Task]:
+        """The usable tasks that are judged by their tests."""
+        return [task for task in self.usable if task.task_id in self.checks]
+
+    def _check(self, tasks: list[Task]) -> None:
+        """Run the references of those that are not checked yet."""
+        unchecked = [task for task in tasks if task.task_id not in self.checks]
+        check = partial(check_tasks, repeats=self._plan.args.check_repeats)
+        self.checks |= self._shared_out("checking training tasks", unchecked, check)
 
     def _require_libraries(self, earlier_runtime: str) -> None:
         """Refuse to go on in a runtime that lacks what a usable task needs. The checks stay."""
         logger.info("The sandbox or the runtime has changed; it was %s", earlier_runtime)
         again = partial(check_tasks, repeats=0)
-        now = self._shared_out("checking the references again", self.usable, again)
+        now = self._shared_out("checking the references again", self._tested, again)
         for task_id, check in now.items():
             if check.problem == "missing_library":
                 raise InputError(
@@ -97,7 +113,7 @@ class TaskPool:
 
     def _warn_of_fraction(self) -> None:
         """Say so if `fraction` pays for a constant, or for copying the values that are shown."""
-        if warning := ranks.on_main(lambda: fraction_warning(self._scorer, self.usable)):
+        if warning := ranks.on_main(lambda: fraction_warning(self._scorer, self._tested)):
             logger.warning(warning)
 
     def _without(self, tasks: list[Task], reason_of: Callable[[Task], str]) -> list[Task]:
@@ -109,10 +125,10 @@ class TaskPool:
 
     def _objection(self, task: Task) -> str:
         """Why the run cannot train on this task, which has been checked. Else empty."""
-        check, algorithms = self.checks[task.task_id], self._plan.pieces.algorithms
-        if check.problem:
+        check, algorithms = self.checks.get(task.task_id), self._plan.pieces.algorithms
+        if check and check.problem:
             return check.explanation
-        if task.flaw and self._is_strict:
+        if check and task.flaw and self._is_strict:
             return task.flaw
         if self._plan.prompter.prompt_ids(task) is None:
             return "its prompt leaves less than max_completion_length of the context"
@@ -121,10 +137,13 @@ class TaskPool:
         return ""
 
     def _shortcut_of(self, task: Task) -> str:
-        return PASSED_WHOLE.get(self.baselines[task.task_id].passed_whole_by, "")
+        baseline = self.baselines.get(task.task_id, Baseline())
+        return PASSED_WHOLE.get(baseline.passed_whole_by, "")
 
     def _shared_out(self, label: str, tasks: Sequence[Task], work: Callable[..., dict]) -> dict:
         """Each rank works on its share of the tasks, and all get every task's result."""
+        if not tasks:
+            return {}
         share = ranks.share(tasks)
         with progress(label, len(share), show=ranks.is_main and bool(share)) as advance:
 
@@ -148,5 +167,6 @@ class TaskPool:
             if reason in PASSED_WHOLE.values():
                 reason += ". Add a test with other values, which neither prompt nor feedback shows"
             raise InputError(f"none of the train_tasks is usable; the first because {reason}")
-        sealed = sum(self.checks[task.task_id].judge == "sealed" for task in self.usable)
-        logger.info("%d of the %d usable tasks are judged sealed", sealed, len(self.usable))
+        if tested := self._tested:
+            sealed = sum(self.checks[task.task_id].judge == "sealed" for task in tested)
+            logger.info("%d of the %d usable tasks are judged sealed", sealed, len(tested))

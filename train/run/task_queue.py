@@ -34,7 +34,7 @@ class TaskQueue:
     def propose_ahead(self, version: int) -> None:
         """Have first proposals for this step, and for those that may be sampled ahead of it."""
         args = self._plan.args
-        end = min(version + 1 + self._plan.steps_ahead, args.max_steps)
+        end = min(version + 1 + self._plan.args.steps_ahead, args.max_steps)
         for later in range(version + len(self.pending), end):
             self.pending.append(self.propose(later, args.prompts_per_step, round_number=0))
 

@@ -1,44 +1,54 @@
 """Loads a run's training and evaluation tasks, and counts the steps that they make."""
 
 import math
-import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ...common.errors import InputError
 from ...common.files import read_text
 from ...common.options import listed
+from ...environments.choosing import Choice, choose
 from ...tasks.loading import load_tasks, select_in_sets, take
 from ...tasks.overlap import find_overlaps
+from ...tasks.rows import empty_tasks
 from ...tasks.task import Task
 from ..algorithms.adaptive_order import TASK_SET
-from ..config.options import TaskOptions
-
-TaskSource = str | os.PathLike[str] | Sequence[Task] | None
+from ..config.murphy_config import MurphyConfig
+from .given import Given, TaskSource
 
 
 def load_task_sets(
-    args: TaskOptions, train: TaskSource = None, evaluation: TaskSource = None
+    args: MurphyConfig, given: Given | None = None, choice: Choice | None = None
 ) -> tuple[list[Task], list[Task]]:
-    """The two sets, as given or else as the options name them. Refuses sets that overlap."""
+    """The two sets, as given or else as the options name them. Refuses sets that overlap.
 
-    def load(source: TaskSource) -> list[Task]:
-        if isinstance(source, str) and source.lower() == "none":
+    `choice` says how rows are read. By default it is that of the options alone.
+    """
+    given = given or Given()
+    choice = choice or choose(args.environment, args.environment_factory)
+
+    def load(source: TaskSource, limit: int | None) -> list[Task]:
+        if source is None or (isinstance(source, str) and source.lower() == "none"):
             return []
-        is_named = isinstance(source, str | os.PathLike)
-        tasks = load_tasks(source, args.prompt_style) if is_named else list(source or [])
+        tasks = load_tasks(source, args.prompt_style, reading=choice.reading, limit=limit)
         if len({task.task_id for task in tasks}) < len(tasks):
             raise InputError("two of the tasks have the same task_id")
         return tasks
 
-    sources = [train] if train else listed(args.train_tasks)
-    named = [(f"set {number}", load(source)) for number, source in enumerate(sources, 1)]
+    train, evaluation = given.tasks("train"), given.tasks("eval")
+    sources = listed(args.train_tasks) if train is None else [train]
+    from_stream = args.max_train_tasks or max(args.max_steps, 0) * args.prompts_per_step
+    named = [(f"set {number}", load(one, from_stream)) for number, one in enumerate(sources, 1)]
     listing = read_text(Path(args.train_task_ids)) if args.train_task_ids and sources else None
     sets = [take(tasks, args.max_train_tasks) for tasks in select_in_sets(named, listing)]
     train_tasks = sets[0] if len(sets) == 1 else _mixed(sets)
-    eval_tasks = take(load(evaluation or args.eval_tasks), args.max_eval_tasks)
+    evaluation = args.eval_tasks if evaluation is None else evaluation
+    eval_tasks = take(load(evaluation, args.max_eval_tasks), args.max_eval_tasks)
+
+    if not train_tasks and choice.owns_data:
+        if args.max_steps < 1:
+            raise InputError("without a data set, an environment_factory needs max_steps")
+        return empty_tasks(args.prompts_per_step), eval_tasks
     if not train_tasks:
         raise InputError("train_tasks is missing; give it, or a recipe such as `--config starter`")
     if not args.allow_overlap:
@@ -46,7 +56,7 @@ def load_task_sets(
     return train_tasks, eval_tasks
 
 
-def planned_steps(args: Any, tasks: int) -> int:
+def planned_steps(args: MurphyConfig, tasks: int) -> int:
     """`max_steps`, or else as many as `num_train_epochs` passes over so many tasks take."""
     if args.max_steps > 0:
         return args.max_steps
