@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 import zlib
+from unittest.mock import patch
 
 import torch
 from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin, PartialState
@@ -18,23 +19,34 @@ from accelerate.state import AcceleratorState
 from transformers import TrainerCallback
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
+from murphy.common.calling import inline
 from murphy.common.errors import MurphyError
 from murphy.rewards import Scorer
 from murphy.rollout.samplers.base import SamplerError
-from murphy.train import MurphyConfig, MurphyTrainer
+from murphy.train import Code, MurphyConfig, MurphyTrainer
 from murphy.train.engine import failures
 from murphy.train.engine.shards import is_sharded
 from murphy.train.run.stopping import Stopped
 
 
 class LuckyScorer(Scorer):
-    """A random model solves nothing. Calling some replies solved makes the trees uneven."""
+    """A random model solves nothing. While this is open some replies are, which makes the trees uneven."""
 
-    def submit_reply(self, task, reply, **options):
-        lucky = zlib.crc32(repr(reply).encode()) % 3 == 0
-        return super().submit_reply(
-            task, f"```python\n{task.reference}\n```" if lucky else reply, **options
-        )
+    def __enter__(self):
+        extract = Code.extract
+
+        @inline
+        def extract_luckily(environment, trial):
+            is_lucky = zlib.crc32(repr(trial.answer).encode()) % 3 == 0
+            return trial.task.reference if is_lucky else extract(environment, trial)
+
+        self._luck = patch.object(Code, "extract", extract_luckily)
+        self._luck.start()
+        return super().__enter__()
+
+    def __exit__(self, *failure):
+        self._luck.stop()
+        return super().__exit__(*failure)
 
 
 class Watch(TrainerCallback):

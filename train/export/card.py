@@ -1,11 +1,14 @@
 """Writes the model card: README.md, with the YAML header that the hub reads."""
 
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import yaml
 
+from ...common.options import listed
+from ...environments import Answer, Environment
 from ...evaluation.exports import ADAPTER, RETRY_VIEW, TEMPLATES, ExportRecord, Result
 from ...models.chat_template import ChatTemplate, NoThinkingMode
 from ...rollout.prompts import Templates
@@ -37,15 +40,31 @@ output = model.generate(**inputs, max_new_tokens={length}, do_sample=False, repe
 print(tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))"""
 
 
-def model_card(name: str, record: ExportRecord, templates: Templates, tokenizer: Any) -> str:
-    """`name` is what its example loads."""
+def model_card(
+    name: str,
+    record: ExportRecord,
+    templates: Templates,
+    tokenizer: Any,
+    manifest: Mapping[str, Any],
+) -> str:
+    """`name` is what its example loads, and `manifest` is the run's."""
     last = record.stages[-1]
+    environments = manifest.get("environments", {"Code": True})  # and whether tests judge in each
+    writes_code = all(environments.values())
+    purpose = "to write Python that passes its tests"
+    if not writes_code:
+        purpose = f"in the environment {', '.join(map(_code, environments))}"
+        wording = Answer.wording if Answer.__name__ in environments else Environment.wording
+        templates = templates.with_defaults(wording)
+    if tools := manifest["identity"].get("tools"):
+        purpose += f", with the tools {', '.join(map(_code, tools))}"
     parts = [
-        f"---\n{_as_yaml(_metadata(record))}\n---",
+        f"---\n{_as_yaml(_metadata(record, writes_code))}\n---",
         f"# {_code(record.backbone)} after {_code(last.method)}",
-        "Trained with murphy-rl to write Python that passes its tests. "
+        f"Trained with murphy-rl {purpose}. "
         f"These are the weights of step {record.step}, in {record.dtype}.",
-        *_usage(name, record, templates, tokenizer),
+        "## Use",
+        *_usage(name, record, templates, tokenizer, writes_code),
         *_weights(record),
         *_results(record),
         *_licenses(record),
@@ -59,7 +78,7 @@ def loading_from(repo: str, card: str) -> str:
     return re.sub(r"(?m)^name = .*(?=\ntokenizer = )", f"name = {repo!r}", card, count=1)
 
 
-def _metadata(record: ExportRecord) -> dict[str, Any]:
+def _metadata(record: ExportRecord, writes_code: bool) -> dict[str, Any]:
     repos = (repo for stage in record.stages for repo in stage.data.values() if repo)
     fields = {
         "library_name": "transformers",
@@ -67,16 +86,26 @@ def _metadata(record: ExportRecord) -> dict[str, Any]:
         "base_model": record.backbone if record.backbone_on_hub else None,
         "license": record.license and record.license.split(", ")[0],
         "datasets": sorted(set(repos)),
-        "tags": ["code", "murphy-rl"],
+        "tags": ["code", "murphy-rl"] if writes_code else ["murphy-rl"],
     }
     return {name: value for name, value in fields.items() if value}
 
 
-def _usage(name: str, record: ExportRecord, templates: Templates, tokenizer: Any) -> Iterator[str]:
-    options = record.options
-    yield "## Use"
-    yield "`murphy solve` runs your tests in a sandbox, and retries with their feedback:"
-    yield _block("sh", 'murphy solve MODEL --prompt "Write add(a, b)." --tests test_add.py')
+def _usage(
+    name: str, record: ExportRecord, templates: Templates, tokenizer: Any, writes_code: bool
+) -> Iterator[str]:
+    options, flags = record.options, _flags_for_own_code(record.options)
+    if writes_code:
+        yield "`murphy solve` runs your tests in a sandbox, and retries with their feedback:"
+        command = 'murphy solve MODEL --prompt "Write add(a, b)." --tests test_add.py'
+        task = Task("", "Write add(a, b).", NO_TESTS)
+    else:
+        yield "`murphy eval` lets it attempt tasks as it did in training:"
+        command = "murphy eval MODEL --tasks TASKS"
+        task = Task("", "TASK", NO_TESTS)
+    yield _block("sh", " ".join([command, *flags]))
+    if flags:
+        yield "The code that those flags name is not part of this export."
     yield (
         f"It takes the prompts that the model was trained with from `{TEMPLATES}` and "
         "`murphy.json`. With transformers alone, a first attempt in those words is:"
@@ -85,7 +114,7 @@ def _usage(name: str, record: ExportRecord, templates: Templates, tokenizer: Any
         chat = ChatTemplate.of(tokenizer, options["thinking"])
     except NoThinkingMode:  # an older run may have set it to no effect
         chat = ChatTemplate.of(tokenizer)
-    messages = chat.adapted(templates.opening(Task("", "Write add(a, b).", NO_TESTS)))
+    messages = chat.adapted(templates.opening(task))
     used = {
         key: value for key, value in chat.variables.items() if key in str(tokenizer.chat_template)
     }
@@ -100,6 +129,17 @@ def _usage(name: str, record: ExportRecord, templates: Templates, tokenizer: Any
     yield _block("python", code)
     if RETRY_VIEW in record.files:
         yield f"What a retry sees is decided by `{RETRY_VIEW}`, which runs only if you name it."
+
+
+def _flags_for_own_code(options: Mapping[str, Any]) -> list[str]:
+    """An export never runs code unasked, so a command must name the environment and the tools."""
+    flags = []
+    for option in ("environment", "environment_factory", "tools"):
+        specs = [spec for spec in listed(options.get(option)) if ":" in spec or "<" in spec]
+        if specs:
+            named = ("FILE.py:NAME" if "<" in spec else spec for spec in specs)
+            flags.append(shlex.join([f"--{option.replace('_', '-')}", *named]))
+    return flags
 
 
 def _weights(record: ExportRecord) -> Iterator[str]:

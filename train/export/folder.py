@@ -74,7 +74,8 @@ def export_run(
     with _staged(folder, replaced=earlier.files if earlier else []) as staging:
         tokenizer = save_model(snapshot, record.dtype, staging)
         record = replace(record, files=sorted({*_files_in(staging), *texts, CARD, RECORD}))
-        texts[CARD] = model_card(_name_in_card(folder), record, trained_with, tokenizer)
+        name = _name_in_card(folder)
+        texts[CARD] = model_card(name, record, trained_with, tokenizer, snapshot.manifest)
         for file_name, text in texts.items():
             write_text(staging / file_name, text)
         record.save(staging)

@@ -38,6 +38,12 @@ def prompt_options(config: Mapping[str, Any]) -> dict[str, Any]:
         view = PieceSpec(f"{RETRY_VIEW}:{view.target.rpartition(':')[2]}", view.arguments)
     name = public_piece(str(view)) if str(view).startswith("<") else str(view)
     options = {option: config[option] for option in PROMPT_OPTIONS if option in config}
+    # The user's environment and tools are named, but not shipped: they may hold data or keys.
+    for option in ("environment", "environment_factory"):
+        if config.get(option):
+            options[option] = public_piece(config[option])
+    if config.get("tools"):
+        options["tools"] = [public_piece(tool) for tool in config["tools"]]
     return options | {"retry_view": name, "seed": config["seed"]}
 
 
