@@ -42,6 +42,9 @@ nav:
       - own-tasks.md
       - importing.md
       - own-ideas.md
+      - environments.md
+      - tools.md
+      - from-trl.md
       - methods.md
       - hardware.md
       - not-learning.md
