@@ -2,7 +2,8 @@
 
 from .answer import Answer
 from .code import Code
+from .edit import Edit
 from .environment import Environment
 from .trial import Outcome, Trial
 
-__all__ = ["Answer", "Code", "Environment", "Outcome", "Trial"]
+__all__ = ["Answer", "Code", "Edit", "Environment", "Outcome", "Trial"]

@@ -7,6 +7,7 @@ from ..common.pieces import PieceKind, PieceSpec
 from ..tasks.task import Task
 from .answer import Answer
 from .code import Code
+from .edit import Edit
 from .environment import Environment
 from .trl import RewardFunctionsAlone
 
@@ -34,6 +35,7 @@ ENVIRONMENTS = PieceKind(
     built_in={
         "auto": TasksOwn,
         "code": Code,
+        "edit": Edit,
         "answer": Answer,
         "reward_funcs": RewardFunctionsAlone,
     },

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import ClassVar
 
 from ..common.calling import inline
+from ..common.options import option
 from ..rewards.extraction import extract_code
 from ..rewards.feedback import describe
 from ..rewards.informative.reward import Baseline, reward_of
@@ -16,8 +18,20 @@ from .environment import Environment
 from .trial import Outcome, Trial
 
 
+@dataclass(eq=False)
 class Code(Environment):
-    """The model answers with the whole solution, and the task's tests judge it."""
+    """The model answers with the whole solution, and the task's tests judge it.
+
+    Args:
+        show_output: Add to the feedback what the code printed while the visible tests ran.
+
+    Example:
+        ```python
+        MurphyConfig(environment=Code(show_output=True), num_generations=[4, 4])
+        ```
+    """
+
+    show_output: bool = option(False, "Show a retry what the code printed on the visible tests.")
 
     wording: ClassVar[Mapping[str, str]] = {}  # the templates' own defaults are written for code
     runs_tests = True
@@ -50,7 +64,8 @@ class Code(Environment):
         return Outcome(verdict.solved, feedback=self.feedback(trial, verdict), verdict=verdict)
 
     async def run_tests(self, trial: Trial, suite: Suite, fail_fast: bool = False) -> Verdict:
-        """The verdict of this suite on `trial.made`."""
+        """The verdict of this suite on `trial.made`. Only the task's own may hold hidden tests."""
+        is_visible = suite is not trial.task.suite or trial.grading.all_visible
         task, scorer, timeout = trial.task, trial.grading.scorer, trial.grading.timeout
         if not trial.made:
             pending = scorer.refuse(task, self.refusal(trial), suite, fail_fast)
@@ -62,6 +77,7 @@ class Code(Environment):
                 suite=suite,
                 priority=timeout or 0.0,  # long suites go first
                 fail_fast=fail_fast,
+                show_output=self.show_output and is_visible,
             )
         return await asyncio.wrap_future(pending)
 

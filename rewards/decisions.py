@@ -108,7 +108,8 @@ class Decisions:
 
     def trial_of(self, task: Task, job: Job) -> Verdict | None:
         """The verdict of the run that decided a task, if this job would repeat it. Given once."""
-        if task.digest not in self._trials or job.judge != "sealed" or job.fail_fast:
+        is_ordinary = job.judge == "sealed" and not (job.fail_fast or job.show_output)
+        if task.digest not in self._trials or not is_ordinary:
             return None
         trial = make_job(task, task.reference, self._scorer.timeout)
         is_same = (job.code, job.seed, job.timeout) == (trial.code, trial.seed, trial.timeout)

@@ -28,11 +28,29 @@ def extract_code(reply: str, names: Sequence[str] = ()) -> str:
 
     Blocks that only quote it do not count, and those that it needs are joined to it. Empty if the
     reply has no code outside its reasoning, or none inside its answer tags.
+
+    Args:
+        reply: A model's reply, with or without its reasoning.
+        names: The functions and classes that the task asks for. Leave it out for a program.
+
+    Example:
+        ```python
+        code = extract_code(reply, task.suite.provided)
+        verdict = scorer.score(task, code)
+        ```
     """
     reply = reply.encode(errors="replace").decode()  # Python cannot parse a lone surrogate
     blocks = code_blocks(final_answer(reply) or "")
-    if not blocks:
-        return ""
+    return _solution_in(blocks, names) if blocks else ""
+
+
+def as_solution(code: str, names: Sequence[str] = ()) -> str:
+    """What `extract_code` would make of a reply with just this code in one block."""
+    block = Block(code.encode(errors="replace").decode(), closed=True)
+    return _solution_in([block], names)
+
+
+def _solution_in(blocks: Sequence[Block], names: Sequence[str]) -> str:
     try:
         return _solution_among(_candidates(blocks[-_MAX_CANDIDATES:]), names)
     except RecursionError:  # such as a sum of a thousand terms

@@ -30,7 +30,10 @@ class Feedback:
 
 
 def describe(verdict: Verdict, budget: int = DEFAULT_BUDGET) -> Feedback:
-    """The pass count, then the first failures that differ. `budget` is in characters."""
+    """The pass count, then the first failures that differ, then what the code printed.
+
+    `budget` is in characters. What was printed gets up to half, or all that the failures leave.
+    """
     head = f"{verdict.passed} of {verdict.total} tests passed."
     if verdict.fail_fast and verdict.failures:
         head = f"{head[:-1]} before the first failure, where the run stopped."
@@ -39,7 +42,10 @@ def describe(verdict: Verdict, budget: int = DEFAULT_BUDGET) -> Feedback:
     parts = [f"{_short_name(name)} failed:\n{verdict.failures[name]}" for name in shown]
     if verdict.error:
         parts.append(verdict.error)
-    parts = _fit(parts, budget - len(head))
+    left = budget - len(head)
+    printed = _printed_parts(verdict, shown)[:room]
+    printed = _fit(printed, max(left // 2, left - _length(parts)))
+    parts = [*_fit(parts, left - _length(printed)), *printed]
     return Feedback(_SEPARATOR.join([head, *filter(None, parts)])[:budget], shown)
 
 
@@ -55,7 +61,9 @@ def describe_visible(verdict: Verdict, visible: Collection[str], budget: int) ->
     if passed == len(visible):
         return ONLY_HIDDEN_FAIL
     failures = {name: text for name, text in verdict.failures.items() if name in visible}
-    part = replace(verdict, passed=passed, total=len(visible), failures=failures, error=error)
+    part = replace(
+        verdict, passed=passed, total=len(visible), failures=failures, error=error, printed={}
+    )
     return describe(part, budget).text
 
 
@@ -93,6 +101,22 @@ def _distinct_failures(verdict: Verdict) -> tuple[str, ...]:
         cause = message.partition("\n")[2] if raised_in_answer else message
         first_with.setdefault(cause, name)
     return tuple(first_with.values())
+
+
+def _printed_parts(verdict: Verdict, quoted: tuple[str, ...]) -> list[str]:
+    """What was printed in each test. Quoted failures come first, and tests that passed last."""
+    passing = set(verdict.passing)
+    tests = [test for test, text in verdict.printed.items() if text.strip()]
+    tests.sort(key=lambda test: (test not in quoted, test in passing, test in verdict.failures))
+    parts = []
+    for test in tests:
+        when = f"in {_short_name(test)}" if test else "before the tests"
+        parts.append(f"Printed {when}:\n{verdict.printed[test].rstrip()}")
+    return parts
+
+
+def _length(parts: list[str]) -> int:
+    return sum(len(part) + len(_SEPARATOR) for part in parts)
 
 
 def _fit(parts: list[str], room: int) -> list[str]:

@@ -103,19 +103,24 @@ class BaseScorer(ABC):
         suite: Suite | None = None,
         priority: float = 0.0,
         fail_fast: bool = False,
+        show_output: bool = False,
     ) -> Future[Verdict]:
         """Start scoring, against `suite` in place of the task's own if one is given.
 
         Identical code runs once. With `fail_fast` the suite stops at its first failure, so the
-        verdict says only whether the task is solved.
+        verdict says only whether the task is solved. With `show_output` it has what the code
+        `printed` in these tests.
         """
         suite = suite or task.suite
         if len(code) > MAX_CODE_LENGTH:
             error = f"The code is longer than {MAX_CODE_LENGTH} characters."
             return self.refuse(task, Verdict.refusal("error", error), suite, fail_fast)
-        job = replace(make_job(task, code, timeout or self.timeout, suite), fail_fast=fail_fast)
+        job = make_job(task, code, timeout or self.timeout, suite)
+        job = replace(job, fail_fast=fail_fast, show_output=show_output)
         pins = self._decisions.times_changed(task)
-        key = stable_hash(task.digest, pins, suite.digest, job.code, job.timeout, fail_fast)
+        key = stable_hash(
+            task.digest, pins, suite.digest, job.code, job.timeout, fail_fast, show_output
+        )
         with self._lock:
             future = self._recent[key] = self._recent.get(key) or self.run(task, job, priority)
         future.add_done_callback(lambda _: self._forget_if_unsure(key, future))

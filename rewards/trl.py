@@ -33,12 +33,24 @@ def trl_reward(
 ) -> Callable[..., list[float]]:
     """Returns a reward function that reads each row's `task_id` column.
 
-    `reward` is `informative` (the default), `binary` (as `binary=True`) or `fraction`. It depends
-    on the task and the completion alone. `fail_fast` stops a suite at its first failure, and needs
-    the binary reward. Without `timeout`, each task's limit follows from its reference's time. Set
-    `in_reasoning` when the chat template opens the reasoning, so that a reply which never closes it
-    earns nothing. Give the `tokenizer` where the marks of reasoning are special tokens, as those of
-    Gemma 4 and Mistral are: TRL leaves them out of a completion's text.
+    The reward depends on the task and the completion alone.
+
+    Args:
+        tasks: The tasks, or what `load_tasks` takes.
+        scorer: Runs the tests. By default it is a new `Scorer`.
+        binary: The same as `reward="binary"`.
+        timeout: Seconds for one answer. Without it, each task's follows from its reference's time.
+        in_reasoning: The chat template opens the reasoning, so a reply that never closes it earns
+            nothing.
+        reward: `informative` (the default), `binary` or `fraction`.
+        fail_fast: Stop a suite at its first failure. It needs the binary reward.
+        tokenizer: Give it where the marks of reasoning are special tokens, as those of Gemma 4 and
+            Mistral are. TRL leaves them out of a completion's text.
+
+    Example:
+        ```python
+        trainer = GRPOTrainer(model, reward_funcs=trl_reward("mbpp:train"), train_dataset=rows)
+        ```
     """
     kind = reward or ("binary" if binary else DEFAULT_REWARD)
     check_reward_name(kind)

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ..sandbox.guest.failures import ADDRESS
+from ..sandbox.guest.printing import MAX_PRINTED
 from ..sandbox.job import Job, Judge, RunReport
 from ..sandbox.runtime import Runtime
 
 Status = Literal["pass", "fail", "timeout"]
+_CUT_SHORT = "\n(It printed more.)"
 # Where a run fails in several ways, the first of these is its reason.
 _TELLING_FIRST = (
     "tampering",
@@ -22,7 +25,26 @@ _TELLING_FIRST = (
 
 @dataclass(frozen=True)
 class Verdict:
-    """How one solution did against one suite."""
+    """How one solution did against one suite.
+
+    Args:
+        status: `pass` if every test passed, else `timeout` or `fail`.
+        reason: One word for the result, such as `passed`, `wrong_answer` or `syntax_error`.
+        passed: How many tests passed.
+        total: How many there are.
+        seconds: How long the run took, without its time in the queue.
+        passing: The names of the tests that passed.
+        failures: What went wrong, by the test's name.
+        error: What went wrong outside any one test.
+        missing_module: The module that could not be imported, if that is why it failed.
+        settled: False when a busy machine may be to blame. Such a verdict is not cached.
+        judge: The way in which it was reached.
+        fail_fast: The suite was to stop at its first failure, so `passed` is a floor.
+        handles: When sealed, the calls that gave an object that is not plain data.
+        liberties: When shared, what the code did that is allowed only if the reference needs it.
+        printed: Under `show_output`, what the code printed, by the test's name. Under `""` is what
+            it printed before the tests.
+    """
 
     status: Status
     reason: str
@@ -30,14 +52,15 @@ class Verdict:
     total: int
     seconds: float = 0.0
     passing: tuple[str, ...] = ()
-    failures: dict[str, str] = field(default_factory=dict)  # test name: what went wrong
-    error: str = ""  # what went wrong outside any one test
+    failures: dict[str, str] = field(default_factory=dict)
+    error: str = ""
     missing_module: str = ""
-    settled: bool = True  # False when a busy machine may be to blame, so that it must not be cached
-    judge: Judge = "shared"  # the way in which it was reached
-    fail_fast: bool = False  # the suite was to stop at its first failure, so `passed` is a floor
-    handles: tuple[str, ...] = ()  # see `RunReport.handles`
-    liberties: tuple[str, ...] = ()  # see `RunReport.liberties`
+    settled: bool = True
+    judge: Judge = "shared"
+    fail_fast: bool = False
+    handles: tuple[str, ...] = ()
+    liberties: tuple[str, ...] = ()
+    printed: dict[str, str] = field(default_factory=dict)
 
     @property
     def solved(self) -> bool:
@@ -91,6 +114,7 @@ class Verdict:
             fail_fast=job.fail_fast,
             handles=report.handles,
             liberties=report.liberties,
+            printed={test: _tidied(text) for test, text in report.printed.items()},
         )
         if total and len(passing) == total and not report.failure:
             return as_if_solved
@@ -120,6 +144,13 @@ class Verdict:
             missing_module=missing_module,
             settled=not report.disturbed,
         )
+
+
+def _tidied(printed: str) -> str:
+    """With a mark where it was cut, and without addresses, which differ from run to run."""
+    if len(printed) > MAX_PRINTED:
+        printed = printed[:MAX_PRINTED] + _CUT_SHORT
+    return ADDRESS.sub("", printed)
 
 
 def _task_lacks(module: str, job: Job, runtime: Runtime) -> bool:

@@ -36,6 +36,7 @@ def run_cases(
             output = program.run(
                 case.input, outputs.output_limit(case), hurry=bool(failures) or suite.plain
             )
+            report.add_printed(case.name, program.printed)
             if report.failure:
                 break
             if output is None:
@@ -46,12 +47,21 @@ def run_cases(
                 judge = checker.check if suite.checker else outputs.check_output
                 failure = judge(suite, case, output)
                 failure = failure and bounded(failure, brief=failures >= _FULL_MESSAGES)
-            report.tests[case.name] = report.tests.get(case.name) or failure
+                if _is_only_its_result(program.printed, output, failure):
+                    report.printed.pop(case.name, None)
+            report.end_test(case.name, report.tests.get(case.name) or failure)
             failures += failure is not None
             if failure and job.fail_fast:
                 break
     report.disturbed |= checker.report.disturbed
     return report
+
+
+def _is_only_its_result(printed: str, output: Output, failure: Failure | None) -> bool:
+    """Whether a program printed nothing but a right output, or one that its failure quotes."""
+    if not printed or printed != output.stdout or output.notes != "{}":
+        return False
+    return failure is None or f"Got: {printed!r}" in failure.message
 
 
 class _Program:
@@ -64,6 +74,7 @@ class _Program:
         self._cleanup = contextlib.ExitStack()
         self._exchange: Exchange | None = None
         self.report = RunReport(planned=list(job.suite.names))  # of all the runs together
+        self.printed = ""  # in the latest case, for `show_output`
         self.case_seconds = min(job.timeout, case_seconds)
 
     def __enter__(self) -> Self:
@@ -95,6 +106,7 @@ class _Program:
             ceiling=timeout - report.charged_seconds if hurry else math.inf,
             on_sleep=self._on_sleep,
         )
+        self.printed = exchange.take_printed()
         if output is not None:
             return output
         ended = self._end_run()

@@ -105,6 +105,10 @@ class Exchange:
             self._allow(_BETWEEN_CASES, ceiling)
         return output
 
+    def take_printed(self) -> str:
+        """What a program has printed since this was last asked, for `show_output`."""
+        return self._report.printed.pop("", "")
+
     def follow(self, on_sleep: Callable[[bool], None]) -> RunReport:
         """Wait for the run to end. `on_sleep` is told when it stops and starts computing."""
         self._stop_sending()
@@ -204,7 +208,10 @@ class Exchange:
             case "test" if not self._takes_cases:
                 brief = self._reported > _MAX_REPORTED
                 failure = None if event["passed"] else _failure(event, brief)
-                report.tests.setdefault(_printable(event["name"]), failure)
+                if (name := _printable(event["name"])) not in report.tests:
+                    report.end_test(name, failure)
+            case "printed" if self._job.show_output and event["name"] is not None:
+                report.add_printed(_printable(event["name"]), _printable(event["text"]))
             case "abort":
                 report.failure = report.failure or _failure(event)
             case "file" if event["name"] in self._job.fetch:

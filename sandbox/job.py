@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..common.errors import InputError
+from .guest.printing import MAX_PRINTED
 from .suite import Suite
 
 MAX_OUTPUT = 8 << 20  # bytes that one case may print
@@ -13,6 +14,7 @@ MAX_OUTPUT = 8 << 20  # bytes that one case may print
 Judge = Literal["sealed", "shared"]
 RECORD_HANDLES = ("*",)  # as `Job.handles`: allow every object, and list them in the report
 ALL_LIBERTIES = ("*",)  # as `Job.liberties`: allow everything, and report what was needed
+_PRINTED_TESTS = {"failed": 8, "passed": 3}  # how many of each keep what they printed
 
 
 class JobError(InputError):
@@ -71,6 +73,7 @@ class Job:
     # For `shared`: what the answer may do although a guard forbids it, as in `RunReport.liberties`.
     # None when the reference has not been asked.
     liberties: tuple[str, ...] | None = None
+    show_output: bool = False  # report what the code prints, so the suite must hold no hidden test
 
     def __post_init__(self) -> None:
         if self.suite.project and self.judge == "sealed":
@@ -123,3 +126,20 @@ class RunReport:
     # For `shared`: what the answer did, or tried to, that a guard allows only if the reference
     # needs it, such as "replace time.sleep".
     liberties: tuple[str, ...] = ()
+    # For `show_output`: the start of what the code printed, by test, and under "" as it was loaded.
+    printed: dict[str, str] = field(default_factory=dict)
+
+    def add_printed(self, test: str, text: str) -> None:
+        """Keep more of a running test's output, up to one character past the limit."""
+        has_room = test in self.printed or len(self.printed) < 2 * sum(_PRINTED_TESTS.values())
+        if text and has_room:
+            self.printed[test] = (self.printed.get(test, "") + text)[: MAX_PRINTED + 1]
+
+    def end_test(self, test: str, failure: Failure | None) -> None:
+        """Note a test's result. Only the first few that fail, or pass, keep their output."""
+        self.tests[test] = failure
+        if test in self.printed:
+            ended = (self.tests[name] for name in self.printed if name in self.tests)
+            alike = sum(bool(other) == bool(failure) for other in ended)
+            if alike > _PRINTED_TESTS["failed" if failure else "passed"]:
+                del self.printed[test]

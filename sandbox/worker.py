@@ -139,6 +139,7 @@ class Worker:
             "scratch": scratch,
             # Known ahead, because the answer's process must fork before the tests are read.
             "sealed": job.judge == "sealed" and not job.suite.judged_on_host,
+            "show_output": job.show_output,
         }
         try:
             with Exchange(job, limits, is_cancelled) as exchange:

@@ -106,6 +106,7 @@ class Submission(BaseModel):
         None, description="Unset, it is the server's `--judge`, which is auto by default."
     )
     fail_fast: bool = Field(False, description="Stop at the first test that fails.")
+    show_output: bool = Field(False, description="Put what the code prints into the verdict.")
     helpers: Code = Field("", description="For sealed: the prompt's code, which the judge keeps.")
     handles: _List[_Name] | None = Field(
         None, max_length=1000, description="For sealed: the `handles` of the reference's verdict."

@@ -21,7 +21,7 @@ _TEMPORARY = re.compile(r"<scratch>/(?:tmp\w{8}|pytest-of-\w+/pytest-\d+)|\btmp[
 _LIBRARY = re.compile(
     f"(?:{re.escape(sys.prefix)}|{re.escape(sys.base_prefix)})/lib/python[\\d.]+/(?:site-packages/)?"
 )
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'|(?<=<)0x[0-9a-f]+")
+ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'|(?<=<)0x[0-9a-f]+")
 
 
 class Tampering(BaseException):
@@ -62,14 +62,14 @@ class Sources:
         self.tests: str = job["source"]
         self.test_sources = {TEST_FILE: TestSource(self.tests)}
         self._scratch = os.environ["HOME"]
-        self._preamble_lines: int = job["preamble"].count("\n")
+        self.preamble_lines: int = job["preamble"].count("\n")
 
     def compile_solution(self) -> CodeType:
         """The preamble and the code as one module. The code may open with `from __future__`."""
-        if not self._preamble_lines or "__future__" not in self.solution:
+        if not self.preamble_lines or "__future__" not in self.solution:
             return compile(self.solution, SOLUTION_FILE, "exec", dont_inherit=True)
         tree = ast.parse(self.solution, SOLUTION_FILE)
-        given = [node for node in tree.body if node.lineno <= self._preamble_lines]
+        given = [node for node in tree.body if node.lineno <= self.preamble_lines]
         futures = [*_leading_futures(given), *_leading_futures(tree.body[len(given) :])]
         tree.body = [*futures, *(node for node in tree.body if node not in futures)]
         return compile(tree, SOLUTION_FILE, "exec", dont_inherit=True)
@@ -103,9 +103,9 @@ class Sources:
 
     def _solution_line(self, number: int, function: str) -> str:
         text = "".join(self.solution.split("\n")[number - 1 : number]).strip()[:200]
-        if number <= self._preamble_lines:
+        if number <= self.preamble_lines:
             return f"In the task's own code: {text}"
-        return f"Line {number - self._preamble_lines}, in {function}: {text}"
+        return f"Line {number - self.preamble_lines}, in {function}: {text}"
 
 
 class TestSource:
@@ -165,7 +165,7 @@ def _text(error: BaseException, scratch: str) -> str:
         text = text.replace(scratch.removesuffix("judge") + "answer", scratch)
     text = text.replace(f"{scratch}/run/", "").replace(f"{scratch}/run", ".")
     text = _TEMPORARY.sub("<temp>", text.replace(f"{scratch}/", "<scratch>/"))
-    return _ADDRESS.sub("", _LIBRARY.sub("<library>/", text))
+    return ADDRESS.sub("", _LIBRARY.sub("<library>/", text))
 
 
 def _reason(error: BaseException) -> str:

@@ -16,8 +16,11 @@ from .shared.session import SharedSession
 from .unittest_runner import run_functions, run_unittest
 
 
-def run(descriptor: int, link: int | None = None) -> NoReturn:
-    """Run the job that comes on `descriptor`; as a judge, if there is a `link` to an answer."""
+def run(descriptor: int, link: int | None, pipe: int) -> NoReturn:
+    """Run the job that comes on `descriptor`; as a judge, if there is a `link` to an answer.
+
+    Under `show_output`, that answer's `pipe` brings what it prints.
+    """
     channel = Channel(descriptor)
     job = channel.job
     for path, content in job["files"].items():
@@ -33,16 +36,16 @@ def run(descriptor: int, link: int | None = None) -> NoReturn:
         channel.close()
     if job["project"]:
         run_project(channel, _run_tests)
-    session = SharedSession(channel) if link is None else SealedSession(channel, link)
+    session = SharedSession(channel) if link is None else SealedSession(channel, link, pipe)
     channel.send("ready")
     _run_tests(session)
     session.close()
 
 
-def run_answer(link: int) -> NoReturn:
+def run_answer(link: int, pipe: int) -> NoReturn:
     """Be the answer of a sealed run, which gets the solution from its judge."""
     sys.path.append(os.getcwd())
-    Answer(link).run()
+    Answer(link, pipe).run()
 
 
 def _run_tests(session: Session) -> None:

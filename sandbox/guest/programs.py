@@ -25,10 +25,12 @@ from typing import IO, Any, NamedTuple, NoReturn
 from . import contest, shutdown
 from .channel import Channel
 from .failures import SOLUTION_FILE, Sources
+from .printing import MAX_PRINTED, TOP_LEVEL, Echo, PrintedApart, new_pipe, tap_streams
 
 # Python 3.10 takes about 450 bytes of C stack for each call, and a search may go a million deep.
 _STACK_BYTES = 512 << 20
 _PLAIN_STACK_BYTES = 100 << 20  # a child process takes this much for each of its threads
+_LOOK_SECONDS = 0.02
 _CHUNK = 1 << 20
 _HEADER = struct.Struct("!QQ")  # before each input: its size, and the most output that is wanted
 
@@ -46,7 +48,7 @@ def run_programs(channel: Channel) -> None:
     """Serve the host's inputs until it has no more, then send the files that it asked for."""
     job = channel.job
     try:
-        program = _Program(job)
+        program = _Program(job, PrintedApart(channel))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         channel.send("abort", **Sources(job).describe(error))
         return
@@ -110,7 +112,8 @@ def _read(file: IO[bytes], limit: int) -> str:
 class _Program:
     """A solution that is compiled once, and forked for each case."""
 
-    def __init__(self, job: dict[str, Any]) -> None:
+    def __init__(self, job: dict[str, Any], printed: PrintedApart) -> None:
+        self._printed = printed
         self._sources = sources = Sources(job)
         self._function: str = job["function"]
         self._plain: bool = job["plain"]
@@ -127,16 +130,31 @@ class _Program:
 
     def run(self, files: _Files, channel: int) -> int:
         """Run one case. Returns its exit code, which is negative for a signal."""
+        pipe = new_pipe() if self._printed.is_wanted else None
         pid = os.fork()
         if pid == 0:
             os.close(channel)
-            self._become_case(files)
+            self._become_case(files, pipe)
+        if pipe:
+            self._listen(pid, *pipe)
         exit_code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         if exit_code == -signal.SIGKILL:  # perhaps from outside; the host decides whether to retry
             os.kill(os.getpid(), signal.SIGKILL)
         return exit_code
 
-    def _become_case(self, files: _Files) -> NoReturn:
+    def _listen(self, pid: int, reader: int, writer: int) -> None:
+        """Pass on what a case prints, until it ends. A child of its own may keep the pipe open."""
+        os.close(writer)
+        self._printed.begin(TOP_LEVEL)  # the host knows which case it is
+        self._printed.pipe = reader
+        while self._printed.listen([], _LOOK_SECONDS):
+            if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                break
+        self._printed.end()
+        self._printed.pipe = None
+        os.close(reader)
+
+    def _become_case(self, files: _Files, pipe: tuple[int, int] | None) -> NoReturn:
         exit_code = 1
         try:
             gc.freeze()  # what exists by now is not the program's to finalize
@@ -145,6 +163,8 @@ class _Program:
                 os.dup2(file.fileno(), descriptor)
             stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
             sys.stdin = sys.__stdin__ = stdin  # pyright: ignore[reportAttributeAccessIssue]
+            if pipe:
+                tap_streams(Echo(pipe[1], allowance=MAX_PRINTED + 1))
             exit_code = self._run_to_exit(files.notes.fileno())
         finally:
             os._exit(exit_code)

@@ -3,7 +3,7 @@
 import base64
 import importlib
 import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from .failures import SOLUTION_FILE
+from .printing import Printed
 from .session import Session
 
 _UNUSED_PLUGINS = "cacheprovider faulthandler junitxml pastebin doctest stepwise terminal"
@@ -34,6 +35,8 @@ def run_pytest(session: Session) -> None:
     if conftest is not None:
         Path("conftest.py").write_bytes(base64.b64decode(conftest))
         plugins.append(importlib.import_module("conftest"))
+    if session.printed.is_wanted:
+        plugins.append(PrintingPlugin(session.printed, _name))
     Path("test_solution.py").write_text("")
     pytest.main([*OPTIONS, "test_solution.py"], plugins=plugins)
 
@@ -45,6 +48,20 @@ def _name(item: Any) -> str:
 
 def _is_solutions(item: Any) -> bool:
     return getattr(getattr(item.function, "__code__", None), "co_filename", "") == SOLUTION_FILE
+
+
+class PrintingPlugin:
+    """Hears the answer during each test's call. A fixture may serve hidden tests too."""
+
+    def __init__(self, printed: Printed, name_of: Callable[[Any], str]) -> None:
+        self._printed, self._name_of = printed, name_of
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: Any) -> Generator[None, Any, None]:
+        """Innermost, so that pytest's own streams are in place."""
+        self._printed.begin(self._name_of(item))
+        yield
+        self._printed.end()
 
 
 class _Plugin:

@@ -6,10 +6,13 @@ from typing import Any, NoReturn
 
 from .channel import Channel
 from .failures import Sources
+from .printing import Printed
 
 
 class Session:
     """What a runner needs of a run. A subclass says where the solution is."""
+
+    printed: Printed
 
     def __init__(self, channel: Channel, sources: Sources | None = None) -> None:
         self.job = channel.job
@@ -36,6 +39,7 @@ class Session:
 
     def report(self, name: str, error: BaseException | None) -> None:
         """Report how a test ended. Under `fail_fast`, a failure ends the run."""
+        self.printed.end()
         error = self.objection(name, error)
         details: dict[str, Any] = self.sources.describe(error) if error is not None else {}
         self.channel.send("test", name=name, passed=error is None, **details)
@@ -53,6 +57,7 @@ class Session:
 
     def abort(self, error: BaseException) -> None:
         """Report a failure that belongs to no single test."""
+        self.printed.end()
         self.channel.send("abort", **self.sources.describe(error))
 
     def close(self) -> NoReturn:

@@ -13,6 +13,7 @@ def run_functions(session: Session) -> None:
     module = session.load()
     functions = {name: getattr(module, name) for name in session.job["names"]}
     for name, function in functions.items():
+        session.printed.begin(name)
         try:
             function()
         except BaseException as error:
@@ -75,6 +76,7 @@ class Result(unittest.TestResult):
     def startTest(self, test: unittest.TestCase) -> None:
         """Forget the test before."""
         self._error, self._succeeded = None, False
+        self._session.printed.begin(self.name_of(test))
 
     def addSuccess(self, test: unittest.TestCase) -> None:
         """Note the one way to pass."""
@@ -106,9 +108,14 @@ class Result(unittest.TestResult):
 
     def stopTest(self, test: unittest.TestCase) -> None:
         """Report the test, now that its clean-up has run too."""
+        self._session.printed.end()
         if self._error is None and not self._succeeded:
             self._error = AssertionError("the test did not succeed")
         self.report(test, self._error)
+
+    def name_of(self, test: unittest.TestCase) -> str:
+        """The name by which the host knows a test."""
+        return _name(test)
 
     def report(self, test: unittest.TestCase, error: BaseException | None) -> None:
         """Tell the session how a test ended."""

@@ -5,7 +5,7 @@ reads, so the worker never holds anyone's code. The second carries the worker's 
 closing it cancels the run.
 
 A sealed run is two forks, the judge and the answer. They are confined apart, as two runs would be,
-and have only a socket pair in common.
+and have only a socket pair in common, and under `show_output` a pipe.
 """
 
 import contextlib
@@ -24,11 +24,12 @@ import time
 import traceback
 from typing import Any, Literal, NoReturn
 
-from . import harness, kernel, landlock, namespaces, warmup, watch
+from . import harness, kernel, landlock, namespaces, printing, warmup, watch
 from .runs import Child, Run
 
 _TICK = 0.03  # seconds between two looks at the runs
 _CHANNEL, _LINK = 3, 4  # where a confined process finds the host, and its sealed peer
+_PIPE = 5  # where a judge finds what its answer prints
 _Role = Literal["shared", "judge", "answer"]
 
 
@@ -87,10 +88,15 @@ class _Zygote:
         meter = watch.Meter(request["limits"], request["timeout"], request["scratch"])
         if request["sealed"]:
             judges_end, answers_end = (end.detach() for end in socket.socketpair())
-            # Where the judge has its line to the host, the answer has nothing.
-            nowhere = os.open(os.devnull, os.O_RDWR)
-            answer = self._fork("answer", request, [nowhere, answers_end])
-            main = self._fork("judge", request, [channel, judges_end])
+            # Where the judge has its line to the host, the answer has at most a pipe to print to.
+            for_judge = [channel, judges_end]
+            if request["show_output"]:
+                reader, outlet = printing.new_pipe()
+                for_judge.append(reader)
+            else:
+                outlet = os.open(os.devnull, os.O_RDWR)
+            answer = self._fork("answer", request, [outlet, answers_end])
+            main = self._fork("judge", request, for_judge)
         else:
             main, answer = self._fork("shared", request, [channel]), None
         self._runs.append(Run(main, answer, socket.socket(fileno=status), meter))
@@ -122,8 +128,8 @@ class _Zygote:
             self._confine(role, request["limits"], _scratch_of(role, request["scratch"]))
             os.dup2(0, 2)  # the worker's log is out of reach from here on
             if role == "answer":
-                harness.run_answer(_LINK)
-            harness.run(_CHANNEL, _LINK if role == "judge" else None)
+                harness.run_answer(_LINK, pipe=_CHANNEL)
+            harness.run(_CHANNEL, _LINK if role == "judge" else None, _PIPE)
         except BaseException:
             traceback.print_exc()
         finally:

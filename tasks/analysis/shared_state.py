@@ -11,6 +11,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from ...common.python_source import parse_module
+from ...sandbox.guest.printing import REPLAY_PREFIX
 from . import syntax
 from .syntax import Function
 
@@ -48,7 +49,7 @@ def replay_effects(
             needed -= state.overwritten_by(test)
             follower = test
         elif effects := state.effects_of(test, needed):
-            helper = _silent_function(f"_effects_{number}", effects, test)
+            helper = _silent_function(f"{REPLAY_PREFIX}{number}", effects, test)
             parameters = syntax.parameters_of(helper)
             can_call = set(parameters) <= set(syntax.parameters_of(follower))
             if can_call and "parametrize" not in syntax.decorators_of(follower):

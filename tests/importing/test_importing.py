@@ -396,3 +396,15 @@ def test_a_folder_with_other_files_is_not_overwritten(tmp_path, capsys):
     assert main(["tasks", "import", str(tmp_path), "--out", str(tmp_path)]) != 0
     assert "is not empty and holds no imported tasks" in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["calc.py"]
+
+
+def test_an_answer_in_a_project_can_show_what_it_printed(shop, words, scorer, bare):
+    for judge, task in (
+        (scorer, shop.tasks["shop.prices.gross"]),
+        (bare, words.tasks["words.slug"]),
+    ):
+        code = f"def {task.suite.provided[0]}(*given, **named):\n    print('called')"
+        verdict = judge.submit(task, code, suite=task.visible_suite, show_output=True).result()
+        assert verdict.printed
+        assert all(name in task.visible for name in verdict.printed)
+        assert {*"".join(verdict.printed.values()).split()} == {"called"}

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from ..loading import Sink
+from ..pytest_runner import PrintingPlugin
 from .session import Case, ProjectSession, name_of
 
 _OPTIONS = [
@@ -22,8 +23,12 @@ _OPTIONS = [
 def run_pytest(session: ProjectSession) -> None:
     """Have pytest collect the session's files, and run the cases that it chooses."""
     arguments = [*_OPTIONS, *session.pytest_options(), *session.files_to_run()]
+    plugin = _Plugin(session)
+    plugins: list[object] = [plugin]
+    if session.printed.is_wanted:
+        plugins.append(PrintingPlugin(session.printed, lambda item: plugin.cases[item].test))
     with contextlib.redirect_stderr(Sink(2)) as errors:
-        status = pytest.main(arguments, plugins=[_Plugin(session)])
+        status = pytest.main(arguments, plugins=plugins)
     if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR):
         raise RuntimeError(f"pytest did not run: {errors.getvalue().strip()[-1000:]}")
 
@@ -45,7 +50,7 @@ class _Plugin:
 
     def __init__(self, session: ProjectSession) -> None:
         self._session = session
-        self._cases: dict[Any, Case] = {}
+        self.cases: dict[Any, Case] = {}
         self._error: BaseException | None = None
 
     @pytest.hookimpl(hookwrapper=True)
@@ -83,18 +88,18 @@ class _Plugin:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         """Keep the cases that the session chooses."""
-        self._cases = {item: case for item in items if (case := _case(item))}
-        chosen = self._session.choose(self._cases.values())
-        items[:] = [item for item in items if self._cases.get(item) in chosen]
+        self.cases = {item: case for item in items if (case := _case(item))}
+        chosen = self._session.choose(self.cases.values())
+        items[:] = [item for item in items if self.cases.get(item) in chosen]
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
         """Around a case's set-up, call and clean-up."""
         self._error = None
-        self._session.begin(self._cases[item])
+        self._session.begin(self.cases[item])
         interrupted = (yield).excinfo
         error = interrupted[1] if interrupted else self._error
-        self._session.finish(self._cases[item], error)
+        self._session.finish(self.cases[item], error)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:

@@ -101,6 +101,7 @@ class ProjectSession(SharedSession):
         wanted = self.words & names.keys() - (self._added & vars(builtins).keys())
         vars(module).update({name: names[name] for name in wanted if not name.startswith("__")})
         self.run_tests(tests, module)
+        self.printed.mute_replays(vars(module))
         return module
 
     def is_asked_for(self, cls: type) -> bool:

@@ -70,6 +70,10 @@ class _Result(Result):
         """Other classes still run."""
         self._project.fail_to_collect(where, error)
 
+    def name_of(self, test: unittest.TestCase) -> str:
+        """That of the case's test."""
+        return self._cases[id(test)].test
+
     def report(self, test: unittest.TestCase, error: BaseException | None) -> None:
         """Finish the case."""
         self._project.finish(self._cases[id(test)], error)

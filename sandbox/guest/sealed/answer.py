@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from .. import loading
 from ..failures import Sources, Tampering
+from ..printing import MAX_PRINTED, Echo
 from ..wildcards import Wildcards
 from . import handles, kinds, raising
 from .handles import Handle, Remote, remote_of
@@ -23,17 +24,20 @@ from .link import Link
 from .peer import RAISE, Peer
 
 _MAX_PRINTED = 8 << 20  # characters, between two messages
+_MAX_ECHOED = 3 * MAX_PRINTED  # of those; each piece counts for one more than it has
 _PUBLIC_DUNDERS = ("__name__", "__qualname__", "__doc__", "__dict__")
 
 
 class Answer(Peer):
     """Serves the judge's requests until the judge is gone."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, pipe: int) -> None:
         super().__init__(Link(descriptor, exit_code=1), parity=1)
         self._namespace: dict[str, Any] = {}
         self._printed: list[tuple[str, list[str]]] = []
         self._printed_length = 0
+        self._pipe = pipe
+        self._echo: Echo | None = None  # for feedback, which must outlast a crash or a timeout
         self._keep_objects: bool | None = False  # see `Policy.expects_object`
 
     def run(self) -> NoReturn:
@@ -72,6 +76,7 @@ class Answer(Peer):
     def _load(self, given: Sequence[str], imports: Sequence[str], seed: int, **job: Any) -> Any:
         """Run the solution. Returns its names, and those of them that `import *` takes."""
         sources = Sources({**job, "source": ""})
+        self._echo = Echo(self._pipe) if job["show_output"] else None
         loading.seed(seed)
         code = sources.compile_solution()
         self._namespace = namespace = vars(loading.solution_module(job["module"], sources.solution))
@@ -95,6 +100,8 @@ class Answer(Peer):
                 text = data.decode(errors="surrogatepass")
             except UnicodeDecodeError:
                 text = data.decode(errors="replace")
+            if self._echo and self._printed_length < _MAX_ECHOED:
+                self._echo(text)
             self._printed_length += len(text) + 1
             if not self._printed or self._printed[-1][0] != stream:
                 self._printed.append((stream, []))

@@ -1,5 +1,6 @@
 """The socket between the judge and the answer, which carries messages of a stated length."""
 
+from collections.abc import Callable
 from os import _exit, getpid, read, write  # bound now, because an answer may patch the module
 
 from .kinds import MAX_BYTES, CodecError
@@ -16,6 +17,8 @@ class Link:
     def __init__(self, descriptor: int, exit_code: int) -> None:
         self._descriptor, self._exit_code = descriptor, exit_code
         self._pid = getpid()
+        # Called until it returns False, before each read. It is given what to wait for.
+        self.meanwhile: Callable[[list[int]], bool] | None = None
 
     def send(self, message: bytes) -> None:
         """Write one message."""
@@ -44,6 +47,8 @@ class Link:
         return b"".join(chunks)
 
     def _read(self, size: int) -> bytes:
+        while self.meanwhile and self.meanwhile([self._descriptor]):
+            continue
         try:
             return read(self._descriptor, size) or _exit(self._exit_code)
         except OSError:

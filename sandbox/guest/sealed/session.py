@@ -18,6 +18,7 @@ from .. import loading
 from ..channel import Channel
 from ..failures import SOLUTION_FILE
 from ..instrument import HOOKS, Hooks, compile_tests
+from ..printing import TOP_LEVEL, PrintedApart
 from ..session import Session
 from . import raising
 from .judge import Judge
@@ -32,12 +33,16 @@ _BUILTINS = frozenset(vars(builtins))
 class SealedSession(Session):
     """Runs the tests in this process, and the solution at the other end of a link."""
 
-    def __init__(self, channel: Channel, link: int) -> None:
+    def __init__(self, channel: Channel, link: int, pipe: int) -> None:
+        """`pipe` brings what the answer prints, if the job asks for that."""
         super().__init__(channel)
         self._policy = Policy(self.job["handles"])
         self._judge = Judge(link, self._policy, self._end_with)
         self._judge.tests_expect_stop = "StopIteration" in self.sources.tests
         self._asked = loading.asked_names(self.job)
+        self.printed = printed = PrintedApart(channel)
+        if printed.is_wanted:
+            printed.pipe, self._judge.link.meanwhile = pipe, printed.listen
         self._judge.link.receive()  # until it says so, a dead answer is our fault and no verdict
 
     def load(self) -> ModuleType:
@@ -45,11 +50,13 @@ class SealedSession(Session):
         job = self.job
         loading.silence()
         helpers, used = self._run_helpers()
+        self.printed.begin(TOP_LEVEL)
         self._start_solution(helpers)
         try:
             tests = compile_tests(self.sources.tests)
         finally:  # the solution's own error comes first
             defined, public = self._solution_names()
+        self.printed.end()
         used |= set(loading.names_in(tests))
         tested = {name.partition(".")[0] for name in job["names"]}
         theirs = (defined & used) - tested - helpers.keys() - self._never_the_answers()
@@ -68,6 +75,7 @@ class SealedSession(Session):
             module = sys.modules[helpers["__name__"]]
         vars(module)[HOOKS] = Hooks()
         exec(tests, vars(module))
+        self.printed.mute_replays(vars(module))
         return module
 
     def objection(self, name: str, error: BaseException | None) -> BaseException | None:
@@ -118,7 +126,7 @@ class SealedSession(Session):
         if "random" in tests:  # or the answer could draw the tests' numbers for itself
             seed = int.from_bytes(hashlib.sha256(f"{seed} {tests}".encode()).digest()[:4], "big")
         imports = () if job["module"] else _imports_mentioned(tests, job["code"])
-        keywords = {name: job[name] for name in ("preamble", "code", "module")}
+        keywords = {name: job[name] for name in ("preamble", "code", "module", "show_output")}
         keywords.update(seed=seed, given=tuple(classes), imports=tuple(imports))
         self._judge.send_request("load", 0, (), keywords)
 

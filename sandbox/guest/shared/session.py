@@ -5,13 +5,14 @@ import importlib
 import os
 import re
 import sys
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from .. import loading
 from ..channel import Channel
 from ..failures import SOLUTION_FILE, TEST_FILE, Sources
 from ..instrument import HOOKS
+from ..printing import TOP_LEVEL, PrintedHere
 from ..session import Session
 from ..wildcards import Wildcards
 from .auditing import Auditor
@@ -37,11 +38,12 @@ class SharedSession(Session):
         self.origins = Origins(lambda *line: self.sources.place(*line)[0] == SOLUTION_FILE)
         self.origins.given_files.update(map(os.path.abspath, self.job["files"]))
         self.privacy = Privacy(self.origins, self.liberties)
-        wildcards = Wildcards(self.is_asked_for, self.is_given, self.origins)
+        self._wildcards = wildcards = Wildcards(self.is_asked_for, self.is_given, self.origins)
         self.auditor = Auditor(self.origins, self.liberties, wildcards)
         libraries = {name.partition(".")[0] for name in self.job["imports"]}
         self.hooks = GuardedHooks(self.origins, self.liberties, wildcards, libraries)
         self._rewriter = Rewriter(self.hooks.assertions)
+        self.printed = PrintedHere(channel, self._prints_for_answer)
         self._answer: dict[str, Any] = {}
         self._tests: dict[str, Any] = {}
 
@@ -61,7 +63,9 @@ class SharedSession(Session):
         names.answer, names.given = self._answer, dict(self._answer)
         self._import_libraries()
         self.arm(self.words.union(_WORD.findall(job["preamble"])))
+        self.printed.begin(TOP_LEVEL)
         exec(solution, self._answer)
+        self.printed.end()
         self.hooks.identity.verify()
 
         # Joined modules have one name, so that `patch(__name__ + ".x")` and loggers work.
@@ -74,6 +78,7 @@ class SharedSession(Session):
         self.hooks.names = names
         self.run_tests(tests, module, twin=home if is_joined else None)
         names.synchronise()
+        self.printed.mute_replays(self._tests)
         return module
 
     def compile_tests(self, source: str, file: str) -> CodeType:
@@ -116,6 +121,18 @@ class SharedSession(Session):
     def is_given(self, code: CodeType) -> bool:
         """Whether the task gives this code, so that it is trusted as a library's is."""
         return self.origins.owner_of_code(code) == "tests"
+
+    def _prints_for_answer(self, frame: FrameType | None) -> bool:
+        """Whether the answer is nearer than the tests. The task's own code serves either."""
+        if self._wildcards.is_probing:  # it is a guard that calls the answer, with made-up values
+            return False
+        while frame is not None:
+            code, line = frame.f_code, frame.f_lineno
+            is_given = code.co_filename == SOLUTION_FILE and line <= self.sources.preamble_lines
+            if not is_given and (owner := self.origins.owner_of_code(code, line)):
+                return owner == "answer"
+            frame = frame.f_back
+        return False
 
     def _compile_apart(self) -> tuple[CodeType, CodeType]:
         """The task's own code and the answer, so that it is known what the first one defines.
