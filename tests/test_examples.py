@@ -2,13 +2,16 @@
 
 import ast
 import importlib
+import json
+import re
+import runpy
 import sys
 from statistics import fmean
 
 import pytest
 from distributed_run import LuckyScorer
-from helpers import ROOT
-from tiny_models import arguments, byte_tokenizer, trees_in, weights_in
+from helpers import ROOT, ScriptedSampler
+from tiny_models import arguments, byte_tokenizer, tiny_model, tool_tokenizer, trees_in, weights_in
 
 from murphy.evaluation.runs import RunFolder
 from murphy.train import MurphyTrainer
@@ -81,3 +84,71 @@ def test_leave_one_out(run):
 def test_entropy_bonus(run):
     row = run("entropy_bonus").read_metrics()[1]
     assert row["loss/bonus"] == pytest.approx(1e-3 * row["entropy"], rel=1e-4)
+
+
+@pytest.fixture
+def run_with_tools(tmp_path, monkeypatch):
+    """Trains from the recipe for one step, on what `script(prompt, request)` has the model say."""
+    monkeypatch.chdir(ROOT)
+    model, tokenizer = tmp_path / "model", tool_tokenizer()
+    tiny_model(max_position_embeddings=2048).save_pretrained(model)
+    tokenizer.save_pretrained(model)
+
+    def train(name, script):
+        words = ["--model_name_or_path", model, "--output_dir", tmp_path / "run", "--use_cpu"]
+        words += ["--max_steps", 1, "--max_eval_tasks", 1, "--report_to", "none"]
+        args = parse_config(["--config", f"examples/{name}.yaml", *map(str, words)])
+        MurphyTrainer(args=args, sampler=ScriptedSampler(tokenizer, script)).train()
+        before, after = weights_in(model), weights_in(tmp_path / "run")
+        assert max((after[key] - before[key]).abs().max() for key in before) > 0
+        return [node for tree in trees_in(RunFolder(tmp_path / "run")) for node in tree.nodes]
+
+    return train
+
+
+def call(name, **arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
+def test_sql(run_with_tools):
+    rows = list(map(json.loads, (ROOT / "examples" / "sql.jsonl").read_text().splitlines()))
+
+    def script(prompt, request):
+        if "CREATE TABLE orders" not in prompt:
+            return call("query", sql="SELECT sql FROM sqlite_master")
+        if "no such table" not in prompt and request.seed % 3:
+            return "SELECT * FROM sales"
+        return next(f"```sql\n{row['sql']}\n```" for row in rows if row["prompt"] in prompt)
+
+    nodes = run_with_tools("sql", script)
+    assert {(node.turn, node.solved) for node in nodes} == {(1, False), (1, True), (2, True)}
+    assert all(node.tool_calls == 1 for node in nodes if node.turn == 1)
+
+
+def test_a_query_can_only_read_and_is_bounded(tmp_path):
+    rows_of = runpy.run_path(str(ROOT / "examples" / "sql.py"))["rows_of"]
+    for sql in (
+        "DROP TABLE orders",
+        f"ATTACH '{tmp_path}/other.db' AS other",
+        f"VACUUM INTO '{tmp_path}/copy.db'",
+        "SELECT zeroblob(1e9)",
+        "SELECT PRINTF('%.2000000000c', 'x')",
+        "SELECT COUNT(*) FROM " + ", ".join(["orders"] * 8),
+    ):
+        assert rows_of(sql, seed=0).startswith("Error: ")
+    assert len(rows_of("SELECT * FROM orders, orders", seed=0)) == 100
+    assert not any(tmp_path.iterdir())
+
+
+def test_guess(run_with_tools):
+    def script(prompt, request):
+        hints = re.findall(r"(Higher|Lower|Right)\.", prompt.rpartition("Try again")[2])
+        gives_up = not hints and "Try again" not in prompt and request.seed % 2
+        if gives_up or "Right" in hints:
+            return "Done."
+        steps = [4 >> n if hint == "Higher" else -(4 >> n) for n, hint in enumerate(hints)]
+        return call("guess", number=8 + sum(steps))
+
+    nodes = run_with_tools("guess", script)
+    assert {(node.turn, node.solved) for node in nodes} == {(1, False), (1, True), (2, True)}
+    assert all(node.solved == (node.tool_calls > 0) for node in nodes)
