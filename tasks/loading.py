@@ -1,6 +1,7 @@
 """Finds the tasks that a user names: a set, a hub id, a file or a folder, with any `:split`."""
 
 import itertools
+import logging
 import os
 import re
 import unicodedata
@@ -23,6 +24,8 @@ from .reading import Reading, read_all
 from .task import Task
 
 __all__ = ["DATA", "HUB_IDS", "is_bigcodebench_hard", "load_tasks", "parse_spec", "select", "take"]
+
+logger = logging.getLogger(__name__)
 
 DATA = Path(__file__).resolve().parent / "data"
 HUB_IDS = {name: named.repo for name, named in NAMED_SETS.items()}
@@ -81,6 +84,17 @@ def load_tasks(
     if not tasks:
         raise InputError(f"{spec}: no tasks")
     return tasks
+
+
+def load_tested_tasks(spec: str | os.PathLike[str]) -> list[Task]:
+    """The tasks of a set that have tests, for work that only runs those."""
+    tasks = load_tasks(spec)
+    tested = [task for task in tasks if task.suite.names]
+    if not tested:
+        raise InputError(f"{spec} has final answers and no tests; `murphy eval` judges those")
+    if len(tested) < len(tasks):
+        logger.warning("Leaving out %d tasks of %s without tests", len(tasks) - len(tested), spec)
+    return tested
 
 
 def parse_spec(spec: str | os.PathLike[str]) -> tuple[str, str]:

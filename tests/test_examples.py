@@ -12,6 +12,7 @@ import pytest
 from distributed_run import LuckyScorer
 from helpers import ROOT, ScriptedSampler
 from tiny_models import arguments, byte_tokenizer, tiny_model, tool_tokenizer, trees_in, weights_in
+from tool_calls import call
 
 from murphy.evaluation.runs import RunFolder
 from murphy.train import MurphyTrainer
@@ -104,10 +105,6 @@ def run_with_tools(tmp_path, monkeypatch):
         return [node for tree in trees_in(RunFolder(tmp_path / "run")) for node in tree.nodes]
 
     return train
-
-
-def call(name, **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 def test_sql(run_with_tools):

@@ -8,6 +8,7 @@ from helpers import row, write_rows
 
 from murphy.common.errors import InputError
 from murphy.tasks import load_tasks
+from murphy.tasks.loading import load_tested_tasks
 from murphy.tasks.overlap import find_overlaps
 from murphy.tasks.rows import columns_of, empty_tasks
 
@@ -143,6 +144,10 @@ def test_rows_about_code_do_not_become_maths(tmp_path):
     tasks = load_tasks(tmp_path / "mixed.jsonl")
     assert [task.environment for task in tasks] == ["code", "code", "answer"]
     assert len(load_tasks(f"{tmp_path}/mixed.jsonl:train")) == 2
+    assert load_tested_tasks(tmp_path / "mixed.jsonl") == tasks[:2]
+    write_rows(tmp_path / "maths.jsonl", [VERL])
+    with pytest.raises(InputError, match="has final answers and no tests"):
+        load_tested_tasks(tmp_path / "maths.jsonl")
     for lost_tests in (
         {"question": "p", "answer": "def f():\n    return 1"},
         {"question": "p", "answer": "1", "unit_tests": ["assert f() == 1"]},

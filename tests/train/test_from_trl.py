@@ -1,7 +1,6 @@
 """Scripts for `trl.GRPOTrainer`, run under it and under ours; and the two trainers' gradients."""
 
 import itertools
-import json
 from collections import defaultdict
 
 import pytest
@@ -9,6 +8,7 @@ import torch
 from datasets import Dataset
 from helpers import ScriptedSampler
 from tiny_models import tiny_model, tool_tokenizer, trees_in, weights_in
+from tool_calls import call
 from trl import GRPOConfig, GRPOTrainer
 
 from murphy.evaluation.runs import RunFolder
@@ -132,23 +132,21 @@ class Till:
         return 1 - abs(self.price - self.paid) / 10
 
 
-def call(amount):
-    return (
-        f"<tool_call>\n{json.dumps({'name': 'pay', 'arguments': {'amount': amount}})}\n</tool_call>"
-    )
+def pay(amount):
+    return call("pay", amount=amount)
 
 
 def scripted_model():
     """Each prompt gets four kinds of attempt, in whichever order they are asked for."""
     first_turns = defaultdict(
-        lambda: itertools.cycle(["No.", call(1), call(-1), f"{call(2)}\n{call(1)}"])
+        lambda: itertools.cycle(["No.", pay(1), pay(-1), f"{pay(2)}\n{pay(1)}"])
     )
 
     def reply(prompt, _=None):
         results = prompt.count("</tool_response>")
         if not results:
             return next(first_turns[prompt])
-        return call(2) if results == 1 and "left" in prompt else "Done."
+        return pay(2) if results == 1 and "left" in prompt else "Done."
 
     return reply
 
@@ -167,10 +165,10 @@ def test_on_the_same_tool_calls_the_gradient_is_trls(model, tmp_path, monkeypatc
     rows = [{"prompt": [{"role": "user", "content": "Shop."}], "price": price} for price in (3, 5)]
     given = {"train_dataset": Dataset.from_list(rows), "environment_factory": Till}
     shared = {
-        **{"num_generations": 4, "max_completion_length": 400, "loss_type": loss_type, "beta": 0},
-        **{"optim": "sgd", "learning_rate": 1.0, "lr_scheduler_type": "constant", "max_steps": 1},
-        **{"max_grad_norm": 0, "weight_decay": 0, "reward_weights": [0.5, 0.1]},
-        **{"use_cpu": True, "bf16": False, "report_to": "none"},
+        "num_generations": 4, "max_completion_length": 400, "loss_type": loss_type, "beta": 0,
+        "optim": "sgd", "learning_rate": 1.0, "lr_scheduler_type": "constant", "max_steps": 1,
+        "max_grad_norm": 0, "weight_decay": 0, "reward_weights": [0.5, 0.1],
+        "use_cpu": True, "bf16": False, "report_to": "none",
     }
     tokenizer, reply, sampled = tool_tokenizer(), scripted_model(), []
 
