@@ -26,7 +26,8 @@ def conversation(word):
         {"role": "user", "content": f"Say {word}."},
     ]
 
-dataset = Dataset.from_list([{"prompt": conversation(word), "id": 1, "Answer": word} for word in "ab"])
+rows = [{"prompt": conversation(word), "id": 1, "Answer": word} for word in "ab"]
+dataset = Dataset.from_list(rows)
 seen = []
 
 def low_ids(prompts, completion_ids, Answer, id, trainer_state, log_metric, **kwargs):
@@ -70,7 +71,8 @@ class Counter:
     def get_reward(self):
         return self.count + self.luck / 10
 
-dataset = Dataset.from_dict({"prompt": [[{"role": "user", "content": "Go."}]] * 2, "tests": [2, None]})
+prompt = [{"role": "user", "content": "Go."}]
+dataset = Dataset.from_dict({"prompt": [prompt, prompt], "tests": [2, None]})
 args = GRPOConfig(
     output_dir=FOLDER, num_generations=3, per_device_train_batch_size=6, max_completion_length=8,
     max_steps=2, learning_rate=1e-3, use_cpu=True, bf16=False, report_to="none",
