@@ -16,6 +16,7 @@ def _authorize(action: int, _: object, name: str | None, *__: object) -> int:
 
 def rows_of(sql: str, seed: int, most: int = 100) -> list[tuple] | str:
     """The first rows of a query on a fresh database, or its error. It gets a second of CPU."""
+    sql = sql.rpartition("```sql")[2].partition("```")[0]  # without any fence around it
     draw, deadline = random.Random(seed).randrange, time.thread_time() + 1
     orders = [(n, ("Ada", "Bo", "Cy")[draw(3)], draw(1, 500), draw(1, 13)) for n in range(40)]
     with closing(sqlite3.connect(":memory:")) as database:
@@ -46,14 +47,12 @@ class Sql(Environment):
         """What the model may call."""
         return [query]
 
-    def extract(self, trial: Trial) -> str:
-        """The query, without any fence around it."""
-        return (trial.answer or "").rpartition("```sql")[2].partition("```")[0].strip()
+    def judge_visible(self, trial: Trial) -> Outcome | None:
+        """A user could see that a query fails, but not whether it is right."""
+        rows = rows_of(trial.made, seed=0)
+        return Outcome(False, feedback=rows) if isinstance(rows, str) else None
 
     def judge(self, trial: Trial) -> Outcome:
         """Run it on other data than the model has seen, so that a constant fails."""
-        rows = rows_of(trial.made, seed=1)
-        if isinstance(rows, str):
-            return Outcome(False, feedback=query(trial.made))  # its own error may quote a row
-        is_right = rows == rows_of(trial.task.metadata["sql"], seed=1)
-        return Outcome(is_right, feedback="" if is_right else "The query gives other rows.")
+        rows, expected = rows_of(trial.made, seed=1), rows_of(trial.task.metadata["sql"], seed=1)
+        return Outcome(solved=isinstance(rows, list) and rows == expected)

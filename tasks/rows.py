@@ -94,6 +94,8 @@ def _task_of(record: Record, prompt: Any) -> Task:
         kind = type(prompt).__name__
         raise record.error(f"`prompt` must be text or a list of {{role, content}}, not {kind}")
 
+    if not all(isinstance(name, str) for name in record.row):
+        raise record.error(f"the names of columns must be text, unlike some of {list(record.row)}")
     for name in ("image", "images"):
         if _holds_pictures(record.row.get(name)):
             raise record.error(f"`{name}` holds pictures, and only text models are trained")

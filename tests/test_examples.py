@@ -92,12 +92,14 @@ def run_with_tools(tmp_path, monkeypatch):
     """Trains from the recipe for one step, on what `script(prompt, request)` has the model say."""
     monkeypatch.chdir(ROOT)
     model, tokenizer = tmp_path / "model", tool_tokenizer()
-    tiny_model(max_position_embeddings=2048).save_pretrained(model)
+    tiny_model(max_position_embeddings=4096).save_pretrained(model)
     tokenizer.save_pretrained(model)
 
     def train(name, script):
         words = ["--model_name_or_path", model, "--output_dir", tmp_path / "run", "--use_cpu"]
         words += ["--max_steps", 1, "--max_eval_tasks", 1, "--report_to", "none"]
+        words += ["--max_completion_length", 700, "--credit", "none", "--max_context_length", 4096]
+        words += ["--max_logprob_gap", 100]  # the scripted log-probs are made up
         args = parse_config(["--config", f"examples/{name}.yaml", *map(str, words)])
         MurphyTrainer(args=args, sampler=ScriptedSampler(tokenizer, script)).train()
         before, after = weights_in(model), weights_in(tmp_path / "run")
@@ -133,7 +135,7 @@ def test_a_query_can_only_read_and_is_bounded(tmp_path):
         "SELECT COUNT(*) FROM " + ", ".join(["orders"] * 8),
     ):
         assert rows_of(sql, seed=0).startswith("Error: ")
-    assert len(rows_of("SELECT * FROM orders, orders", seed=0)) == 100
+    assert len(rows_of("SELECT * FROM orders a, orders b", seed=0)) == 100
     assert not any(tmp_path.iterdir())
 
 

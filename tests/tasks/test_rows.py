@@ -102,6 +102,7 @@ def test_a_stream_is_read_up_to_a_limit():
         (Dataset.from_dict({"prompt": []}), "has no rows"),
         (DatasetDict(train=Dataset.from_dict({"prompt": ["a"]})), "not a dict of train"),
         (["text"], "row 1: expected an object"),
+        ([{"prompt": "Hi", 3: 4}], "names of columns must be text"),
         ([{"prompt": 3}], "must be text or a list"),
         ([{"prompt": ["Hi"]}], "needs a `role`"),
         ([{"prompt": [{"role": "user", "content": [{"type": "image"}]}]}], "must be text"),

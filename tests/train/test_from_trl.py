@@ -99,6 +99,7 @@ def model(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [CONVERSATION, ENVIRONMENT], ids=["conversation", "environment"])
 def test_a_script_trains_under_both_and_its_code_is_given_the_same(script, model, tmp_path):
     seen = {}
@@ -161,16 +162,27 @@ def first_words(completions, **_):
     return [None if "tool_calls" in one[0] else len(one[0]["content"]) for one in completions]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss_type", ["dapo", "grpo"])
 def test_on_the_same_tool_calls_the_gradient_is_trls(model, tmp_path, monkeypatch, loss_type):
     """One step of plain gradient descent, so the change of the weights is the gradient."""
     rows = [{"prompt": [{"role": "user", "content": "Shop."}], "price": price} for price in (3, 5)]
     given = {"train_dataset": Dataset.from_list(rows), "environment_factory": Till}
     shared = {
-        "num_generations": 4, "max_completion_length": 400, "loss_type": loss_type, "beta": 0,
-        "optim": "sgd", "learning_rate": 1.0, "lr_scheduler_type": "constant", "max_steps": 1,
-        "max_grad_norm": 0, "weight_decay": 0, "reward_weights": [0.5, 0.1],
-        "use_cpu": True, "bf16": False, "report_to": "none",
+        "num_generations": 4,
+        "max_completion_length": 400,
+        "loss_type": loss_type,
+        "beta": 0,
+        "optim": "sgd",
+        "learning_rate": 1.0,
+        "lr_scheduler_type": "constant",
+        "max_steps": 1,
+        "max_grad_norm": 0,
+        "weight_decay": 0,
+        "reward_weights": [0.5, 0.1],
+        "use_cpu": True,
+        "bf16": False,
+        "report_to": "none",
     }
     tokenizer, reply, sampled = tool_tokenizer(), scripted_model(), []
 
@@ -187,8 +199,10 @@ def test_on_the_same_tool_calls_the_gradient_is_trls(model, tmp_path, monkeypatc
     theirs = GRPOTrainer(str(model), [record, first_words], config, **given)
     theirs.train()
 
+    # The scripted sampler's log-probs are made up.
+    unchecked = {"max_logprob_gap": 100, "vllm_importance_sampling_correction": False}
     config = MurphyConfig(
-        output_dir=str(tmp_path / "ours"), prompts_per_step=2, thinking=True, **shared
+        output_dir=str(tmp_path / "ours"), prompts_per_step=2, thinking=True, **shared, **unchecked
     )
     sampler = ScriptedSampler(tokenizer, scripted_model())
     functions = [turns, first_words]
