@@ -145,7 +145,7 @@ class ChatFormat:
         messages, schemas = json.loads(conversation_json)
         marked = list(map(self._marked_message, messages))
         if schemas or has_tool_messages(messages):
-            text = self._tool_template().prompt(marked, self._marked(schemas))
+            text = self._tool_template().prompt(marked, _map_texts(self._mark, schemas))
         elif messages[0].get(BARE):
             return self._encode_bare(messages, prefix)
         else:
@@ -255,23 +255,14 @@ class ChatFormat:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
     def _marked_message(self, message: Message) -> Message:
-        """A tool's result cannot forge the marks around it either, special or not."""
-        marked = self._marked(message)
-        if not marked.get("tool_calls"):  # a data set's column gives every message the key
-            marked.pop("tool_calls", None)
-        if message["role"] == "tool" and isinstance(marked.get("content"), str):
-            marked["content"] = self._added_mark.sub(
-                lambda found: found[0][0] + _BREAK + found[0][1:], marked["content"]
-            )
-        return marked
+        """Results and arguments cannot forge the marks around them either, special or not."""
+        marked = _map_texts(self._mark, message)
+        if calls := marked.pop("tool_calls", None):  # a data set gives every message the key
+            marked["tool_calls"] = _map_texts(self._break_marks, calls)
+        return _map_texts(self._break_marks, marked) if message["role"] == "tool" else marked
 
-    def _marked(self, value: Any) -> Any:
-        """JSON with `_mark` applied to each text in it."""
-        if isinstance(value, dict):
-            return {self._mark(key): self._marked(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self._marked, value))
-        return self._mark(value) if isinstance(value, str) else value
+    def _break_marks(self, text: str) -> str:
+        return self._added_mark.sub(lambda found: found[0][0] + _BREAK + found[0][1:], text)
 
     def _tokenize_marked(self, text: str, is_first: bool) -> list[int]:
         """The tokens of a rendered text, in which each mark stands for plain text."""
@@ -305,3 +296,12 @@ class ChatFormat:
 def end_of_turn_id(tokenizer: Any, template: ChatTemplate) -> int | None:
     """The token with which the template ends a reply. None if it writes several, or nothing."""
     return tokenizer.get_added_vocab().get(template.end_of_turn.strip())
+
+
+def _map_texts(change: Callable[[str], str], value: Any) -> Any:
+    """JSON with each text in it changed."""
+    if isinstance(value, dict):
+        return {change(key): _map_texts(change, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_texts(change, item) for item in value]
+    return change(value) if isinstance(value, str) else value

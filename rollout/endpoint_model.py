@@ -136,7 +136,9 @@ class EndpointModel(Model):
         if schemas or has_tool_messages(messages):
             if self._tools is None or (self._tools.is_standard and self._has_parser):
                 messages = paired(messages)
-                fields = {"tools": list(map(_for_openai, schemas))} if schemas else {}
+                # vLLM passes on the whole schema, so the model reads what it read in training.
+                tools = list(schemas if self._tools else map(_for_openai, schemas))
+                fields = {"tools": tools} if tools else {}
             else:
                 messages, variables = self._tools.adapted(messages, schemas)
                 fields = {"chat_template_kwargs": self._fields["chat_template_kwargs"] | variables}

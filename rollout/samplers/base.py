@@ -79,7 +79,24 @@ class Weights(Protocol):
 
 
 class Sampler(ABC):
-    """Continues prompts with a model whose weights can be replaced between steps."""
+    """Continues prompts with a model whose weights can be replaced between steps.
+
+    Subclass it, write `sample` and `load`, and pass it to the trainer as `sampler`.
+
+    Example:
+        ```python
+        class MySampler(Sampler):
+            async def sample(self, request):
+                ids, logprobs = await engine.generate(
+                    request.prompt_ids, request.max_tokens, request.stop_ids, request.seed
+                )
+                return Completion(ids, logprobs)
+
+            def load(self, weights, version):
+                engine.set_weights(weights.tensors(engine.dtype))
+                self.version = version
+        ```
+    """
 
     version: int | None = None  # the step whose weights it holds; None for its first ones
     max_length: int | None = None  # a limit of its own on prompt plus completion
@@ -88,11 +105,24 @@ class Sampler(ABC):
 
     @abstractmethod
     async def sample(self, request: Request) -> Completion:
-        """Continue one prompt. Requests that wait at the same time are batched."""
+        """Continue one prompt. Requests that wait at the same time should be batched.
+
+        Args:
+            request: The prompt's ids, and the `max_tokens`, `stop_ids`, `seed`, `temperature` and
+                `top_p` to sample with.
+
+        Returns:
+            The sampled ids, with the stop token if one came, and the log-prob of each.
+        """
 
     @abstractmethod
     def load(self, weights: Weights, version: int) -> None:
-        """Take these weights, verify that they arrived, and forget what the old ones computed."""
+        """Take these weights, verify that they arrived, and forget what the old ones computed.
+
+        Args:
+            weights: The policy's. Every rank must read them with the same calls.
+            version: The step that they belong to. Store it as `self.version`.
+        """
 
     def sleep(self) -> None:  # noqa: B027
         """Give memory back until the next `load`."""

@@ -3,7 +3,7 @@
 import torch
 
 _GROWTH = 64  # tokens
-_SNUG = 16  # tokens by which a snug store grows and shrinks
+_SNUG = 16  # tokens by which a store grows and shrinks, where it keeps little spare room
 
 
 def kept_order(count: int, finished: set[int]) -> list[int]:
@@ -14,7 +14,10 @@ def kept_order(count: int, finished: set[int]) -> list[int]:
 
 
 def _wants_snug(states: torch.Tensor) -> bool:
-    """A CPU's bf16 product first copies an operand that has gaps, which takes most of its time."""
+    """Whether to keep little spare room.
+
+    A CPU's bf16 product first copies an operand that has gaps, which takes most of its time.
+    """
     return states.is_cpu and states.dtype == torch.bfloat16
 
 
@@ -53,7 +56,10 @@ class Store:
             self.data[:, :, : kept.shape[2], :, : kept.shape[4]] = kept
 
     def span(self, tokens: int) -> int:
-        """How much to read of each slot, whose longest has `tokens`. A snug store is read whole."""
+        """How much to read of each slot, whose longest has `tokens`.
+
+        If the store keeps little spare room, read all of it: that avoids a copy.
+        """
         if not _wants_snug(self.data):
             return tokens
         if self.data.shape[4] > tokens + 2 * _SNUG:

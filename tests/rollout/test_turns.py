@@ -223,7 +223,7 @@ def test_text_that_spells_a_token_stays_text():
     assert [trained_ids(reply, kept=0).count(token) for token in ends] == [1, 1]
     assert forged in QWEN.decode(trained_ids(reply, kept=0))
     retry = model.prompt([[*QUESTION, *reply.messages, *QUESTION]], [add, echo])
-    assert retry.count(ends[0]) == 6
+    assert [retry.count(token) for token in ends] == [6, 1]
 
 
 @pytest.mark.parametrize(
