@@ -7,7 +7,7 @@ from typing import Any
 
 from ..common.console import listing
 from ..common.errors import InputError, SandboxError
-from ..tasks.loading import load_tasks
+from ..tasks.loading import load_tested_tasks
 from ..tasks.task import Task
 from .checks import Check, check_tasks
 from .informative.reward import DEFAULT_REWARD, PASSED_WHOLE, Baseline, check_reward_name, reward_of
@@ -57,7 +57,7 @@ def trl_reward(
     if kind != "binary" and (binary or fail_fast):
         option = "binary" if binary else "fail_fast"
         raise InputError(f"`{option}=True` goes with the binary reward, not with {kind!r}")
-    loaded = load_tasks(tasks) if isinstance(tasks, str | os.PathLike) else tasks
+    loaded = load_tested_tasks(tasks) if isinstance(tasks, str | os.PathLike) else tasks
     scorer = scorer or Scorer(hide=sorted({task.origin for task in loaded}))
     known = _CheckedTasks(loaded, scorer, with_stubs=kind != "fraction")
 
