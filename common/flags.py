@@ -41,14 +41,20 @@ def parser_for(options: type, command: str) -> argparse.ArgumentParser:
 def parse(options: type[_Options], command: str, argv: Sequence[str]) -> _Options:
     """Read a command line into the class that declares its options."""
     args = options(**vars(parser_for(options, command).parse_args(argv)))
-    check_flags(options, args)
+    check_flags(options, args, argv)
     return args
 
 
-def check_flags(options: type, args: Any) -> None:
+def check_flags(options: type, args: Any, argv: Sequence[str]) -> None:
     """Refuse a flag that the other flags would make meaningless."""
+    named = [name_of_flag(word) for word in argv if word.startswith("--")]
     for item in declared_options(options).values():
-        item.check_meaningful(args)
+        item.check_meaningful(args, named)
+
+
+def name_of_flag(word: str) -> str:
+    """The option that a word such as `--top-p=0.9` sets."""
+    return word.lstrip("-").partition("=")[0].replace("-", "_")
 
 
 def add_flags(parser: argparse.ArgumentParser, options: Iterable[Option], **common: Any) -> None:

@@ -8,7 +8,7 @@ import contextlib
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import MISSING, Field, dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -18,6 +18,7 @@ import pydantic
 from .errors import InputError
 
 Share = Annotated[float, pydantic.Field(gt=0, le=1)]
+_IDLE_WORDS = ("none", "no", "auto")
 # Without this, "Input should be a valid number, unable to parse..." is "be a valid number".
 _PYDANTICS_FILLER = re.compile(r"^(\w+ should|Value error, must) |, unable to .*")
 
@@ -39,7 +40,7 @@ class Declaration:
     may_change: bool = False  # on resume: it changes where or how fast a run goes, not its result
     piece: str | None = None  # the piece whose argument it is another spelling of
     refused: str = ""  # why it is not supported
-    same_as_default: tuple[Any, ...] = ()  # other values that ask for what happens anyway
+    same_as_default: tuple[Any, ...] = ()  # values that ask for what happens anyway
     rule: Any = None  # what pydantic validates a value as; by default the field's annotation
     flag: Mapping[str, Any] = field(default_factory=dict)  # further settings for argparse
 
@@ -82,9 +83,17 @@ class Option:
         """Whether the value asks for anything that the default does not."""
         return not is_same(value, self.default) and value not in self.declared.same_as_default
 
-    def check_meaningful(self, owner: Any) -> None:
-        """Refuse the option if `owner` sets it, and it would be ignored."""
-        if not self.is_changed(getattr(owner, self.name)):
+    def is_asked_for(self, value: Any, named: Collection[str]) -> bool:
+        """Whether the user expects an effect: they changed it, or `named` it with its default.
+
+        A default that turns something off, as `beta: 0` does, asks for no effect.
+        """
+        is_idle = not value or value in (*_IDLE_WORDS, *self.declared.same_as_default)
+        return self.is_changed(value) or (self.name in named and not is_idle)
+
+    def check_meaningful(self, owner: Any, named: Collection[str]) -> None:
+        """Refuse the option if `owner` asks for it, and it would be ignored."""
+        if not self.is_asked_for(getattr(owner, self.name), named):
             return
         if self.declared.refused:
             raise InputError(f"{self.name} is not supported: {self.declared.refused}")
@@ -104,6 +113,11 @@ def option(default: Any, text: str, *needs: Condition, **rest: Any) -> Any:
         prune_keep: PositiveInt = option(4, "Siblings to keep.", PRUNING)
     """
     return _field(default, Declaration(text, needs, **rest))
+
+
+def read_argument(name: str, kind: Any, value: Any) -> Any:
+    """An argument that is not declared as an option, but whose type is known."""
+    return Option(name, kind, MISSING, Declaration(rule=kind)).read(value)
 
 
 def same_as(owner: type, name: str, default: Any = MISSING, **changes: Any) -> Any:

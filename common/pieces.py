@@ -1,4 +1,4 @@
-"""What the five kinds of piece share: their optional hooks, how one is named, and their errors.
+"""What all kinds of piece share: their optional hooks, how one is named, and their errors.
 
 A piece makes one of a training step's decisions. docs/pieces.md has the protocols.
 """
@@ -9,13 +9,13 @@ import inspect
 import json
 import re
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_origin
 
 from .errors import InputError
-from .options import declared_options, is_same
+from .options import declared_options, is_same, read_argument
 from .python_source import parse_expression
 from .user_code import arguments_of, load_named, name_of
 
@@ -130,7 +130,7 @@ class PieceSpec:
 
 @dataclass(frozen=True)
 class PieceKind:
-    """One of the five decisions: its option, its protocol, and the built-in pieces by name."""
+    """One kind of decision: its option, its protocol, and the built-in pieces by name."""
 
     option: str
     protocol: type
@@ -146,11 +146,12 @@ class PieceKind:
         """The piece that `spec` names.
 
         A class also gets those `options` that its constructor names: each that the user has
-        `changed`, and any other for which it has no default.
+        set, as `changed` says, and any other for which it has no default.
         """
-        found = self.load(spec).target
+        found, named = self.load(spec).target, {*spec.arguments}
         if isinstance(found, type):
             arguments = self._arguments(found, spec.arguments, options or {}, changed)
+            named |= changed & arguments.keys()
             with blaming(self.option, found):
                 found = found(**arguments)
         elif spec.arguments:
@@ -160,7 +161,7 @@ class PieceKind:
         if lacking := [name for name in self.members if not hasattr(found, name)]:
             problem = f"has no `{lacking[0]}`; subclass murphy.train.{self.protocol.__name__}"
             raise PieceError.of(self.option, found, problem)
-        _check_declared(found)
+        _check_declared(found, named)
         return found
 
     def load(self, spec: PieceSpec) -> PieceSpec:
@@ -183,11 +184,7 @@ class PieceKind:
         options: Mapping[str, Any],
         changed: frozenset[str],
     ) -> dict[str, Any]:
-        declared = declared_options(kind)
-        arguments = {
-            name: declared[name].read(value) if name in declared else value
-            for name, value in given.items()
-        }
+        arguments = typed_arguments(kind, given)
         for name, parameter in inspect.signature(kind).parameters.items():
             if name in given and name in changed and not is_same(arguments[name], options[name]):
                 raise InputError(
@@ -204,6 +201,38 @@ class PieceKind:
         return arguments
 
 
+def typed_arguments(target: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments for a class or a function, each in the type that it has there.
+
+    So `strict=no` is False where `strict` is a declared option, is annotated as `bool`, or has a
+    default of that type.
+    """
+    declared = declared_options(target) if isinstance(target, type) else {}
+    parameters = inspect.signature(target).parameters if given else {}
+    arguments = dict(given)
+    for name, value in given.items():
+        if name in declared:
+            arguments[name] = declared[name].read(value)
+        elif isinstance(value, str) and name in parameters:
+            kind = _plain_type(parameters[name])
+            arguments[name] = read_argument(name, kind, value) if kind else value
+    return arguments
+
+
+def _plain_type(parameter: inspect.Parameter) -> Any:
+    """The parameter's type if it is a switch, a number or a choice of words; else None."""
+    kind = parameter.annotation
+    if kind is parameter.empty:
+        return bool if isinstance(parameter.default, bool) else None
+    if get_origin(kind) is Literal:
+        return kind
+    for plain in (bool, int, float):
+        as_text = (plain.__name__, f"{plain.__name__} | None")  # under postponed annotations
+        if kind in (plain, plain | None, *as_text):
+            return plain
+    return None
+
+
 def describe(piece: Any) -> str:
     """A piece's class with the arguments that can be written out, the same in every process."""
     arguments = {} if isinstance(piece, type) else arguments_of(piece)
@@ -211,7 +240,7 @@ def describe(piece: Any) -> str:
     return _as_call(name_of(piece), plain)
 
 
-def _check_declared(piece: Any) -> None:
+def _check_declared(piece: Any, named: Collection[str]) -> None:
     """Validate the arguments that a piece's class declares, however the piece was made."""
     held = getattr(piece, "__dict__", {})
     options = [item for item in declared_options(type(piece)).values() if item.name in held]
@@ -220,7 +249,7 @@ def _check_declared(piece: Any) -> None:
         if not is_same(value, held[item.name]):  # such as "no" for False
             held[item.name] = value
     for item in options:
-        item.check_meaningful(piece)
+        item.check_meaningful(piece, named)
 
 
 def _with_exponent(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Starts Weights & Biases runs the same way for training, evaluation and comparison."""
 
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,8 @@ from typing import Any
 
 from .errors import InputError
 from .files import writing
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_PROJECT = "murphy-rl"
 
@@ -25,7 +28,8 @@ def start_wandb(
 ) -> Any:
     """Start or resume a run, in `project`, else in WANDB_PROJECT or the default one.
 
-    It never prompts: without a login it logs offline, for a later `wandb sync`.
+    It never prompts: without a login it logs offline, for a later `wandb sync`. One line of ours
+    says where the run is. W&B prints its own only with WANDB_SILENT=false.
     """
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # read when wandb is imported
     with writing(directory):
@@ -38,7 +42,7 @@ def start_wandb(
 
     mode: Any = os.environ.get("WANDB_MODE") or ("online" if _logged_in() else "offline")
     with _arguments_hidden():
-        return wandb.init(
+        run = wandb.init(
             project=project or os.environ.get("WANDB_PROJECT") or DEFAULT_PROJECT,
             name=name,
             dir=str(directory.absolute()),
@@ -48,7 +52,13 @@ def start_wandb(
             job_type=job_type,
             config=dict(config or {}),
             mode=mode,
+            settings=None if "WANDB_SILENT" in os.environ else {"silent": True},
         )
+    if run.offline:
+        logger.info("W&B is offline. To upload later: wandb sync %s", Path(run.dir).parent)
+    elif not run.disabled:
+        logger.info("W&B: %s", run.url)
+    return run
 
 
 def _logged_in() -> bool:

@@ -1,6 +1,6 @@
 # One node of 8 H100s, each with a shard of the model and a vLLM engine that sleeps during the update:
-#   accelerate launch --config_file configs/accelerate/fsdp2.yaml train_grpo.py --config murphy-8xh100
-# Hardware: 8x80, with configs/accelerate/fsdp2.yaml
+#   murphy launch fsdp2 --config murphy-8xh100
+# Hardware: 8x80, with FSDP2
 extends: murphy-qwen3-4b
 prompts_per_step: 16
 pack_tokens: 16384

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..common.errors import InputError
-from ..common.pieces import PieceSpec
+from ..common.pieces import PieceSpec, typed_arguments
 from ..common.user_code import load_named, name_of
 from ..rewards.function_shapes import takes_batches
 from ..tasks.loading import Reading
@@ -98,4 +98,5 @@ def _factory_of(spec: PieceSpec, option: str) -> Callable[[], Any]:
             f"{option}: each attempt needs an instance of its own, so give a class with `reset`, "
             f"not an object of {name_of(target)}"
         )
-    return functools.partial(target, **spec.arguments) if spec.arguments else target
+    arguments = typed_arguments(target, spec.arguments)
+    return functools.partial(target, **arguments) if arguments else target

@@ -30,7 +30,11 @@ _Typed = Annotated[str, AfterValidator(read_prefix)]  # text in which a typed \n
 
 def view_for(feedback: str | None, view: Any) -> Any:
     """The retry view that is asked for, if any. The feedback `resample` asks for `blind`."""
-    return view or ("blind" if feedback == "resample" else None)
+    if feedback != "resample":
+        return view
+    if str(view).lower() == "dialogue":  # `EvalSettings` would take that for its own default
+        raise InputError("feedback `resample` shows a retry nothing, but the view is dialogue")
+    return view or "blind"
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ def _parse(argv: Sequence[str]) -> Any:
         if len(args.tasks) == 1:
             parser().error("the following arguments are required: MODEL")
         args.model = args.tasks.pop()
-    check_flags(Options, args)
+    check_flags(Options, args, argv)
     return args
 
 

@@ -8,6 +8,7 @@ from ..evaluation import official
 from ..evaluation.origin import Origin
 from ..evaluation.records import EvalSettings, view_for
 from ..rollout.conversation import Prompts
+from ..tasks.loading import Reading
 from ..tasks.task import Task
 
 
@@ -33,6 +34,7 @@ class Setup:
             for name, value in origin.prompt_options.items()
             if not (self._is_official and name in official.NOT_INHERITED)
         }
+        self.reading: Reading
         self.prompts, self.reading = origin.prompts(
             templates=args.templates,
             retry_view=view_for(args.feedback, args.retry_view),

@@ -25,7 +25,7 @@ from ..sandbox.guest import kernel
 from ..train.config.recipes import shipped_names
 from ..train.experiments.experiment import EXPERIMENTS, Experiment
 from ..train.experiments.job import BASE, WARM_START, Job
-from ..train.experiments.plan import check_tasks_of, describe_jobs
+from ..train.experiments.plan import check_jobs, describe_jobs
 from ..train.run.old_options import former_defaults_of
 from . import compare
 from . import eval as evaluation
@@ -74,7 +74,7 @@ def main(argv: Sequence[str]) -> None:
             _refuse_moving_the_start(experiment, job)
         for part in job.parts:
             _refuse_another_length(part)
-    check_tasks_of(missing)
+    check_jobs(missing)
     for number, job in enumerate(missing, 1):
         say(f"Job {number} of {len(missing)}: {job.name}")
         _run(experiment, job)

@@ -1,17 +1,22 @@
 """The `murphy` command. Only the chosen subcommand is imported, so `--help` answers at once."""
 
 import argparse
+import contextlib
+import difflib
 import importlib
+import os
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
 
-from ..common.errors import MurphyError
+from ..common.errors import InputError, MurphyError
 from .streams import ClosedPipe, discard_output, named_stdout
 
 COMMANDS = {
     "train": "train a model with GRPO or MURPHY",
+    "launch": "train on several GPUs",
     "eval": "evaluate a model after each refinement iteration",
     "compare": "compare evaluations: tables, statistics and a report",
     "experiment": "train, evaluate and compare Base, GRPO and MURPHY",
@@ -57,9 +62,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _command(argv: list[str]) -> str:
+    if argv and argv[0] in COMMANDS:
+        return argv[0]
+    if close := difflib.get_close_matches("".join(argv), COMMANDS, n=1, cutoff=0.7):
+        raise InputError(f"no command {argv[0]!r}; did you mean {close[0]}?")
     parser = argparse.ArgumentParser(
         prog="murphy", description="Teach code models to fix their own mistakes."
     )
+    parser.add_argument("--version", action="version", version=f"murphy {version('murphy-rl')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
@@ -69,8 +79,12 @@ def _command(argv: list[str]) -> str:
 def _run(command: str, argv: list[str]) -> int:
     from ..common.console import use_console
 
+    if not sys.stderr.isatty():  # in a log file, the libraries' bars would fill whole lines
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    with contextlib.redirect_stdout(sys.stderr):  # transformers prints as it is imported
+        module = importlib.import_module(f".{command}", __package__)
     with use_console():
-        return importlib.import_module(f".{command}", __package__).main(argv) or 0
+        return module.main(argv) or 0
 
 
 def _say_last(message: str) -> None:

@@ -12,9 +12,11 @@ from ..models.loading import locate
 from ..models.model_facts import ModelFacts
 from ..rewards.runtimes import build_bigcodebench, default_python
 from ..sandbox.runtime import Runtime
-from ..tasks.loading import load_tasks
+from ..tasks.loading import Reading, load_tasks
 from ..train.config.recipes import find_config, parse_config
 from ..train.experiments.experiment import EXPERIMENTS, Experiment
+from ..train.run.attempt_setup import AttemptSetup
+from ..train.run.given import Given
 
 
 @dataclass(kw_only=True)
@@ -41,7 +43,7 @@ def main(argv: Sequence[str]) -> None:
             path = locate(name, revision)
             ModelFacts.read(path)
             say(f"Model {name}: {path}")
-    libraries = _fetch_tasks(task_sets)
+    libraries = _fetch_tasks(task_sets, AttemptSetup(configs[-1], Given()).choice.reading)
     if not any(config.python or config.reward_urls for config in configs):
         runtime = Runtime.inspect(default_python())
         lacking = libraries - runtime.installed - runtime.stdlib
@@ -51,13 +53,13 @@ def main(argv: Sequence[str]) -> None:
     )
 
 
-def _fetch_tasks(task_sets: list[str]) -> set[str]:
+def _fetch_tasks(task_sets: list[str], reading: Reading) -> set[str]:
     """Returns the libraries that BigCodeBench's tasks among them import."""
     if any(spec.startswith("bigcodebench:") for spec in task_sets):
         task_sets = [*task_sets, "bigcodebench-hard"]  # where such runs end
     libraries = set()
     for spec in dict.fromkeys(task_sets):
-        tasks = load_tasks(spec)
+        tasks = load_tasks(spec, reading=reading)
         tasks_license(spec)  # keeps a copy of the set's card
         for task in tasks:
             if task.task_id.startswith("BigCodeBench/"):

@@ -50,7 +50,7 @@ def main(argv: Sequence[str]) -> int:
     parser = parser_for(Options, "solve")
     add_settings(parser, without=_FIXED)
     args: Any = parser.parse_args(argv)
-    check_flags(Options, args)
+    check_flags(Options, args, argv)
     passed_on = [*_OF_THE_MODEL, *declared_options(EvalSettings), "environment_factory"]
     options = {name: value for name, value in vars(args).items() if name in passed_on}
     with _stdout_to_stderr(), Solver(args.model, **options) as solver:

@@ -15,5 +15,5 @@ def main(argv: Sequence[str]) -> None:
     show_tasks.add_commands(commands)
     add_command(commands, "screen", screen_tasks.Options, screen_tasks.screen)
     args = parser.parse_args(argv)
-    check_flags(args.options, args)
+    check_flags(args.options, args, argv)
     args.run(args)

@@ -1,4 +1,4 @@
-"""`murphy train`, which is also what `accelerate launch train_grpo.py` runs."""
+"""`murphy train`, which is also what `murphy launch` and train_grpo.py run."""
 
 import os
 from collections.abc import Mapping, Sequence

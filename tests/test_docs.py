@@ -13,11 +13,13 @@ import pytest
 from helpers import ROOT
 
 from murphy.rewards import load_tasks
+from murphy.scripts.launch import launch_command
 from murphy.scripts.main import COMMANDS
 from murphy.train.config import MurphyConfig
 from murphy.train.config.catalog import options_of
 from murphy.train.config.options import MurphyOptions
 from murphy.train.config.recipes import parse_config
+from murphy.train.config.trl_options import LACKING
 from murphy.train.experiments.experiment import EXPERIMENTS, Experiment
 
 DOCS = ROOT / "docs"
@@ -27,7 +29,21 @@ INTRODUCTION = """# Training options
 
 Give each as `--name value`, as `name: value` in a recipe, or as `MurphyConfig(name=value)`.
 Those marked * may change when a run is continued. Task sets and templates go by their content, so
-only their paths may."""
+only their paths may.
+
+An option that would be ignored is refused, also when it is set to its default, unless that
+default turns something off. `null` takes back what an earlier recipe has set."""
+TRL_NAMES = """TRL's options of the names above mean the same here. These are translated:
+
+| TRL's | Ours |
+|---|---|
+| `chat_template_kwargs={"enable_thinking": X}` | `thinking` |
+| `model_init_kwargs`, with `dtype` or `revision` | `dtype`, `model_revision` |
+| `max_tool_calling_iterations` | `max_tool_calls`, which counts each call of a turn |
+| `vllm_max_model_length` | `max_context_length` |
+| `vllm_importance_sampling_cap` | `vllm_importance_sampling_clip_max` |
+
+The rest are refused, unless they ask for what happens anyway, as `top_p=1.0` does:"""
 
 
 def blocks(page, language):
@@ -86,14 +102,21 @@ def options_page():
     for why in reasons:
         names = [option.name for option in inherited if option.declared.refused == why]
         refused.append(f"| `{'`, `'.join(names)}` | {why} |")
+    lacking = ["| Options | Here |", "|---|---|"]
+    for instead in dict.fromkeys(instead for instead, _ in LACKING.values()):
+        names = [name for name in LACKING if LACKING[name][0] == instead]
+        lacking.append(f"| `{'`, `'.join(names)}` | {instead} |")
     parts += [
         "## Inherited options",
         "These of `transformers.TrainingArguments` and `trl.ModelConfig` have other defaults:",
         table(MurphyConfig.__annotations__),
         "These work as they do there. `max_steps` may change only under a constant schedule.",
         ", ".join(marked(option) for option in inherited if not option.declared.refused) + ".",
-        "These are refused, unless they ask for what happens anyway, as `logging_steps: 1` does:",
+        "These are refused, unless they ask for what happens anyway, as `do_train: true` does:",
         "\n".join(refused),
+        "## Options of TRL",
+        TRL_NAMES,
+        "\n".join(lacking),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -157,6 +180,9 @@ def test_commands_take_the_arguments_shown(page, monkeypatch):
         is_experiment = words and (EXPERIMENTS / f"{words[0]}.yaml").exists()
         if command in ("train", "prepare") and not is_experiment:
             parse_config([*["--config"] * (command == "prepare"), *words, "--dry_run"])
+        elif command == "launch":
+            launch = launch_command([*words, "--num_processes", "8"])
+            parse_config([*launch[launch.index("train") + 1 :], "--dry_run"])
         else:
             with pytest.raises(Parsed):
                 importlib.import_module(f"murphy.scripts.{command}").main(words)

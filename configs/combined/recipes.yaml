@@ -1,5 +1,5 @@
 # The recipes that only combine a method, a model and hardware. Each row writes to runs/NAME.
-# `hardware` is the GPUs that it is sized for, as count x GiB. Eight of them need configs/accelerate/fsdp2.yaml.
+# `hardware` is the GPUs that it is sized for, as count x GiB. Eight of them need `murphy launch fsdp2`.
 # A row with parts/lora trains an adapter, and the others train all weights.
 
 focused-qwen3-1.7b:        {hardware: 1x80, extends: [focused, parts/qwen3-1.7b]}

@@ -207,3 +207,48 @@ def test_an_experiments_later_jobs_take_the_defaults_that_its_first_began_with(w
     config = {"reward": "fraction", "train_feedback": "visible"}
     (first.run / "run.json").write_text(json.dumps({"format": 2, "config": config}))
     assert command._former_defaults(experiment, second) == {"reward": "fraction"}
+
+
+def test_base_and_all_methods_are_evaluated_in_one_environment_with_the_same_tools(write):
+    base, *_ = load(write(), "--environment edit --tools a:f --max_tool_calling_iterations 2").jobs
+    names = ("environment", "tools", "max_tool_calls")
+    assert [base.evaluation[name] for name in names] == ["edit", ["a:f"], 2]
+    assert not load(write(), "").jobs[0].evaluation.keys() & set(names)
+    for name, value in (("environment", "edit"), ("tools", "a:f")):
+        with pytest.raises(InputError, match=f"differ in {name}, so name one for all"):
+            load(write(), f"--methods.A.{name} {value}")
+    words = "--methods.A.environment_factory a:Game --methods.A.tools a:f --evaluation.tools []"
+    _, a, _ = load(write(), f"{words} --evaluation.environment code").jobs
+    assert " ".join(a.eval_arguments()).count("--tools  --environment code") == 1
+
+
+def test_a_wrong_reward_function_of_a_later_method_is_refused_at_once(write, tmp_path, capsys):
+    (tmp_path / "r.py").write_text("def score(text): return 1")
+    assert main(["experiment", write(), "--methods.B.reward_funcs", f"{tmp_path}/r.py:score"]) == 1
+    assert "model/B-seed1: " in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+GAME = """
+class Game:
+    def reset(self, number, **row):
+        return f"Say {number}."
+
+    def get_reward(self):
+        return 0.5
+"""
+
+
+@pytest.mark.slow
+def test_an_experiment_runs_on_rows_without_tests(write, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "_call", lambda _, words: main(words[4:]))
+    (tmp_path / "game.py").write_text(GAME)
+    rows = [{"number": number, "split": "train" if number else "test"} for number in range(3)]
+    tasks = write_rows(tmp_path / "rows.jsonl", rows)
+    own = {"environment_factory": "game.py:Game", "train_tasks": f"{tasks}:train", "max_steps": 1}
+    path = write(train=options(tiny(), "", **own), evaluation={"tasks": f"{tasks}:test"})
+    assert main(["experiment", path, "--methods", "A"]) == 0
+    manifests = map(Manifest.load, (tmp_path / "out/model/evaluations").iterdir())
+    (environment,) = {one.protocol.environment for one in manifests}
+    assert "Game" in environment
+    assert (tmp_path / "out/model/report/report.html").exists()

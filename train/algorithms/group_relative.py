@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from ...common.options import Condition, option
 from ...rollout.tree import TESTS, Node, Tree
@@ -19,6 +19,11 @@ _CREDIT = Condition("a `credit` other than none", lambda piece: piece.credit != 
 _PRUNING = Condition("`pruning`", lambda piece: piece.pruning != "none")
 _INTER = Condition("`pruning: inter`", lambda piece: piece.pruning == "inter")
 _MASKING = Condition("`mask_truncated_completions`", lambda piece: piece.mask_truncated_completions)
+
+
+def _switch_as_scale(value: object) -> object:
+    """As in TRL, true is `group` and false is `none`."""
+    return {"true": "group", "false": "none"}.get(str(value).lower(), value)
 
 
 def _known_rule(name: str) -> str:
@@ -42,7 +47,7 @@ class Murphy(Algorithm):
     gamma: Annotated[float, Field(ge=0, le=1)] | None = option(
         None, "Discount on the children's credit. Default: 1 for `mars`, 0.9 for `mers`.", _CREDIT
     )
-    scale_rewards: Literal["group", "none"] = option(
+    scale_rewards: Annotated[Literal["group", "none"], BeforeValidator(_switch_as_scale)] = option(
         "group", "Whether advantages are divided by the siblings' spread."
     )
     pruning: Literal["none", "intra", "inter"] = option(

@@ -1,5 +1,7 @@
 """Looks up an option of a config class, ours or inherited: its type, default and declaration."""
 
+import difflib
+from collections.abc import Collection
 from dataclasses import Field, fields, replace
 from functools import cache
 from typing import Any
@@ -8,6 +10,7 @@ from pydantic import StrictBool
 from transformers import TrainingArguments
 from trl import ModelConfig
 
+from ...common.errors import InputError
 from ...common.options import Declaration, Option, declared_options, default_of, type_hints
 from .inherited import INHERITED, UNKNOWN
 
@@ -28,6 +31,14 @@ def options_of(config_class: type) -> dict[str, Option]:
         for item in fields(config_class)
         if item.init
     }
+
+
+def refuse_unknown(name: str, known: Collection[str], advice: str = "see --help") -> None:
+    """Raise `InputError` with the nearest name, unless the option is known."""
+    if name not in known:
+        close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
+        hint = f"did you mean {close[0]}?" if close else advice
+        raise InputError(f"unknown option {name}; {hint}")
 
 
 def _inherited(item: Field[Any], kind: Any) -> Option:

@@ -32,7 +32,9 @@ def _refused(names: str, why: str, *same_as_default: Any) -> dict[str, Declarati
     return _working(names, refused=why, same_as_default=same_as_default)
 
 
-_BATCHING = "a step is `prompts_per_step` prompts, and `pack_tokens` bounds the memory"
+_BATCHING = (
+    "a step is `prompts_per_step` prompts over all devices, and `pack_tokens` bounds the memory"
+)
 _EVALUATION = "evaluation is the refinement loop over `eval_tasks`"
 _NO_LOADER = "there is no data loader; `task_sampler` chooses the tasks"
 _LOGGING = "every step is logged, as it is"
@@ -77,23 +79,25 @@ INHERITED = {
         may_change=True,
     ),
     # These are refused, but for the values that say what happens anyway.
-    **_refused("per_device_train_batch_size gradient_accumulation_steps", _BATCHING),
+    **_refused("per_device_train_batch_size", _BATCHING),
+    **_refused("gradient_accumulation_steps", _BATCHING, 1),
     **_refused("per_device_eval_batch_size auto_find_batch_size", _BATCHING),
     **_refused("torch_empty_cache_steps", _BATCHING),
     **_refused("accelerator_config", _BATCHING, {}, AcceleratorConfig(), _ACCELERATOR, _STORED),
     **_refused("use_dora lora_modules_to_save load_in_8bit", _SYNC),
-    **_refused("lora_task_type", "only causal language models are trained"),
-    **_refused("logging_steps", _LOGGING, 1),
-    **_refused("logging_strategy", _LOGGING),
+    **_refused("lora_task_type", "only causal language models are trained", "CAUSAL_LM"),
+    **_refused("logging_strategy", _LOGGING, "steps"),
     **_refused("logging_first_step", _LOGGING, True),
     **_refused("logging_nan_inf_filter", _LOGGING, False),
     **_refused("include_num_input_tokens_seen", "tokens are counted under `tokens/`", False),
     **_refused("data_seed", "`seed` decides the order of the tasks"),
-    **_refused("train_sampling_strategy length_column_name label_names", _NO_LOADER),
-    **_refused("dataloader_drop_last dataloader_num_workers dataloader_in_order", _NO_LOADER),
+    **_refused("train_sampling_strategy", _NO_LOADER, "random"),
+    **_refused("length_column_name label_names", _NO_LOADER),
+    **_refused("dataloader_drop_last dataloader_num_workers", _NO_LOADER),
+    **_refused("dataloader_in_order", _NO_LOADER, True),
     **_refused("dataloader_persistent_workers dataloader_prefetch_factor", _NO_LOADER),
     **_refused("dataloader_multiprocessing_context", _NO_LOADER),
-    **_refused("dataloader_pin_memory remove_unused_columns", _NO_LOADER, False),
+    **_refused("dataloader_pin_memory remove_unused_columns", _NO_LOADER, False, True),
     **_refused("ignore_data_skip", "a run continues with the tasks that were to come next"),
     **_refused("do_train do_eval eval_on_start", _EVALUATION, True),
     **_refused("do_predict prediction_loss_only bf16_full_eval fp16_full_eval", _EVALUATION),
@@ -105,7 +109,8 @@ INHERITED = {
     **_refused("attn_implementation use_cache", "packing brings its own attention"),
     **_refused("use_liger_kernel liger_kernel_config", "packing brings its own head"),
     **_refused("neftune_noise_alpha", "it would change the policy"),
-    **_refused("label_smoothing_factor average_tokens_across_devices", "`loss` decides that"),
+    **_refused("label_smoothing_factor", "`loss` decides that"),
+    **_refused("average_tokens_across_devices", "`loss` decides that", True),
     **_refused(
         "torch_compile torch_compile_backend torch_compile_mode ddp_static_graph",
         "rows change shape at every step",

@@ -1,9 +1,10 @@
 """The whole configuration: our options, with those of transformers' Trainer and TRL's models."""
 # pyright: reportIncompatibleVariableOverride=false
 
+import inspect
 import re
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -19,22 +20,40 @@ from ...evaluation.records import CONTROL_TEMPERATURE, EvalSettings, view_for
 from ...models.devices import check_gpu_is_usable, has_bf16
 from ...rollout.prompts import Templates
 from ...rollout.retry_views import view_name
-from .catalog import options_of
+from .catalog import options_of, refuse_unknown
 from .inherited import PEFT, BelowOne
 from .options import CODE_OPTIONS, MurphyOptions
 from .pieces import check_built_in_pieces
+from .trl_options import in_our_names
 from .validation import check_options, check_types
 
 URL_OPTIONS = ("reward_urls", "vllm_server_base_url")  # they may hold credentials
+_Config = TypeVar("_Config")
 _NEARLY_ALL = 0.75
 _EVAL_SETTINGS = ("iterations", "feedback", "reflect", "repeats", "temperature", "top_p")
 _EVAL_FIELDS = re.compile(r"(?<![\w`])(?=repeats|reflect|temperature|feedback `)")
-_EVAL_METRIC = re.compile(r"(eval[/_])?(?P<name>(hidden_)?iter_(?P<iteration>[1-9][0-9]{0,5}))")
+_EVAL_METRIC = re.compile(
+    r"(eval[/_])?(?P<name>(hidden_|reward_)?iter_(?P<iteration>[1-9][0-9]{0,5}))"
+)
+
+
+class _TakesTrlNames(type):
+    """Translates TRL's names before a config is made, also in a subclass with its own fields."""
+
+    def __call__(cls: type[_Config], *values: Any, **options: Any) -> _Config:
+        options = in_our_names(options)
+        parameters = inspect.signature(cls.__init__).parameters
+        if not any(item.kind is item.VAR_KEYWORD for item in parameters.values()):
+            for name in options:
+                refuse_unknown(name, parameters, "docs/options.md lists them")
+        return type.__call__(cls, *values, **options)
 
 
 @dataclass
-class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
+class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments, metaclass=_TakesTrlNames):
     """Every training option; docs/options.md lists them. A wrong one raises `InputError`.
+
+    It also takes the options of `trl.GRPOConfig` that we have under another name.
 
     Example:
         args = MurphyConfig("runs/first", train_tasks="starter:train", num_generations=[4, 2])
@@ -62,9 +81,13 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
     save_total_limit: PositiveInt | None = option(2, "Checkpoints to keep.", may_change=True)
     metric_for_best_model: str | None = option(
         None,
-        "Keep the checkpoint with the best `eval/iter_K` or `eval/hidden_iter_K`. "
+        "Keep the checkpoint with the best `eval/iter_K`, `eval/hidden_iter_K` or "
+        "`eval/reward_iter_K`. "
         "Default with `load_best_model_at_end`: `eval/iter_K` of the last iteration.",
         may_change=True,
+    )
+    logging_steps: PositiveFloat = option(
+        1, "Steps between lines on the console. Every step is stored.", may_change=True
     )
     report_to: list[str] | None = option(
         ["wandb"], "`none` leaves only metrics.jsonl.", may_change=True
@@ -122,7 +145,8 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
         view = self._eval_view_name() if retry_view is None else view_name(retry_view)
         given = {name: getattr(self, name) for name in (*PROMPT_OPTIONS, "timeout")}
         given |= {name: getattr(self, f"eval_{name}") for name in _EVAL_SETTINGS}
-        if view == "blind" and not self.eval_temperature and self.eval_feedback != "resample":
+        is_chosen = self.eval_temperature or "eval_temperature" in self.named
+        if view == "blind" and not is_chosen and self.eval_feedback != "resample":
             given["temperature"] = CONTROL_TEMPERATURE
         return EvalSettings(templates=(templates or Templates()).digest, retry_view=view, **given)
 
@@ -160,8 +184,8 @@ class MurphyConfig(MurphyOptions, ModelConfig, TrainingArguments):
         match = _EVAL_METRIC.fullmatch(name)
         if not match or int(match["iteration"]) > last:
             raise InputError(
-                "metric_for_best_model must be eval/iter_K or eval/hidden_iter_K, "
-                f"with K from 1 to eval_iterations ({last}), not {name!r}"
+                "metric_for_best_model must be eval/iter_K, eval/hidden_iter_K or "
+                f"eval/reward_iter_K, with K from 1 to eval_iterations ({last}), not {name!r}"
             )
         if self.save_strategy == "no":
             raise InputError("`save_strategy: no` leaves no checkpoint to be the best")

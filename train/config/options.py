@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 else:  # what the command line gives. From Python, these options also take classes and objects.
     Code = SkipValidation[str | None]
     CodeList = list[SkipValidation[str]]
-PIECE_OPTIONS = ("task_sampler", "allocation", "retry_view", "algorithm", "loss")
-CODE_OPTIONS = (*PIECE_OPTIONS, "eval_retry_view", "reward_funcs")
-CODE_OPTIONS += ("environment", "environment_factory", "tools")
+ENVIRONMENT_OPTIONS = ("environment", "environment_factory")  # two ways to give one piece
+_PIECE_OPTIONS = ("task_sampler", "allocation", "retry_view", "algorithm", "loss")
+CODE_OPTIONS = (*_PIECE_OPTIONS, *ENVIRONMENT_OPTIONS, "eval_retry_view", "reward_funcs", "tools")
 FILE_OPTIONS = ("templates", "train_task_ids")  # they name a file of data
 
 _BINARY = Condition("`reward: binary`", lambda args: args.reward == "binary")
@@ -92,7 +92,7 @@ class TaskSamplerOptions:
 
 @dataclass
 class PieceOptions:
-    """The five pieces. Each takes a built-in's name or `file.py:name`, with any `(key=value)`."""
+    """The six pieces. Each takes a built-in's name or `file.py:name`, with any `(key=value)`."""
 
     task_sampler: Code = option(None, "Which tasks come next. `shuffled` or `adaptive`.")
     allocation: Code = option(None, "Which answers get how many retries. `fixed` or `distinct`.")
@@ -102,7 +102,7 @@ class PieceOptions:
     )
     loss: Code = option(None, "What is minimised. Default: the one that `loss_type` names.")
     environment: Code = option(
-        None, "What an attempt is, and how it is judged. Default: each task's own."
+        None, "What an attempt is: `code`, `edit` or `answer`. Default: each task's own."
     )
     environment_factory: Code = option(None, "In place of `environment`: a class in TRL's shape.")
     tools: CodeList = option([], "Functions that the model may call, each as `file.py:name`.")

@@ -1,7 +1,8 @@
-"""Builds a run's five pieces from its options. The built-in ones come through the same door.
+"""Builds a run's pieces from its options. The built-in ones come through the same door.
 
-A piece's constructor is given the options that it names. An option that the user changed, and
-that no piece of its kind takes, would be silently ignored, so it is refused.
+A piece's constructor is given the options that it names. An option that the user set, and
+that no piece of its kind takes, would be silently ignored, so it is refused. The environment
+depends on the data too, so train/run/attempt_setup.py builds it.
 """
 
 import inspect
@@ -93,20 +94,26 @@ def check_built_in_pieces(args: Any) -> None:
 
 
 def build_pieces(args: Any, option: str) -> list[Any]:
-    """The pieces of one of the five options. Only `algorithm` may have several."""
+    """The pieces of one option. Only `algorithm` may have several."""
     # Our own defaults, since a subclass of the config changes an option by giving it another.
     kind, catalog = _KINDS[option], declared_options(MurphyOptions)
     own = [name for name, item in catalog.items() if item.declared.piece == option]
     values = {name: getattr(args, name) for name in (*own, *_OFFERED_TO_ALL)}
-    changed = frozenset(name for name in values if catalog[name].is_changed(values[name]))
+    changed = {name for name in values if catalog[name].is_changed(values[name])}
+    given = frozenset(changed | (args.named & values.keys()))
     specs = [kind.load(spec) for spec in _specs(args, option)]
-    pieces = [kind.build(spec, values, changed) for spec in specs]
-    for name in filter(changed.__contains__, own):
-        if not any(_follows(*pair, name, values[name]) for pair in zip(specs, pieces, strict=True)):
+    pieces = [kind.build(spec, values, given) for spec in specs]
+    for name in filter(given.__contains__, own):
+        value = values[name]
+        if any(_follows(*pair, name, value) for pair in zip(specs, pieces, strict=True)):
+            continue
+        is_contradicted = any(hasattr(piece, name) for piece in pieces)
+        if is_contradicted or catalog[name].is_asked_for(value, given):
             names = " and ".join(map(name_of, pieces))
             raise InputError(
-                f"{name} is {values[name]}, which conflicts with the {option} {names}: it does "
-                f"not take that option. Leave {name} out, or add it to the piece's arguments."
+                f"{name} is {value}, which conflicts with the {option} {names}: it does not take "
+                f"that option. Leave {name} out (`null` undoes a recipe's), or add it to the "
+                "piece's arguments."
             )
     if kind is ALLOCATIONS:
         check_shape(pieces[0])
@@ -191,7 +198,9 @@ def _warm_start_default(args: Any, option: str) -> Any:
         return [item if item in named else {**stored, "folder": item} for item in args.warm_start]
     if "corrections" not in args.warm_start:
         return "none"
-    if declared_options(MurphyOptions)["num_generations"].is_changed(args.num_generations):
+    if declared_options(MurphyOptions)["num_generations"].is_asked_for(
+        args.num_generations, args.named
+    ):
         return "fixed"
     return {"name": "fixed", "num_generations": args.num_generations[:1]}
 
@@ -200,7 +209,8 @@ def _refuse_unused_loss(args: Any, algorithms: Sequence[Any]) -> None:
     if any(getattr(algorithm, "uses_run_loss", True) for algorithm in algorithms):
         return
     for name, option in declared_options(MurphyOptions).items():
-        if "loss" in (name, option.declared.piece) and option.is_changed(getattr(args, name)):
+        is_of_loss = "loss" in (name, option.declared.piece)
+        if is_of_loss and option.is_asked_for(getattr(args, name), args.named):
             names = " and ".join(map(name_of, algorithms))
             raise InputError(f"{name} would do nothing, since {names} brings its own loss")
 

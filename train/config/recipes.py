@@ -2,24 +2,26 @@
 
 import argparse
 import difflib
+import functools
 import os
-import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...common.errors import InputError
-from ...common.flags import Parser, add_flags, spellings
+from ...common.flags import Parser, add_flags, name_of_flag, spellings
 from ...common.options import listed, located
 from ...common.pieces import PieceSpec
-from ...common.yaml_files import read_yaml
-from .catalog import options_of
+from ...common.yaml_files import parse_yaml, read_yaml
+from .catalog import options_of, refuse_unknown
 from .murphy_config import MurphyConfig
-from .options import CODE_OPTIONS, FILE_OPTIONS
+from .options import CODE_OPTIONS, ENVIRONMENT_OPTIONS, FILE_OPTIONS
+from .trl_options import TRL_OPTIONS, in_our_names
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 COMBINED = CONFIGS / "combined" / "recipes.yaml"  # a row for each method, model and hardware
 COMMAND_LINE = Path("the command line")  # where errors say that a value came from
+_CHOOSE_PIECES = ("task_sampler", "allocation", "algorithm", "loss", "warm_start")
 _USAGE = "%(prog)s [--config NAME|FILE] [--option VALUE]"
 
 
@@ -31,8 +33,18 @@ def find_config(name: str, folder: Path = CONFIGS, beside: Path = Path()) -> Pat
     for path in (own, recipe, folder / name):
         if path.is_file():
             return path
-    shipped = ", ".join(shipped_names(folder))
-    raise InputError(f"no config {name!r}: it is no file, and not among {shipped}")
+    raise InputError(f"no config {name!r}: it is no file, and {_nearest(name, folder)}")
+
+
+def _nearest(name: str, folder: Path) -> str:
+    """What to try in place of a name that does not ship."""
+    shipped = shipped_names(folder)
+    parts = [f"parts/{path.stem}" for path in folder.glob("parts/*.yaml")]
+    if close := difflib.get_close_matches(name.lower().removesuffix(".yaml"), shipped + parts, n=1):
+        return f"none that ships; did you mean {close[0]}?"
+    if folder == CONFIGS:
+        return "none that ships; `murphy train --help` lists those"
+    return f"not among {', '.join(shipped)}"
 
 
 def shipped_names(folder: Path = CONFIGS) -> list[str]:
@@ -60,12 +72,27 @@ def resolve(
     """The recipes under `extends` come first, in order, and later values win."""
     options: dict[str, Any] = {}
     for parent in listed(recipe.get("extends") or None):
-        options |= read_recipe(str(parent), source.parent, within)
+        options = overridden(options, read_recipe(str(parent), source.parent, within))
     with located(source):
-        for name, value in recipe.items():
-            if name != "extends":
-                options[name] = _read_option(str(name), value, source.parent)
-    return options
+        own = in_our_names({str(name): recipe[name] for name in recipe if name != "extends"})
+        own = {name: _read_option(name, value, source.parent) for name, value in own.items()}
+    return overridden(options, own)
+
+
+def overridden(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of both, where the later ones win.
+
+    A recipe may spell out a default of its pieces, as `murphy` does with `credit: mars`. If another
+    piece is chosen later, that default is dropped, since it would conflict with the new piece.
+    """
+    options, kept = options_of(MurphyConfig), dict(earlier)
+    if not later.keys().isdisjoint(_CHOOSE_PIECES):
+        for name, value in earlier.items():
+            if options[name].declared.piece and not options[name].is_changed(value):
+                del kept[name]
+    if any(map(later.get, ENVIRONMENT_OPTIONS)):  # a later one replaces either
+        kept = {name: kept[name] for name in kept if name not in ENVIRONMENT_OPTIONS}
+    return kept | dict(later)
 
 
 def parse_config(
@@ -80,29 +107,27 @@ def parse_config(
     if default_recipe and not recipes and "model_name_or_path" not in flags:
         recipes = [default_recipe(flags)]
     options = resolve({"extends": recipes}, COMMAND_LINE)
-    return MurphyConfig(**options | flags)
-
-
-def refuse_unknown(name: str, known: Collection[str], advice: str = "see --help") -> None:
-    """Raise `InputError` with the nearest name, unless the option is known."""
-    if name not in known:
-        close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
-        hint = f"did you mean {close[0]}?" if close else advice
-        raise InputError(f"unknown option {name}; {hint}")
+    return MurphyConfig(**overridden(options, in_our_names(flags)))
 
 
 def _read_flags(argv: Sequence[str]) -> dict[str, Any]:
     """The recipes under `config`, and the options that the words set, without any default."""
     options = options_of(MurphyConfig)
     parser = Parser("murphy train", _USAGE, argument_default=argparse.SUPPRESS, allow_abbrev=False)
-    parser.add_argument("--config", nargs="+", action="extend", default=[])
+    recipes = f"YAML files, or any of {', '.join(shipped_names())}."
+    parser.add_argument("--config", nargs="+", action="extend", default=[], help=recipes)
     add_flags(parser, options.values(), default=argparse.SUPPRESS)
     for name in options:
         if options[name].default is True:  # as in transformers, `--no_NAME` turns it off
             parser.add_argument(*spellings(f"no_{name}"), dest=name, action="store_false")
+    for name in TRL_OPTIONS:
+        as_yaml = functools.partial(parse_yaml, where=name)
+        hidden = argparse.SUPPRESS
+        parser.add_argument(*spellings(name), nargs="?", const=True, type=as_yaml, help=hidden)
     values, unknown = parser.parse_known_args(argv)
     if unknown:
-        refuse_unknown(re.sub(r"^-+|=.*", "", unknown[0]).replace("-", "_"), options)
+        if unknown[0].startswith("-"):
+            refuse_unknown(name_of_flag(unknown[0]), options)
         raise InputError(f"unexpected argument {unknown[0]!r}")
     return vars(values)
 

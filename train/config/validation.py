@@ -26,7 +26,7 @@ def check_options(args: Any) -> None:
     """Raise `InputError` for the first problem among the options."""
     for option in options_of(type(args)).values():
         if not option.declared.piece:
-            option.check_meaningful(args)
+            option.check_meaningful(args, args.named)
     for problems in (_sampler_problems, _run_problems):
         if problem := next(problems(args), None):
             raise InputError(problem)
@@ -40,6 +40,8 @@ def _sampler_problems(args: Any) -> Iterator[str]:
         yield "`vllm_mode: server` needs vllm_server_base_url"
     if args.vllm_mode == "colocate" and servers:
         yield "vllm_server_base_url contradicts `vllm_mode: colocate`"
+    if "max_staleness" in args.named and args.vllm_sample_ahead and not args.max_staleness:
+        yield "vllm_sample_ahead contradicts `max_staleness: 0`"
     if args.vllm_sync == "adapter" and not args.use_peft:
         yield "`vllm_sync: adapter` needs `use_peft`"
     if args.vllm_sync == "nccl" and args.use_cpu and not args.dry_run:
@@ -61,6 +63,8 @@ def _run_problems(args: Any) -> Iterator[str]:
         yield "warm_start trains on bare code, so it takes neither an `algorithm` nor `thinking`"
     if 0 < len(args.reward_weights) < len(args.reward_funcs):
         yield "reward_weights needs one weight for each of reward_funcs"
+    if "eval_strategy" in args.named and args.eval_strategy == "no" and args.eval_steps:
+        yield "eval_steps contradicts `eval_strategy: no`"
     if args.max_steps == 0 or args.max_steps < -1:
         yield "max_steps must be above 0"
     targets = str(args.lora_target_modules or "")

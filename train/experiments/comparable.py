@@ -10,6 +10,7 @@ from ...evaluation.official import NOT_INHERITED
 from ...evaluation.records import view_for
 from ..config.catalog import options_of
 from ..config.murphy_config import URL_OPTIONS, MurphyConfig
+from ..config.options import ENVIRONMENT_OPTIONS
 from ..config.pieces import build_pieces
 
 _TASKS = ("model_name_or_path", "train_tasks", "train_task_ids", "max_train_tasks")
@@ -50,14 +51,29 @@ def shared_evaluation(configs: dict[str, MurphyConfig], given: dict[str, Any]) -
     for name in _PASSED_WHERE_SET:
         if options[name].is_changed(getattr(first, name)):
             inherited[name] = getattr(first, name)
-    views = {config.eval_retry_view or config.retry_view for config in configs.values()}
-    if views != {"dialogue"} and not view_for(given.get("feedback"), given.get("retry_view")):
-        if len(views) > 1:
-            raise InputError("the methods differ in retry_view, so name one under evaluation")
-        inherited["retry_view"] = views.pop()
+    if not view_for(given.get("feedback"), given.get("retry_view")):
+        views = [config.eval_retry_view or config.retry_view for config in configs.values()]
+        if (view := _agreed("retry_view", views)) != "dialogue":
+            inherited["retry_view"] = view
+    names = [] if any(map(given.get, ENVIRONMENT_OPTIONS)) else [*ENVIRONMENT_OPTIONS]
+    names += [name for name in ("tools", "max_tool_calls") if given.get(name) is None]
+    for name in names:
+        value = _agreed(name, [getattr(config, name) for config in configs.values()])
+        if options[name].is_changed(value):
+            inherited[name] = value
+    if given.get("tools") == []:  # as `--tools ''`, since else each model would bring its own
+        given = given | {"tools": [""]}
     if given.get("protocol") == "official":
         inherited = {name: inherited[name] for name in inherited if name not in NOT_INHERITED}
-    return inherited | given
+    named = {name: value for name, value in given.items() if name not in names}
+    return inherited | named
+
+
+def _agreed(option: str, values: list[Any]) -> Any:
+    """The value that all methods train with, for an option in which they are allowed to differ."""
+    if any(value != values[0] for value in values):
+        raise InputError(f"the methods differ in {option}, so name one for all under evaluation")
+    return values[0]
 
 
 def most_rollouts(config: MurphyConfig, steps: int) -> float:

@@ -12,7 +12,8 @@ from ...common.options import listed, located
 from ...common.yaml_files import read_yaml
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
-from ..config.recipes import COMMAND_LINE, CONFIGS, find_config, resolve
+from ..config.options import ENVIRONMENT_OPTIONS
+from ..config.recipes import COMMAND_LINE, CONFIGS, find_config, overridden, resolve
 from .comparable import check_comparable, shared_evaluation
 from .job import BASE, WARM_START, Job
 from .overrides import Overrides
@@ -127,12 +128,12 @@ def _read(path: Path, within: tuple[Path, ...] = ()) -> tuple[dict[str, Any], di
 def _jobs(spec: _Spec, backbone: str, origins: dict[str, Path], changes: Overrides) -> list[Job]:
     """A key's relative paths are looked for beside its file among `origins`."""
     shared = resolve(spec.train, origins["train"])
-    shared |= resolve(spec.backbones[backbone], origins["backbones"])
-    shared |= changes.training(backbone)
-    recipes = {
-        method: shared | resolve(recipe, origins["methods"]) | changes.training(backbone, method)
-        for method, recipe in spec.methods.items()
-    }
+    shared = overridden(shared, resolve(spec.backbones[backbone], origins["backbones"]))
+    shared = overridden(shared, changes.training(backbone))
+    recipes = {}
+    for method, own in spec.methods.items():
+        recipe = overridden(shared, resolve(own, origins["methods"]))
+        recipes[method] = overridden(recipe, changes.training(backbone, method))
     configs = {method: MurphyConfig(**recipe, dry_run=True) for method, recipe in recipes.items()}
     first_recipe = next(iter(recipes.values()))
     with located(origins["methods"]):
@@ -169,12 +170,14 @@ def _jobs(spec: _Spec, backbone: str, origins: dict[str, Path], changes: Overrid
 
 
 def _with_control(given: _Flags, control: _Flags) -> _Flags:
-    """`resample` is a retry view by another name, so a control's either replaces the other."""
+    """A control's view or environment replaces the evaluation's, however each is spelt."""
     kept = dict(given)
     if control.get("feedback") == "resample":
         kept.pop("retry_view", None)
     if "retry_view" in control and kept.get("feedback") == "resample":
         del kept["feedback"]
+    if any(map(control.get, ENVIRONMENT_OPTIONS)):
+        kept = {name: kept[name] for name in kept if name not in ENVIRONMENT_OPTIONS}
     return kept | {name: value for name, value in control.items() if name != "methods"}
 
 

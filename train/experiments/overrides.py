@@ -9,9 +9,10 @@ from typing import Any
 from ...common.errors import InputError
 from ...common.options import listed, located
 from ...common.yaml_files import parse_yaml
-from ..config.catalog import options_of
+from ..config.catalog import options_of, refuse_unknown
 from ..config.murphy_config import MurphyConfig
-from ..config.recipes import COMMAND_LINE, refuse_unknown, resolve
+from ..config.recipes import COMMAND_LINE, resolve
+from ..config.trl_options import TRL_OPTIONS
 
 _PLAIN_KEYS = ("seeds", "launcher", "output_dir", "sample_each_seed", "published")
 _NAMED_PARTS = ("backbones", "methods", "controls")  # each maps names to options
@@ -114,4 +115,6 @@ def _check_names(content: dict[str, Any], part: str, names: list[str]) -> None:
 def _check_training_option(option: str) -> None:
     if option in _SET_BY_THE_EXPERIMENT:
         raise InputError(f"each job has its own; use {_SET_BY_THE_EXPERIMENT[option]}")
-    refuse_unknown(option, options_of(MurphyConfig), f"overrides look like {_EXAMPLES}")
+    refuse_unknown(
+        option, [*options_of(MurphyConfig), *TRL_OPTIONS], f"overrides look like {_EXAMPLES}"
+    )

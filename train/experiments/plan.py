@@ -12,10 +12,16 @@ from rich.text import Text
 from ...common.console import printable
 from ...common.errors import InputError
 from ...common.hub import HubError
+from ...common.options import located
+from ...environments.choosing import choose
 from ...evaluation.official import benchmark_of
 from ...tasks.loading import load_tasks
+from ...tasks.task import Task
+from ..config.options import ENVIRONMENT_OPTIONS
+from ..config.pieces import Pieces
 from ..planning.hardware import GIB, Hardware
 from ..planning.memory import plan_memory
+from ..run.attempt_setup import AttemptSetup
 from ..run.given import Given
 from ..run.task_sets import load_task_sets, planned_steps
 from .comparable import most_rollouts
@@ -25,26 +31,31 @@ from .job import BASE, WARM_START, Job
 _TABLE_WIDTH = 240  # a job stays on one line, whatever the terminal
 
 
-def check_tasks_of(jobs: Sequence[Job]) -> dict[str, int]:
-    """Read all tasks, and refuse those that overlap or cannot be evaluated as asked.
+def check_jobs(jobs: Sequence[Job]) -> dict[str, int]:
+    """Refuse now what would stop a later job: its tasks, its pieces or its reward functions.
 
     Returns each job's number of training tasks.
     """
     counts: dict[str, int] = {}
-    known: dict[str, int] = {}
+    known: dict[str, list[Task]] = {}
     for job in jobs:
         config = copy.copy(job.config)
         config.max_eval_tasks = None
+        with located(job.name):
+            setup, pieces = AttemptSetup(config, Given()), Pieces(config)
         is_official = any(part.evaluation.get("protocol") == "official" for part in job.parts)
+        reading = choose(*map(job.evaluation.get, ENVIRONMENT_OPTIONS)).reading
         trained_on = config.train_tasks, config.train_task_ids, config.max_train_tasks
-        key = repr((trained_on, config.allow_overlap, is_official))
+        key = repr((trained_on, config.allow_overlap, is_official, setup.choice.reading))
         if key not in known:
             for spec in job.task_sets:
-                tasks = load_tasks(spec, config.prompt_style)
+                tasks = load_tasks(spec, config.prompt_style, reading=reading)
                 if is_official:
                     benchmark_of(tasks, spec)
-                known[key] = len(load_task_sets(config, Given(eval_tasks=tasks))[0])
-        counts[job.name] = known[key]
+                known[key], _ = load_task_sets(config, Given(eval_tasks=tasks), setup.choice)
+        with located(job.name):
+            setup.check(known[key], pieces.algorithms)
+        counts[job.name] = len(known[key])
     return counts
 
 
@@ -52,7 +63,7 @@ def describe_jobs(experiment: Experiment, jobs: Sequence[Job]) -> str:
     """A table of these jobs, and what is left to do."""
     notes = []
     try:
-        counts = check_tasks_of(jobs)
+        counts = check_jobs(jobs)
     except HubError as error:
         counts = {}
         notes.append(f"The tasks were not checked or counted: {error}")

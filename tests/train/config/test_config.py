@@ -55,7 +55,7 @@ def test_the_command_line_overrides_recipes_in_order(tmp_path, words):
     ("line", "message"),
     [
         ("--learnig_rate 1", "unknown option learnig_rate; did you mean learning_rate"),
-        ("--top_p 0.9", "unknown option top_p"),
+        ("--top_p 0.9", "top_p is not supported"),
         ("--num_generations 0", "num_generations"),
         ("--num_generations 99 99", "num_generations allows more"),
         ("--credit best", "credit"),
@@ -110,6 +110,30 @@ def test_a_bad_recipe_gets_its_file_and_cause(tmp_path, text, message):
     (tmp_path / "r.yaml").write_text(text)
     with pytest.raises(InputError, match=rf"r\.yaml.*{message}"):
         parse_config(["--config", str(tmp_path / "r.yaml")])
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("murphy-qwen3-4b-8x8", "did you mean murphy-qwen3-4b-8x80?"),
+        ("Startr", "did you mean starter?"),
+        ("thinking", "did you mean parts/thinking?"),
+        ("zzz", "`murphy train --help` lists those"),
+    ],
+)
+def test_a_misspelt_recipe_gets_the_nearest_name_alone(name, hint):
+    with pytest.raises(InputError) as refusal:
+        read_recipe(name)
+    assert str(refusal.value).endswith(hint)
+    assert len(str(refusal.value)) < 120
+
+
+@pytest.mark.parametrize("more", [[], ["--gpus", "1x80", "--train_tasks", "null"]])
+def test_a_dry_run_refuses_a_reward_function_of_the_wrong_shape(tiny, tmp_path, capsys, more):
+    (tmp_path / "r.py").write_text("def score(text): return 1")
+    words = arguments(tiny(), tmp_path / "run", reward_funcs=f"{tmp_path}/r.py:score")
+    assert main(["train", *words, *more, "--dry_run"]) == 1
+    assert "completions" in capsys.readouterr().err
 
 
 def test_a_dry_run_prints_budgets_and_writes_nothing(tiny, tmp_path, capsys):
