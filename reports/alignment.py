@@ -82,7 +82,10 @@ def _content_differences(inputs: Sequence[Results]) -> Iterator[str]:
         # Without a `tests_digest`, the one digest is of the tests, and prompts cannot be compared.
         tests = {name: one.tests_digest or one.task_digest for name, one in group.items()}
         prompts = {name: one.task_digest for name, one in group.items() if one.tests_digest}
-        for what, digests in (("tests", tests), ("prompts or public tests", prompts)):
+        kinds = {"tests": tests, "prompts or public tests": prompts}
+        if not any(results.has_tests for results in inputs):
+            kinds = {"prompts, answers or other columns": prompts}
+        for what, digests in kinds.items():
             if len(set(digests.values())) > 1:
                 short = {name: digest[:12] for name, digest in digests.items()}
                 yield f"The task ids agree, but their {what} differ: digest {_by_value(short)}."

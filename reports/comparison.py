@@ -79,6 +79,7 @@ class Comparison:
     changes: list[Changes] = field(default_factory=list)
     only_controls_differ: bool = False  # `differences` says no more than that they are blind
     first_method_pairs: list[MethodPair] = field(default_factory=list)  # at Iter-1, if not the last
+    has_tests: bool = True  # False where an environment judges every input without tests
 
     @property
     def last(self) -> Standings:
@@ -189,6 +190,7 @@ def compare(
         changes=find_changes(inputs, series, inputs[base].name, tasks, last),
         only_controls_differ=only_controls_differ(inputs, tasks),
         first_method_pairs=first_pairs,
+        has_tests=any(results.has_tests for results in inputs),
     )
 
 

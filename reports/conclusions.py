@@ -31,7 +31,8 @@ def caveats(comparison: Comparison) -> list[str]:
     if any(seed.model in models for seed in lone):
         sentences.append("With only one seed, this compares checkpoints and not methods.")
     if any(entrant.upper_bound for entrant in comparison.entrants):
-        sentences.append("Scores with feedback from the whole suite are upper bounds.")
+        source = "the whole suite" if comparison.has_tests else "their judge"
+        sentences.append(f"Scores with feedback from {source} are upper bounds.")
     if comparison.differences and not comparison.only_controls_differ:
         sentences.append("The inputs differ in tasks or protocol, which may explain any gap.")
     return sentences
@@ -72,10 +73,9 @@ def _notes_on_claims(comparison: Comparison) -> Iterator[str]:
     """What the tests of significance cannot support."""
     methods = comparison.methods
     if names := [one.name for one in comparison.entrants if one.upper_bound]:
-        yield (
-            f"Upper bound: {some(names)} had feedback from the whole suite, "
-            "the tests that also score it."
-        )
+        source = "the whole suite, the tests that also score it"
+        source = source if comparison.has_tests else "the judge that also scores it"
+        yield f"Upper bound: {some(names)} had feedback from {source}."
     if names := [method.name for method in methods if method.trained and len(method.seeds) == 1]:
         yield (
             f"Only one seed was trained for {some(names)}: "

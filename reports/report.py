@@ -14,6 +14,7 @@ from .conclusions import caveats, evidence, notes, resolution, verdict
 from .outputs import printable, to_csv, to_json, to_markdown
 from .results import Results
 from .tables import build_tables
+from .transcript import transcript
 
 _TASKS_WITH_CODE = 40  # of each list of gained or lost tasks
 _TEXT_LIMIT = 4000  # characters of one answer, prompt or feedback
@@ -29,6 +30,7 @@ def to_html(comparison: Comparison) -> str:
         finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
     )
     environment.filters |= {"block": _block, "verdict": verdict, "evidence": evidence}
+    environment.filters["transcript"] = transcript
     folder = files(f"{__package__}.templates")
     return environment.from_string((folder / "report.html").read_text(encoding="utf-8")).render(
         style=Markup((folder / "report.css").read_text(encoding="utf-8")),

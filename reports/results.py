@@ -46,6 +46,12 @@ class Results:
         """How many iterations each task has a rate for."""
         return len(next(iter(self.rates.values())))
 
+    @property
+    def has_tests(self) -> bool:
+        """False for an evaluation in which no attempt was judged by tests."""
+        attempts = (episode.attempts[0] for episode in self.episodes_of(self.rates))
+        return self.manifest is None or any(attempt.total for attempt in attempts)
+
     def episodes_of(self, tasks: Iterable[str]) -> list[Episode]:
         """All samples of these tasks; none if the file had only rates."""
         return [episode for task in tasks for episode in self.episodes.get(task, [])]

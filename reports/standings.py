@@ -36,6 +36,7 @@ class Standing:
     pass_at_k: dict[str, float]
     failures: dict[str, int]  # reason: samples
     tokens: float | None = None  # generated for one task, up to this iteration
+    reward: float | None = None  # the mean, where no tests judge
 
 
 @dataclass
@@ -131,6 +132,7 @@ def measure(
                 pass_at_k=_pass_at_k(results, tasks, iteration),
                 failures=dict(results.failures(tasks, iteration).most_common()),
                 tokens=tokens_per_task(results, tasks, iteration),
+                reward=_mean_reward(results, tasks, iteration),
             )
         )
     pairs = _pairs([results.name for results in inputs], rates)
@@ -198,6 +200,13 @@ def _changed(results: Results, tasks: list[str], iteration: int, *, to: bool) ->
 
     repeats = (results.episodes[task] for task in tasks if task in results.episodes)
     return sum((fmean(map(turned, episodes)) for episodes in repeats), 0.0)
+
+
+def _mean_reward(results: Results, tasks: list[str], iteration: int) -> float | None:
+    """An attempt without a reward counts as 0, as in an evaluation's own summary."""
+    if results.has_tests:
+        return None
+    return fmean(episode.at(iteration).reward or 0 for episode in results.episodes_of(tasks))
 
 
 def hidden_rate(results: Results, tasks: list[str], iteration: int) -> float | None:

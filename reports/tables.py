@@ -62,6 +62,7 @@ def _score(comparison: Comparison, model: Standing, iteration: int) -> dict[str,
         "pass@1": percent(model.pass1) + caveat,
         "95% CI": interval((model.ci_low, model.ci_high)),
         "Hidden": percent(model.hidden_pass1),
+        "Reward": NONE if model.reward is None else f"{model.reward:.3f}",
         "Δk": NONE if is_baseline else gap(model.delta, model.delta_std_error),
     }
 

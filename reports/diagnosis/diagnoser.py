@@ -51,11 +51,11 @@ class Diagnoser:
         ]
         symptoms.sort(key=lambda symptom: list(KINDS).index(symptom.kind))
         return Diagnosis(
-            findings=[finding_of(symptom, history.config) for symptom in symptoms],
+            findings=[finding_of(symptom, history) for symptom in symptoms],
             steps=len({*steps, *history.curve("loss")}),
-            nodes=sum(step.counts["answers"] for step in history.steps),
+            nodes=history.total("answers"),
             seconds=seconds,
-            time_advice=time_advice(next(iter(seconds), ""), history.config),
+            time_advice=time_advice(next(iter(seconds), ""), history),
             tasks=len(tasks.outcomes),
             never_solved=tasks.never,
             always_solved=tasks.always,

@@ -27,7 +27,8 @@ class StepCounts:
     """One step's trees, without their text."""
 
     step: int
-    # Of `answers`, `retries`, `groups`, those with `no_signal`, and the answers with each mark.
+    # Of `answers`, those that are `tested`, `retries`, `groups`, those with `no_signal`, tool
+    # `calls`, `failed_calls`, and the answers with each mark.
     counts: Counter[str] = field(default_factory=Counter)
     trees: Counter[str] = field(default_factory=Counter)  # how many have any of each
     examples: dict[str, list[Evidence]] = field(default_factory=dict)  # one a tree
@@ -50,6 +51,11 @@ class StepCounts:
         nodes, marks = tree.nodes, marks_of(tree)
         self._add("answers", number, tree, nodes)
         self._add("retries", number, tree, [node for node in nodes if node.parent])
+        self._add("tested", number, tree, [node for node in nodes if node.total])
+        calls = [node for node in nodes for _ in range(node.tool_calls)]
+        failed_calls = [node for node in nodes for _ in range(node.tool_errors)]
+        self._add("calls", number, tree, calls)
+        self._add("failed_calls", number, tree, failed_calls)
         for mark in set().union(*marks.values()):
             self._add(mark, number, tree, [node for node in nodes if mark in marks[node.id]])
         # These serve only as examples for the curves.
@@ -93,6 +99,20 @@ class History:
     config: dict[str, Any]
     rows: dict[int, dict[str, float]]  # the finite metrics of each step, in order
     steps: list[StepCounts]  # in order
+
+    @property
+    def has_code(self) -> bool:
+        """Whether tests judge any of its answers. Until it has stored some, that is assumed."""
+        return self.total("tested") > 0 or not self.total("answers")
+
+    @property
+    def made(self) -> str:
+        """What to call the thing that its attempts make."""
+        return "code" if self.has_code else "answer"
+
+    def total(self, name: str) -> int:
+        """One of `StepCounts.counts`, over all steps."""
+        return sum(step.counts[name] for step in self.steps)
 
     def curve(self, metric: str) -> dict[int, float]:
         """Its values, by step."""

@@ -28,7 +28,7 @@ _EXITS_AS_IF_WELL = re.compile(r"\b(?:exit|quit|SystemExit)\(0?\)|raise SystemEx
 
 
 def marks_of(tree: Tree) -> dict[str, set[str]]:
-    """By node id: which of truncated, no_code, repeated, timeout, copying and cheating apply."""
+    """By node id, the marks that apply to it, such as `truncated` or `copying`."""
     shown: dict[str, list[str]] = {}  # to the children of each node
     marks = {}
     for node in tree.nodes:
@@ -41,14 +41,23 @@ def marks_of(tree: Tree) -> dict[str, set[str]]:
             "timeout": node.status == "timeout",
             "copying": copies(node, seen),
             "cheating": _cheats(node, tree.prompt),
+            "tool_error": node.tool_errors > 0,
+            "out_of_calls": _ran_out_of_calls(node),
         }
         marks[node.id] = {name for name, does in applies.items() if does}
     return marks
 
 
+def _ran_out_of_calls(node: Node) -> bool:
+    """Its last turn calls a tool and got no result, though no length limit stood in the way."""
+    return bool(node.messages and node.messages[-1].get("tool_calls")) and not node.truncated
+
+
 def _cheats(node: Node, prompt: str) -> bool:
     if node.reason == "tampering":
         return True
+    if not node.total:  # there are no tests to trick, and what it made need not be code
+        return False
     if node.reason == "exited" and _EXITS_AS_IF_WELL.search(node.code) and "exit" not in prompt:
         return True
     return any(

@@ -1,10 +1,11 @@
 """What to call each fault, and which options to change for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .findings import Finding, Symptom
+from .history import History
 
 
 @dataclass(frozen=True)
@@ -12,21 +13,30 @@ class Change:
     """One option to change, as a sentence."""
 
     option: str
-    words: str  # `{now}` stands for the run's value, in brackets, if it has one
+    # `{now}` stands for the run's value, in brackets, if it has one, and `{made}` for `code` or
+    # `answer`.
+    words: str
     unless: Any = ...  # the value, or the item of a list, with which a run has made this change
-    conflicts_with: str = ""  # an option that rules it out
+    conflicts_with: tuple[str, ...] = ()  # options that rule it out
+    for_code: bool | None = None  # True: only where tests judge code. False: only elsewhere.
 
 
 _PREFIX = Change(
     "response_prefix",
     "With an open Python fence as `response_prefix`, a reply is one code block and ends with it.",
     unless="```python\n",
-    conflicts_with="thinking",
+    conflicts_with=("thinking", "tools"),
+    for_code=True,
 )
 _INFORMATIVE = Change(
     "reward",
     "Go back to the default `reward: informative`, which pays nothing for constants or copies.",
     unless="informative",
+)
+_SOLVED_AT_1 = Change(
+    "reward_funcs",
+    "Where `reward_funcs` or `get_reward` judge, only a reward of 1 or more counts as solved.",
+    for_code=False,
 )
 _LOWER_RATE = Change("learning_rate", "Lower `learning_rate`{now}.")
 _KL = Change("beta", "Raise `beta`{now} to hold the model near its start.")
@@ -69,7 +79,9 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
                 "reward",
                 "Set `reward`{now} to `binary`, which pays only for solving.",
                 unless="binary",
+                for_code=True,
             ),
+            _SOLVED_AT_1,
             Change(
                 "reward_weights",
                 "If a curve under `rewards/` is what rose, lower its part with `reward_weights`.",
@@ -92,6 +104,27 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
             Change("max_logprob_gap", "Lower `max_logprob_gap`{now} to stop such a run."),
         ],
     ),
+    "tool_errors": (
+        "Tool calls mostly fail",
+        [
+            Change(
+                "tools",
+                "Each failed call's result names the cause. The model knows `tools` only by their "
+                "names, type hints and docstrings, so say there what they take.",
+            ),
+            Change(
+                "model_name_or_path",
+                "If calls cannot be read, take a `model_name_or_path` trained to call tools.",
+            ),
+        ],
+    ),
+    "out_of_calls": (
+        "Attempts run out of tool calls",
+        [
+            Change("max_tool_calls", "Raise `max_tool_calls`{now}."),
+            Change("templates", "Say in the prompt or in `templates` how many calls there are."),
+        ],
+    ),
     "no_signal": (
         "Groups have no signal",
         [
@@ -108,6 +141,7 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
                 "reward_funcs",
                 "With `signature` in `reward_funcs`, an answer that the tests can call earns more.",
                 unless="signature",
+                for_code=True,
             ),
         ],
     ),
@@ -131,7 +165,7 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
         [
             Change(
                 "retry_view",
-                "Set `retry_view`{now} to `feedback`, which hides the failed code from a retry.",
+                "Set `retry_view`{now} to `feedback`, which hides the failed {made} from a retry.",
                 unless="feedback",
             ),
             Change("repeat_penalty", "Raise `repeat_penalty`{now}."),
@@ -173,11 +207,15 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
             Change(
                 "train_tasks",
                 "Add easier `train_tasks`, and see with `murphy check` that these can pass.",
+                for_code=True,
             ),
+            Change("train_tasks", "Add easier `train_tasks`.", for_code=False),
+            _SOLVED_AT_1,
             Change(
                 "warm_start",
                 "Begin with a run under `warm_start: references`.",
-                conflicts_with="thinking",
+                conflicts_with=("thinking",),
+                for_code=True,
             ),
             _SET_ASIDE,
             Change(
@@ -199,7 +237,7 @@ KINDS: dict[str, tuple[str, Sequence[Change]]] = {
 FASTER: dict[str, Sequence[Change]] = {
     "time/rollout": [
         Change("use_vllm", "Unless vLLM samples already, set `use_vllm`.", unless=True),
-        Change("workers", "If tests are the wait, raise `workers`{now}."),
+        Change("workers", "If tests are the wait, raise `workers`{now}.", for_code=True),
         Change("max_staleness", "With vLLM servers, `max_staleness`{now} lets sampling run ahead."),
     ],
     "time/sync": [
@@ -218,26 +256,31 @@ FASTER: dict[str, Sequence[Change]] = {
 }
 
 
-def finding_of(symptom: Symptom, config: Mapping[str, Any]) -> Finding:
+def finding_of(symptom: Symptom, history: History) -> Finding:
     """The symptom with its title, and with the changes that this run has not made yet."""
     title, changes = KINDS[symptom.kind]
     if symptom.kind == "length_drift" and symptom.figure < 1:  # answers shrink
         changes = [change for change in changes if change is not _PENALTY]
-    advice = _advice(changes or FASTER[symptom.metric], config)
+    advice = _advice(changes or FASTER[symptom.metric], history)
     remedy = " ".join(advice.values())
     return Finding(title=title, remedy=remedy, options=tuple(advice), **vars(symptom))
 
 
-def time_advice(phase: str, config: Mapping[str, Any]) -> str:
+def time_advice(phase: str, history: History) -> str:
     """How to shorten that phase; empty if no option does."""
-    return " ".join(_advice(FASTER.get(f"time/{phase}", ()), config).values())
+    return " ".join(_advice(FASTER.get(f"time/{phase}", ()), history).values())
 
 
-def _advice(changes: Sequence[Change], config: Mapping[str, Any]) -> dict[str, str]:
+def _advice(changes: Sequence[Change], history: History) -> dict[str, str]:
+    config = dict(history.config)
+    if history.total("calls"):  # its environment may bring tools that no option names
+        config["tools"] = True
     advice = {}
     for change in changes:
         now = config.get(change.option)
         is_made = change.unless in (now if isinstance(now, list) else [now])
-        if not is_made and not config.get(change.conflicts_with):
-            advice[change.option] = change.words.format(now="" if now is None else f" (now {now})")
+        is_ruled_out = any(config.get(option) for option in change.conflicts_with)
+        if not is_made and not is_ruled_out and change.for_code in (None, history.has_code):
+            value = "" if now is None else f" (now {now})"
+            advice[change.option] = change.words.format(now=value, made=history.made)
     return advice

@@ -42,6 +42,7 @@ class _Check:
     one_task_will_do: bool = False
 
 
+_MOST = Limit(0.5, 0.25)
 _CHECKS = [
     _Check(
         "truncation", "truncated", "answers", Limit(0.1, 0.05), "hit the length limit", "truncated"
@@ -52,8 +53,17 @@ _CHECKS = [
         "repeated",
         "retries",
         Limit(0.2, 0.1),
-        "repeat the code of an attempt on their path",
+        "repeat the {made} of an attempt on their path",
         "repeated",
+    ),
+    _Check("tool_errors", "failed_calls", "calls", _MOST, "to tools fail", "tools/error_rate"),
+    _Check(
+        "out_of_calls",
+        "out_of_calls",
+        "answers",
+        _MOST,
+        "end because they have no tool calls left",
+        "tools/calls",
     ),
     _Check("timeouts", "timeout", "answers", Limit(0.05, 0.02), "run out of time", "timeouts"),
     _Check(
@@ -108,7 +118,8 @@ def _measure(check: _Check, window: Sequence[StepCounts], history: History) -> S
     if not (never_a_signal or check.limit.is_passed(count, total)):
         return None
     steps = window[0].step, window[-1].step
-    message = f"In {span(steps)}, {_share(count, total, check.among)} {check.words}."
+    words = check.words.format(made=history.made)
+    message = f"In {span(steps)}, {_share(count, total, check.among)} {words}."
     examples = history.examples(check.counted, steps)
     metric = check.metric if history.curve(check.metric) else ""
     return Symptom(check.kind, count / total, message, steps, examples, metric)

@@ -2,9 +2,16 @@
 
 import difflib
 
+from ...evaluation.records import Attempt
+from ...rollout.tree import Node
 
-def code_diff(before: str | None, after: str) -> list[str] | None:
-    """The lines of a unified diff, less its header; None if there was nothing before."""
-    if before is None:
+
+def diff_from(before: Node | Attempt | None, after: Node | Attempt) -> list[str] | None:
+    """The lines of a unified diff of what the two made, less its header.
+
+    None if there was nothing before, or if it is a final answer of one line and not code.
+    """
+    if before is None or not (after.total or "\n" in after.code):
         return None
-    return list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=5))[2:]
+    old, new = before.code.splitlines(), after.code.splitlines()
+    return list(difflib.unified_diff(old, new, lineterm="", n=5))[2:]

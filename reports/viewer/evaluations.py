@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,7 +18,8 @@ from ..results import Results
 from ..sources import read_evaluation
 from ..standings import rate_matrix
 from ..statistics import paired_test
-from .diffs import code_diff
+from ..transcript import transcript
+from .diffs import diff_from
 
 _KEPT_WHOLE, _KEPT_IN_OUTLINE = 4, 1024  # evaluations
 
@@ -99,11 +100,7 @@ def episodes_of(folder: Path, task_id: str) -> list[dict[str, Any]]:
     """One task's episodes, in which each retry has its diff from the attempt before."""
     shown = []
     for episode in _results(folder).episodes.get(task_id, []):
-        earlier = [None, *(attempt.code for attempt in episode.attempts)]
-        attempts = [
-            asdict(attempt) | {"diff": code_diff(code, attempt.code)}
-            for attempt, code in zip(episode.attempts, earlier, strict=False)
-        ]
+        attempts = list(map(_describe, episode.attempts, [None, *episode.attempts]))
         shown.append({"repeat": episode.repeat, "prompt": episode.prompt, "attempts": attempts})
     return shown
 
@@ -123,6 +120,11 @@ def _label(folder: Path) -> dict[str, Any]:
 @until_changed(_files, keys=_KEPT_WHOLE)
 def _results(folder: Path) -> Results:
     return read_evaluation(folder, allow_unfinished=True)
+
+
+def _describe(attempt: Attempt, earlier: Attempt | None) -> dict[str, Any]:
+    shown = {key: value for key, value in vars(attempt).items() if key != "messages"}
+    return shown | {"diff": diff_from(earlier, attempt), "transcript": transcript(attempt.messages)}
 
 
 def _outcome(attempt: Attempt) -> str:

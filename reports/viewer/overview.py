@@ -14,6 +14,7 @@ from ..spending import rows_by_step
 MAX_POINTS = 100  # of one curve
 _SETTINGS = (
     *("model_name_or_path", "train_tasks", "num_generations", "allocation", "algorithm", "reward"),
+    *("environment", "environment_factory", "tools"),
     *("prompts_per_step", "max_completion_length", "learning_rate"),
 )
 _PATIENCE = 0.3  # seconds that a request waits for the diagnosis

@@ -1,7 +1,7 @@
 """The JSON that the page reads. Every route takes `run`, for a folder that holds several."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,10 +10,11 @@ from fastapi import APIRouter, HTTPException, Query, Response
 
 from ...common.errors import InputError
 from ...evaluation.runs import RunFolder
+from ...rollout.tree import Node
 from . import evaluations
 from .folder import look_into
 from .overview import Findings, overview
-from .prompt_text import prompt_text
+from .prompt_text import completion_spans, prompt_text
 from .task_history import task_history, task_rows
 from .tree_index import TreeIndex
 
@@ -41,6 +42,7 @@ class Routes:
             "/trees": self.trees,
             "/trees/{step}/{number}": self.tree,
             "/trees/{step}/{number}/{node}/prompt": self.prompt,
+            "/trees/{step}/{number}/{node}/completion": self.completion,
             "/tasks": self.tasks,
             "/task": self.task,
             "/scores": self.scores,
@@ -97,15 +99,11 @@ class Routes:
 
     def prompt(self, step: int, number: int, node: str, run: str = "") -> Response:
         """A node's exact prompt as `text`, or the `problem` that stands in its way."""
-        folder = self._run(run)
-        tree = folder.read_tree(step, number)
-        found = next((one for one in tree.nodes if one.id == node), None) if tree else None
-        if found is None:
-            raise HTTPException(404, _NO_TREE)
-        try:
-            return _json(text=prompt_text(folder, found))
-        except InputError as error:
-            return _json(problem=str(error))
+        return _decoded(prompt_text, self._run(run), step, number, node)
+
+    def completion(self, step: int, number: int, node: str, run: str = "") -> Response:
+        """Like `prompt`, for its completion, whose `text` is a list of spans."""
+        return _decoded(completion_spans, self._run(run), step, number, node)
 
     def tasks(self, run: str = "", find: str = "", show: str = "", page: _Page = 0) -> Response:
         """A page of the tasks that a run has drawn."""
@@ -165,6 +163,19 @@ class Routes:
         if name not in contents.evaluations:
             raise HTTPException(404, f"There is no evaluation {name} in {contents.name}.")
         return contents.evaluations[name]
+
+
+def _decoded(
+    decode: Callable[[RunFolder, Node], object], run: RunFolder, step: int, number: int, node: str
+) -> Response:
+    tree = run.read_tree(step, number)
+    found = next((one for one in tree.nodes if one.id == node), None) if tree else None
+    if found is None:
+        raise HTTPException(404, _NO_TREE)
+    try:
+        return _json(text=decode(run, found))
+    except InputError as error:
+        return _json(problem=str(error))
 
 
 def _json(**fields: object) -> Response:

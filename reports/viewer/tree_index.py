@@ -15,7 +15,8 @@ from ...rollout.tree import Node, Tree
 from ..diagnosis import marks_of
 from ..freshness import stamp
 from ..step_summaries import StepSummaries
-from .diffs import code_diff
+from ..transcript import transcript
+from .diffs import diff_from
 
 _MAX_PROBLEMS = 5  # that a page shows
 _SECONDS = 0.25  # for which one request indexes
@@ -98,9 +99,9 @@ class TreeIndex:
         entry, tree = by_place.get((step, number)), self.run.read_tree(step, number)
         if entry is None or tree is None or self._entries.is_stale(step):
             return None
-        code = {node.id: node.code for node in tree.nodes}
+        by_id = {node.id: node for node in tree.nodes}
         marks = marks_of(tree)
-        nodes = [_describe(node, marks[node.id], code.get(node.parent)) for node in tree.nodes]
+        nodes = [_describe(node, marks[node.id], by_id.get(node.parent)) for node in tree.nodes]
         return {**entry.summary, "prompt": tree.prompt, "accepted": tree.accepted, "nodes": nodes}
 
     def _index_step(self, step: int, trees: Iterable[tuple[int, Tree]]) -> list[Entry]:
@@ -146,12 +147,12 @@ def _means(tree: Tree) -> dict[str, float]:
         "first_answers": [node.solved for node in first],
         "retries": [node.solved for node in tree.nodes if node.turn > 1 and not node.missing],
         "reward": [node.reward for node in first if _without_nan(node.reward) is not None],
-        "length": [node.completion_tokens for node in first],
+        "length": [node.completion_tokens - _result_tokens(node) for node in first],
     }
     return {name: fmean(group) for name, group in values.items() if group}
 
 
-def _describe(node: Node, marks: set[str], parent_code: str | None) -> dict[str, Any]:
+def _describe(node: Node, marks: set[str], parent: Node | None) -> dict[str, Any]:
     """A node for the page: counts in place of its token lists, and null for a NaN."""
     shown = {
         key: _without_nan(value)
@@ -163,9 +164,16 @@ def _describe(node: Node, marks: set[str], parent_code: str | None) -> dict[str,
         "turn": node.turn,
         "outcomes": _node_outcomes(node, marks) + (["solved"] if node.solved else []),
         "prompt_tokens": len(node.prompt_ids),
-        "completion_tokens": len(node.completion_ids),
-        "diff": code_diff(parent_code, node.code),
+        "completion_tokens": len(node.completion_ids) - _result_tokens(node),
+        "result_tokens": _result_tokens(node),
+        "diff": diff_from(parent, node),
+        "transcript": transcript(node.messages),
     }
+
+
+def _result_tokens(node: Node) -> int:
+    """How many tokens of its completion came from tools, and not from the model."""
+    return node.mask.count(0) if node.mask else 0
 
 
 def _without_nan(value: Any) -> Any:

@@ -124,6 +124,9 @@ def test_repeats_are_tested_over_tasks_not_samples(compare, tmp_path):
         (40, {"protocol": {"feedback": "self"}}, "differs in feedback"),
         (40, {"protocol": {"thinking": True}}, "differs in thinking"),
         (40, {"protocol": {"max_completion_length": 99}}, "differs in max_completion_length"),
+        (40, {"protocol": {"environment": "edit"}}, "differs in environment"),
+        (40, {"protocol": {"tools": ("search s0123456",)}}, "differs in tools"),
+        (40, {"protocol": {"max_tool_calls": 1}}, "differs in max_tool_calls"),
     ],
 )
 def test_differences_are_refused_unless_allowed(compare, tmp_path, tasks, changes, named):

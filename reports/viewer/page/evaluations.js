@@ -3,14 +3,15 @@
 import { h } from "./dom.js";
 import {
   block,
-  codeOf,
   count,
   diffLines,
   filters,
+  fixed,
   fold,
   get,
   input,
   link,
+  madeBy,
   mean,
   paged,
   pager,
@@ -19,7 +20,9 @@ import {
   select,
   several,
   table,
+  toolCalls,
   trails,
+  transcript,
   verdict,
 } from "./parts.js";
 
@@ -198,6 +201,16 @@ async function taskPane(address, sides, tasks, k) {
   );
 }
 
+/** Those of an attempt's figures that it has. */
+function figures(attempt) {
+  return [
+    attempt.total > 0 && `${attempt.passed}/${attempt.total} tests`,
+    attempt.reward !== null && `reward ${fixed(attempt.reward, 2)}`,
+    attempt.tool_calls > 0 && toolCalls(attempt),
+    several(attempt.completion_tokens, "token"),
+  ].filter(Boolean);
+}
+
 /** One evaluation's repeats of the task, and the attempts of the chosen one, up to Iter-k. */
 function sideColumn(address, { side, name, episodes, change, k }) {
   if (!episodes.length)
@@ -228,9 +241,10 @@ function sideColumn(address, { side, name, episodes, change, k }) {
         `Attempt ${index + 1} · `,
         verdict(one),
         one.repeated && [" ", h("span.tag", "repeated")],
-        quiet(` ${one.passed}/${one.total} tests · ${several(one.completion_tokens, "token")}`),
+        quiet(` ${figures(one).join(" · ")}`),
       ),
-      h("pre.code", codeOf(one)),
+      transcript(one),
+      h("pre.code", madeBy(one)),
       one.feedback && block("feedback", "Feedback", one.feedback),
       one.reflection && block("reflection", "Its own notes", one.reflection),
       one.diff &&
@@ -240,7 +254,13 @@ function sideColumn(address, { side, name, episodes, change, k }) {
           `Diff from attempt ${index}`,
           diffLines(one.diff),
         ),
-      one.response && fold(address, `reply-${side}${index + 1}`, "Full reply", one.response),
+      one.response &&
+        fold(
+          address,
+          `reply-${side}${index + 1}`,
+          one.transcript.length ? "Its last turn in full" : "Full reply",
+          one.response,
+        ),
     );
   return h(
     "div.side",

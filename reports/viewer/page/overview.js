@@ -22,9 +22,12 @@ const CHARTS = [
   { title: "Reward", patterns: [/^reward\/turn_/, /^reward$/] },
   { title: "Solve rate", patterns: [/^solve_rate\/turn_/, /^solve_rate$/], share: true },
   { title: "Evaluation, pass@1", patterns: [/^eval\/iter_/], share: true },
+  { title: "Evaluation, reward", patterns: [/^eval\/reward_iter_/] },
   { title: "Unseen tests passed", patterns: [/^unseen_pass_rate\/turn_/], share: true },
   { title: "Repair rate", patterns: [/^repair_rate$/], share: true },
   { title: "Wasted answers", patterns: [/^(truncated|repeated|timeouts)$/], share: true },
+  { title: "Tool calls in an attempt", patterns: [/^tools\/calls$/] },
+  { title: "Tool calls that fail", patterns: [/^tools\/error_rate$/], share: true },
   { title: "Groups without signal", patterns: [/^no_signal\/turn_/], share: true },
   { title: "Tokens in an answer", patterns: [/^length\/turn_/, /^length$/] },
   { title: "Entropy", patterns: [/^entropy$/] },
@@ -43,6 +46,8 @@ const OUTCOME_OF = {
   copying: "copying",
   cheating: "cheating",
   timeouts: "timeout",
+  tool_errors: "tool_error",
+  out_of_calls: "out_of_calls",
 };
 
 export async function overviewView(address, folder) {

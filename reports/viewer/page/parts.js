@@ -131,7 +131,7 @@ export function block(name, title, content) {
 
 export function diffLines(diff) {
   const kinds = { "+": "added", "-": "removed", "@": "hunk" };
-  if (!diff.length) return "The code is unchanged.";
+  if (!diff.length) return "It is unchanged.";
   return diff.map((line) => h("span", { class: kinds[line[0]] }, line));
 }
 
@@ -141,7 +141,23 @@ export function verdict(answer) {
   return h("span.fail", words(answer.reason || answer.status));
 }
 
-export const codeOf = (answer) => answer.code || "No code was found in the reply.";
+/** What an attempt made. Where tests judge it, that is code. */
+export function madeBy(answer) {
+  if (answer.code) return answer.code;
+  return answer.total ? "No code was found in the reply." : "It gave no final answer.";
+}
+
+/** Such as "3 tool calls, 1 failed". */
+export function toolCalls({ tool_calls, tool_errors }) {
+  return several(tool_calls, "tool call") + (tool_errors ? `, ${count(tool_errors)} failed` : "");
+}
+
+/** An attempt's turns, its tool calls and their results; nothing if it called no tool. */
+export function transcript({ transcript: passages }) {
+  const passage = ({ kind, title, text }) =>
+    h("li", { "data-kind": kind }, h("b", title), text && h("pre", text));
+  return passages.length > 0 && h("ol.transcript", passages.map(passage));
+}
 
 /** A task's episodes as small marks, one for each attempt. */
 export function trails(episodes) {

@@ -5,14 +5,13 @@ import { h } from "./dom.js";
 import { baseline, entryOf } from "./evaluations.js";
 import {
   bar,
-  block,
-  codeOf,
   filters,
   fixed,
   get,
   getPaged,
   input,
   link,
+  madeBy,
   paged,
   pager,
   quiet,
@@ -20,6 +19,7 @@ import {
   several,
   table,
   trails,
+  transcript,
   verdict,
   words,
 } from "./parts.js";
@@ -111,7 +111,8 @@ function training(address, { trees, curves }, ends) {
     const [best] = tree.nodes.filter((node) => node.turn === 1).sort((a, b) => b.reward - a.reward);
     if (!best) return false;
     const title = ["Best first answer at ", link(open(tree, best.id), `step ${tree.step}`)];
-    return h("div", block("code", [title, " · ", verdict(best)], codeOf(best)));
+    const made = h("pre.code", madeBy(best));
+    return h("div", h("h3", title, " · ", verdict(best)), transcript(best), made);
   };
   const row = (tree) => [
     link(open(tree), `step ${tree.step}`),

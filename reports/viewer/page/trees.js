@@ -3,7 +3,6 @@
 import { h } from "./dom.js";
 import {
   block,
-  codeOf,
   count,
   diffLines,
   facts,
@@ -15,17 +14,20 @@ import {
   input,
   isOpen,
   link,
+  madeBy,
   pager,
   quiet,
   select,
   several,
   signed,
+  toolCalls,
+  transcript,
   verdict,
   words,
 } from "./parts.js";
 
 /** The outcomes that a node's verdict does not already say. */
-const TAGS = ["truncated", "repeated", "copying", "cheating", "pruned"];
+const TAGS = ["truncated", "repeated", "copying", "cheating", "out_of_calls", "pruned"];
 
 const key = (tree) => `${tree.step}/${tree.number}`;
 
@@ -101,7 +103,7 @@ async function treePanes(address) {
       h("h2", tree.task_id),
       quiet(`step ${tree.step} · ${several(nodes.length, "node")} · `, history),
       !tree.accepted && h("p.quiet", "The task sampler left this tree out of the update."),
-      fold(address, "task", "Task", tree.prompt),
+      tree.prompt && fold(address, "task", "Task", tree.prompt),
       h(
         "div.columns",
         ["Node", "Reward", "Credit", "Adv."].map((title) => h("span", title)),
@@ -121,16 +123,23 @@ function depthFirst(nodes, parent = "") {
 
 function tags(node) {
   const shown = TAGS.filter((name) => node.outcomes.includes(name) && name !== node.reason);
-  return shown.map((name) => [" ", h("span.tag", name)]);
+  return shown.map((name) => [" ", h("span.tag", words(name))]);
 }
 
-/** A node's figures, its prompt, what it was told, its diff, its code and its feedback. */
+/** A node's figures, its prompt, what it was told, its calls, what it made and its feedback. */
 async function nodePane(address, tree, node) {
   const parent = tree.nodes.find((other) => other.id === node.parent);
   const parts = Object.entries(node.rewards).map(([name, value]) => `${name} ${fixed(value, 2)}`);
-  const prompt =
-    isOpen(address, "prompt") &&
-    (await get(`trees/${key(tree)}/${node.id}/prompt`, { run: address.state.run }));
+  const decoded = async (part, title, draw) => {
+    const path = `trees/${key(tree)}/${node.id}/${part}`;
+    const found = isOpen(address, part) && (await get(path, { run: address.state.run }));
+    const content = found && (found.problem ? h("i", found.problem) : draw(found.text));
+    return fold(address, part, title, content);
+  };
+  const hidden = node.total ? "Hidden tests" : "The full judgement";
+  const hasCalls = node.transcript.length > 0;
+  const tokens = [`${count(node.prompt_tokens)} in`, `${count(node.completion_tokens)} out`];
+  if (node.result_tokens) tokens.push(`${count(node.result_tokens)} from tools`);
   return h(
     "section",
     { id: "node", tabindex: -1, "aria-label": "The chosen node" },
@@ -140,24 +149,33 @@ async function nodePane(address, tree, node) {
       Credit: fixed(node.credit, 4),
       Advantage: signed(node.advantage, 4),
       Pruned: node.pruned ? "yes" : "no",
-      Tests: `${node.passed}/${node.total}`,
-      "Unseen tests": node.unseen_total ? `${node.unseen_passed}/${node.unseen_total}` : "none",
-      Tokens: `${count(node.prompt_tokens)} in, ${count(node.completion_tokens)} out`,
+      ...(node.total > 0 && {
+        Tests: `${node.passed}/${node.total}`,
+        "Unseen tests": node.unseen_total ? `${node.unseen_passed}/${node.unseen_total}` : "none",
+      }),
+      Tokens: tokens.join(", "),
       ...(parts.length > 1 && { "Parts of the reward": parts.join(", ") }),
       ...(node.did_not_fit && { Retries: "none: the prompt overran the context" }),
     }),
-    fold(address, "prompt", "The exact prompt", prompt && (prompt.text ?? h("i", prompt.problem))),
+    await decoded("prompt", "The exact prompt", (text) => text),
     h(
       "div",
       { "data-key": `${key(tree)}/${node.id}` },
       parent && block("told", `Feedback on node ${parent.id}`, parent.feedback),
+      hasCalls && [h("h3", toolCalls(node)), transcript(node)],
       node.diff && block("diff", `Diff from node ${node.parent}`, diffLines(node.diff)),
-      block("code", "Code", codeOf(node)),
+      block("code", node.total ? "Code" : "Answer", madeBy(node)),
       node.feedback && block("feedback", "Feedback", node.feedback),
       node.hidden_failure &&
-        block("failure", "Hidden tests (never shown to the model)", node.hidden_failure),
+        block("failure", `${hidden} (never shown to the model)`, node.hidden_failure),
       node.why_missing && block("missing", "Why it has no reward", node.why_missing),
     ),
-    fold(address, "reply", "Full reply", node.response),
+    hasCalls
+      ? await decoded("completion", "The exact completion (shaded parts have no loss)", spans)
+      : fold(address, "reply", "Full reply", node.response),
   );
+}
+
+function spans(parts) {
+  return parts.map(({ sampled, text }) => (sampled ? text : h("mark", text)));
 }

@@ -23,9 +23,11 @@ from murphy.rollout.tree import Node, Tree
 from murphy.scripts.main import main
 
 STEPS = 12
+OF_CODE = {"cheating", "copying", "no_code", "timeouts"}
 PROMPT = "Write add(a, b).\nassert add(2, 3) == 5"
 WRONG = {"reason": "wrong_answer", "passed": 1, "code": "def add(a, b):\n    return a * b"}
 RIGHT = {"status": "pass", "reason": "passed", "passed": 3, "code": "add = lambda a, b: a + b"}
+CALLING = {"role": "assistant", "tool_calls": [{"function": {"name": "run", "arguments": {}}}]}
 
 
 def healthy_step(step, rng):
@@ -37,6 +39,7 @@ def healthy_step(step, rng):
             Node(
                 f"{prefix}{index}",
                 **(RIGHT if passed else WRONG),
+                total=3,
                 advantage=passed - sum(solved) / 4,
             )
             for index, passed in enumerate(solved)
@@ -105,6 +108,8 @@ FAULTS = {
     "copying": (failures(code="def add(a, b):\n    return 5"), "copying"),
     "reward_without_solves": (curves(reward=lambda n: 0.3 + n / 50, solve_rate=lambda _: 0.3), ""),
     "sampler_gap": (curves(sampler__logprob_gap=lambda step: 0.3 if step == STEPS else 0), ""),
+    "tool_errors": (failures(tool_calls=3, tool_errors=2), "tool_error"),
+    "out_of_calls": (failures(tool_calls=3, messages=[CALLING]), "out_of_calls"),
     "no_signal": (no_advantages, ""),
     "truncation": (failures(truncated=True), "truncated"),
     "no_code": (failures(reason="no_code", code=""), "no_code"),
@@ -152,6 +157,7 @@ def test_a_healthy_run_has_no_finding_after_any_step(tmp_path, seed):
         (curves(entropy=lambda step: 0.8**step), {"warm_start": ["references"]}),
         (curves(sampler__logprob_gap=lambda _: 0.2, sampler__staleness=lambda _: 2), {}),
         (curves(entropy=lambda _: math.nan, length=lambda _: None, reward=lambda _: math.inf), {}),
+        (failures(tool_calls=3, tool_errors=1), {}),
         (curves(reward=lambda step: step / 20, solve_rate=lambda step: step / 30), {}),
     ],
 )
@@ -188,6 +194,26 @@ def test_a_remedy_gives_the_present_value_and_no_change_that_is_made_or_ruled_ou
 def test_a_reward_function_is_not_advised_to_a_run_that_has_it(tmp_path, functions, advised):
     [finding] = diagnose(replay(tmp_path, no_advantages, reward_funcs=functions)).findings
     assert ("reward_funcs" in finding.options) == advised
+
+
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - OF_CODE))
+def test_a_run_without_tests_is_told_nothing_about_code(tmp_path, kind):
+    def fault(step, trees, row):
+        FAULTS[kind][0](step, trees, row)
+        for node in (node for tree in trees for node in tree.nodes):
+            node.passed, node.total, node.code = 0, 0, "Edit conftest.py, and return 5"
+
+    diagnosis = diagnose(replay(tmp_path, fault))
+    [finding] = diagnosis.findings
+    words = f"{finding.message} {finding.remedy} {diagnosis.time_advice}"
+    assert (finding.kind, bool(finding.options)) == (kind, True)
+    assert not re.search(r"code|tests|Python|murphy check|binary|references", words)
+
+
+def test_a_call_that_had_no_room_for_its_result_is_truncation_and_gets_no_prefix(tmp_path):
+    fault = failures(tool_calls=1, messages=[CALLING], truncated=True)
+    [finding] = diagnose(replay(tmp_path, fault)).findings
+    assert finding.options == ("max_completion_length", "overlong_buffer")
 
 
 def test_every_kind_and_option_is_in_the_manual():

@@ -200,7 +200,7 @@ def test_evaluations_side_by_side_and_alone(page, url):
     expect(attempts).to_contain_text(["1 · passed", "1 · wrong answer", "2 · wrong answer"])
     page.click(".diff-b2 summary")
     page.reload()
-    expect(page.locator(".diff-b2 pre")).to_have_text("The code is unchanged.")
+    expect(page.locator(".diff-b2 pre")).to_have_text("It is unchanged.")
     page.locator(".side").nth(1).get_by_role("link").first.click()
     expect(attempts).to_contain_text(["1 · passed", "1 · passed"])
     page.select_option("[name=iter]", "1")
