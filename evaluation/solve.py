@@ -21,6 +21,7 @@ from ..rewards.informative.lookups import table_rows
 from ..rewards.scorer import BaseScorer, Scorer
 from ..rollout.attempt import Attempter
 from ..rollout.model import Model
+from ..tasks.loading import Reading
 from ..tasks.single import TextOrFile, single_task
 from ..tasks.task import Task
 from .loop import Refiner
@@ -96,6 +97,7 @@ class Solver:
         self._name, self._scorer, self._seed, self._use_vllm = str(model), scorer, seed, use_vllm
         origin = Origin.of(self._name, model_revision, served=bool(endpoint))
         self._revision = model_revision or origin.options.get("model_revision")
+        self.reading: Reading
         self._prompts, self.reading = origin.prompts(
             templates, retry_view, environment, environment_factory, tools
         )

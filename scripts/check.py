@@ -17,7 +17,7 @@ from ..rewards.checks import DEFAULT_REPEATS, RUNTIME_REMEDY, Check, check_tasks
 from ..rewards.informative.reward import PASSED_WHOLE, REWARDS
 from ..rewards.informative.shortcuts import Shortcuts, measure_shortcuts
 from ..rewards.options import open_scorer
-from ..tasks.loading import load_tasks
+from ..tasks.loading import load_tested_tasks
 from .options import TaskSetOptions
 
 _WIDTH = 100
@@ -36,7 +36,7 @@ class Options(TaskSetOptions):
 def main(argv: Sequence[str]) -> None:
     """Check the tasks and print the result. It is an error if none of them is usable."""
     args = parse(Options, "check", argv)
-    tasks = load_tasks(args.tasks)
+    tasks = load_tested_tasks(args.tasks)
     with open_scorer(args, tasks) as scorer:
         say(f"Checking {len(tasks)} tasks with {scorer.description}")
         with progress("tasks", len(tasks)) as advance:

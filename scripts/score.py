@@ -19,7 +19,7 @@ from ..rewards.options import open_scorer
 from ..rewards.samples import Sample, official_results, read_samples, result_row, score_samples
 from ..rewards.scorer import BaseScorer
 from ..rewards.verdict import Verdict
-from ..tasks.loading import is_bigcodebench_hard, load_tasks
+from ..tasks.loading import is_bigcodebench_hard, load_tested_tasks
 from ..tasks.task import Task
 from .options import TaskSetOptions
 
@@ -44,7 +44,7 @@ def main(argv: Sequence[str]) -> int:
     args = parse(Options, "score", argv)
     if args.samples.resolve() in (args.out.resolve() / name for name in (_RESULTS, _JOURNAL)):
         raise InputError("--out would overwrite the samples; choose another folder")
-    tasks = load_tasks(args.tasks)
+    tasks = load_tested_tasks(args.tasks)
     samples = read_samples(args.samples, tasks, raw=args.raw, skip_unknown=args.skip_unknown)
     check_default_runtime([sample.task for sample in samples], args.python, args.reward_urls)
     stem = _SUFFIXES.sub("", args.samples.name, count=1)

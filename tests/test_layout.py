@@ -141,10 +141,10 @@ def test_a_users_own_modules_shadow_nothing(tmp_path):
 
 
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):
-    folders = [*LAYERS, "configs"]
+    folders, entries = [*LAYERS, "configs"], ("__main__.py", "train_grpo.py")
     for name in folders:
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", "__main__.py"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", *entries):
         shutil.copy(ROOT / name, tmp_path)
     files = {
         path.relative_to(tmp_path)
@@ -159,7 +159,7 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == {
-            f"murphy/{path}" for path in (*files, "__main__.py")
+            f"murphy/{path}" for path in (*files, *entries)
         }
 
 
