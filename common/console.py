@@ -5,6 +5,7 @@ the bars on.
 """
 
 import contextlib
+import io
 import logging
 import re
 import sys
@@ -14,6 +15,16 @@ from tqdm import tqdm
 
 _LOGGER = logging.getLogger("murphy")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_LOG_SECONDS = 30  # before a bar first shows in a log file, and between its lines
+
+
+class _WholeLines(io.StringIO):
+    """Stands for stderr where that is a file. Each state of a bar is a line, and none is erased."""
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            say(text.strip())
+        return len(text)
 
 
 class _ConsoleHandler(logging.Handler):
@@ -69,10 +80,16 @@ def say_each(heading: str, reasons: Mapping[str, str], most: int = 20) -> None:
 @contextlib.contextmanager
 def progress(label: str, total: int | None, *, show: bool = True) -> Iterator[Callable[[], None]]:
     """Yields a function to call after each item. The bar shows only within `use_console`."""
-    interval = 0.2 if sys.stderr.isatty() else 30
-    hidden = not (show and _console_in_use())
+    is_terminal = sys.stderr.isatty()
     with tqdm(
-        desc=label, total=total, disable=hidden, leave=False, mininterval=interval, maxinterval=60
+        desc=label,
+        total=total,
+        disable=not (show and _console_in_use()),
+        leave=False,
+        file=sys.stderr if is_terminal else _WholeLines(),
+        delay=0 if is_terminal else _LOG_SECONDS,
+        mininterval=0.2 if is_terminal else _LOG_SECONDS,
+        maxinterval=60,
     ) as bar:
 
         def advance() -> None:
