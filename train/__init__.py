@@ -1,7 +1,7 @@
 """The trainer, its options, and all that it takes to write a piece of one's own."""
 
 from ..common.pieces import Piece, PieceError
-from ..environments import Answer, Code, Environment, Outcome, Trial
+from ..environments import Answer, Code, Edit, Environment, Outcome, Trial
 from ..rollout.allocation import Allocation, DistinctFailures, FixedWidths
 from ..rollout.prompts import Turn
 from ..rollout.retry_views import RetryView
@@ -29,6 +29,7 @@ __all__ = [
     "DistinctFailures",
     "DrGrpoLoss",
     "Draw",
+    "Edit",
     "Environment",
     "Example",
     "FixedWidths",
