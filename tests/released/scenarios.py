@@ -1,52 +1,28 @@
-"""Small runs that use release 0.1's names alone, so that it and this version can both make them.
+"""Writes small folders of every kind, using only names that each format's commit documents.
 
-    python scenarios.py MODEL FOLDER
+    python scenarios.py INPUTS FOLDER FORMAT
 
-makes every run whole, begins some and stops them, and writes an evaluation and a score folder.
+INPUTS holds the model, the tasks, some samples and a project.
 """
 
-import contextlib
-import json
+import shutil
 import signal
 import sys
-import zlib
 from pathlib import Path
 
 from transformers import TrainerCallback
 
-from murphy.rewards import Scorer, load_tasks
-from murphy.scripts.main import main
+from murphy.rewards import Scorer
+from murphy.scripts import main as cli
 from murphy.train import MurphyConfig, MurphyTrainer
-from murphy.train.stopping import Stopped
 
-TREE = {"num_generations": [8, 8], "prompts_per_step": 1}
+# Each is stopped after step 2, copied to begun-NAME, and trained on to step 4.
 RUNS = {
-    "grpo-72": {"num_generations": [72], "prompts_per_step": 1},
-    "mars": {**TREE, "eval_tasks": "starter:test", "max_eval_tasks": 2, "max_train_tasks": 2},
-    "mers-intra": {**TREE, "credit": "mers", "pruning": "intra"},
-    "none-inter": {**TREE, "credit": "none", "pruning": "inter", "prune_keep": 2},
-    "prune-first": {**TREE, "pruning": "intra", "prune_first": True, "reward": "binary"},
-    "lora-kl": {**TREE, "use_peft": True, "beta": 0.1, "train_feedback": "visible"},
-    "reused": {
-        "num_generations": [3, 2, 2],
-        "prompts_per_step": 2,
-        "num_iterations": 2,
-        "max_steps": 4,
-        "beta": 0.1,
-        "loss_type": "dapo",
-    },
+    "mars": {"eval_tasks": "starter:test", "max_eval_tasks": 1},
+    "lora": {"use_peft": True, "beta": 0.1, "train_feedback": "visible", "credit": "mers"},
+    "reused": {"num_iterations": 2, "loss_type": "dapo", "pruning": "intra", "prune_keep": 2},
 }
-BEGUN = {"mars": 1, "lora-kl": 1, "reused": 2}  # the step after which each is stopped
-WRONG = "def task_func(*args, **kwargs):\n    return 0"
-
-
-class ScriptedScorer(Scorer):
-    """A random model writes no code, so some of its replies count as right code or as wrong."""
-
-    def submit_reply(self, task, reply, **options):
-        codes = {0: task.reference, 1: WRONG, 2: WRONG.replace("0", "[][0]")}
-        code = codes.get(zlib.crc32(repr(reply).encode()) % 5)
-        return super().submit_reply(task, f"```python\n{code}\n```" if code else reply, **options)
+RUNS_OF_FORMAT_2 = {"stateful": {"set_aside_after": 1, "algorithm": ["murphy", "sdpo"]}}
 
 
 class StopAfter(TrainerCallback):
@@ -62,50 +38,59 @@ def low_ids(task, node):
     return sum(token < 128 for token in node.completion_ids) / len(node.completion_ids) / 4
 
 
-def train(model, folder, name, scorer, stop_after=None, **changes):
+def train(inputs, folder, scorer, stop_after=None, **changes):
     options = {
-        "model_name_or_path": str(model),
+        "model_name_or_path": str(inputs / "model"),
         "output_dir": str(folder),
-        "train_tasks": "starter:train",
+        "train_tasks": str(inputs / "tasks.jsonl"),
         "reward_funcs": [f"{__file__}:low_ids"],
-        "max_completion_length": 8,
-        "feedback_budget": 300,
-        "max_steps": 3,
+        "num_generations": [4, 2],
+        "prompts_per_step": 1,
+        "max_completion_length": 6,
+        "feedback_budget": 200,
+        "max_steps": 4,
         "learning_rate": 1e-3,
         "check_repeats": 1,
         "report_to": "none",
         "use_cpu": True,
     }
-    if not (Path(folder) / "run.json").exists():  # a begun run must go on with these by itself
-        options |= {"reward": "fraction", "train_feedback": "all"}  # release 0.1's defaults
-    args = MurphyConfig(**options | RUNS[name] | changes)
+    args = MurphyConfig(**options | changes)
     MurphyTrainer(args=args, scorer=scorer, callbacks=[StopAfter(stop_after)]).train()
 
 
 def eval_command(model, folder):
-    options = "--tasks starter:test --limit 3 --repeats 2 --max-completion-length 8"
+    options = "--tasks starter:test --limit 2 --repeats 2 --max-completion-length 4"
     return ["eval", str(model), *options.split(), "--out", str(folder)]
 
 
-def score_command(folder):
-    samples = folder.with_name("samples.jsonl")
-    tasks = load_tasks("starter:test")[:2]
-    rows = [
-        {"task_id": task.task_id, "solution": code}
-        for task in tasks
-        for code in (task.reference, WRONG)
-    ]
-    samples.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return ["score", str(samples), "--tasks", "starter:test", "--out", str(folder)]
+def score_command(inputs, folder):
+    tasks = ["--tasks", str(inputs / "tasks.jsonl")]
+    return ["score", str(inputs / "samples.jsonl"), *tasks, "--out", str(folder)]
+
+
+def write_all(inputs, root, has_format_2):
+    with Scorer(sys.executable) as scorer:
+        for name, options in (RUNS | RUNS_OF_FORMAT_2 if has_format_2 else RUNS).items():
+            try:
+                train(inputs, root / name, scorer, stop_after=2, **options)
+            except Exception as error:  # each commit has its own class for it
+                if "SIGTERM" not in str(error):
+                    raise
+            shutil.copytree(root / name, root / f"begun-{name}")
+            train(inputs, root / name, scorer, **options)
+        if has_format_2:
+            train(inputs, root / "informative", scorer, max_steps=1, reward="informative")
+        else:
+            tasks = str(inputs / "corrected.jsonl")
+            train(inputs, root / "corrected", scorer, max_steps=2, train_tasks=tasks)
+    assert cli.main(eval_command(inputs / "model", root / "evaluation")) == 0
+    assert cli.main(score_command(inputs, root / "scores")) == 0
+    if has_format_2:
+        assert cli.main(["export", str(root / "lora"), "--out", str(root / "export")]) == 0
+        options = ["--out", str(root / "imported"), "--python", sys.executable]
+        assert cli.main(["tasks", "import", str(inputs / "project"), *options]) == 0
 
 
 if __name__ == "__main__":
-    model, root = sys.argv[1], Path(sys.argv[2])
-    with ScriptedScorer(sys.executable) as scorer:
-        for name in RUNS:
-            train(model, root / name, name, scorer)
-        for name, step in BEGUN.items():
-            with contextlib.suppress(Stopped):
-                train(model, root / f"begun-{name}", name, scorer, stop_after=step)
-    assert main(eval_command(model, root / "evaluation")) == 0
-    assert main(score_command(root / "scores")) == 0
+    print(cli.__file__, flush=True)
+    write_all(Path(sys.argv[1]), Path(sys.argv[2]), has_format_2=sys.argv[3] == "2")

@@ -1,85 +1,106 @@
-"""Prints, as JSON, what a version offers programs: options, flags, routes, recipes, signatures."""
+"""Looks up, in whichever murphy is imported, all that a checkout's user docs show.
 
-import argparse
-import contextlib
-import dataclasses
-import importlib
-import inspect
-import json
-import sys
-from unittest.mock import patch
-
-from murphy.rewards import Scorer
-from murphy.rewards.server import create_app
-from murphy.scripts.main import COMMANDS
-from murphy.train import MurphyConfig
-from murphy.train.recipes import CONFIGS, read_recipe
-
-# What packages export and the docs show, with the types that those take and return.
-CALLABLES = """
-rewards:RemoteScorer rewards:Scorer rewards:Task rewards:Verdict rewards:extract_code
-rewards:load_tasks rewards:trl_reward rewards.scorer:BaseScorer train:MurphyTrainer
-rollout.sampler:Sampler rollout.sampler:Request rollout.sampler:Completion rollout.prompts:Templates
-rollout.prompts:Turn rollout.tree:Node rollout.tree:Tree rollout.growth:Grower rollout.codec:Codec
-sandbox.suite:Suite sandbox.suite:Case sandbox.job:Job sandbox.job:Limits
-evaluation.records:Protocol evaluation.records:Manifest evaluation.loop:Refiner
-evaluation.evaluate:evaluate train.credit:assign_credit
+python surface.py CHECKOUT OUT.json
 """
 
+import contextlib
+import inspect
+import io
+import json
+import pkgutil
+import re
+import sys
+from pathlib import Path
 
-class Parsed(Exception):
-    pass
-
-
-def flags_of(command):
-    def stop(parser, *_, **__):
-        if parser.add_help:  # `train` reads --config with a parser of its own first
-            raise Parsed(parser)
-        return argparse.Namespace(config=[], num_generations=None), []
-
-    with patch.object(argparse.ArgumentParser, "parse_known_args", stop):
-        try:
-            importlib.import_module(f"murphy.scripts.{command}").main([])
-        except Parsed as parsed:
-            actions = parsed.args[0]._actions
-    return {flag: repr(action.default) for action in actions for flag in action.option_strings}
+from murphy.scripts import main as cli
+from murphy.train import MurphyConfig
+from murphy.train.config.recipes import parse_config
 
 
-def signatures_of(spec):
-    module, _, name = spec.partition(":")
-    found = getattr(importlib.import_module(f"murphy.{module}"), name)
-    members = {"": found}
-    if inspect.isclass(found):
-        members |= {key: value for key, value in inspect.getmembers(found) if key[0] != "_"}
-        fields = getattr(found, "__dataclass_fields__", {})  # the constructor has these
-        members = {key: value for key, value in members.items() if key not in fields}
-    signatures = {}
-    for key, member in members.items():
-        signatures[key] = []
-        with contextlib.suppress(TypeError, ValueError):
-            signatures[key] = [
-                [parameter.name, parameter.kind.name, parameter.default is not parameter.empty]
-                for parameter in inspect.signature(member).parameters.values()
-            ]
-    return signatures
+def manual_of(checkout):
+    paths = [checkout / "README.md", *checkout.glob("docs/*.md"), *checkout.glob("examples/*.*")]
+    return "\n".join(path.read_text() for path in paths)
 
 
-def surface():
-    with Scorer(sys.executable) as scorer:
-        paths = create_app(scorer).openapi()["paths"]
-    recipes = sorted(CONFIGS.glob("*.yaml")) + sorted(CONFIGS.glob("parts/*.yaml"))
-    return {
-        "options": {
-            item.name: repr(item.default)
-            for item in dataclasses.fields(MurphyConfig)
-            if item.default is not dataclasses.MISSING
-        },
-        "flags": {command: flags_of(command) for command in COMMANDS},
-        "routes": {path: sorted(methods) for path, methods in paths.items()},
-        "recipes": {str(path.relative_to(CONFIGS)): read_recipe(str(path)) for path in recipes},
-        "signatures": {spec: signatures_of(spec) for spec in CALLABLES.split()},
-    }
+def flags(checkout):
+    """For each command, the flags in its help that the docs show."""
+    manual = manual_of(checkout)
+    commands = set(re.findall(r"`murphy ([a-z]+)", manual))
+    commands |= set(re.findall(r"murphy ((?:tasks|env) [a-z]+)", manual))
+    found = {}
+    for command in commands:
+        with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
+            cli.main([*command.split(), "--help"])
+        found[command] = sorted(flags_in(text.getvalue()) & flags_in(manual))
+    return found
+
+
+def flags_in(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][\w-]*\w", text))
+
+
+def options(checkout, config):
+    """The value of each option that the options page lists as working."""
+    page = (checkout / "docs" / "options.md").read_text().partition("These are refused")[0]
+    names = re.findall(r"^\| `(\w+)`", page, re.M)
+    names += re.findall(r"`(\w+)`", page.partition("These work as they do there")[2])
+    values = config.to_dict()
+    text = json.dumps({name: values[name] for name in names})
+    return json.loads(text.replace(str(Path(cli.__file__).resolve().parents[1]), "CHECKOUT"))
+
+
+def recipes(checkout):
+    """The options of each recipe that ships, also where the docs show only its name's pattern."""
+    configs = checkout / "configs"
+    paths = [*configs.glob("*.yaml"), *configs.glob("parts/*.yaml")]
+    names = (str(path.relative_to(configs).with_suffix("")) for path in paths)
+    planned = ["--dry_run", "--gpus", "1x80"]
+    return {name: options(checkout, parse_config(["--config", name, *planned])) for name in names}
+
+
+def python_names(checkout):
+    """The parameters of each name, and of each member that the API page gives of a class."""
+    manual = manual_of(checkout)
+    names = set(re.findall(r"(?<![\w/])murphy(?:\.\w+){2,}", manual))
+    for module, imported in re.findall(r"^from (murphy\S*) import (.+)", manual, re.M):
+        names |= {f"{module}.{name}" for name in imported.split(", ")}
+    names.remove("murphy.train.MurphyConfig")  # its parameters are the options
+    found = {name: parameters(pkgutil.resolve_name(name)) for name in names}
+    for name, settings in re.findall(r"^::: (\S+)\n((?: +.*\n)*)", manual, re.M):
+        owner = pkgutil.resolve_name(name)
+        for member in members_shown(owner, settings):
+            found[f"{name}.{member}"] = parameters(getattr(owner, member))
+    return found
+
+
+def members_shown(owner, settings):
+    """`settings` are the lines under its entry on the API page."""
+    if listed := re.search(r" members: (.*)", settings):
+        return re.findall(r"\w+", listed[1].replace("false", ""))
+    if not inspect.isclass(owner):
+        return []
+    fields = getattr(owner, "__dataclass_fields__", {})  # the constructor has these
+    names = dir(owner) if "inherited_members" in settings else vars(owner)
+    public = (name for name in names if not name.startswith("_") and name not in fields)
+    return [name for name in public if inspect.getattr_static(owner, name).__doc__]
+
+
+def parameters(thing):
+    """Each one's name, its kind, and whether it is optional. Empty for what cannot be called."""
+    try:
+        listed = inspect.signature(thing).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [[one.name, one.kind.name, one.default is not one.empty] for one in listed]
 
 
 if __name__ == "__main__":
-    print(json.dumps(surface()))
+    print(cli.__file__, flush=True)
+    checkout = Path(sys.argv[1])
+    surface = {
+        "flags": flags(checkout),
+        "options": options(checkout, MurphyConfig(use_cpu=True)),
+        "recipes": recipes(checkout),
+        "names": python_names(checkout),
+    }
+    Path(sys.argv[2]).write_text(json.dumps(surface))
