@@ -68,13 +68,13 @@ def take_step(session: Session, model: Any) -> Step:
             with _timed(metrics, "time/rollout"):
                 trees = _grow_until_full(session, version)
             rollouts.sampler.sleep()
-            metrics |= tree_metrics(trees, version)
 
             # 4. The algorithms turn the accepted trees into examples.
             accepted = [tree for tree in trees if tree.accepted]
             with rollouts.held():
                 seed = stable_hash(args.seed, version, "algorithm")
                 examples = make_examples(session.plan.pieces, accepted, seed, models.vocabulary)
+            metrics |= tree_metrics(trees, version)
             if step == 1:
                 _warn_without_signal(examples)
 
