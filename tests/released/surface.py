@@ -81,8 +81,7 @@ def members_shown(owner, settings):
         return []
     fields = getattr(owner, "__dataclass_fields__", {})  # the constructor has these
     names = dir(owner) if "inherited_members" in settings else vars(owner)
-    public = (name for name in names if not name.startswith("_") and name not in fields)
-    return [name for name in public if inspect.getattr_static(owner, name).__doc__]
+    return [name for name in names if not name.startswith("_") and name not in fields]
 
 
 def parameters(thing):
