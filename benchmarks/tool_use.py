@@ -1,96 +1,218 @@
-"""A short training run of a real model with a tool, and the same without it.
+"""Shows that training teaches a tiny model to use a tool, on tasks that it has never seen.
 
-    python benchmarks/tool_use.py [--model ibm-granite/granite-4.0-350m] [--steps 3]
+    python benchmarks/tool_use.py [--seeds 1 2 3]
 
-It shows that calls are made and parsed, and that the trainer's log-probs are the sampler's also
-after a tool's result. A gap there would mean that the trained tokens are not the sampled ones.
+Each key has a secret digit, which only the tool `look_up` gives. The model starts by imitating a
+careless teacher, on made-up secrets. That teacher often guesses without a call, asks for another
+key, or ignores the result. It is then trained on rewards alone, and evaluated at temperature 1 on
+held-out keys. In the control, the tool answers every call with `?`.
 """
 
 import argparse
+import itertools
+import json
 import random
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset
+import torch
+from tokenizers import ByteLevelBPETokenizer, pre_tokenizers
+from torch.nn.utils.rnn import pad_sequence
+from transformers import (
+    PreTrainedTokenizerFast,
+    Qwen3Config,
+    Qwen3ForCausalLM,
+    get_cosine_schedule_with_warmup,
+)
 
+from murphy.common.files import write_jsonl
+from murphy.common.hashing import stable_hash
 from murphy.evaluation.runs import RunFolder
-from murphy.train import MurphyConfig, MurphyTrainer
+from murphy.models.chat_format import ChatFormat
+from murphy.rollout.toolbox import tool_schemas
+from murphy.train import Environment, MurphyConfig, MurphyTrainer, Outcome, Trial
 
-PROMPTS_PER_STEP = 2
-COLUMNS = ("Attempts", "With a call", "Calls", "Errors", "Right", "Largest log-prob gap of a step")
+KEYS = ["".join(pair) for pair in itertools.product("abcdefghijkl", repeat=2)]
+random.Random(0).shuffle(KEYS)
+SPLITS = {"train": KEYS[:84], "validation": KEYS[84:104], "test": KEYS[104:]}
+
+# How often the teacher calls the tool, asks for the right key, and answers with the result.
+_CALLS, _RIGHT_KEY, _USES_RESULT = 0.3, 0.8, 0.6
+_BATCH, _STEPS, _LEARNING_RATE = 32, 400, 5e-3
+_CONTEXT, _IGNORED, _END = 128, -100, "<|end|>"
+_CHAT = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+_BEFORE_KEY = '<tool_call>\n{"name": "look_up", "arguments": {"key": "'
+_AFTER_KEY = '"}}\n</tool_call>'
+_QUESTION = "Give the secret of "
 
 
-def multiply(a: int, b: int) -> int:
-    """Multiply two integers.
+def look_up(key: str) -> str:
+    """Give a key's secret.
 
     Args:
-        a: The first factor.
-        b: The second factor.
+        key: Two letters.
     """
-    return a * b
+    return str(stable_hash("secret", key) % 10)
 
 
-def has_product(completions: list[Any], product: list[int], **_: Any) -> list[float]:
-    """Whether the last turn has the product. A short one earns a little more, so groups differ."""
-    answers = [messages[-1]["content"].replace(",", "") for messages in completions]
-    return [
-        (str(right) in answer) - len(answer) / 1000
-        for answer, right in zip(answers, product, strict=True)
-    ]
+def silent_look_up(key: str) -> str:
+    """The control's tool. A model is told the same of it as of `look_up`."""
+    return "?"
 
 
-def products(count: int) -> Dataset:
-    """Products that a small model cannot work out alone."""
-    rng, rows = random.Random(0), []
-    for _ in range(count):
-        a, b = rng.randrange(1000, 10_000), rng.randrange(1000, 10_000)
-        question = {"role": "user", "content": f"What is {a} times {b}?"}
-        rows.append({"prompt": [question], "product": a * b})
-    return Dataset.from_list(rows)
+silent_look_up.__name__, silent_look_up.__doc__ = look_up.__name__, look_up.__doc__
 
 
-def train(model: str, steps: int, tools: list[Any], folder: Path) -> tuple[Any, ...]:
-    """The figures of one run, in the order of `COLUMNS`."""
-    args = MurphyConfig(
-        model_name_or_path=model,
-        output_dir=str(folder),
-        num_generations=[4],
-        prompts_per_step=PROMPTS_PER_STEP,
-        max_completion_length=96,
-        max_steps=steps,
-        use_peft=True,
-        learning_rate=1e-4,
-        report_to="none",
+class Secrets(Environment):
+    """Solved if the answer is the key's secret."""
+
+    def judge(self, trial: Trial) -> Outcome:
+        """Only the final answer counts. A call earns nothing by itself."""
+        return Outcome(trial.made == look_up(trial.task.metadata["key"]))
+
+
+def prepare(folder: Path, seed: int) -> None:
+    """Write the task sets, and the model that has imitated the teacher."""
+    for split, keys in SPLITS.items():
+        rows = [{"prompt": _QUESTION + key, "key": key} for key in keys]
+        write_jsonl(folder / f"{split}.jsonl", rows)
+    tokenizer = _tokenizer()
+    torch.manual_seed(seed)
+    config = Qwen3Config(
+        vocab_size=len(tokenizer),
+        eos_token_id=tokenizer.eos_token_id,
+        hidden_size=64,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=4,
+        head_dim=16,
+        max_position_embeddings=_CONTEXT,
+        tie_word_embeddings=True,
+        initializer_range=0.1,  # at 0.02, copying comes late
     )
-    dataset = products(steps * PROMPTS_PER_STEP)
-    MurphyTrainer(args=args, train_dataset=dataset, reward_funcs=has_product, tools=tools).train()
+    model = Qwen3ForCausalLM(config)
+    _imitate(model, _format(tokenizer), random.Random(seed))
+    model.save_pretrained(folder / "model")
+    tokenizer.save_pretrained(folder / "model")
 
-    run = RunFolder.open(folder)
-    trees = [tree for step in run.tree_steps() for tree in run.read_trees(step)]
-    nodes = [node for tree in trees for node in tree.nodes]
-    gaps = [row["sampler/logprob_gap"] for row in run.read_metrics() if "reward" in row]
-    return (
-        len(nodes),
-        sum(node.tool_calls > 0 for node in nodes),
-        sum(node.tool_calls for node in nodes),
-        sum(node.tool_errors for node in nodes),
-        sum(node.reward > 0 for node in nodes),
-        f"{max(gaps):.1e}",
+
+def options(folder: Path, name: str, **changes: Any) -> dict[str, Any]:
+    """Those of a run from what `prepare` wrote into the folder."""
+    return {
+        "model_name_or_path": str(folder / "model"),
+        "output_dir": str(folder / name),
+        "train_tasks": str(folder / "train.jsonl"),
+        "eval_tasks": str(folder / "test.jsonl"),
+        "environment": f"{__file__}:Secrets",
+        "tools": [f"{__file__}:look_up"],
+        "max_tool_calls": 1,
+        "num_generations": [8],
+        "prompts_per_step": 12,
+        "max_completion_length": 24,
+        "max_steps": 50,
+        "learning_rate": 6e-4,
+        "lr_scheduler_type": "linear",
+        "eval_iterations": 1,
+        "eval_temperature": 1.0,
+        "eval_repeats": 5,
+        "report_to": "none",
+        "use_cpu": True,
+        **changes,
+    }
+
+
+def train(folder: Path, name: str, **changes: Any) -> tuple[float, float]:
+    """The pass rate on held-out keys before training, and after it."""
+    MurphyTrainer(MurphyConfig(**options(folder, name, **changes))).train()
+    rows = RunFolder(folder / name).read_metrics()
+    return rows[0]["eval/iter_1"], rows[-1]["eval/iter_1"]
+
+
+def _tokenizer() -> PreTrainedTokenizerFast:
+    """One token a byte, and one for each fixed phrase, so that an attempt is short."""
+    symbols = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend: Any = ByteLevelBPETokenizer(dict(zip(symbols, range(256), strict=True)), [])
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        chat_template=_CHAT,
+        eos_token=_END,
+        pad_token=_END,
+        extra_special_tokens=["<|start|>"],
     )
+    prompt = tokenizer.decode(_format(tokenizer).encode([{"role": "user", "content": ""}]))
+    about_tools = prompt.removeprefix("<|start|>").partition(_END)[0]
+    phrases = [about_tools, "user\n", "assistant\n", _QUESTION, _BEFORE_KEY, _AFTER_KEY]
+    tokenizer.add_tokens([*phrases, "<tool_response>\n", "\n</tool_response>"])
+    return tokenizer
+
+
+def _format(tokenizer: Any) -> ChatFormat:
+    plain = ChatFormat(tokenizer, [tokenizer.eos_token_id], _CONTEXT)
+    return plain.with_tools(tool_schemas([look_up]))
+
+
+def _imitate(model: Any, chat_format: ChatFormat, rng: random.Random) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), _LEARNING_RATE, fused=True)
+    schedule = get_cosine_schedule_with_warmup(optimizer, _STEPS // 20, _STEPS)
+    for _ in range(_STEPS):
+        lessons = [_lesson(chat_format, rng) for _ in range(_BATCH)]
+        ids = pad_sequence([ids for ids, _ in lessons], batch_first=True)
+        labels = pad_sequence([labels for _, labels in lessons], True, _IGNORED)
+        model(input_ids=ids, labels=labels).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+
+
+def _lesson(chat_format: ChatFormat, rng: random.Random) -> tuple[torch.Tensor, torch.Tensor]:
+    """One attempt of the teacher's: its tokens, and as labels those that it wrote itself."""
+    ids: list[int] = []
+    labels: list[int] = []
+
+    def read(tokens: list[int]) -> None:
+        ids.extend(tokens)
+        labels.extend([_IGNORED] * len(tokens))
+
+    def write(text: str) -> None:
+        tokens = chat_format.tokenizer.encode(text + _END)
+        ids.extend(tokens)
+        labels.extend(tokens)
+
+    key, other_key = rng.choices(SPLITS["train"], k=2)
+    secret, answer = rng.choices("0123456789", k=2)
+    read(chat_format.encode([{"role": "user", "content": _QUESTION + key}]))
+    if rng.random() < _CALLS:
+        write(_BEFORE_KEY + (key if rng.random() < _RIGHT_KEY else other_key) + _AFTER_KEY)
+        result = {"role": "tool", "name": look_up.__name__, "content": secret}
+        read(chat_format.encode_results([result], ids))
+        answer = secret if rng.random() < _USES_RESULT else answer
+    write(answer)
+    return torch.tensor(ids), torch.tensor(labels)
 
 
 def main() -> None:
-    """Print a table with a row for each run."""
+    """Print one line for each seed."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--split", choices=["validation", "test"], default="test")
     args = parser.parse_args()
-    print("| | " + " | ".join(COLUMNS) + " |")
-    for name, tools in (("With the tool", [multiply]), ("Without", [])):
-        with tempfile.TemporaryDirectory() as folder:
-            figures = train(args.model, args.steps, tools, Path(folder))
-        print(f"| {name} | " + " | ".join(map(str, figures)) + " |", flush=True)
+    for seed in args.seeds:
+        with tempfile.TemporaryDirectory() as name:
+            folder, started = Path(name), time.process_time()
+            prepare(folder, seed)
+            shared = {"seed": seed, "eval_tasks": str(folder / f"{args.split}.jsonl")}
+            before, after = train(folder, "run", **shared)
+            seconds = round(time.process_time() - started)
+            control = train(folder, "control", tools=[silent_look_up], **shared)
+        figures = {"before": before, "after": after, "control": control, "cpu_seconds": seconds}
+        print(json.dumps({"seed": seed, **figures}), flush=True)
 
 
 if __name__ == "__main__":
