@@ -67,7 +67,11 @@ class Corrections(References):
 
     def _for_tree(self, task: Task, tree: Tree) -> list[Demonstration]:
         failures = {essence(node.code): node for node in tree.first_answers() if not node.solved}
-        turns = (Turn(node.response, node.code, node.feedback) for node in failures.values())
+        turns = (
+            Turn(node.response, node.code, node.feedback, calls=tuple(node.messages[:-1]))
+            for node in failures.values()
+            if not node.messages or node.messages[-1]["role"] == "assistant"  # it got to an answer
+        )
         return [Demonstration(task.reference, (turn,)) for turn in turns if task.reference]
 
 

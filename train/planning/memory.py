@@ -21,7 +21,7 @@ from .model_sizes import ModelSizes
 
 logger = main_rank_logger(__name__)
 
-_FSDP2 = "accelerate launch --config_file configs/accelerate/fsdp2.yaml"
+_FSDP2 = "murphy launch fsdp2"
 _CHANGE_LEARNING = ("use_peft", "load_in_4bit", "max_context_length")
 # What a run may set by itself, since it leaves the learning as it is. The mildest comes first.
 _ONLY_SAVE_MEMORY = ("gradient_checkpointing", "pack_tokens")

@@ -8,7 +8,7 @@ from ...common.options import listed
 from ...common.pieces import PieceSpec, describe
 from ...common.user_code import code_digest, name_of
 from ...environments.choosing import choose, load_tools
-from ...environments.code import Code
+from ...environments.edit import Edit
 from ...environments.environment import Environment
 from ...environments.trl import RewardFunctionsAlone, TrlEnvironment
 from ...rewards.informative.reward import DEFAULT_REWARD
@@ -135,13 +135,12 @@ def _conflict(algorithm: Algorithm, environment: Environment) -> str:
     kind = type(environment)
     has_start = kind.start is not Environment.start
     adds_to_prompt = has_start or kind.tools is not Environment.tools
-    takes_edits = isinstance(environment, Code) and kind.extract is not Code.extract
     if isinstance(algorithm, Supervised) and not environment.runs_tests:
         return "warm_start teaches code that passes a task's tests, but {} is not judged by tests"
     if isinstance(algorithm, Supervised | Sdpo) and adds_to_prompt:
         name = "sdpo" if isinstance(algorithm, Sdpo) else "warm_start"
         return name + " makes prompts from the task alone, but {} has its own `start` or `tools`"
-    if isinstance(algorithm, RepairDistillation) and (has_start or takes_edits):
+    if isinstance(algorithm, RepairDistillation) and (has_start or isinstance(environment, Edit)):
         return (
             "distill_repairs trains a retry as a first answer, but in {} a retry may build on its "
             "parent, or start from another state; set distill_repairs to 0"

@@ -1,5 +1,6 @@
 """What `--dry_run` prints: the options, the rollout and context budgets, and the memory plan."""
 
+import copy
 import math
 import warnings
 from typing import Any
@@ -14,6 +15,8 @@ from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
 from ..planning.memory import MemoryPlan, plan_memory
 from ..planning.memory_use import CHARACTERS_PER_TOKEN
+from .attempt_setup import AttemptSetup
+from .given import Given
 from .plan import Plan
 
 
@@ -27,6 +30,7 @@ def dry_run(args: MurphyConfig) -> str:
             return describe(Plan(args))
         except HubError as error:
             warnings.warn(f"only the memory is planned: {error}", stacklevel=2)
+    AttemptSetup(copy.copy(args), Given())  # the user's code is checked all the same
     return _with_memory({}, plan_memory(args))
 
 

@@ -21,6 +21,7 @@ from .old_identity import stored_judgings
 from .plan import Plan
 from .rollouts import Rollouts
 from .services import autocast_dtype
+from .task_sets import interval_in_steps
 
 
 class Evaluations:
@@ -41,9 +42,7 @@ class Evaluations:
         args = self._plan.args
         is_due = last or step in (0, args.max_steps)
         if args.eval_steps and step >= args.eval_delay:
-            # As in transformers, an interval below 1 is a share of the run.
-            interval = args.eval_steps * args.max_steps if args.eval_steps < 1 else args.eval_steps
-            every = max(1, round(interval))
+            every = interval_in_steps(args.eval_steps, args.max_steps)
             last_chance = step - args.num_iterations  # a run evaluates only between rollouts
             is_due = is_due or step // every > last_chance // every
         return is_due and not ranks.on_main(lambda: self._is_done(step))

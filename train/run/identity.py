@@ -71,6 +71,9 @@ class Identity:
 
 
 def _content(tasks: Sequence[Task]) -> str:
-    """Pieces and rewards read a task's metadata, so that counts too."""
-    metadata = sorted(stable_hash(task.task_id, sorted(task.metadata.items())) for task in tasks)
+    """Pieces and rewards read a task's metadata, so that counts too. A row's digest covers it."""
+    with_metadata = (task for task in tasks if not task.row_digest)
+    metadata = sorted(
+        stable_hash(one.task_id, sorted(one.metadata.items())) for one in with_metadata
+    )
     return f"{len(tasks)} tasks, {stable_hash(digest_of(tasks), metadata):x}"

@@ -15,6 +15,7 @@ from ...common.files import append_journal
 from ...common.tracking import start_wandb
 from .alerts import Alerts
 from .store import RunStore
+from .task_sets import interval_in_steps
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,9 @@ _TOTALS = {
     "tokens/generated": "tokens/generated_total",
     "tokens/trained": "tokens/trained_total",
 }
-_LOGGED = "reward solve_rate/turn_1 repair_rate no_signal loss kl entropy length time/step"
+_LOGGED = (
+    "reward solve_rate/turn_1 repair_rate tools/calls no_signal loss kl entropy length time/step"
+)
 _TREE_COLUMNS = "id turn status reason reward credit advantage pruned response feedback"
 _TABLE_EVERY = 10
 _TREES_SHOWN = 2
@@ -35,6 +38,7 @@ class MetricsLog:
     def __init__(self, store: RunStore) -> None:
         folder, config, run_id = store.folder, store.config, store.manifest["id"]
         self._folder, self._last_step, self._alerts = folder, config["max_steps"], Alerts(store)
+        self._logs_every = interval_in_steps(config["logging_steps"], self._last_step)
         rows = folder.read_metrics()
         self._totals = {
             total: max((row.get(total, 0) for row in rows), default=0) for total in _TOTALS.values()
@@ -56,9 +60,11 @@ class MetricsLog:
                 row[total] = self._totals[total]
         append_journal(self._folder.metrics, row)
         self._send(row)
-        names = [name for name in metrics if name.startswith("eval/iter")] or _LOGGED.split()
-        figures = "  ".join(f"{name} {metrics[name]:.3g}" for name in names if name in metrics)
-        logger.info("step %d/%d  %s", step, self._last_step, figures)
+        evaluated = [name for name in metrics if name.startswith("eval/iter")]
+        if evaluated or step % self._logs_every == 0 or step == self._last_step:
+            names = evaluated or [name for name in _LOGGED.split() if name in metrics]
+            figures = "  ".join(f"{name} {metrics[name]:.3g}" for name in names)
+            logger.info("step %d/%d  %s", step, self._last_step, figures)
         if "loss" in metrics:
             self._alerts.check(step, self._tracker)
 

@@ -13,6 +13,7 @@ from ...common.pieces import PieceSpec
 from ...common.user_code import name_of
 from ...environments.needs import needs_sandbox
 from ...evaluation.usable import check_environment
+from ...models.bare_text import allow_bare_text
 from ...models.loading import adapter_base, locate
 from ...models.model_facts import ModelFacts
 from ...rollout.conversation import Prompts
@@ -93,6 +94,8 @@ class Plan:
             check_environment(setup.environment, evaluation, self.eval_settings)
 
         self.facts = _facts_of(model, tokenizer) if is_loaded else _read_facts(args, tokenizer)
+        if all(task.is_bare_text for task in train + evaluation) and not self.has_tools:
+            allow_bare_text(self.facts.tokenizer)
         chat_format = chat_format_of_run(args, self.facts, self.store.folder)
         self.chat_format = chat_format.with_prefix(args.response_prefix)
         self.sampling = Sampling(

@@ -63,6 +63,11 @@ def planned_steps(args: MurphyConfig, tasks: int) -> int:
     return math.ceil(args.num_train_epochs * tasks / args.prompts_per_step) * args.num_iterations
 
 
+def interval_in_steps(interval: float, max_steps: int) -> int:
+    """As in transformers, an interval below 1 is a share of the run."""
+    return max(1, round(interval * max_steps if interval < 1 else interval))
+
+
 def _mixed(sets: list[list[Task]]) -> list[Task]:
     """The sets' tasks, each marked with its set. An id that an earlier set has gets a prefix."""
     mixed: dict[str, Task] = {}

@@ -256,7 +256,7 @@ def test_a_launcher_decides_what_is_divided(name, bytes_a_parameter):
     plan = plan_of("--config murphy-olmo2-7b --gpus 8x80", launcher)
     terms = [plan.phases["update"][term] for term in ("weights", "gradients", "optimiser")]
     assert [size / plan.sizes.parameters for size in terms] == bytes_a_parameter
-    assert (plan.fits, "fsdp2.yaml" in plan.verdict) == (name != "ddp", name == "ddp")
+    assert (plan.fits, "launch fsdp2" in plan.verdict) == (name != "ddp", name == "ddp")
 
 
 def test_a_dry_run_needs_only_the_config_and_ends_with_the_verdict(tmp_path, capsys):

@@ -281,6 +281,7 @@ def test_a_factory_may_own_its_data(run):
         ({}, {"environment": "reward_funcs"}, "nothing gives a reward"),
         ({}, {"environment": Sums, "algorithm": "references"}, "Sums is not judged by tests"),
         ({}, {"environment": SumsWithTools, "algorithm": "sdpo"}, "its own `start` or `tools`"),
+        ({"train_tasks": "starter"}, {"environment": "edit", "distill_repairs": 1}, "may build on"),
         ({"environment_factory": Calculator}, {"distill_repairs": 1}, "in the environment Calcul"),
     ],
 )
