@@ -130,18 +130,21 @@ class EndpointModel(Model):
         return self._template and ToolTemplate(self._template)
 
     def _conversation_fields(self, messages: Messages, schemas: Sequence[Schema]) -> dict[str, Any]:
-        """OpenAI's `tools` where the server can take them. Else we word the tools ourselves."""
+        """The fields of a request that hold the messages and the tools.
+
+        A template that we know gets its tools as variables, so that the model reads what it read in
+        training. OpenAI's `tools` are for the server's own parser, or for a template we cannot see.
+        """
         fields: dict[str, Any] = {}
         messages = [{key: one[key] for key in one if key != BARE} for one in messages]
-        if schemas or has_tool_messages(messages):
-            if self._tools is None or (self._tools.is_standard and self._has_parser):
-                messages = paired(messages)
-                # vLLM passes on the whole schema, so the model reads what it read in training.
-                tools = list(schemas if self._tools else map(_for_openai, schemas))
-                fields = {"tools": tools} if tools else {}
-            else:
-                messages, variables = self._tools.adapted(messages, schemas)
-                fields = {"chat_template_kwargs": self._fields["chat_template_kwargs"] | variables}
+        has_tools = schemas or has_tool_messages(messages)
+        if has_tools and self._tools:
+            messages, variables = self._tools.adapted(messages, schemas)
+            fields["chat_template_kwargs"] = self._fields["chat_template_kwargs"] | variables
+        elif has_tools:
+            messages = paired(messages)
+        if schemas and (self._tools is None or (self._tools.is_standard and self._has_parser)):
+            fields["tools"] = list(map(_for_openai, schemas))
         messages = self._template.adapted(messages) if self._template else messages
         return fields | {"messages": list(map(with_json_arguments, messages))}
 
@@ -192,7 +195,7 @@ class EndpointModel(Model):
     async def _generate(
         self, fields: dict[str, Any], messages: Messages, schemas: Sequence[Schema]
     ) -> dict[str, Any]:
-        """A vLLM server that was started without a tool parser is asked again, in our words."""
+        """A vLLM server that was started without a tool parser is asked again without `tools`."""
         body = fields | self._conversation_fields(messages, schemas)
         try:
             return await self._endpoint.generate("/v1/chat/completions", body)
