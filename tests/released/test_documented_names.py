@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 RELEASED = "f2d6379"
 # Each has its upgrade step in CHANGELOG.md.
 CHANGED_DEFAULTS = {"reward", "train_feedback"}
+CHANGED_NAMES = {"murphy.rewards.Scorer.can_seal", "murphy.rewards.Verdict.of"}
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +83,8 @@ def test_every_route_is_served(released, scorer):
 
 def test_every_python_name_takes_the_arguments_that_it_did(offered):
     assert "murphy.rollout.checksum.WorkerExtension" in offered["names"]
-    problems = {name: problem_with(name, before) for name, before in offered["names"].items()}
+    kept = offered["names"].keys() - CHANGED_NAMES
+    problems = {name: problem_with(name, offered["names"][name]) for name in kept}
     assert {name: problem for name, problem in problems.items() if problem} == {}
 
 

@@ -48,7 +48,16 @@ class Prompter:
 
 
 class Algorithm(Piece):
-    """Decides what is trained, and towards what. Subclass it and write `examples`."""
+    """Decides what is trained, and towards what. Subclass it and write `examples`.
+
+    Example:
+        ```python
+        class ImitateSolutions(Algorithm):
+            def examples(self, trees):
+                solutions = (node for tree in trees for node in tree.nodes if node.is_solution)
+                return [Example.from_node(node, advantage=1.0) for node in solutions]
+        ```
+    """
 
     needs_reference = False  # whether a loss of its own examples reads the reference's log-probs
     reads_feedback = False  # whether it shows the model the feedback of answers without retries

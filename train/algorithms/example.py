@@ -12,7 +12,26 @@ from ...rollout.tree import Node
 
 @dataclass(frozen=True)
 class Example:
-    """A completion to make more likely, or less, after a prompt. Only the completion has loss."""
+    """A completion to make more likely, or less, after a prompt. Only the completion has loss.
+
+    Args:
+        prompt_ids: What the model reads.
+        completion_ids: What follows that.
+        advantage: How strongly to make it more likely. Below 0, it is made less likely.
+        weight: Multiplies its loss.
+        mask: Which of the completion's tokens count. Left out, all do but tool results.
+        loss: A `Loss`, or a built-in's name, in place of the run's.
+        sampler_logprobs: The sampler's, if it drew the completion after this very prompt.
+        version: The step of the oldest weights that sampled it.
+        teacher_prompt_ids: Another prompt, after which the teacher reads the same completion.
+        staleness: Set by the run.
+
+    Example:
+        ```python
+        Example.from_node(node, advantage=node.reward - baseline)
+        Example(prompt_ids, completion_ids, loss="likelihood")
+        ```
+    """
 
     prompt_ids: Sequence[int]
     completion_ids: Sequence[int]

@@ -39,6 +39,14 @@ class Murphy(Algorithm):
 
     The arguments are the run's options of the same names. To compare siblings in another way,
     subclass it and write `advantages`.
+
+    Example:
+        ```python
+        class AgainstTheBest(Murphy):
+            def advantages(self, siblings):
+                best = max(node.credit for node in siblings)
+                return [node.credit - best for node in siblings]
+        ```
     """
 
     credit: Annotated[str, AfterValidator(_known_rule)] = option(

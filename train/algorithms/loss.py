@@ -15,17 +15,29 @@ class Tokens:
     """The trained tokens of some examples, end to end. Every tensor has that one axis.
 
     An example's tokens are all here, in order. Masked tokens are not.
+
+    Args:
+        logprobs: The policy's, with a gradient.
+        entropy: Of the policy's distribution at each token, with a gradient.
+        old_logprobs: The policy's when this rollout was first trained on.
+        advantages: Those of the examples.
+        sampler_weights: Trainer over sampler probability, truncated. 1 where none is needed.
+        lengths: The number of trained tokens in each token's example.
+        example_index: Which example each token belongs to, counted from 0.
+        reference_logprobs: The starting model's, if the loss `needs_reference`.
+        teacher_logprobs: The teacher's, if the examples have a teacher's prompt.
+        logged: What `log` has been given.
     """
 
-    logprobs: Tensor  # the policy's, with a gradient
-    entropy: Tensor  # of the policy's distribution at each token, with a gradient
-    old_logprobs: Tensor  # the policy's when this rollout was first trained on
+    logprobs: Tensor
+    entropy: Tensor
+    old_logprobs: Tensor
     advantages: Tensor
-    sampler_weights: Tensor  # truncated trainer over sampler probability; 1 if none is needed
-    lengths: Tensor  # the number of trained tokens in the token's example
-    example_index: Tensor  # which example the token belongs to, counted from 0
-    reference_logprobs: Tensor | None = None  # if the loss `needs_reference`
-    teacher_logprobs: Tensor | None = None  # if the examples have a teacher's prompt
+    sampler_weights: Tensor
+    lengths: Tensor
+    example_index: Tensor
+    reference_logprobs: Tensor | None = None
+    teacher_logprobs: Tensor | None = None
     logged: dict[str, Tensor] = field(default_factory=dict)
 
     def example_mean(self, values: Tensor) -> Tensor:
@@ -43,6 +55,13 @@ class Loss(Piece):
 
     A step's loss is the sum of its token losses, each times its example's weight, over the
     `denominator`. So the gradient does not depend on how examples are packed or shared out.
+
+    Example:
+        ```python
+        class Reinforce(Loss):
+            def token_losses(self, tokens):
+                return -tokens.advantages * tokens.logprobs * tokens.sampler_weights
+        ```
     """
 
     @property

@@ -23,6 +23,13 @@ class DapoLoss(Loss):
 
     The arguments are the run's options of the same names. For another policy term with the same
     KL term and sampler correction, subclass it and write `policy_losses`.
+
+    Example:
+        ```python
+        class Unclipped(DapoLoss):
+            def policy_losses(self, tokens, ratio):
+                return -ratio * tokens.advantages
+        ```
     """
 
     loss_type = "dapo"

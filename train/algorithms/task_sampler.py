@@ -12,21 +12,38 @@ from ...tasks.task import Task
 
 @dataclass(frozen=True)
 class Draw:
-    """A step's request for tasks."""
+    """A step's request for tasks.
 
-    tasks: Sequence[Task]  # the usable training tasks, in an order shuffled by the run's seed
-    count: int  # how many more trees the step needs
-    step: int  # the step that they are for, counted from 1
-    round: int  # 0 at first; 1, 2 and so on while the step is still not full
-    proposed: int  # how many tasks the run has been given so far
-    seed: int  # the run's
-    rng: random.Random  # seeded by the run's seed, the step and the round
+    Args:
+        tasks: The usable training tasks, in an order shuffled by the run's seed.
+        count: How many more trees the step needs.
+        step: The step that they are for, counted from 1.
+        round: 0 at first. Then 1, 2 and so on, while the step is still not full.
+        proposed: How many tasks the run has been given so far.
+        seed: The run's.
+        rng: Seeded by the run's seed, the step and the round.
+    """
+
+    tasks: Sequence[Task]
+    count: int
+    step: int
+    round: int
+    proposed: int
+    seed: int
+    rng: random.Random
 
 
 class TaskSampler(Piece):
     """Decides which tasks come next. Subclass it and write `propose`.
 
     It learns outcomes in `observe`. Every rank must give the same answers.
+
+    Example:
+        ```python
+        class AtRandom(TaskSampler):
+            def propose(self, draw):
+                return draw.rng.choices(draw.tasks, k=draw.count)
+        ```
     """
 
     def propose(self, draw: Draw) -> Sequence[Task]:

@@ -44,6 +44,21 @@ def export_run(
     """`murphy export` from Python, with the same options.
 
     Returns the folder. If that holds the same export already, it is left as it is.
+
+    Args:
+        run: The run's folder, or one of its checkpoints.
+        out: The export's folder.
+        checkpoint: `best`, `last` or a step. By default the run's final model.
+        dtype: `float32`, `bfloat16` or `float16`. By default one that vLLM serves as it was trained.
+        evaluations: Folders of `murphy eval`, whose results the model card is to give.
+        license: The model's own. By default that of the base model.
+        templates: The templates file of a run of format 1, if that file has moved.
+        overwrite: Replace another export in `out`.
+
+    Example:
+        ```python
+        export_run("runs/murphy", "exports/coder", checkpoint="best")
+        ```
     """
     snapshot, folder = Snapshot.choose(run, checkpoint), Path(os.path.expanduser(out))
     earlier = ExportRecord.find(folder)

@@ -48,7 +48,21 @@ def push_export(
     commit_message: str | None = None,
     token: str | None = None,
 ) -> str:
-    """Upload an export's own files, as they are now. Returns the repository's URL."""
+    """Upload an export's own files, as they are now. Returns the repository's URL.
+
+    Args:
+        folder: What `export_run` wrote.
+        repo: The repository on the hub. It is created if need be.
+        private: Create it private, and refuse one that is public.
+        branch: By default the main one.
+        commit_message: By default it names the run and its step.
+        token: By default the one that is logged in.
+
+    Example:
+        ```python
+        push_export("exports/coder", "me/coder", private=True)
+        ```
+    """
     folder = Path(folder).expanduser()
     record = ExportRecord.find(folder)
     if not record:
