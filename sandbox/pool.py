@@ -14,8 +14,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Self
 
-from cachetools import LRUCache
-
 from ..common.errors import InputError, SandboxError
 from . import preload
 from .cpus import cpu_allowance
@@ -69,7 +67,7 @@ class Sandbox:
         self._waiting: dict[Future[RunReport], Job] = {}
         self._order = itertools.count()
         self._workers: OrderedDict[_Key, Worker] = OrderedDict()
-        self._demand: LRUCache[tuple[str, ...], float] = LRUCache(_MAX_DEMANDS)
+        self._demand: OrderedDict[tuple[str, ...], float] = OrderedDict()
         self._active = self._awake = 0
         self._fork_storm = 0.0
         self._closed = False
@@ -202,10 +200,8 @@ class Sandbox:
         with self._lock:
             if self._closed:
                 raise SandboxError("the sandbox is closed")
-            if extras:
-                wanted = modules + extras
-                self._demand[wanted] = self._demand.get(wanted, 0) + 1
-                modules = wanted if self._demand[wanted] > _OWN_WORKER_AFTER else modules
+            if extras and self._count_demand(modules + extras) > _OWN_WORKER_AFTER:
+                modules += extras
             key = self._key_with_room(modules, confinement)
             worker = self._workers.pop(key, None) or Worker(confinement, modules)
             self._workers[key] = worker  # at the end, as the most recently used
@@ -215,6 +211,12 @@ class Sandbox:
         for other in surplus:
             other.close()
         return key, worker
+
+    def _count_demand(self, modules: tuple[str, ...]) -> float:
+        demand = self._demand[modules] = self._demand.pop(modules, 0) + 1
+        if len(self._demand) > _MAX_DEMANDS:
+            self._demand.popitem(last=False)
+        return demand
 
     def _key_with_room(self, modules: tuple[str, ...], confinement: Confinement) -> _Key:
         keys = ((modules, confinement, number) for number in itertools.count())

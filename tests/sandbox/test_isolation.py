@@ -363,10 +363,10 @@ UNPRIVILEGED = """
 import sys
 from murphy.sandbox.job import Job, Limits
 from murphy.sandbox.pool import Sandbox
-from murphy.tasks.analysis.python_suite import PythonSuite
+from murphy.sandbox.suite import GuestSuite
 bomb = "import os\\nfor _ in range(7): os.fork()\\nimport time; time.sleep(9)"
 codes = ["open('x', 'w')", f"open({sys.argv[1]!r})", f"open({sys.argv[1]!r} + '2', 'w')", bomb]
-suite = PythonSuite("functions", "def test_it(): pass")
+suite = GuestSuite("functions", "def test_it(): pass", selected=("test_it",))
 for level in ("namespaces", "landlock"):
     with Sandbox(isolation=level, limits=Limits(processes=16)) as sandbox:
         for judge in ("shared", "sealed"):
