@@ -10,11 +10,12 @@ from statistics import fmean
 
 import pytest
 from distributed_run import LuckyScorer
-from helpers import ROOT, ScriptedSampler
+from helpers import ROOT, ScriptedSampler, fenced
 from tiny_models import arguments, byte_tokenizer, tiny_model, tool_tokenizer, trees_in, weights_in
 from tool_calls import call
 
 from murphy.evaluation.runs import RunFolder
+from murphy.tasks import load_tasks
 from murphy.train import MurphyTrainer
 from murphy.train.config.recipes import parse_config
 
@@ -42,7 +43,7 @@ def test_an_example_is_short_and_uses_public_names_only(path):
     nodes = list(ast.walk(ast.parse(path.read_text())))
     ours = [node for node in nodes if getattr(node, "module", "").startswith("murphy")]
     for node in ours:
-        assert node.module in ("murphy.train", "murphy.environments")
+        assert node.module in ("murphy.train", "murphy.environments", "murphy.rewards")
         public = importlib.import_module(node.module).__all__
         assert {alias.name for alias in node.names} <= set(public)
     assert len(path.read_text().splitlines()) < 60
@@ -151,3 +152,21 @@ def test_guess(run_with_tools):
     nodes = run_with_tools("guess", script)
     assert {(node.turn, node.solved) for node in nodes} == {(1, False), (1, True), (2, True)}
     assert all(node.solved == (node.tool_calls > 0) for node in nodes)
+
+
+@pytest.mark.slow
+def test_debug_by_printing(run_with_tools):
+    wrong = "def task_func(*given):\n    return None"
+    probe = "<<<<<<< SEARCH\n    return None\n=======\n    print('got', given)\n>>>>>>> REPLACE"
+    tasks = load_tasks("starter")
+
+    def script(prompt, request):
+        if "\ngot (" in prompt and request.seed % 2:
+            right = next(task for task in tasks if task.prompt in prompt).reference
+            return fenced(right)
+        return fenced(probe if "print some values" in prompt and request.seed % 2 else wrong)
+
+    nodes = run_with_tools("debug_by_printing", script)
+    probes = {node.id for node in nodes if node.turn == 2 and "print(" in node.code}
+    assert {node.turn for node in nodes if node.solved} == {3}
+    assert {node.parent for node in nodes if node.solved} <= probes
