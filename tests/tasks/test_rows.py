@@ -69,7 +69,8 @@ def test_any_reading_takes_tests_as_usual_and_keeps_the_other_rows():
     rows = [row(), {"id": 7, "Question": "Why?"}, {"prompt": "Run", "inputs": "x"}, {"seed": 3}]
     tested, *others = load_tasks(rows, reading="any")
     assert (tested.digest, columns_of(tested)) == (load_tasks([row()])[0].digest, row())
-    assert [task.metadata for task in others] == rows[1:]
+    assert [columns_of(task) for task in others] == rows[1:]
+    assert others[0].metadata["Question"] == others[0].metadata["question"] == "Why?"
     assert [task.prompt for task in others] == ["Why?", "Run", ""]
     assert others[0].task_id == "7"
     with pytest.raises(InputError, match="row 2: the columns fit no format"):

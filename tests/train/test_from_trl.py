@@ -7,7 +7,7 @@ import pytest
 import torch
 from datasets import Dataset
 from helpers import ScriptedSampler
-from tiny_models import tiny_model, tool_tokenizer, trees_in, weights_in
+from tiny_models import byte_tokenizer, tiny_model, tool_tokenizer, trees_in, weights_in
 from tool_calls import call
 from trl import GRPOConfig, GRPOTrainer
 
@@ -113,6 +113,26 @@ def test_a_script_trains_under_both_and_its_code_is_given_the_same(script, model
     assert len(seen["ours"]) == 12
     if script is CONVERSATION:
         assert RunFolder(tmp_path / "ours").read_metrics()[-1]["calls"] == 1
+
+
+@pytest.mark.slow
+def test_a_base_model_continues_prompts_of_text(tmp_path):
+    tokenizer, model = byte_tokenizer(), tiny_model()
+    tokenizer.chat_template = None
+    sizes = {"num_generations": [2, 1], "prompts_per_step": 1, "max_completion_length": 4}
+    config = MurphyConfig(str(tmp_path), max_steps=1, use_cpu=True, report_to="none", **sizes)
+    MurphyTrainer(
+        model=model,
+        args=config,
+        processing_class=tokenizer,
+        train_dataset=[{"prompt": "TL;DR:"}],
+        reward_funcs=lambda completions, **_: [len(text.encode()) / 100 for text in completions],
+    ).train()
+    (tree,) = trees_in(RunFolder(tmp_path))
+    first, *_, retry = (tokenizer.decode(node.prompt_ids) for node in tree.nodes)
+    assert first == "TL;DR:"
+    assert retry.startswith(first)
+    assert retry.endswith("Try again.\n\n")
 
 
 class Till:
