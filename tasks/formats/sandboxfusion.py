@@ -20,7 +20,7 @@ def _read(record: Record) -> Task:
     has_placeholder = fields.text(record, "canonical_solution").strip() == _PLACEHOLDER
     if has_placeholder:
         del row["canonical_solution"]
-    task = plain.read(replace(record, fields=row))
+    task = plain.read(replace(record, row=row))
     is_from_livecodebench = is_encoded(record.fields.get("test")) or has(record, "input_output")
     if not is_from_livecodebench:
         task = cases.with_contest_tolerance(task)
