@@ -159,7 +159,7 @@ def _results(record: ExportRecord) -> Iterator[str]:
     if all(result.model != THIS for result in record.results):
         yield "These weights have not been evaluated."
         return
-    yield "Iter-k is pass@1 in % on the whole suite after at most k attempts, with a 95% interval."
+    yield "Iter-k is pass@1 in %, judged in full, after at most k attempts, with a 95% interval."
     tables: dict[tuple[str, int], list[Result]] = {}
     for result in record.results:
         key = _conditions(result), len(result.summary["iterations"])

@@ -49,7 +49,7 @@ def export_run(
         run: The run's folder, or one of its checkpoints.
         out: The export's folder.
         checkpoint: `best`, `last` or a step. By default the run's final model.
-        dtype: `float32`, `bfloat16` or `float16`. By default one that vLLM serves as it was trained.
+        dtype: `float32`, `bfloat16` or `float16`. By default one that vLLM serves rightly.
         evaluations: Folders of `murphy eval`, whose results the model card is to give.
         license: The model's own. By default that of the base model.
         templates: The templates file of a run of format 1, if that file has moved.

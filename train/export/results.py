@@ -50,8 +50,17 @@ def results_in(
 def _result(snapshot: Snapshot, label: str, folder: Path) -> Result:
     manifest = Manifest.load(folder)
     settings: dict[str, Any] = asdict(manifest.protocol)
-    settings["retry_view"] = settings["retry_view"].partition("(")[0].partition(" ")[0]
+    for piece in ("retry_view", "environment"):
+        settings[piece] = _bare_name(settings[piece])
+    settings["tools"] = [_bare_name(tool) for tool in settings["tools"]]
+    if settings["environment"] == "auto" and not settings["tools"]:  # these say nothing then
+        del settings["environment"], settings["tools"], settings["max_tool_calls"]
     settings["stop"] = list(settings["stop"])  # as it reads back from JSON
     summary = json.loads((folder / SUMMARY).read_text())
     tasks, _ = tasks_in_run(snapshot.run, manifest.tasks)
     return Result(label, tasks, settings, summary)
+
+
+def _bare_name(recorded: str) -> str:
+    """Without a digest, and without arguments, which could hold a key or a path."""
+    return recorded.partition("(")[0].partition(" ")[0]

@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 from datasets import Dataset
-from helpers import RIGHT, ScriptedSampler, fenced, row, write_rows
+from helpers import RIGHT, WRONG, ScriptedSampler, fenced, row, write_rows
 from tiny_models import byte_tokenizer, config, stop_after, trees_in, weights_in
 from tool_calls import add, call, echo
 
@@ -208,6 +208,41 @@ def test_tools_beside_tests(run, scorer, tmp_path):
     folder = run(given=given | {"tools": [echo]}, script=script, max_steps=1)
     answers = [node for tree in trees_in(folder) for node in tree.first_answers()]
     assert {(node.tool_calls, node.reward) for node in answers} == {(0, 0), (1, 1)}
+
+
+def test_rows_with_a_final_answer_need_no_option(run, no_server, tmp_path):
+    rows = write_rows(tmp_path / "maths.jsonl", [{"problem": "What is 1/2 + 0?", "answer": "0.5"}])
+    replies = [r"\boxed{\frac{1}{2}}", r"\boxed{2}"]
+    folder = run(given={"train_tasks": rows}, script=lambda _, one: replies[one.seed % 2])
+    nodes = [node for tree in trees_in(folder) for node in tree.nodes]
+    assert {(node.response, node.reward) for node in nodes} == {(replies[0], 1), (replies[1], 0)}
+    card = (export_run(folder.path, tmp_path / "export") / "README.md").read_text()
+    assert ("in the environment `Answer`" in card, "boxed" in card) == (True, True)
+
+
+def test_a_retry_that_edits_is_trained_as_it_was_written(run, scorer, tmp_path):
+    edit = "<<<<<<< SEARCH\n    return a * b\n=======\n    return a + b\n>>>>>>> REPLACE"
+
+    def script(prompt, request):
+        return edit if "a * b" in prompt and request.seed % 2 else fenced(WRONG)
+
+    given = {"train_tasks": [row()], "scorer": scorer}
+    folder = run(given=given, script=script, environment="edit", max_completion_length=90)
+    repairs = [node for tree in trees_in(folder) for node in tree.nodes if node.solved]
+    assert {(node.turn, node.response, node.reward) for node in repairs} == {(2, edit, 1)}
+
+
+def test_an_export_with_results_keeps_an_environments_arguments_private(run, tmp_path):
+    class WithKey(Sums):
+        def __init__(self, key):
+            super().__init__()
+            self.key = key
+
+    given = {"eval_tasks": HELD_OUT, "tools": [add]}
+    folder = run(given=given, environment=WithKey("sesame"), max_steps=1)
+    export = export_run(folder.path, tmp_path / "export")
+    assert not any("sesame" in (export / name).read_text() for name in ("README.md", "murphy.json"))
+    assert export_run(folder.path, export) == export  # it is known to be the same
 
 
 def is_five(completions, sum, trainer_state, log_metric, **_):
