@@ -3,9 +3,9 @@
     python benchmarks/tool_use.py [--seeds 1 2 3]
 
 Each key has a secret digit, which only the tool `look_up` gives. The model starts by imitating a
-careless teacher, on made-up secrets. That teacher often guesses without a call, asks for another
-key, or ignores the result. It is then trained on rewards alone, and evaluated at temperature 1 on
-held-out keys. In the control, the tool answers every call with `?`.
+careless teacher, on made-up secrets. That teacher often guesses without a call, asks for the wrong
+key, or gives up despite the result. The model is then trained on rewards alone, and evaluated at
+temperature 1 on held-out keys. In the control, the tool answers every call with `?`.
 """
 
 import argparse
@@ -34,13 +34,13 @@ from murphy.models.chat_format import ChatFormat
 from murphy.rollout.toolbox import tool_schemas
 from murphy.train import Environment, MurphyConfig, MurphyTrainer, Outcome, Trial
 
-KEYS = ["".join(pair) for pair in itertools.product("abcdefghijkl", repeat=2)]
+KEYS = ["".join(pair) for pair in itertools.product("abcdefghijklmnop", repeat=2)]
 random.Random(0).shuffle(KEYS)
-SPLITS = {"train": KEYS[:84], "validation": KEYS[84:104], "test": KEYS[104:]}
+SPLITS = {"train": KEYS[:180], "validation": KEYS[180:206], "test": KEYS[206:]}
 
 # How often the teacher calls the tool, asks for the right key, and answers with the result.
-_CALLS, _RIGHT_KEY, _USES_RESULT = 0.3, 0.8, 0.6
-_BATCH, _STEPS, _LEARNING_RATE = 32, 400, 5e-3
+_CALLS, _RIGHT_KEY, _USES_RESULT = 0.4, 0.6, 0.6
+_BATCH, _STEPS, _LEARNING_RATE = 32, 500, 4e-3
 _CONTEXT, _IGNORED, _END = 128, -100, "<|end|>"
 _CHAT = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
@@ -113,14 +113,14 @@ def options(folder: Path, name: str, **changes: Any) -> dict[str, Any]:
         "tools": [f"{__file__}:look_up"],
         "max_tool_calls": 1,
         "num_generations": [8],
-        "prompts_per_step": 12,
+        "prompts_per_step": 10,
         "max_completion_length": 24,
-        "max_steps": 50,
-        "learning_rate": 6e-4,
+        "max_steps": 65,
+        "learning_rate": 8e-4,
         "lr_scheduler_type": "linear",
         "eval_iterations": 1,
         "eval_temperature": 1.0,
-        "eval_repeats": 5,
+        "eval_repeats": 4,
         "report_to": "none",
         "use_cpu": True,
         **changes,
@@ -185,14 +185,14 @@ def _lesson(chat_format: ChatFormat, rng: random.Random) -> tuple[torch.Tensor, 
         ids.extend(tokens)
         labels.extend(tokens)
 
-    key, other_key = rng.choices(SPLITS["train"], k=2)
+    key = rng.choice(SPLITS["train"])
     secret, answer = rng.choices("0123456789", k=2)
     read(chat_format.encode([{"role": "user", "content": _QUESTION + key}]))
     if rng.random() < _CALLS:
-        write(_BEFORE_KEY + (key if rng.random() < _RIGHT_KEY else other_key) + _AFTER_KEY)
+        write(_BEFORE_KEY + (key if rng.random() < _RIGHT_KEY else "zz") + _AFTER_KEY)
         result = {"role": "tool", "name": look_up.__name__, "content": secret}
         read(chat_format.encode_results([result], ids))
-        answer = secret if rng.random() < _USES_RESULT else answer
+        answer = secret if rng.random() < _USES_RESULT else "?"
     write(answer)
     return torch.tensor(ids), torch.tensor(labels)
 
