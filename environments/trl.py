@@ -2,8 +2,11 @@
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+import signal
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 from ..common import main_thread
@@ -18,6 +21,7 @@ from .trial import Outcome, Trial
 from .trl_instances import Factory, Instance, InstancePool
 
 _NOT_SOLVED = "That did not solve the task."
+_NEEDS_SIGNALS = object()
 
 
 @dataclass(frozen=True)
@@ -159,11 +163,31 @@ def instance_of(trial: Trial) -> Any:
 
 
 async def _reward_of(instance: Instance) -> Any:
+    """One that sets an alarm, as math-verify does, is called again in the main thread.
+
+    In any other thread that fails, and `get_reward` may catch the error and give a wrong reward.
+    """
     get_reward = instance.methods["get_reward"]
+    if inspect.iscoroutinefunction(get_reward):
+        return await get_reward()
+    reward = await instance.call(_unless_it_needs_signals, get_reward)
+    return await main_thread.call(get_reward) if reward is _NEEDS_SIGNALS else reward
+
+
+def _unless_it_needs_signals(function: Callable[[], Any]) -> Any:
+    handlers_set = []
+
+    def watch(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and frame.f_code is signal.signal.__code__:
+            handlers_set.append(frame)
+
+    sys.setprofile(watch)  # for this thread alone
     try:
-        return await instance.call(get_reward)
-    except ValueError as error:
-        if "signal" not in str(error) or inspect.iscoroutinefunction(get_reward):
+        result = function()
+    except Exception:
+        if not handlers_set:
             raise
-    # It sets an alarm, as math-verify does, which only the main thread may.
-    return await main_thread.call(get_reward)
+        result = None
+    finally:
+        sys.setprofile(None)
+    return _NEEDS_SIGNALS if handlers_set else result

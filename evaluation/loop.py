@@ -202,6 +202,6 @@ def _charge(attempt: Attempt, reply: Reply | None) -> str:
     """Count a reply's tokens towards the attempt, and return its answer."""
     if reply is None:
         return ""
-    attempt.prompt_tokens += reply.prompt_tokens
-    attempt.completion_tokens += reply.completion_tokens
+    attempt.prompt_tokens += reply.prompt_tokens + reply.result_tokens  # the model read those
+    attempt.completion_tokens += reply.completion_tokens - reply.result_tokens
     return reply.answer or ""

@@ -72,6 +72,7 @@ class EndpointExchange(Exchange):
             completion_tokens=(
                 before.completion_tokens + result_tokens + turn.reply.completion_tokens
             ),
+            result_tokens=before.result_tokens + result_tokens,
             messages=[*messages, self.said.message],
         )
         return True

@@ -54,6 +54,7 @@ class Reply(ReplyText):
     version: int | None = None  # of the sampler's weights, when the reply began
     mask: list[int] | None = None  # 0 at the tokens of tool results; None if there are none
     messages: Messages = field(default_factory=list)  # the assistant's and the tools', as in TRL
+    result_tokens: int = 0  # those of `completion_tokens` that are tool results
     tool_calls: int = 0
     tool_errors: int = 0  # calls that were malformed or unknown, or that raised
     out_of_calls: bool = False  # it ended by calling a tool after `max_tool_calls` were made

@@ -71,6 +71,7 @@ class SampledExchange(Exchange):
             answer=self.said.answer,
             truncated=turn.truncated,
             completion_tokens=len(completion_ids),
+            result_tokens=before.result_tokens + len(result_ids),
             completion_ids=completion_ids,
             logprobs=before.logprobs + [0.0] * len(result_ids) + turn.logprobs,
             mask=mask + [0] * len(result_ids) + [1] * len(turn.completion_ids),

@@ -156,7 +156,7 @@ def _some(items: Sequence[str], most: int | None, between: str = ", ") -> str:
 
 
 def _find(tasks: list[Task], task_id: str, spec: str) -> Task:
-    """By its id; else by the end of it, in any letter case; a row without tests also by its place."""
+    """By its id, or the end of that in any letter case. A row without tests also by its place."""
     ids = [task.task_id for task in tasks]
     matches = [task for task in tasks if task_id in (task.task_id, task.former_id or None)]
     ending = re.compile(rf"(^|[/.:]){re.escape(task_id.strip())}$", re.IGNORECASE)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from helpers import RIGHT, WRONG, fenced, row, task
+from math_verify import parse, verify
 from tiny_models import byte_tokenizer
 from trl.rewards import accuracy_reward, think_format_reward
 
@@ -132,6 +133,13 @@ def test_get_reward_may_be_async_set_an_alarm_or_not_apply():
         async def get_reward(self):
             return np.float32(1)
 
+    class Forgiving(Ledger):
+        def get_reward(self):
+            try:
+                return float(verify(parse("$1/2$"), parse("$0.5$")))
+            except Exception:
+                return 0.0
+
     class Alarmed(Ledger):
         def get_reward(self):
             signal.signal(signal.SIGALRM, signal.getsignal(signal.SIGALRM))
@@ -141,8 +149,9 @@ def test_get_reward_may_be_async_set_an_alarm_or_not_apply():
         def get_reward(self):
             return None
 
-    nodes = [nodes_of(TrlEnvironment(one), plain(), [1])[0] for one in (Awaited, Alarmed, Silent)]
-    assert [(node.solved, node.missing) for node in nodes] == [(1, 0), (1, 0), (0, 1)]
+    kinds = (Awaited, Alarmed, Forgiving, Silent)
+    nodes = [nodes_of(TrlEnvironment(one), plain(), [1])[0] for one in kinds]
+    assert [(node.solved, node.missing) for node in nodes] == [(1, 0), (1, 0), (1, 0), (0, 1)]
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,8 @@ def test_rows_without_tests_are_evaluated_and_solved_with_tools(murphy, tmp_path
     ((attempt,),) = (episode.attempts for episode in read_episodes(tmp_path / "out"))
     assert (attempt.solved, attempt.reward, attempt.tool_calls) == (True, 1, 1)
     assert [message["role"] for message in attempt.messages] == ["assistant", "tool", "assistant"]
+    written = (byte_tokenizer().encode(text) for text in (CALL, "7"))
+    assert attempt.completion_tokens == sum(len(ids) + 1 for ids in written)
     assert murphy("eval", *words)[0] == 0  # and is found to be done
     assert murphy("solve", *words)[:2] == (0, "7\n")
 

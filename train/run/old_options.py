@@ -63,6 +63,13 @@ def began_with_narrow_weights(run: RunFolder) -> bool:
     return bool(dtypes - {torch.float32})
 
 
+def takes_answer_rows(run: RunFolder) -> bool:
+    """False if the run began when a file's rows with a final answer, and no tests, were skipped."""
+    if not (run.manifest.exists() and run.has_begun()):
+        return True
+    return run.read_manifest().get("answer_rows", False)
+
+
 def keeps_flawed_tasks(manifest: Mapping[str, Any]) -> bool:
     """Whether the run began with flawed tasks in its list, and those that need no work."""
     return not manifest.get("strict_tasks", not manifest["checks"])

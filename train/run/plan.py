@@ -12,6 +12,7 @@ from ...common.errors import InputError
 from ...common.pieces import PieceSpec
 from ...common.user_code import name_of
 from ...environments.needs import needs_sandbox
+from ...evaluation.runs import RunFolder
 from ...evaluation.usable import check_environment
 from ...models.bare_text import allow_bare_text
 from ...models.loading import adapter_base, locate
@@ -29,7 +30,7 @@ from ..planning.memory import MemoryPlan, as_flags, plan_memory, sampler_kind
 from .attempt_setup import AttemptSetup
 from .given import Given
 from .identity import Identity
-from .old_options import chat_format_of_run, keep_former_defaults
+from .old_options import chat_format_of_run, keep_former_defaults, takes_answer_rows
 from .store import RunStore
 from .task_sets import load_task_sets, planned_steps
 
@@ -68,6 +69,7 @@ class Plan:
         self.prompts = Prompts(setup.environment, self.templates, pieces.retry_view, setup.tools)
         self.eval_prompts = replace(self.prompts, retry_view=pieces.eval_retry_view)
 
+        self.takes_answer_rows = takes_answer_rows(RunFolder(str(args.output_dir)))
         train, evaluation = load_task_sets(args, given, setup.choice)
         self.train_tasks, self.eval_tasks = train, evaluation
         if (args.eval_steps or args.eval_delay) and not evaluation:

@@ -87,6 +87,7 @@ class Session:
             **pool.facts(),
             "judgings": self._evaluations.manifest.judgings if self._evaluations else {},
             "rollouts_per_prompt": [int(allocation.first_answers), int(allocation.budget)],
+            "answer_rows": plan.takes_answer_rows,
             "environments": plan.setup.summary(plan.train_tasks),
             "templates": asdict(plan.templates),
         }

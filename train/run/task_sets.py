@@ -8,6 +8,7 @@ from ...common.errors import InputError
 from ...common.files import read_text
 from ...common.options import listed
 from ...environments.choosing import Choice, choose
+from ...evaluation.runs import RunFolder
 from ...tasks.loading import load_tasks, select_in_sets, take
 from ...tasks.overlap import find_overlaps
 from ...tasks.rows import empty_tasks
@@ -15,6 +16,7 @@ from ...tasks.task import Task
 from ..algorithms.adaptive_order import TASK_SET
 from ..config.murphy_config import MurphyConfig
 from .given import Given, TaskSource
+from .old_options import takes_answer_rows
 
 
 def load_task_sets(
@@ -31,6 +33,8 @@ def load_task_sets(
         if source is None or (isinstance(source, str) and source.lower() == "none"):
             return []
         tasks = load_tasks(source, args.prompt_style, reading=choice.reading, limit=limit)
+        if not takes_answer_rows(RunFolder(str(args.output_dir))):
+            tasks = [task for task in tasks if task.environment != "answer"]
         if len({task.task_id for task in tasks}) < len(tasks):
             raise InputError("two of the tasks have the same task_id")
         return tasks

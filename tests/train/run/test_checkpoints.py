@@ -5,10 +5,12 @@ import shutil
 
 import pytest
 import torch
+from helpers import row, write_rows
 from tiny_models import config, stop_after, weights_in
 from transformers import TrainerCallback
 
 from murphy.common.errors import InputError, MurphyError
+from murphy.common.files import write_json
 from murphy.evaluation.runs import RunFolder
 from murphy.train import MurphyTrainer
 from murphy.train.run.best import Best, read_best
@@ -156,3 +158,17 @@ def test_a_run_that_is_out_of_memory_saves_and_names_the_option(train, tmp_path)
     with pytest.raises(MurphyError, match=r"ran out of memory\. Lower pack_tokens"):
         train(callbacks=[Exhaust()], **SMALL)
     assert RunFolder(tmp_path / "run").checkpoint_steps() == [1]
+
+
+def test_a_run_that_began_without_a_files_maths_rows_goes_on_without_them(train, tmp_path):
+    tasks = write_rows(tmp_path / "tasks.jsonl", [row()])
+    options = {"train_tasks": str(tasks), "prompts_per_step": 1, "lr_scheduler_type": "constant"}
+    run = train(max_steps=1, **options)
+    manifest = run.read_manifest()
+    del manifest["answer_rows"]
+    write_json(run.manifest, manifest | {"format": 2})
+    maths = {"prompt": "1 + 1?", "reward_model": {"style": "rule", "ground_truth": "2"}}
+    write_rows(tasks, [row(), maths])
+    for steps in (2, 3):
+        assert train(max_steps=steps, **options).read_manifest()["step"] == steps
+    assert train("new", max_steps=1, **options).read_manifest()["environments"]["Answer"] is False
