@@ -18,6 +18,7 @@ from transformers import AutoConfig
 
 from .base import Completion, Request, SamplerError, SteppedSampler, Weights
 from .checksum import ChecksummedTensors, held_checksum, repack_experts
+from .vllm_server import sampling_settings
 
 _RELOAD_LOGGER = "vllm.model_executor.model_loader.reload.layerwise"
 _FOLDER_VARIABLES = (
@@ -112,15 +113,7 @@ class VllmSampler(SteppedSampler):
         if self._asleep:
             raise SamplerError("vLLM is asleep and holds no weights")
         settings = SamplingParams(
-            max_tokens=request.max_tokens,
-            temperature=request.temperature,
-            top_p=request.top_p,
-            seed=request.seed,
-            stop_token_ids=list(request.stop_ids),
-            ignore_eos=True,  # the request alone decides
-            stop=[request.stop_text.text] if request.stop_text else None,
-            skip_special_tokens=False,  # so that it looks for the stop in the text that we read
-            logprobs=0,
+            **sampling_settings(request),
             detokenize=request.stop_text is not None,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )

@@ -25,6 +25,21 @@ _NEUTRAL_SAMPLING = {
 }
 
 
+def sampling_settings(request: Request) -> dict[str, Any]:
+    """A request in vLLM's words, which are the same for its server and for its `SamplingParams`."""
+    return {
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "seed": request.seed,
+        "stop_token_ids": list(request.stop_ids),
+        "ignore_eos": True,  # the request alone decides
+        "stop": [request.stop_text.text] if request.stop_text else [],
+        "skip_special_tokens": False,  # so that it looks for the stop in the text that we read
+        "logprobs": 0,
+    }
+
+
 class VllmServer:
     """The client of one server, which may have several data-parallel engines."""
 
@@ -229,16 +244,8 @@ class VllmServer:
         return {
             "model": adapter or self._base,
             **_NEUTRAL_SAMPLING,
-            "max_tokens": request.max_tokens,
-            "temperature": request.temperature,
-            "top_p": request.top_p,
-            "seed": request.seed,
+            **sampling_settings(request),
             "prompt": request.prompt_ids,
-            "stop_token_ids": request.stop_ids,
-            "ignore_eos": True,  # the request alone decides
-            "stop": [request.stop_text.text] if request.stop_text else [],
-            "skip_special_tokens": False,
-            "logprobs": 0,
             "return_token_ids": True,
             "return_tokens_as_token_ids": True,
             "cache_salt": salt,
