@@ -10,7 +10,7 @@ from typing import Any
 from ..common.errors import InputError
 from ..common.files import DAMAGED, read_journal, read_lines, write_jsonl
 from ..rollout.tree import Tree
-from .records import read_versioned
+from .records import MANIFEST, read_versioned
 
 RUN_FORMAT = 2  # format 1 kept its trees as plain text
 _DEPTHS = ("*", "*/*", "*/*/*")  # at which to look for a run to suggest
@@ -71,6 +71,11 @@ class RunFolder:
     def evaluation_steps(self) -> list[int]:
         """The steps that have an evaluation, in order."""
         return _numbers(self.path / "evaluations", "step-*")
+
+    def evaluations(self) -> list[Path]:
+        """The folders of the evaluations that have got as far as their manifest, in order."""
+        folders = map(self.evaluation, self.evaluation_steps())
+        return [folder for folder in folders if (folder / MANIFEST).exists()]
 
     def checkpoint_steps(self) -> list[int]:
         """The steps that have a whole checkpoint, in order."""

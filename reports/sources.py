@@ -1,5 +1,6 @@
 """Finds the results behind each path that `murphy compare` is given."""
 
+import contextlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -81,24 +82,20 @@ def find_results(root: Path) -> Iterator[Path]:
 
 def _read_run(run: RunFolder, *, with_first: bool) -> list[Results]:
     """A run's last finished evaluation, after its first if that is wanted."""
-
-    def first_finished(steps: Sequence[int]) -> Results | None:
-        for step in steps:
-            try:
-                if (run.evaluation(step) / MANIFEST).exists():
-                    return read_evaluation(run.evaluation(step))
-            except UnfinishedEvaluation:
-                continue
-        return None
-
-    steps = run.evaluation_steps()
-    last = first_finished(steps[::-1])
+    last = _first_finished(run.evaluations()[::-1])
     if last is None:
         raise InputError(
             f"{run.path}: this run has no finished evaluation; run `murphy eval` on its model first"
         )
-    first = first_finished(steps) if with_first else None
+    first = _first_finished(run.evaluations()) if with_first else None
     return [first, last] if first and first.source != last.source else [last]
+
+
+def _first_finished(evaluations: Sequence[Path]) -> Results | None:
+    for folder in evaluations:
+        with contextlib.suppress(UnfinishedEvaluation):
+            return read_evaluation(folder)
+    return None
 
 
 def read_evaluation(folder: Path, *, allow_unfinished: bool = False) -> Results:

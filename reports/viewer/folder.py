@@ -38,10 +38,9 @@ def look_into(folders: Sequence[Path]) -> Contents:
             contents.evaluations[name] = path
             continue
         run = contents.runs[name] = RunFolder(path)
-        for own in map(run.evaluation, run.evaluation_steps()):
-            if (own / MANIFEST).exists():
-                own_name = os.path.relpath(own, common)
-                contents.evaluations[own_name], contents.owners[own_name] = own, name
+        for own in run.evaluations():
+            own_name = os.path.relpath(own, common)
+            contents.evaluations[own_name], contents.owners[own_name] = own, name
     if len(contents.runs) == 1:
         ((name, run),) = contents.runs.items()
         contents.main_run = name if run.path in roots else None

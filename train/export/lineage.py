@@ -10,7 +10,7 @@ from ...common.options import listed
 from ...evaluation.exports import Stage
 from ...evaluation.licenses import model_license, tasks_license
 from ...evaluation.origin import Origin, path_in_run
-from ...evaluation.records import MANIFEST, Manifest
+from ...evaluation.records import Manifest
 from ...evaluation.runs import RunFolder
 from ...tasks.loading import parse_spec
 from ..config.catalog import options_of
@@ -74,8 +74,8 @@ def _start_of(run: RunFolder, name: str, recorded: dict[str, str]) -> Lineage:
 
 def _recorded_licenses(run: RunFolder) -> dict[str, str]:
     """Those that the run's evaluations noted, when the model and the tasks were at hand."""
-    folders = (run.evaluation(step) for step in reversed(run.evaluation_steps()))
-    return next((Manifest.load(one).licenses for one in folders if (one / MANIFEST).exists()), {})
+    folders = run.evaluations()
+    return Manifest.load(folders[-1]).licenses if folders else {}
 
 
 def _tasks_license(run: RunFolder, spec: str, repo: str | None) -> str | None:

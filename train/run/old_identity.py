@@ -10,7 +10,7 @@ from typing import Any
 
 from ...common.hashing import stable_hash
 from ...evaluation.evaluate import all_shared
-from ...evaluation.records import MANIFEST, Manifest
+from ...evaluation.records import Manifest
 from ...evaluation.runs import RunFolder
 from ...tasks.task import Task, tests_digest_of
 from ..engine.ranks import main_rank_logger
@@ -52,7 +52,8 @@ def has_same_tasks(
     if option == "train_tasks":
         is_same = manifest["checks"].keys() <= by_id.keys() and _trees_agree(run, by_id)
     else:
-        is_same = _evaluations_agree(run, by_id)
+        evaluated = (Manifest.load(folder).task_ids for folder in run.evaluations())
+        is_same = all(set(task_ids) == by_id.keys() for task_ids in evaluated)
     if is_same:
         logger.warning("%d tasks are read in a corrected way since this run began", corrected)
     return is_same
@@ -68,12 +69,3 @@ def _trees_agree(run: RunFolder, by_id: Mapping[str, Task]) -> bool:
             if not task.corrected and tree.nodes and tree.nodes[0].total != len(task.suite.names):
                 return False
     return True
-
-
-def _evaluations_agree(run: RunFolder, by_id: Mapping[str, Task]) -> bool:
-    folders = [run.evaluation(step) for step in run.evaluation_steps()]
-    return all(
-        set(Manifest.load(folder).task_ids) == by_id.keys()
-        for folder in folders
-        if (folder / MANIFEST).exists()
-    )
