@@ -105,9 +105,8 @@ def write_pieces(path: Path, pieces: Iterable[str]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                if (
-                    path.suffix == ".gz"
-                ):  # with no name or time in it, so equal text is an equal file
+                if path.suffix == ".gz":
+                    # With no name or time in it, so that equal text is an equal file.
                     with gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as packed:
                         packed.writelines(encoded)
                 else:

@@ -1,16 +1,14 @@
 """Reads the passing answers out of a stored run or evaluation, for a supervised warm start."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.errors import InputError
-from ..common.files import read_journal
 from ..rewards.extraction import final_answer
 from ..rollout.prompts import Turn
 from ..rollout.repeats import essence
-from ..rollout.tree import Tree
 from .records import MANIFEST, read_episodes
 from .runs import RunFolder
 
@@ -35,20 +33,18 @@ def read_demonstrations(folder: Path, most: int) -> dict[str, list[Demonstration
             "or the folder of a run or an evaluation"
         )
     by_task: dict[str, list[Demonstration]] = {}
-    seen: set[tuple[str, bool, str]] = set()
-    counts: Counter[tuple[str, bool]] = Counter()
+    taken: dict[tuple[str, bool], set[str]] = defaultdict(set)  # by task, and whether it repairs
     for task_id, item in found:
-        kind = task_id, bool(item.history)
-        if counts[kind] < most and (*kind, essence(item.code)) not in seen:
-            seen.add((*kind, essence(item.code)))
-            counts[kind] += 1
+        codes = taken[task_id, bool(item.history)]
+        if len(codes) < most and essence(item.code) not in codes:
+            codes.add(essence(item.code))
             by_task.setdefault(task_id, []).append(item)
     return by_task
 
 
 def _in_run(run: RunFolder) -> Iterator[tuple[str, Demonstration]]:
     for step in reversed(run.tree_steps()):
-        for tree in map(Tree.from_json, read_journal(run.trees(step))):
+        for _, tree in run.read_trees(step, tokens=False):
             histories: dict[str, tuple[Turn, ...]] = {"": ()}
             for node in tree.nodes:
                 history = histories[node.parent]

@@ -31,8 +31,8 @@ def apply_adapter(base: Any, folder: Path, *, plain_layers_apart: bool) -> Any:
     _untie_adapted_head(base)
     if not plain_layers_apart:
         return adapted.merge_and_unload()
-    for layer in _adapted_layers(base):
-        if not is_plain_lora(layer):
+    for layer in base.modules():
+        if isinstance(layer, BaseTunerLayer) and not is_plain_lora(layer):
             layer.merge()
     round_outputs_once(base)
     return base
@@ -62,10 +62,6 @@ def _saved_template(folder: Path) -> str | None:
     if isinstance(template, list):
         return {item["name"]: item["template"] for item in template}.get("default")
     return template
-
-
-def _adapted_layers(model: Any) -> list[Any]:
-    return [layer for layer in model.modules() if isinstance(layer, BaseTunerLayer)]
 
 
 def _untie_adapted_head(model: Any) -> None:

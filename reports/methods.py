@@ -85,11 +85,11 @@ def methods_at(inputs: Sequence[Results], tasks: list[str], iteration: int) -> C
             if (own := _seeds_of(manifest)) in seeds:
                 left_out.append(seeds[own].name)
             seeds[own] = results
-    several_backbones = len({backbone for _, backbone in groups}) > 1
-    methods = [
-        _method(key, seeds, tasks, iteration, name_backbone=several_backbones)
-        for key, seeds in groups.items()
-    ]
+    methods = [_method(key, seeds, tasks, iteration) for key, seeds in groups.items()]
+    several_backbones = len({one.backbone for one in methods}) > 1
+    for one in methods:
+        if several_backbones and one.backbone:
+            one.name = f"{one.method} ({one.backbone})"
     members = [list(seeds.values()) for seeds in groups.values()]
     place = {results.name: index for index, group in enumerate(members) for results in group}
     controlled = {
@@ -126,12 +126,7 @@ def _correct(pairs: list[MethodPair]) -> None:
 
 
 def _method(
-    key: tuple[str, str | None],
-    members: dict[_Seeds, Results],
-    tasks: list[str],
-    iteration: int,
-    *,
-    name_backbone: bool,
+    key: tuple[str, str | None], members: dict[_Seeds, Results], tasks: list[str], iteration: int
 ) -> Method:
     """The figures of one (method, backbone), from its results by seed."""
     method, backbone = key
@@ -144,7 +139,7 @@ def _method(
     hidden = [hidden_rate(one, tasks, iteration) for one in members.values()]
     known = [rate for rate in hidden if rate is not None]
     return Method(
-        name=f"{method} ({backbone})" if name_backbone and backbone else method,
+        name=method,
         method=method,
         backbone=backbone,
         trained=any(seed.train_seed is not None for seed in seeds),

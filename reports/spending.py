@@ -7,6 +7,7 @@ from operator import mul
 from typing import Any
 
 from ..common.errors import InputError
+from ..common.options import listed
 from ..evaluation.runs import RunFolder
 
 _CURVES = ("reward", "solve_rate/", "repair_rate", "eval/iter_")
@@ -46,13 +47,12 @@ def read_training(run: RunFolder, until: int | None = None) -> Training:
     config = manifest.get("config") or {}
     rows = rows_by_step(run, until)
     allocation = config.get("allocation")
-    widths = config.get("num_generations") or []
-    widths = [widths] if isinstance(widths, int) else list(widths)
+    widths = listed(config.get("num_generations"))
     fixed_budget = (widths[0], sum(accumulate(widths, mul))) if widths else (None, None)
     fewest, most = manifest.get("rollouts_per_prompt") or fixed_budget
     rollouts, prompts = _total(rows, "rollouts", "rollouts/total"), _prompts(rows, config)
     return Training(
-        train_tasks=_as_text(config.get("train_tasks")),
+        train_tasks=", ".join(map(str, listed(config.get("train_tasks")))) or None,
         num_generations=widths,
         min_rollouts_per_prompt=fewest,
         max_rollouts_per_prompt=most,
@@ -120,10 +120,3 @@ def _curves(rows: _Rows) -> dict[str, list[Point]]:
             if key.startswith(_CURVES):
                 curves.setdefault(key, []).append(Point(step, tokens[step], value))
     return curves
-
-
-def _as_text(task_sets: Any) -> str | None:
-    """One set, or several between commas."""
-    if isinstance(task_sets, list):
-        return ", ".join(map(str, task_sets))
-    return str(task_sets) if task_sets else None

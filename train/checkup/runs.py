@@ -150,8 +150,7 @@ def _state_of(model: Any, optimizer: Any) -> dict[str, torch.Tensor]:
 class _FirstState(TrainerCallback):
     """Notes the state that training begins with."""
 
-    def __init__(self) -> None:
-        self.state: dict[str, torch.Tensor] = {}
+    state: dict[str, torch.Tensor]
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self.state = _state_of(given["model"], given["optimizer"])
