@@ -48,12 +48,8 @@ class Layout:
     @cached_property
     def test_files(self) -> tuple[str, ...]:
         """The files of tests, of their helpers, and conftest.py."""
-        return tuple(
-            path
-            for path in self.files
-            if path.endswith(".py")
-            and (_test_folder(path) or path in self.holding_tests or _name(path) == "conftest.py")
-        )
+        sources = (path for path in self.files if path.endswith(".py"))
+        return tuple(filter(self._is_test_file, sources))
 
     @cached_property
     def holding_tests(self) -> frozenset[str]:
@@ -98,6 +94,10 @@ class Layout:
             or not folders.isdisjoint(map(str, PurePosixPath(path).parents))
             or PurePosixPath(path).parent.suffix in (".egg-info", ".dist-info")
         ]
+
+    def _is_test_file(self, path: str) -> bool:
+        is_conftest = os.path.basename(path) == "conftest.py"
+        return is_conftest or path in self.holding_tests or bool(_test_folder(path))
 
     def _from_root(self, path: str) -> tuple[str, ...]:
         file = PurePosixPath(path)
@@ -169,7 +169,3 @@ def _test_folder(path: str) -> str:
         if folder.name in _TEST_FOLDERS or str(folder) == "testing":
             return str(folder)
     return ""
-
-
-def _name(path: str) -> str:
-    return path.rpartition("/")[2]

@@ -22,6 +22,7 @@ _MAX_HOPS = 5  # through modules that only pass a name on
 _MAX_NAMESAKES = 2  # a method that more classes have says too little about which one is meant
 _CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
 _COMMON_METHODS = {name for kind in (str, list, dict, set, re.Match) for name in dir(kind)}
+_Binding = syntax.Definition | syntax.Import | ast.Assign | ast.AnnAssign
 _Found = tuple[Module, ast.stmt]
 
 
@@ -33,8 +34,7 @@ class PromptWriter:
         self._bindings: dict[tuple[str, str], list[ast.stmt]] = defaultdict(list)
         self._classes_with: dict[str, list[_Found]] = defaultdict(list)  # by a method's name
         for module in self._modules.values():
-            for node in filter(_binds, syntax.own_statements(module.tree)):
-                assert isinstance(node, ast.stmt)
+            for node in _bindings_in(module.tree):
                 for name in syntax.bound_names(node):
                     self._bindings[module.name, name].append(node)
                 if isinstance(node, ast.ClassDef):
@@ -86,9 +86,9 @@ class PromptWriter:
     def _needs(self, function: Function, used: set[str]) -> Iterator[_Found]:
         """The statements that give the function's names their meaning, the nearest first."""
         module = function.module
-        for name in sorted(syntax.read_names(function.node)):
-            yield from ((module, node) for node in self._bindings.get((module.name, name), ()))
         outer = syntax.read_names(function.node)
+        for name in sorted(outer):
+            yield from ((module, node) for node in self._bindings.get((module.name, name), ()))
         for node in ast.walk(function.node):
             if isinstance(node, ast.Name | ast.Attribute) and syntax.root_name(node) in outer:
                 yield from self._meanings(module, node)
@@ -137,12 +137,8 @@ class _Outline:
             narrowed.names = names
             return ast.unparse(narrowed) if names else ""
         if isinstance(node, ast.ClassDef):
-            members = (
-                item
-                for item in syntax.own_statements(node)
-                if _binds(item) and self._is_shown(item)
-            )
-            return self._definition(node, [self.of(item) for item in members])  # pyright: ignore
+            members = filter(self._is_shown, _bindings_in(node))
+            return self._definition(node, [self.of(item) for item in members])
         if isinstance(node, syntax.Function):
             return self._constructor(node) or self._definition(node, [])
         if len(text := self._module.source(node)) <= _MAX_VALUE:
@@ -176,10 +172,12 @@ class _Outline:
         return signature + "\n" + textwrap.indent("\n".join(lines), "    ")
 
 
-def _binds(statement: ast.AST) -> bool:
-    if isinstance(statement, syntax.Function):
-        return "overload" not in syntax.decorators_of(statement)
-    return isinstance(statement, ast.ClassDef | syntax.Import | ast.Assign | ast.AnnAssign)
+def _bindings_in(owner: ast.Module | ast.ClassDef) -> Iterator[ast.stmt]:
+    """Its definitions, imports and assignments, without overloads."""
+    for node in syntax.own_statements(owner):
+        is_overload = isinstance(node, syntax.Function) and "overload" in syntax.decorators_of(node)
+        if isinstance(node, _Binding) and not is_overload:
+            yield node
 
 
 def _origin(module: Module, statement: syntax.Import, name: str) -> str:

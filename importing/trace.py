@@ -1,16 +1,14 @@
 """The traced run of a project's suite, and the choice of each function's tests from it."""
 
-import base64
 import json
 import re
-import zlib
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
 from ..common.hashing import stable_hash
 from ..sandbox.job import Failure
+from ..sandbox.project import unpack
 from ..tasks.analysis.project_tests import name_in_file
 from .functions import Function
 
@@ -55,7 +53,7 @@ class Trace(BaseModel):
     @classmethod
     def unpack(cls, content: str) -> "Trace":
         """From the file that the run sent."""
-        return cls(**json.loads(zlib.decompress(base64.b64decode(content))))
+        return cls(**json.loads(unpack(content)))
 
     @property
     def failures(self) -> dict[str, Failure]:
@@ -63,23 +61,19 @@ class Trace(BaseModel):
         return self.uncollected | {case.id: case.failure for case in self.cases if case.failure}
 
 
-@dataclass
 class TestChooser:
     """Knows which tests reach each function, and which of them say the most about it."""
 
-    trace: Trace
-    files: dict[str, str] = field(init=False)  # of each test that has a passing case
-
-    def __post_init__(self) -> None:
-        self.files = {case.test: case.file for case in self.trace.cases if not case.failure}
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        # The file of each test that has a passing case.
+        self.files = {case.test: case.file for case in trace.cases if not case.failure}
         self._reaching: dict[_Place, list[str]] = defaultdict(list)
-        for test, reach in self.trace.tests.items():
+        for test, reach in trace.tests.items():
             for place in reach.calls:
                 self._reaching[place].append(test)
-        failed = (case for case in self.trace.cases if case.failure)
-        self._wrong = {
-            case.test for case in failed if case.failure and case.failure.reason == "wrong_answer"
-        }
+        reasons = ((case.test, case.failure.reason) for case in trace.cases if case.failure)
+        self._wrong = {test for test, reason in reasons if reason == "wrong_answer"}
 
     def is_reached(self, function: Function) -> bool:
         """Whether it ran in a test, passing or not, or while the project was imported."""
