@@ -120,7 +120,7 @@ class Candidate:
             for node in ast.walk(tree)
             if isinstance(node, Definition) and (node.name in names or not names)
         ]
-        return bool(definitions) and not any(map(_has_body, definitions))
+        return bool(definitions) and not any(map(_does_something, definitions))
 
     def is_quoted_from(self, original: "Candidate") -> bool:
         """Whether it repeats some lines of the other, and cannot stand without the rest."""
@@ -142,18 +142,13 @@ class Candidate:
         return [line for line in lines if line]
 
 
-def _has_body(definition: ast.stmt) -> bool:
+def _does_something(statement: ast.stmt) -> bool:
     """False for a placeholder, and for a function in which `...` stands for what is left out."""
-    body: list[ast.stmt] = getattr(definition, "body", [])
-    if isinstance(definition, Function) and any(map(_is_ellipsis, body)):
+    if not isinstance(statement, Definition):
+        return not is_placeholder(statement)
+    if isinstance(statement, Function) and any(map(_is_ellipsis, statement.body)):
         return False
-    for statement in body:
-        if isinstance(statement, Definition):
-            if _has_body(statement):
-                return True
-        elif not is_placeholder(statement):
-            return True
-    return False
+    return any(map(_does_something, statement.body))
 
 
 def _is_ellipsis(statement: ast.stmt) -> bool:

@@ -81,14 +81,13 @@ def _prints(parts: Sequence[Candidate]) -> bool:
 def _definitions_of(block: Candidate) -> Candidate:
     """Its imports, functions and constants, without the statements that do something."""
     lines = block.text.split("\n")
-    is_kept = [True] * len(lines)
+    left_out: set[int] = set()
     for statement in block.statements:
         calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
         is_constant = isinstance(statement, ast.Assign) and not calls
         if not (is_constant or isinstance(statement, Declaration)):
-            span = _lines_of(statement)
-            is_kept[span] = [False] * len(is_kept[span])
-    kept = (line for line, keep in zip(lines, is_kept, strict=True) if keep)
+            left_out.update(range(statement.lineno - 1, statement.end_lineno or 0))
+    kept = (line for index, line in enumerate(lines) if index not in left_out)
     return Candidate.of(Block("\n".join(kept), closed=True))
 
 
@@ -102,9 +101,5 @@ def _with_functions_replaced(part: Candidate, mended: Candidate) -> Candidate:
     if not redefined or mended.words[""]:
         return part
     lines = part.text.split("\n")
-    lines.insert(_lines_of(redefined[-1]).stop, mended.text)
+    lines.insert(redefined[-1].end_lineno or 0, mended.text)
     return Candidate.of(Block("\n".join(lines), closed=True))
-
-
-def _lines_of(statement: ast.stmt) -> slice:
-    return slice(statement.lineno - 1, statement.end_lineno)

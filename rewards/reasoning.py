@@ -5,7 +5,7 @@ inside a code fence is text.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _FENCE = "```"
 _AFTERTHOUGHT_SPAN = 200  # characters after some reasoning in which an answer must begin
@@ -43,6 +43,7 @@ def _tokens(opening: str, closing: str) -> _Marks:
     )
 
 
+_NEVER = re.compile(r"(?!)")
 _THINK = _tags("think")
 _FAMILIES = (
     _THINK,
@@ -58,15 +59,9 @@ _FAMILIES = (
     _tokens("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
     _tokens("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThinker
     _tokens("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),  # PLaMo
-)
-# These close every message alike, so a lone closing mark says nothing about reasoning.
-_NEVER = re.compile(r"(?!)")
-_FAMILIES += tuple(
-    _Marks(opening, closing, _tokens(opening, closing).opening, lone_closing=_NEVER)
-    for opening, closing in (
-        ("<|content_thinking|>", "<|end_message|>"),  # Inkling
-        ("to=self<|message|>", "<|eom|>"),  # Muse
-    )
+    # These close every message alike, so a lone closing mark says nothing about reasoning.
+    replace(_tokens("<|content_thinking|>", "<|end_message|>"), lone_closing=_NEVER),  # Inkling
+    replace(_tokens("to=self<|message|>", "<|eom|>"), lone_closing=_NEVER),  # Muse
 )
 
 # Some families put marks around the answer too.

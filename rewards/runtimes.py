@@ -115,11 +115,9 @@ def _run(*command: str | Path) -> None:
 
 def _works(python: Path) -> bool:
     """Whether the libraries import and NLTK finds its data."""
-    has_data = (python.parent.parent / "nltk_data").exists()
-    return (
-        has_data
-        and subprocess.run([python, "-I", "-c", _VERIFY], capture_output=True).returncode == 0
-    )
+    if not (python.parent.parent / "nltk_data").exists():
+        return False
+    return subprocess.run([python, "-I", "-c", _VERIFY], capture_output=True).returncode == 0
 
 
 def _create(root: Path) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from statistics import fmean
 
 from ...common.files import write_json
@@ -59,7 +58,7 @@ def measure_shortcuts(
             shortcuts = measured[trial.task.task_id] = _shortcuts_of(trial)
             if trial.settled:
                 with contextlib.suppress(OSError):  # the cache may be read-only
-                    write_json(_path(scorer, trial.task), asdict(shortcuts))
+                    write_json(cache_path(_CACHE, scorer, trial.task), asdict(shortcuts))
             on_done()
     return {task.task_id: measured[task.task_id] for task in tasks}
 
@@ -96,30 +95,25 @@ def _shortcuts_of(trial: StubTrial) -> Shortcuts:
     task, baseline = trial.task, trial.baseline()
     by_tests_alone = replace(baseline, copied_rows=None)  # as for a table that is not plain
 
-    def most_earned(answers: Collection[Tried]) -> dict[str, float]:
-        earned: dict[str, float] = dict.fromkeys(REWARDS, 0.0)
-        for kind in REWARDS:
-            for code, verdict in answers:
-                reward = reward_of(kind, task, code, verdict, by_tests_alone)
-                earned[kind] = max(earned[kind], reward)
-        return earned
+    def most_earned(kind: str, answers: Collection[Tried]) -> float:
+        rewards = (
+            reward_of(kind, task, code, verdict, by_tests_alone) for code, verdict in answers
+        )
+        return max(rewards, default=0.0)
 
     in_prompt = shown_tests(task)
+    stubs, copies = trial.stubs().values(), trial.copies()
     return Shortcuts(
         baseline=baseline,
         shown=[name for name in task.suite.names if name in in_prompt],
-        stub=most_earned(trial.stubs().values()),
-        copy=most_earned(trial.copies()),
+        stub={kind: most_earned(kind, stubs) for kind in REWARDS},
+        copy={kind: most_earned(kind, copies) for kind in REWARDS},
     )
 
 
 def _cached(scorer: BaseScorer, task: Task) -> Shortcuts | None:
     try:
-        stored = json.loads(_path(scorer, task).read_text())
+        stored = json.loads(cache_path(_CACHE, scorer, task).read_text())
         return Shortcuts(**stored | {"baseline": Baseline(**stored["baseline"])})
     except (OSError, ValueError, TypeError, KeyError):
         return None
-
-
-def _path(scorer: BaseScorer, task: Task) -> Path:
-    return cache_path(_CACHE, scorer, task)

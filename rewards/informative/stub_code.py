@@ -105,8 +105,7 @@ class StubWriter:
         function may use another's rows, since several often compute the same.
         """
         rows = [(item.function, f"[{', '.join(item.arguments)}]", item.constant) for item in table]
-        names = [*self._examples.solution_names, *self._supporting_names()]
-        return self._lookup(names, rows, fallback, own_fallbacks)
+        return self._lookup(self._names_to_define(), rows, fallback, own_fallbacks)
 
     def passed_without_a_run(self, shown: Collection[str]) -> dict[str, list[str]] | None:
         """The tests that each constant passes, if that can be told without running it."""
@@ -114,10 +113,7 @@ class StubWriter:
 
     def without_classes(self) -> str:
         """A stub in which classes give None too. Empty if the tests ask for no class."""
-        classes = filter(
-            self._is_class, [*self._examples.solution_names, *self._supporting_names()]
-        )
-        definitions = [_function(name) for name in classes]
+        definitions = [_function(name) for name in self._names_to_define() if self._is_class(name)]
         return "\n".join([self.answer(self.nothing), *definitions]) if definitions else ""
 
     def probe(self) -> str:
@@ -170,15 +166,14 @@ class StubWriter:
         used = set(re.findall(r"[A-Za-z_]\w*", values)) - {"from", "import", "as"}
         return [line for line in self._examples.imports if used & {*re.findall(r"\w+", line)}]
 
-    def _supporting_names(self) -> list[str]:
-        """What else of the reference the tests name, such as the class of a tree's nodes."""
+    def _names_to_define(self) -> list[str]:
+        """Those under test, and what else of the reference the tests name, such as `TreeNode`."""
+        tests = self._task.suite.code
         defined = re.compile(r"^(?:def|class) +(\w+)", re.MULTILINE).findall
-        given = {*defined(self._task.preamble), *defined(self._task.suite.code)}
-        return [
-            name
-            for name in defined(self._task.reference)
-            if name not in given and re.search(rf"\b{name}\b", self._task.suite.code)
-        ]
+        given = {*defined(self._task.preamble), *defined(tests)}
+        own = (name for name in defined(self._task.reference) if name not in given)
+        supporting = (name for name in own if re.search(rf"\b{name}\b", tests))
+        return [*self._examples.solution_names, *supporting]
 
     def _is_class(self, name: str) -> bool:
         code = f"{self._task.reference}\n{self._task.prompt}"
