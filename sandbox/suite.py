@@ -1,7 +1,6 @@
 """The kinds of suite that the sandbox can run. It is told their tests, and reads no source."""
 
 import base64
-import binascii
 import hashlib
 import json
 import math
@@ -108,7 +107,7 @@ class Suite:
             raise InputError(f"the file {name!r} lies inside another file")
         try:
             base64.b64decode(self.files[name])
-        except (binascii.Error, ValueError):
+        except ValueError:
             raise InputError(f"the content of {name!r} is not base64") from None
 
 

@@ -96,16 +96,13 @@ class Meter:
             with contextlib.suppress(OSError, IndexError):
                 nanoseconds = kernel.read(f"/proc/{process.pid}/schedstat").split()[1]
                 self._waited[process.pid] = int(nanoseconds) / 1e9
-        self.asleep = sum(self._cpu.values()) == spent and not any(
-            process.running for process in tree
-        )
+        has_computed = sum(self._cpu.values()) != spent
+        self.asleep = not has_computed and not any(process.running for process in tree)
         memory = self._limits["memory_mb"] << 20
         if sum(process.threads for process in tree) >= self._limits["processes"]:
             return "processes"
-        if (
-            sum(process.resident for process in tree) > memory
-            and sum(map(_own_memory, tree)) > memory
-        ):
+        resident = sum(process.resident for process in tree)  # quick, but counts shared pages twice
+        if resident > memory and sum(map(_own_memory, tree)) > memory:
             return "memory"
         if self.charged_seconds > self._timeout:
             return "timeout"

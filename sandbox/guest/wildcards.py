@@ -18,12 +18,13 @@ from collections import ChainMap, Counter, UserDict, UserList, UserString, deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from os import urandom
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 from unittest import mock
 
 from . import decoys
 from .installed import LIBRARY_FILES, is_installed_class
 from .sealed import policy
+from .shared.origins import Origins
 
 # "compare" takes whatever an operator gives for true or false. "look" is any other use, after which
 # the value must be as it was: its `==` may build a query.
@@ -49,18 +50,6 @@ _MAX_VALUES = 20_000
 _MAX_TRIALS = 200  # of one class's instances, so that a long loop of honest ones stays quick
 
 
-class Makers(Protocol):
-    """Knows who made a library's matcher."""
-
-    def is_answers_mock(self, value: Any) -> bool:
-        """Whether the answer made this mock."""
-        ...
-
-    def tests_mention(self, text: str) -> bool:
-        """Whether the tests hold this text."""
-        ...
-
-
 class Anything:
     """Stands in for the tests' `mock.ANY`, so that the real one can only be the solution's."""
 
@@ -81,7 +70,7 @@ class Wildcards:
         self,
         is_asked_for: Callable[[type], bool],
         is_given: Callable[[types.CodeType], bool] = lambda _: False,
-        makers: Makers | None = None,
+        makers: Origins | None = None,
     ) -> None:
         """`is_given` knows code that the task gives, and that is trusted as a library's is."""
         self._is_asked_for, self._is_given, self._makers = is_asked_for, is_given, makers

@@ -43,10 +43,8 @@ class Judge(Peer):
 
     def fetch(self, names: Sequence[str]) -> dict[str, Any]:
         """The answer's values of these global names."""
-        self.policy.class_names = {
-            *self.policy.class_names,
-            *(name for name in names if name[0].isupper()),
-        }
+        classes = (name for name in names if name[0].isupper())
+        self.policy.class_names = {*self.policy.class_names, *classes}
         self._inherits_life = True
         values = self.request("names", 0, names) if names else ()
         if type(values) is not tuple or len(values) != len(names):
@@ -107,9 +105,8 @@ class Judge(Peer):
         """Only two live objects of the answer's are compared by the answer."""
         remote = remote_of(handle)
         if isinstance(other, Handle) and remote.live and remote_of(other).live:
-            if not remote.offers(
-                "__eq__" if name == "__ne__" and not remote.offers(name) else name
-            ):
+            is_offered = remote.offers(name) or (name == "__ne__" and remote.offers("__eq__"))
+            if not is_offered:
                 is_same = remote.key == remote_of(other).key
                 return name == "__eq__" if is_same else NotImplemented
             self._guard(handle, other)

@@ -173,9 +173,6 @@ _NAMED_TUPLE = Value(
 )
 _ARRAY = Container("ndarray", _array_contents, _create_array, _fill_array, by_value=True)
 _NUMPY_SCALAR = Value("numpy", lambda value: _array_contents(value)[::2], _build_numpy_scalar)
-_KEYS = Value("keys", list, lambda *keys: dict.fromkeys(keys).keys())
-_VALUES = Value("values", list, lambda *values: dict(enumerate(values)).values())
-_ITEMS = Value("items", _flat, lambda *items: dict(_pairs(items)).items())
 _KINDS: dict[type, Value | Container] = {
     # Numbers and text get a node only as subclasses, or as integers too long for JSON.
     int: Value("int", lambda value: [int.__format__(value, "x")], lambda text: int(text, 16)),
@@ -191,9 +188,9 @@ _KINDS: dict[type, Value | Container] = {
     ),
     types.EllipsisType: Value("ellipsis", lambda _: [], lambda: ...),
     types.NotImplementedType: Value("not implemented", lambda _: [], lambda: NotImplemented),
-    type({}.keys()): _KEYS,
-    type({}.values()): _VALUES,
-    type({}.items()): _ITEMS,
+    type({}.keys()): Value("keys", list, lambda *keys: dict.fromkeys(keys).keys()),
+    type({}.values()): Value("values", list, lambda *values: dict(enumerate(values)).values()),
+    type({}.items()): Value("items", _flat, lambda *items: dict(_pairs(items)).items()),
     types.MappingProxyType: Value(
         "mappingproxy",
         lambda value: [dict(value)],

@@ -68,10 +68,8 @@ class Canaries:
         if issubclass(type(owner), unittest.TestCase):
             arguments = _OF_TEST_CASE.get(name)
         elif (package, name) == ("pandas", "equals"):
-            helper, arguments = (
-                getattr(helper, "__func__", helper),
-                _pandas_pair(type(owner).__name__),
-            )
+            helper = getattr(helper, "__func__", helper)
+            arguments = _pandas_pair(type(owner).__name__)
         else:
             arguments = _OF_LIBRARIES.get(name) if package in ("numpy", "pandas", "math") else None
         if arguments is None:

@@ -134,9 +134,8 @@ class Identity:
             is_operator = name in ("__eq__", "__ne__", "__contains__") and name not in asked
             if is_operator and self._origins.is_answers(value):
                 method = f"{self._labels[index]}.{name}"
-                if not getattr(value, "__qualname__", "").endswith(
-                    method
-                ):  # it was not in the class
+                is_written_in_class = getattr(value, "__qualname__", "").endswith(method)
+                if not is_written_in_class:
                     self._liberties.refuse_replacement(method)
         self._expect_originals()
 

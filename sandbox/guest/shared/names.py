@@ -45,10 +45,8 @@ class ProjectNames(Names):
         home = next((names for names in loaded if names.get("__file__") == self._file), {})
         for name in imported:
             # The tests may get the same library from another module, and need it.
-            is_harmless = self._origins.is_librarys(tests[name]) and name not in (
-                *before,
-                *_BUILTINS,
-            )
+            hides_nothing = name not in before and name not in _BUILTINS
+            is_harmless = self._origins.is_librarys(tests[name]) and hides_nothing
             if tests[name] is home.get(name, _ABSENT) and not is_harmless:
                 _put(tests, name, before.get(name, _ABSENT))
 
