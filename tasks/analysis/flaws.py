@@ -28,9 +28,8 @@ def find_flaw(suite: Suite) -> str:
         if cause := _why_its_body_is_not_run(name, test, tree):
             return f"{name} would not run: {cause}"
         # Where a lone assert is all there is, `murphy check` finds that an empty answer passes.
-        is_lone_assert = len(tests) == 1 and isinstance(
-            getattr(test.body[-1], "test", None), ast.Compare
-        )
+        last_condition = getattr(test.body[-1], "test", None)
+        is_lone_assert = len(tests) == 1 and isinstance(last_condition, ast.Compare)
         if not (is_lone_assert or any(map(_may_raise, test.body))):
             return f"{name} could never fail: it runs none of the answer's code"
     return next(_left_out(tree, set(tests.values()), helpers), "")
@@ -40,10 +39,9 @@ def _why_it_cannot_fail(test: syntax.Function, helpers: set[str]) -> str:
     checks = any(syntax.is_check(item, helpers) for item in test.body)
     for statement in test.body:
         value = statement.value if isinstance(statement, ast.Expr | ast.Return) else None
-        if isinstance(statement, ast.Expr) and _is_verdict(value):
-            return f"`{_excerpt(statement)}` lacks an `assert`"
+        is_bare_verdict = isinstance(statement, ast.Expr) and _is_verdict(value)
         printed = value.args if isinstance(value, ast.Call) and syntax.is_idle(statement) else []
-        if not checks and any(map(_is_verdict, [value, *printed])):
+        if is_bare_verdict or (not checks and any(map(_is_verdict, [value, *printed]))):
             return f"`{_excerpt(statement)}` lacks an `assert`"
     for node in syntax.own_statements(test):
         if isinstance(node, ast.Assert) and _is_always_true(node.test):
@@ -111,7 +109,7 @@ def _why_its_body_is_not_run(name: str, test: syntax.Function, tree: ast.Module)
 def _left_out(tree: ast.Module, tests: set[syntax.Function], helpers: set[str]) -> Iterator[str]:
     """Checks in the file that belong to no test that runs."""
     for statement in tree.body:
-        if isinstance(statement, ast.If) and syntax.is_main_guard(statement):
+        if syntax.is_main_guard(statement):
             checks = (item for item in statement.body if syntax.is_check(item, helpers - {"main"}))
             if check := next(checks, None):
                 yield f"`{_excerpt(check)}` would not run: it is under `if __name__ == '__main__'`"

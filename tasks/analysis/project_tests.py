@@ -103,7 +103,7 @@ def _definitions(
     for index, node in enumerate(owner.body):
         if isinstance(node, ast.ClassDef):
             yield from _definitions(node, lines, f"{prefix}{node.name}.")
-        elif isinstance(node, syntax.Function) and syntax.is_test(node):
+        elif syntax.is_test(node):
             start = syntax.first_line(node) - 1
             floor = (owner.body[index - 1].end_lineno or 0) if index else start
             while start > floor and lines[start - 1].strip()[:1] in ("", "#"):

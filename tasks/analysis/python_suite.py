@@ -95,7 +95,7 @@ class PythonSuite(GuestSuite):
         test_cases: set[str] = set()
         count = characters = 0  # inheritance multiplies them, so a small source can have billions
         for node in tree.body:
-            if isinstance(node, Function) and syntax.is_test(node) and self.runner != "unittest":
+            if syntax.is_test(node) and self.runner != "unittest":
                 tests[node.name] = node
             elif isinstance(node, ast.ClassDef) and self.runner != "functions":
                 bases = [ast.unparse(base) for base in node.bases]
@@ -106,12 +106,8 @@ class PythonSuite(GuestSuite):
                     found |= methods.get(base, {})
                     count += len(methods.get(base, ()))
                     _check_size(count, characters)
-                own = (
-                    item
-                    for item in node.body
-                    if isinstance(item, Function) and syntax.is_test(item)
-                )
-                methods[node.name] = found | {item.name: item for item in own}
+                own = {item.name: item for item in node.body if syntax.is_test(item)}
+                methods[node.name] = found | own
                 characters += sum(len(node.name) + len(name) for name in methods[node.name])
                 _check_size(count, characters)
         if self._is_bigcodebench(tree):
@@ -141,12 +137,12 @@ class PythonSuite(GuestSuite):
         return {self.module, *self.provided, *syntax.all_bound_names(of_answer)} - {""}
 
     def _test_like(self, owner: ast.Module | ast.ClassDef) -> Iterator[Function]:
+        can_hold_tests = isinstance(owner, ast.ClassDef) or self.runner != "unittest"
         for node in owner.body:
             if isinstance(node, ast.ClassDef):
                 yield from self._test_like(node)
-            elif isinstance(node, Function) and syntax.is_test(node):  # noqa: SIM102
-                if isinstance(owner, ast.ClassDef) or self.runner != "unittest":
-                    yield node
+            elif can_hold_tests and syntax.is_test(node):
+                yield node
 
 
 def _check_size(inherited_tests: int, characters: int) -> None:
@@ -170,9 +166,8 @@ def _remove_tables(tree: ast.Module, unread: set[str]) -> None:
     """Cut out the written-out data that only the removed tests read."""
 
     def is_table(node: ast.stmt) -> bool:
-        if not isinstance(node, ast.Assign) or not syntax.bound_names(node):
-            return False
-        return syntax.bound_names(node) <= unread and not syntax.read_names(node)
+        names = syntax.bound_names(node) if isinstance(node, ast.Assign) else set()
+        return bool(names) and names <= unread and not syntax.read_names(node)
 
     tree.body = [node for node in tree.body if not is_table(node)]
 

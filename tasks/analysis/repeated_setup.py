@@ -82,9 +82,8 @@ def _does_nothing_yet(statement: ast.stmt) -> bool:
         defaults = filter(None, [*statement.args.defaults, *statement.args.kw_defaults])
         return all(map(syntax.is_immutable, defaults))
     if isinstance(statement, ast.Assign):  # such as `candidate = add`
-        return isinstance(statement.value, ast.Name | ast.Attribute) and not any(
-            isinstance(node, ast.Call) for node in syntax.walk(statement)
-        )
+        calls = any(isinstance(node, ast.Call) for node in syntax.walk(statement))
+        return isinstance(statement.value, ast.Name | ast.Attribute) and not calls
     if isinstance(statement, ast.Expr):
         return syntax.read_names(statement) <= {"print"}
     return isinstance(statement, syntax.Import | ast.Pass)

@@ -68,14 +68,11 @@ def why_shared(task: Task) -> str:
         return "the answer may need the task's files"
     tree = syntax.parse(suite.source)
     nodes = list(ast.walk(tree))
-    needs = itertools.chain(
-        _known_uses(nodes, suite.module), _needs(tree, nodes, task, suite.module)
-    )
+    module = suite.module
+    needs = itertools.chain(_known_uses(nodes, module), _needs(tree, nodes, task, module))
     if need := next(needs, None):
         return f"its tests {need}"
-    doubts = itertools.chain(
-        _doubts(nodes, task, suite.module), _common_variables(nodes, task, suite.module)
-    )
+    doubts = itertools.chain(_doubts(nodes, task, module), _common_variables(nodes, task, module))
     if not task.reference and (doubt := next(doubts, None)):
         return f"it has no reference to try, and its tests {doubt}"
     return ""
@@ -214,11 +211,7 @@ def _doubts(nodes: list[ast.AST], task: Task, module: str) -> Iterator[str]:
 def _libraries_left_to_answer(nodes: list[ast.AST], task: Task) -> list[str]:
     """Libraries that the prompt's code imports, or that the tests use unimported: `pd.Series`."""
     imported = {name.partition(".")[0] for name in imports_of(f"{task.preamble}\n{task.stub}")}
-    bound = {
-        node.id
-        for node in nodes
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
-    }
+    bound = syntax.all_bound_names(node for node in nodes if isinstance(node, ast.Name))
     bound.update(getattr(node, field, "") for node in nodes for field in ("name", "asname", "arg"))
     owners = {getattr(node.value, "id", "") for node in nodes if isinstance(node, ast.Attribute)}
     own = {name.partition(".")[0] for name in (*bound, *task.suite.provided) if name}

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Collection, Iterable, Iterator
+from typing import TypeGuard
 
 from ...common.errors import InputError
 from ...common.python_source import parse_module
@@ -63,14 +64,13 @@ def children(node: ast.AST) -> list[ast.AST]:
     return found
 
 
-def walk(node: ast.AST, *, enter_definitions: bool = True) -> Iterator[ast.AST]:
+def walk(node: ast.AST) -> Iterator[ast.AST]:
     """The node and all below it but for constants, in no set order."""
     pending = [node]
     while pending:
         node = pending.pop()
         yield node
-        if enter_definitions or not isinstance(node, Definition | ast.Lambda):
-            pending += children(node)
+        pending += children(node)
 
 
 def statements_in(node: ast.AST, *, enter_definitions: bool = True) -> Iterator[ast.AST]:
@@ -98,7 +98,7 @@ def bound_names(node: ast.AST) -> set[str]:
         return set() if isinstance(node.ctx, ast.Load) else {node.id}
     if isinstance(node, ast.Lambda | ast.comprehension):
         return set()
-    return set().union(*map(bound_names, children(node)))
+    return all_bound_names(children(node))
 
 
 def read_names(node: ast.AST) -> set[str]:
@@ -109,7 +109,7 @@ def read_names(node: ast.AST) -> set[str]:
     if isinstance(node, ast.AugAssign):
         return names | bound_names(node.target)
     if isinstance(node, Comprehension):
-        targets = set().union(*(bound_names(loop.target) for loop in node.generators))
+        targets = all_bound_names(loop.target for loop in node.generators)
         return names - targets | read_names(node.generators[0].iter)
     if isinstance(node, ast.Lambda):
         return names - set(parameters_of(node)) | read_names(node.args)
@@ -131,7 +131,7 @@ def live_names(statements: Iterable[ast.AST]) -> set[str]:
         blocks = [getattr(statement, block, []) for block in BLOCKS]
         inner = {id(child) for block in blocks for child in block}
         header = [child for child in children(statement) if id(child) not in inner]
-        introduced = set().union(*map(bound_names, header))
+        introduced = all_bound_names(header)
         live |= set().union(*map(read_names, header)) - assigned
         live |= set().union(*map(live_names, blocks)) - introduced - assigned
     return live
@@ -175,9 +175,11 @@ def first_line(definition: Definition) -> int:
     return min(node.lineno for node in (definition, *definition.decorator_list))
 
 
-def is_test(function: Function) -> bool:
-    """Whether a test framework would take it for a test."""
-    return function.name.startswith("test") and "fixture" not in decorators_of(function)
+def is_test(node: ast.AST) -> TypeGuard[Function]:
+    """Whether it is a function that a test framework would take for a test."""
+    if not isinstance(node, Function):
+        return False
+    return node.name.startswith("test") and "fixture" not in decorators_of(node)
 
 
 def is_immutable(node: ast.expr) -> bool:
@@ -186,7 +188,7 @@ def is_immutable(node: ast.expr) -> bool:
     return all(isinstance(item, kinds) for item in walk(node))
 
 
-def is_main_guard(statement: ast.AST) -> bool:
+def is_main_guard(statement: ast.AST) -> TypeGuard[ast.If]:
     """Whether it is `if __name__ == "__main__":`."""
     if not isinstance(statement, ast.If) or not isinstance(statement.test, ast.Compare):
         return False
@@ -232,11 +234,7 @@ def checking_helpers(tree: ast.AST) -> set[str]:
 
 def unguarded(statements: Iterable[ast.stmt]) -> list[ast.stmt]:
     """The statements as a script runs them: each main guard gives way to its body."""
-    return [
-        part
-        for item in statements
-        for part in (item.body if isinstance(item, ast.If) and is_main_guard(item) else [item])
-    ]
+    return [part for item in statements for part in (item.body if is_main_guard(item) else [item])]
 
 
 def is_assert_true(statement: ast.stmt) -> bool:

@@ -180,9 +180,8 @@ def _jumps(owner: ast.AST, nested: bool = False) -> Iterator[tuple[list[ast.stmt
     for name in syntax.BLOCKS:
         block = getattr(owner, name, [])
         for item in block:
-            if isinstance(item, ast.Return) or (
-                isinstance(item, ast.Break | ast.Continue) and not nested
-            ):
+            is_own_jump = isinstance(item, ast.Break | ast.Continue) and not nested
+            if is_own_jump or isinstance(item, ast.Return):
                 yield block, item
             elif not isinstance(item, syntax.Definition):
                 yield from _jumps(item, nested or isinstance(item, ast.For | ast.While))

@@ -8,7 +8,7 @@ from ...common.records import Record
 from .. import fields
 from ..task import Task
 from . import cases
-from .base import PUBLIC, REFERENCE, Format, has
+from .base import PUBLIC, REFERENCE, Format, has, has_any
 
 _RETURN_TYPE = re.compile(r"^class Solution\b.*?->([^:\n]*):", re.MULTILINE | re.DOTALL)
 
@@ -68,7 +68,7 @@ FORMAT = Format(
     columns=("problem_id", "question", "solutions", "input_output", "starter_code", "difficulty"),
     fits=lambda record: (
         has(record, "question", "input_output")
-        and any(has(record, name) for name in ("solutions", "problem_id", "query_id"))
+        and has_any(record, "solutions", "problem_id", "query_id")
     ),
     read=_read,
     consumed=("question", "prompt", "input_output", "solutions", "checker", *REFERENCE, *PUBLIC),

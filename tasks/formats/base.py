@@ -42,6 +42,11 @@ def has(record: Record, *names: str) -> bool:
     return all(name in record.fields for name in names)
 
 
+def has_any(record: Record, *names: str) -> bool:
+    """Whether the record has one of these columns, filled or not."""
+    return any(name in record.fields for name in names)
+
+
 def completion_prompt(code: str) -> str:
     """The prompt of a task that is given as code to continue."""
     return f"Complete this code:\n```python\n{code.strip()}\n```"

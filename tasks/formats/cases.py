@@ -62,9 +62,8 @@ def listed_cases(tests: Any) -> list[dict[str, Any]]:
             fields.nested(next((tests[name] for name in names if name in tests), None))
             for names in _COLUMNS_OF_CASES
         )
-        if not (
-            isinstance(inputs, list) and isinstance(outputs, list) and len(inputs) == len(outputs)
-        ):
+        are_lists = isinstance(inputs, list) and isinstance(outputs, list)
+        if not are_lists or len(inputs) != len(outputs):
             raise UnusableTests("`inputs` and `outputs` must be lists of the same length")
         return [
             {"input": given, "output": expected, "fn_name": tests.get("fn_name")}
@@ -114,6 +113,7 @@ def program_task(
     elif explain and not function and not mentions_input:
         prompt += "\n\nRead from standard input and write to standard output."
     marked = zip(cases, tests, strict=True)
+    has_own_timeout = suite.case_timeout != ProgramSuite.case_timeout
     return Task(
         task_id="",
         prompt=prompt,
@@ -121,9 +121,7 @@ def program_task(
         reference=reference,
         preamble=_USUAL_IMPORTS if function else "",
         public=tuple(case.name for case, test in marked if test.get("public") is True),
-        corrected=is_inferred
-        or bool(suite.checker)
-        or suite.case_timeout != ProgramSuite.case_timeout,
+        corrected=is_inferred or bool(suite.checker) or has_own_timeout,
     )
 
 

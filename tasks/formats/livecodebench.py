@@ -6,7 +6,7 @@ from ...common.records import Record
 from .. import fields
 from ..task import Task
 from . import cases
-from .base import Format, has
+from .base import Format, has, has_any
 from .encoded import decoded
 
 _PUBLIC, _PRIVATE = "public_test_cases", "private_test_cases"
@@ -24,9 +24,7 @@ def _read(record: Record) -> Task:
 FORMAT = Format(
     name="LiveCodeBench",
     columns=("question_id", "question_content", "starter_code", _PUBLIC, _PRIVATE, "metadata"),
-    fits=lambda record: (
-        has(record, "question_content") and (has(record, _PUBLIC) or has(record, _PRIVATE))
-    ),
+    fits=lambda record: has(record, "question_content") and has_any(record, _PUBLIC, _PRIVATE),
     read=_read,
     consumed=("question_content", _PUBLIC, _PRIVATE, "checker"),
 )

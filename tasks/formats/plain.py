@@ -13,7 +13,7 @@ from .. import fields
 from ..suites import defined_names, read_asserts, read_code
 from ..task import Task
 from . import cases
-from .base import PROMPT, PUBLIC, REFERENCE, Format, completion_prompt
+from .base import PROMPT, PUBLIC, REFERENCE, Format, completion_prompt, has_any
 from .messages import is_message_list, read_prompt
 
 TESTS = ("test", "tests", "test_code", "test_cases")
@@ -61,8 +61,7 @@ def is_assert_list(tests: Any) -> TypeGuard[list[str]]:
 
 def with_asserts(record: Record, prompt: str, reference: str, asserts: list[str]) -> Task:
     """A task with one test for each of the asserts."""
-    imports = map(str, fields.items(record, "test_imports"))
-    setup = "\n".join([*imports, fields.text(record, "test_setup_code")])
+    setup = "\n".join(_setup(record))
     asserts = [text.strip() for text in asserts]
     provided = tuple(fields.words(record, "entry_point")) or called_names(reference, asserts)
     suite, corrected = read_asserts(asserts, setup, provided)
@@ -86,17 +85,19 @@ def with_test_code(record: Record, prompt: str, reference: str, code: str) -> Ta
                 "reference"
             )
     module = fields.text(record, "module").strip() or "solution"
-    setup = [
-        *map(str, fields.items(record, "test_imports")),
-        fields.text(record, "test_setup_code"),
-    ]
-    setup = [line for line in setup if line.strip()]
+    setup = [part for part in _setup(record) if part.strip()]
     suite, corrected = read_code("\n".join([*setup, code]), provided, module)
     task = Task("", prompt, suite, reference, corrected=corrected or bool(setup))
     if not provided:
         used = tuple(name for name in defined_names(reference) if name in suite.source)
         return replace(task, suite=replace(suite, provided=used))
     return as_completion(task) if provided[0] in defined_names(prompt) else task
+
+
+def _setup(record: Record) -> list[str]:
+    """The pieces of code that run before the tests."""
+    imports = map(str, fields.items(record, "test_imports"))
+    return [*imports, fields.text(record, "test_setup_code")]
 
 
 def as_completion(task: Task) -> Task:
@@ -115,9 +116,7 @@ def as_completion(task: Task) -> Task:
 FORMAT = Format(
     name="murphy or HumanEval",
     columns=("task_id", "prompt", "test", "entry_point", "solution"),
-    fits=lambda record: all(
-        not record.fields.keys().isdisjoint(names) for names in (PROMPT, ANY_TESTS)
-    ),
+    fits=lambda record: has_any(record, *PROMPT) and has_any(record, *ANY_TESTS),
     read=read,
     consumed=COLUMNS,
 )

@@ -4,7 +4,7 @@ from ...common.records import Record
 from .. import fields
 from ..task import Task
 from . import apps, cases
-from .base import PUBLIC, REFERENCE, Format, has
+from .base import PUBLIC, REFERENCE, Format, has, has_any
 
 
 def _fits(record: Record) -> bool:
@@ -19,7 +19,7 @@ def _fits(record: Record) -> bool:
     else:
         lists_cases = isinstance(tests, dict) or cases.is_case_list(tests)
         is_typed = isinstance(tests, list) and lists_cases and any("testtype" in t for t in tests)
-    return lists_cases and (is_typed or has(record, "solutions") or has(record, "starter_code"))
+    return lists_cases and (is_typed or has_any(record, "solutions", "starter_code"))
 
 
 def read(record: Record) -> Task:

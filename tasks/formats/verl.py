@@ -12,7 +12,7 @@ from ...common.records import Record
 from .. import fields
 from ..task import Task
 from . import apps, cases, plain
-from .base import Format, has
+from .base import Format, has, has_any
 from .encoded import decoded
 from .messages import read_prompt
 
@@ -58,10 +58,9 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _fits(record: Record) -> bool:
-    has_prompt = any(has(record, name) for name in _PROMPTS)
-    has_truth = has(record, "reward_model") or has(record, "ground_truth")
+    has_truth = has_any(record, "reward_model", "ground_truth")
     has_own_tests = plain.FORMAT.fits(record)
-    return has_prompt and has_truth and not has_own_tests
+    return has_any(record, *_PROMPTS) and has_truth and not has_own_tests
 
 
 FORMAT = Format(
