@@ -1,6 +1,7 @@
 """`murphy train`, which is also what `murphy launch` and train_grpo.py run."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from ..train.trainer import MurphyTrainer
 
 def main(argv: Sequence[str]) -> None:
     """Train, or with `--dry_run` only describe the run."""
+    # transformers passes that option to torch, so the user could do nothing about this warning.
+    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
     args = parse_config(argv, _announced_recipe)
     is_main = args.process_index == 0
     if not args.dry_run:
