@@ -54,9 +54,9 @@ def start_wandb(
             mode=mode,
             settings=None if "WANDB_SILENT" in os.environ else {"silent": True},
         )
-    if run.offline:
+    if wandb.run and wandb.run.offline:
         logger.info("W&B is offline. To upload later: wandb sync %s", Path(run.dir).parent)
-    elif not run.disabled:
+    elif wandb.run and not wandb.run.disabled:
         logger.info("W&B: %s", run.url)
     return run
 

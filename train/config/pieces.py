@@ -100,7 +100,9 @@ def build_pieces(args: Any, option: str) -> list[Any]:
     own = [name for name, item in catalog.items() if item.declared.piece == option]
     values = {name: getattr(args, name) for name in (*own, *_OFFERED_TO_ALL)}
     changed = {name for name in values if catalog[name].is_changed(values[name])}
-    given = frozenset(changed | (args.named & values.keys()))
+    # A warm start reads the default of `num_generations` as "whatever it needs".
+    named = args.named - {"num_generations"} if args.warm_start else args.named
+    given = frozenset(changed | (named & values.keys()))
     specs = [kind.load(spec) for spec in _specs(args, option)]
     pieces = [kind.build(spec, values, given) for spec in specs]
     for name in filter(given.__contains__, own):
@@ -198,9 +200,7 @@ def _warm_start_default(args: Any, option: str) -> Any:
         return [item if item in named else {**stored, "folder": item} for item in args.warm_start]
     if "corrections" not in args.warm_start:
         return "none"
-    if declared_options(MurphyOptions)["num_generations"].is_asked_for(
-        args.num_generations, args.named
-    ):
+    if declared_options(MurphyOptions)["num_generations"].is_changed(args.num_generations):
         return "fixed"
     return {"name": "fixed", "num_generations": args.num_generations[:1]}
 

@@ -8,16 +8,17 @@ import huggingface_hub
 import pytest
 import torch
 import yaml
-from helpers import RIGHT, WRONG, fenced, reward_server, row, write_rows
+from helpers import RIGHT, WRONG, reward_server, row, write_rows
 from tiny_models import stop_after, trees_in, weights_in
 from transformers import HfArgumentParser
 from wandb_reader import offline_records
 
+from murphy.common.calling import inline
 from murphy.common.errors import InputError
 from murphy.common.files import read_journal
 from murphy.rewards import Scorer
 from murphy.scripts.main import main
-from murphy.train import Murphy, MurphyConfig
+from murphy.train import Code, Murphy, MurphyConfig
 from murphy.train.config.catalog import options_of
 from murphy.train.config.inherited import INHERITED, UNKNOWN
 from murphy.train.config.recipes import parse_config
@@ -172,20 +173,20 @@ def test_model_revision_holds_in_training_and_in_evaluation(train, tiny, tmp_pat
     )
 
 
-class Answering(Scorer):
-    """Takes every reply for the same code, and notes how it was asked to score it."""
+class Noting(Scorer):
+    """Notes how it was asked to score each piece of code."""
 
-    def __init__(self, code):
+    def __init__(self):
         super().__init__(timeout=20)
-        self.code, self.asked = code, []
+        self.asked = {}
 
-    def submit_reply(self, task, reply, **options):
-        self.asked.append(options)
-        return super().submit_reply(task, fenced(self.code), **options)
+    def submit(self, task, code, **options):
+        self.asked[code.strip()] = options
+        return super().submit(task, code, **options)
 
 
 @pytest.fixture
-def answered(train, tmp_path):
+def answered(train, tmp_path, monkeypatch):
     def run(name, code=WRONG, reference=RIGHT, **options):
         rows = [row(public_tests=["test_b"], solution=reference)]
         tasks = str(write_rows(tmp_path / "t.jsonl", rows))
@@ -195,9 +196,10 @@ def answered(train, tmp_path):
             "max_steps": 1,
             "reward_funcs": [],
         }
-        with Answering(code) as scorer:
+        monkeypatch.setattr(Code, "extract", inline(lambda self, trial: code))
+        with Noting() as scorer:
             folder = train(name, train_tasks=tasks, given={"scorer": scorer}, **small | options)
-        return trees_in(folder)[0].nodes[0], scorer.asked[0]
+        return trees_in(folder)[0].nodes[0], scorer.asked[code.strip()]
 
     return run
 
