@@ -193,10 +193,10 @@ def test_imported_tasks_are_scored(stored, scorer):
 
 def test_an_export_solves_and_is_trained_on(stored, copy_of, inputs, tmp_path, scorer):
     export = copy_of(2, "export")
-    assert main(["export", str(stored[2] / "lora"), "--out", str(export)]) == 0  # it is the same
     task = ["--prompt", "Write add(a, b).", "--tests", "assert add(1, 2) == 4"]
     assert main(["solve", str(export), *task, "--python", sys.executable]) == 1  # its tests failed
     scenarios.train(inputs, tmp_path / "run", scorer, max_steps=1, model_name_or_path=str(export))
     assert main(["export", str(tmp_path / "run"), "--out", str(tmp_path / "again")]) == 0
     stages = json.loads((tmp_path / "again" / "murphy.json").read_text())["stages"]
     assert [stage["steps"] for stage in stages] == [4, 1]
+    assert main(["export", str(stored[2] / "lora"), "--out", str(export), "--overwrite"]) == 0
