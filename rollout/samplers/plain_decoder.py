@@ -20,7 +20,12 @@ class PlainDecoder:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        parameters = inspect.signature(model.forward).parameters
+        # PEFT and TRL wrap `forward` in functions that take the cache only among their `**kwargs`.
+        base = model.get_base_model() if hasattr(model, "get_base_model") else model
+        forwards = (model.forward, type(base).forward)
+        parameters = {
+            name for forward in forwards for name in inspect.signature(forward).parameters
+        }
         self._argument = next((name for name in _CACHE_ARGUMENTS if name in parameters), None)
         # Other decoders use the same layers between this one's steps, so it holds its own states.
         self._states: dict[tuple[Any, str], Tensor | None] = {

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from scipy.stats import chisquare
 from tiny_models import plain_logprobs, tiny_model
 from transformers import TopPLogitsWarper
@@ -215,3 +216,17 @@ def test_a_broken_model_is_an_error():
     model.model.norm.weight.data.fill_(torch.nan)
     with pytest.raises(SamplerError, match="not finite"):
         sample_all(TransformersSampler(model), REQUESTS)
+
+
+def test_an_adapted_model_that_shares_no_prompt_still_reads_each_token_once():
+    model, fed = tiny_model("olmo3"), []
+    model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, inputs: fed.append(inputs[0].numel())
+    )
+    adapted = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear"))
+    prompt = list(range(30))
+    completion = asyncio.run(TransformersSampler(adapted).sample(Request(prompt, 5, (), seed=0)))
+    assert fed == [29, 1, 1, 1, 1, 1]
+    with torch.no_grad():
+        expected = plain_logprobs(adapted, prompt, completion.ids)
+    assert completion.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
