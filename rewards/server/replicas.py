@@ -4,13 +4,17 @@ import io
 import time
 from collections.abc import Sequence
 from http import HTTPStatus
+from typing import Any
+from weakref import WeakSet
 
 import aiohttp
 import httpx
+from aiohttp.connector import Connection
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_incrementing
 
 from ...common.errors import InputError, SandboxError
 from ...common.retrying import Patience
+from ...common.token_files import LocalServer
 from ...common.urls import without_credentials
 from ...sandbox.job import JobError
 from .credentials import Destination, destination_of
@@ -126,25 +130,32 @@ class Replicas:
         return replica.url, content
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Sends a token that was found on this machine to its owner alone."""
+
+    def __init__(self, owner: LocalServer | None) -> None:
+        super().__init__(limit=0, ssl=httpx.create_ssl_context())
+        self._owner = owner
+        self._trusted: WeakSet[Any] = WeakSet()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        """If the owner still listens after we have connected, it is the one that we reached."""
+        connection = await super().connect(*args, **kwargs)
+        if self._owner and connection.protocol not in self._trusted:
+            if not self._owner.is_listening():
+                connection.close()
+                raise aiohttp.ClientConnectionError("the server that was there has ended")
+            self._trusted.add(connection.protocol)
+        return connection
+
+
 def _open_session(destination: Destination) -> aiohttp.ClientSession:
     """A pool of connections that sign in. httpx's pool slows down with many requests at once."""
-
-    async def check_owner(*_: object) -> None:
-        """This runs after each new connection, before any header is sent.
-
-        If the token's owner still listens now, it is the one that we have reached.
-        """
-        if destination.owner and not destination.owner.is_listening():
-            raise aiohttp.ClientConnectionError("the server that was there has ended")
-
-    hooks = aiohttp.TraceConfig()
-    hooks.on_connection_create_end.append(check_owner)
     headers = {"Content-Type": "application/json"}
     if destination.authorization:
         headers["Authorization"] = destination.authorization
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=httpx.create_ssl_context()),
+        connector=_Connector(destination.owner),
         headers=headers,
         cookie_jar=aiohttp.DummyCookieJar(),  # a load balancer's cookie would tie us to one replica
-        trace_configs=[hooks],
     )
