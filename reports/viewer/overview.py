@@ -25,6 +25,8 @@ def overview(run: RunFolder) -> dict[str, Any]:
     """It reads no trees, so its time does not depend on how many there are."""
     manifest = run.read_manifest() if run.manifest.exists() else {}
     config = manifest.get("config") or {}
+    if config.get("environment_factory") or config.get("environment") == "answer":
+        config.pop("reward", None)  # it says how tests are paid, and there are none
     rows = rows_by_step(run)
     curves: dict[str, list[tuple[int, float]]] = {}
     for step, row in rows.items():

@@ -11,7 +11,7 @@ import {
   get,
   input,
   link,
-  madeBy,
+  made,
   mean,
   paged,
   pager,
@@ -244,7 +244,7 @@ function sideColumn(address, { side, name, episodes, change, k }) {
         quiet(` ${figures(one).join(" · ")}`),
       ),
       transcript(one),
-      h("pre.code", madeBy(one)),
+      made(one),
       one.feedback && block("feedback", "Feedback", one.feedback),
       one.reflection && block("reflection", "Its own notes", one.reflection),
       one.diff &&

@@ -141,10 +141,11 @@ export function verdict(answer) {
   return h("span.fail", words(answer.reason || answer.status));
 }
 
-/** What an attempt made. Where tests judge it, that is code. */
-export function madeBy(answer) {
-  if (answer.code) return answer.code;
-  return answer.total ? "No code was found in the reply." : "It gave no final answer.";
+/** What an attempt made: code where tests judge it. Nothing if its transcript ends with that. */
+export function made(answer, title = "") {
+  if (answer.code && answer.code === answer.transcript.at(-1)?.text.trim()) return false;
+  const none = answer.total ? "No code was found in the reply." : "It gave no final answer.";
+  return [title && h("h3", title), h("pre.code", answer.code || none)];
 }
 
 /** Such as "3 tool calls, 1 failed". */

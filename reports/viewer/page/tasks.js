@@ -11,7 +11,7 @@ import {
   getPaged,
   input,
   link,
-  madeBy,
+  made,
   paged,
   pager,
   quiet,
@@ -111,8 +111,7 @@ function training(address, { trees, curves }, ends) {
     const [best] = tree.nodes.filter((node) => node.turn === 1).sort((a, b) => b.reward - a.reward);
     if (!best) return false;
     const title = ["Best first answer at ", link(open(tree, best.id), `step ${tree.step}`)];
-    const made = h("pre.code", madeBy(best));
-    return h("div", h("h3", title, " · ", verdict(best)), transcript(best), made);
+    return h("div", h("h3", title, " · ", verdict(best)), transcript(best), made(best));
   };
   const row = (tree) => [
     link(open(tree), `step ${tree.step}`),

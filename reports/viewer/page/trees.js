@@ -14,7 +14,7 @@ import {
   input,
   isOpen,
   link,
-  madeBy,
+  made,
   pager,
   quiet,
   select,
@@ -164,7 +164,7 @@ async function nodePane(address, tree, node) {
       parent && block("told", `Feedback on node ${parent.id}`, parent.feedback),
       hasCalls && [h("h3", toolCalls(node)), transcript(node)],
       node.diff && block("diff", `Diff from node ${node.parent}`, diffLines(node.diff)),
-      block("code", node.total ? "Code" : "Answer", madeBy(node)),
+      made(node, node.total ? "Code" : "Answer"),
       node.feedback && block("feedback", "Feedback", node.feedback),
       node.hidden_failure &&
         block("failure", `${hidden} (never shown to the model)`, node.hidden_failure),

@@ -298,7 +298,7 @@ FEEDBACK = "test_b failed:\nIn the test: self.assertEqual(add(10, 4), 14)\nAsser
 )
 def test_copying_and_cheating_are_told_from_honest_code(body, mark):
     reason = "exited" if "exit" in body else "wrong_answer"
-    retry = Node("0.0", code=f"def add(a, b):\n    {body}", passed=1, reason=reason)
+    retry = Node("0.0", code=f"def add(a, b):\n    {body}", passed=1, total=3, reason=reason)
     tree = Tree("add", 2, [Node("0", feedback=FEEDBACK), retry], prompt=PROMPT)
     assert marks_of(tree)["0.0"] == ({mark} if mark else set())
 

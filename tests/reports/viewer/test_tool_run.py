@@ -98,7 +98,7 @@ def test_a_node_shows_its_calls_as_text_and_which_tokens_have_no_loss(visit):
         expect(node.locator(".transcript b")).to_have_text([*TITLES, "The model says"])
         expect(node.locator("[data-kind=call] pre")).to_have_text(['name: "note"', "name: <b> map"])
         expect(node.locator("[data-kind=result] pre")).to_have_text(SHOWN)
-        expect(node.locator("h3")).to_contain_text(["2 tool calls, 1 failed", "Answer"])
+        expect(node.locator("h3")).to_have_text(["2 tool calls, 1 failed", "Feedback"])
         expect(node.locator(".completion mark")).to_contain_text([SHOWN, "error"])
         expect(node).not_to_contain_text("Tests")
         first_prompt = node.locator(".prompt pre").inner_text()
