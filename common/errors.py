@@ -1,5 +1,8 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class MurphyError(Exception):
     """The message names the cause and, where there is one, the remedy."""
@@ -20,3 +23,30 @@ class WriteError(MurphyError, OSError):
 
     def __str__(self) -> str:
         return f"cannot write {self.filename}: {self.strerror}"
+
+
+@contextlib.contextmanager
+def refusing(heading: str, *kinds: type[Exception], brief: bool = False) -> Iterator[None]:
+    """Within this, an error of these kinds becomes an `InputError`: `heading: cause`.
+
+    With `brief`, the cause is the error's first line. Some libraries add a page of advice.
+    """
+    try:
+        yield
+    except kinds as error:
+        cause = str(error).partition("\n")[0] if brief else error
+        raise InputError(f"{heading}: {cause}") from None
+
+
+@contextlib.contextmanager
+def parsing(place: object, problem: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Within this, an error of these kinds becomes an `InputError`: `place: problem (cause)`.
+
+    Example:
+        with parsing(path, "not an export's record", KeyError, TypeError):
+            record = ExportRecord(**fields)
+    """
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"{place}: {problem} ({error})") from None

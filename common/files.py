@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from .errors import InputError, MurphyError, WriteError
+from .errors import InputError, MurphyError, WriteError, parsing
 
 MAX_FILE_BYTES = 2 << 30  # of a file that is read whole
 # A gzip or xz file may unpack to the larger of these: so many bytes, or so many times its size.
@@ -234,12 +234,10 @@ def _start_of(file: IO[bytes]) -> bytes:
 def _check_packed(unpacked: IO[bytes], packed_size: int, path: Path) -> None:
     """Packed data is measured first, without keeping any, so that a bomb costs no memory."""
     limit = max(MAX_GZIP_BYTES, MAX_GZIP_RATIO * packed_size)
-    try:
+    with parsing(path, "the packed data is damaged or cut short", *DAMAGED):
         while unpacked.read(_PIECE):
             if unpacked.tell() > limit:
                 raise InputError(
                     f"{path}: it unpacks to more than {MAX_GZIP_BYTES >> 20} MiB and "
                     f"{MAX_GZIP_RATIO} times its size, the limit; unpack it first if you trust it"
                 )
-    except DAMAGED as error:
-        raise InputError(f"{path}: the packed data is damaged or cut short ({error})") from None

@@ -8,14 +8,14 @@ import contextlib
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import pydantic
 
-from .errors import InputError
+from .errors import InputError, refusing
 
 Share = Annotated[float, pydantic.Field(gt=0, le=1)]
 # Without this, "Input should be a valid number, unable to parse..." is "be a valid number".
@@ -148,13 +148,9 @@ def is_same(first: Any, second: Any) -> bool:
     return listed(first) == listed(second)
 
 
-@contextlib.contextmanager
-def located(place: object) -> Iterator[None]:
+def located(place: object) -> contextlib.AbstractContextManager[None]:
     """An `InputError` within this begins with the place that the value came from."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+    return refusing(str(place), InputError)
 
 
 type_hints = cache(get_type_hints)

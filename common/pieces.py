@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError
+from .errors import InputError, parsing
 from .options import declared_options, is_same
 from .python_source import parse_expression
 from .user_code import arguments_of, load_named, name_of
@@ -87,10 +87,8 @@ class PieceSpec:
     def parse(cls, value: Any, option: str) -> "PieceSpec":
         """Also reads `name(key=value)`, and a mapping of `name` and the arguments."""
         if isinstance(value, str) and value.lstrip().startswith("{"):
-            try:
+            with parsing(option, "not valid JSON", ValueError, RecursionError):
                 value = json.loads(value)
-            except (ValueError, RecursionError) as error:
-                raise InputError(f"{option}: not valid JSON ({error})") from None
         if isinstance(value, Mapping):
             if "name" not in value:
                 raise InputError(f"{option}: a mapping needs `name`, beside the piece's arguments")

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from .errors import InputError
+from .errors import InputError, parsing
 from .files import as_text, open_bytes
 
 MAX_RECORD_CHARACTERS = 512 << 20
@@ -225,10 +225,8 @@ def _parquet_records(file: IO[bytes], path: Path) -> Iterator[Record]:
     import pyarrow
     import pyarrow.parquet
 
-    try:
+    with parsing(path, "not a readable Parquet file", pyarrow.ArrowException, OSError):
         table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         # One row at a time, since the file does not say how large a row is once unpacked.
         for number, batch in enumerate(table.iter_batches(batch_size=1, use_threads=False), 1):
             yield make_record(batch.to_pylist()[0], f"{path}, row {number}")
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{path}: not a readable Parquet file ({error})") from None

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..common.errors import InputError
+from ..common.errors import parsing
 from ..common.files import write_json
 from .records import FORMAT, read_versioned
 
@@ -80,13 +80,11 @@ class ExportRecord:
         if not (folder / RECORD).is_file():
             return None
         fields = read_versioned(folder / RECORD)
-        try:
+        with parsing(folder / RECORD, "not an export's record", KeyError, TypeError):
             stages = [Stage(**stage) for stage in fields.pop("stages")]
             results = [Result(**result) for result in fields.pop("results")]
             record = cls(**fields, stages=stages, results=results)
             inner = (name.removeprefix(f"{ADAPTER}/") for name in record.files)
             if any(Path(name).name != name for name in inner):
                 raise TypeError("`files` names one outside its folder")
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{folder / RECORD}: not an export's record ({error})") from None
         return record

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, NonNegativeFloat, PositiveInt
 
-from ..common.errors import InputError
+from ..common.errors import InputError, parsing
 from ..common.files import read_journal, read_text, write_json
 from ..common.options import Share, declared_options, option, same_as
 from ..models.chat_format import read_prefix
@@ -208,20 +208,14 @@ class Manifest:
     def load(cls, folder: Path) -> "Manifest":
         """Read eval.json."""
         fields = read_versioned(folder / MANIFEST)
-        try:
+        with parsing(folder / MANIFEST, "not an evaluation's manifest", KeyError, TypeError):
             return cls(**{**fields, "protocol": EvalSettings(**fields["protocol"])})
-        except (KeyError, TypeError) as error:
-            raise InputError(
-                f"{folder / MANIFEST}: not an evaluation's manifest ({error})"
-            ) from None
 
 
 def read_episodes(folder: Path) -> list[Episode]:
     """The episodes that an evaluation has finished so far."""
-    try:
+    with parsing(folder / EPISODES, "a row is not an episode", KeyError, TypeError):
         return [Episode.from_json(row) for row in read_journal(folder / EPISODES)]
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{folder / EPISODES}: a row is not an episode ({error})") from None
 
 
 def read_versioned(path: Path, newest: int = FORMAT) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import AutoTokenizer
 
-from ..common.errors import InputError
+from ..common.errors import InputError, refusing
 from .lora_layers import is_plain_lora, round_outputs_once
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
@@ -40,14 +40,11 @@ def apply_adapter(base: Any, folder: Path, *, plain_layers_apart: bool) -> Any:
 
 def own_tokenizer(folder: Path, base: Path) -> Any:
     """The base model's tokenizer, with whichever parts the adapter's folder holds of its own."""
-    try:
+    with refusing(f"cannot read the tokenizer for {folder}", OSError, ValueError, brief=True):
         tokenizer = AutoTokenizer.from_pretrained(base)
         template = _saved_template(folder) or tokenizer.chat_template
         if any((folder / name).exists() for name in _VOCABULARIES):
             tokenizer = AutoTokenizer.from_pretrained(folder)
-    except (OSError, ValueError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"cannot read the tokenizer for {folder}: {cause}") from None
     tokenizer.chat_template = template
     return tokenizer
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-from ..common.errors import InputError
+from ..common.errors import InputError, refusing
 from .chat_format import ChatFormat, end_of_turn_id
 from .chat_template import ChatTemplate
 
@@ -23,15 +23,12 @@ class ModelFacts:
     @classmethod
     def read(cls, path: Path, tokenizer: Any = None) -> "ModelFacts":
         """From a model's folder, with its own tokenizer unless another is given."""
-        try:
+        with refusing(f"cannot read the model at {path}", OSError, ValueError, brief=True):
             config = AutoConfig.from_pretrained(path)
             tokenizer = tokenizer or AutoTokenizer.from_pretrained(path)
             generation = None
             with contextlib.suppress(OSError):
                 generation = GenerationConfig.from_pretrained(path)
-        except (OSError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"cannot read the model at {path}: {cause}") from None
         return cls.of(config, tokenizer, generation)
 
     @classmethod

@@ -5,7 +5,7 @@ from pathlib import Path
 from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer
 
-from ...common.errors import InputError
+from ...common.errors import InputError, parsing
 from ...evaluation.runs import RunFolder
 from ...rollout.tree import Node
 from ..freshness import until_changed
@@ -54,7 +54,5 @@ def _in_hub_cache(model: str, revision: str | None) -> list[Path]:
 
 @until_changed(lambda path: [path], keys=2)
 def _load(path: Path) -> Tokenizer:
-    try:
+    with parsing(path, "not a tokenizer", Exception):  # the library raises no narrower type
         return Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises no narrower type
-        raise InputError(f"{path}: not a tokenizer ({error})") from None

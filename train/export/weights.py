@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from ...common.errors import InputError
+from ...common.errors import InputError, refusing
 from ...common.files import write_json, writing
 from ...evaluation.exports import ADAPTER
 from ...evaluation.origin import path_in_run
@@ -36,10 +36,8 @@ def dtype_name(dtype: str | torch.dtype | None, snapshot: Snapshot) -> str:
 def save_model(snapshot: Snapshot, dtype: str, folder: Path) -> Any:
     """The merged weights, the ids that ended replies, and the run's tokenizer, which it returns."""
     files = trained_files(str(snapshot.folder), snapshot.manifest["config"].get("model_revision"))
-    try:
+    with refusing(f"cannot read the weights in {snapshot.folder}", OSError, SafetensorError):
         model = files.load(getattr(torch, dtype))
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"cannot read the weights in {snapshot.folder}: {error}") from None
     for name, weight in model.named_parameters():
         if not weight.isfinite().all():
             raise InputError(f"{name} has values that are not finite in {dtype}")

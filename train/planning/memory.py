@@ -9,7 +9,7 @@ from typing import Any
 
 from transformers import AutoConfig, PreTrainedConfig
 
-from ...common.errors import InputError
+from ...common.errors import InputError, refusing
 from ...models.attention import why_not_packed
 from ...models.loading import locate, wants_vllm
 from ..config.murphy_config import MurphyConfig
@@ -198,10 +198,8 @@ def _subsets(options: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _read_config(name: str, revision: str | None) -> PreTrainedConfig:
     path = locate(name, revision, weights=False)
-    try:
+    with refusing(f"cannot read the config of {name}", OSError, ValueError, brief=True):
         return AutoConfig.from_pretrained(path)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read the config of {name}: {error}".partition("\n")[0]) from None
 
 
 def as_flags(options: dict[str, Any]) -> str:

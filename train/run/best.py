@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ...common.errors import InputError
+from ...common.errors import InputError, refusing
 from ...common.files import read_text, write_json
 from ...evaluation.runs import RunFolder
 from .integrity import damage
@@ -32,10 +32,8 @@ class Best:
 def read_best(folder: RunFolder) -> Best | None:
     """The best checkpoint so far; None if the run does not choose one."""
     path = folder.path / _FILE
-    try:
+    with refusing(f"{path} does not name a best checkpoint", json.JSONDecodeError, TypeError):
         return Best(**json.loads(read_text(path))) if path.exists() else None
-    except (json.JSONDecodeError, TypeError) as error:
-        raise InputError(f"{path} does not name a best checkpoint: {error}") from None
 
 
 def write_best(folder: RunFolder, best: Best | None) -> None:
