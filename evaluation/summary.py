@@ -11,6 +11,7 @@ from rich.text import Text
 
 from ..common.console import printable
 from ..common.files import write_json, write_jsonl
+from ..common.grouping import grouped
 from .difficulty import in_order
 from .pass_rates import mean_interval, pass_at_k
 from .records import EPISODES, Episode, EvalSettings, Manifest
@@ -20,9 +21,7 @@ SUMMARY = "summary.json"
 
 def summarize(episodes: Sequence[Episode], protocol: EvalSettings) -> dict[str, Any]:
     """The content of summary.json: the rates at each iteration, and what they cost."""
-    by_task: dict[str, list[Episode]] = {}
-    for episode in episodes:
-        by_task.setdefault(episode.task_id, []).append(episode)
+    by_task = grouped(episodes, by=lambda episode: episode.task_id)
     attempts = [attempt for episode in episodes for attempt in episode.attempts]
 
     def figures(tasks: list[list[Episode]]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from ..common.errors import InputError
+from ..common.grouping import grouped
 from ..common.user_code import is_same_code
 from ..evaluation.records import Manifest
 from .controls import find_controls
@@ -124,7 +125,5 @@ def _setup_differences(inputs: Sequence[Results]) -> Iterator[str]:
 
 def _by_value(values: Mapping[str, object]) -> str:
     """Each value, with the inputs that have it: "3 (a, b), 4 (c)"."""
-    names: dict[str, list[str]] = {}
-    for name, value in values.items():
-        names.setdefault(str(value), []).append(name)
+    names = grouped(values, by=lambda name: str(values[name]))
     return some((f"{value} ({some(group, 3)})" for value, group in names.items()), 6)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import InputError
+from ..common.grouping import grouped
 from ..common.records import Record, make_record, read_records
 from ..evaluation.records import Attempt, Episode, Manifest
 from ..evaluation.runs import RunFolder
@@ -60,9 +61,7 @@ class Results:
         cls, name: str, source: Path, episodes: list[Episode], iterations: int = 1
     ) -> "Results":
         """Group episodes by task; those of one task are its samples."""
-        results = cls(name, source)
-        for episode in episodes:
-            results.episodes.setdefault(episode.task_id, []).append(episode)
+        results = cls(name, source, episodes=grouped(episodes, by=lambda episode: episode.task_id))
         for task, repeats in results.episodes.items():
             ks = range(1, iterations + 1)
             solved = (sum(episode.at(k).solved for episode in repeats) for k in ks)

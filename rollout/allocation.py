@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from ..common.errors import InputError
+from ..common.grouping import grouped
 from ..common.options import Condition, option
 from ..common.pieces import Piece, PieceError, PieceKind, blaming
 from .repeats import essence
@@ -112,12 +113,8 @@ class DistinctFailures(Allocation):
 
 def distinct_failures(failures: Sequence[Node]) -> list[Node]:
     """For each kind of failure, its most common code. The larger come first, then the earlier."""
-    by_code: dict[str, list[Node]] = {}
-    for node in failures:
-        by_code.setdefault(essence(node.code), []).append(node)
-    by_kind: dict[str, list[list[Node]]] = {}
-    for same_code in by_code.values():
-        by_kind.setdefault(same_code[0].failure_kind, []).append(same_code)
+    by_code = grouped(failures, by=lambda node: essence(node.code))
+    by_kind = grouped(by_code.values(), by=lambda same_code: same_code[0].failure_kind)
     kinds = sorted(by_kind.values(), key=lambda kind: -sum(map(len, kind)))
     return [max(kind, key=len)[0] for kind in kinds]
 

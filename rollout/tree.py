@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from itertools import islice
 from typing import Any
 
+from ..common.grouping import grouped
 from ..tasks.task import Task
 from .repeats import repeats_among
 from .token_packing import pack, unpack
@@ -92,10 +93,7 @@ class Tree:
 
     def groups(self) -> dict[str, list[Node]]:
         """Siblings, by their parent's id."""
-        groups: dict[str, list[Node]] = {}
-        for node in self.nodes:
-            groups.setdefault(node.parent, []).append(node)
-        return groups
+        return grouped(self.nodes, by=lambda node: node.parent)
 
     def first_answers(self) -> list[Node]:
         """The answers to the bare task that have a reward."""

@@ -12,6 +12,7 @@ from pydantic import PositiveInt
 from ..common.console import printable, progress, say
 from ..common.errors import InputError
 from ..common.flags import parse, switch
+from ..common.grouping import grouped
 from ..common.options import option
 from ..rewards.checks import DEFAULT_REPEATS, RUNTIME_REMEDY, Check, check_tasks
 from ..rewards.informative.reward import PASSED_WHOLE, REWARDS
@@ -108,13 +109,9 @@ def _left_out(shortcuts: Mapping[str, Shortcuts]) -> Iterator[str]:
 
 def _judges(checks: Mapping[str, Check]) -> Iterator[str]:
     """How many tasks are judged each way, and which are shared, by the reason."""
-    shared: dict[str, list[str]] = {}
-    for name, check in checks.items():
-        if check.judge == "shared":
-            shared.setdefault(check.why_shared, []).append(name)
-    count = sum(map(len, shared.values()))
-    yield f"\nJudged sealed: {len(checks) - count}. Judged shared: {count}."
-    for why, names in shared.items():
+    shared = [name for name, check in checks.items() if check.judge == "shared"]
+    yield f"\nJudged sealed: {len(checks) - len(shared)}. Judged shared: {len(shared)}."
+    for why, names in grouped(shared, by=lambda name: checks[name].why_shared).items():
         which = "all" if len(names) == len(checks) else ", ".join(names)
         yield _indented(f"shared ({why}): {which}" if why else f"shared: {which}")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...common.grouping import grouped
 from ...rollout.tree import Node, Tree
 from .findings import Evidence
 from .marks import marks_of
@@ -68,9 +69,7 @@ class StepCounts:
             self.outcomes.append(outcome)
 
     def _add_groups(self, number: int, tree: Tree) -> None:
-        groups: dict[str, list[Node]] = {}
-        for node in tree.kept():
-            groups.setdefault(node.parent, []).append(node)
+        groups = grouped(tree.kept(), by=lambda node: node.parent)
         # A lone retry has no advantage by design: it is there to give its parent credit.
         compared = [group for parent, group in groups.items() if len(group) > 1 or not parent]
         silent = [group for group in compared if not any(node.advantage for node in group)]

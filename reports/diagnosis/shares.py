@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from scipy.special import bdtrc
 
+from ...common.grouping import grouped
 from .findings import Symptom, span
-from .history import EXAMPLES, History, StepCounts, TaskOutcome
+from .history import EXAMPLES, History, StepCounts
 
 CHANCE = 0.001  # the p-value below which something is not put down to chance
 _RECENT_STEPS = 5  # at least; else the last fifth of the run
@@ -128,10 +129,8 @@ class TaskRecords:
 
     def __init__(self, history: History) -> None:
         self._steps = history.steps
-        self.outcomes: dict[str, list[TaskOutcome]] = {}
-        for step in history.steps:
-            for outcome in step.outcomes:
-                self.outcomes.setdefault(outcome.example.task_id, []).append(outcome)
+        outcomes = [outcome for step in history.steps for outcome in step.outcomes]
+        self.outcomes = grouped(outcomes, by=lambda outcome: outcome.example.task_id)
         tasks = sorted(self.outcomes.items(), key=lambda item: -len(item[1]))
         self.never = [name for name, trees in tasks if not any(one.solved for one in trees)]
         self.always = [name for name, trees in tasks if all(one.solved_at_once for one in trees)]

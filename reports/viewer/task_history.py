@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from ...common.grouping import grouped
 from .overview import thinned
 from .tree_index import Entry
 
@@ -36,10 +37,8 @@ _KINDS: dict[str, Callable[[TaskRow], bool]] = {
 
 def task_rows(entries: Sequence[Entry], *, find: str, kind: str) -> list[TaskRow]:
     """The tasks of that kind whose id holds `find`, the most often drawn first."""
-    by_task: dict[str, list[Entry]] = {}
-    for entry in entries:
-        if find.lower() in entry.summary["task_id"].lower():
-            by_task.setdefault(entry.summary["task_id"], []).append(entry)
+    found = [entry for entry in entries if find.lower() in entry.summary["task_id"].lower()]
+    by_task = grouped(found, by=lambda entry: entry.summary["task_id"])
     rows = [_row(task_id, trees) for task_id, trees in by_task.items()]
     return sorted(filter(_KINDS.get(kind), rows), key=lambda row: -row.trees)
 

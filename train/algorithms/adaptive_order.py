@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from ...common.grouping import grouped
 from ...common.hashing import stable_hash
 from ...common.options import Condition, option
 from ...rollout.tree import Tree
 from ...tasks.task import Task
-from .credit import differ, kept_groups
+from .credit import differ
 from .task_sampler import Draw, TaskSampler, shuffled
 
 TASK_SET = "task_set"  # the key in a task's metadata: its set's place in `train_tasks`
@@ -61,9 +62,7 @@ class AdaptiveOrder(TaskSampler):
         """Each task comes from the set that lags furthest behind its weight."""
         if draw.round >= self.max_rounds:
             return []
-        sets: dict[int, list[Task]] = {}
-        for task in draw.tasks:
-            sets.setdefault(self._set_of(task), []).append(task)
+        sets = grouped(draw.tasks, by=self._set_of)
         orders = {number: self._order(number, tasks, draw) for number, tasks in sets.items()}
         taken, weights = self._progress.taken, self.train_task_weights or [1.0]
         proposed = []
@@ -134,8 +133,7 @@ class AdaptiveOrder(TaskSampler):
 
 def has_signal(tree: Tree) -> bool:
     """Whether the answers of some turn differ in reward, before any penalty, or one is a repair."""
-    by_turn: dict[int, list[float]] = {}
-    for group in kept_groups(tree).values():
-        by_turn.setdefault(group[0].turn, []).extend(node.reward + node.penalty for node in group)
+    turns = grouped(tree.kept(), by=lambda node: node.turn).values()
+    rewards = [[node.reward + node.penalty for node in turn] for turn in turns]
     repaired = any(node.solved and node.turn > 1 for node in tree.kept())
-    return repaired or any(map(differ, by_turn.values()))
+    return repaired or any(map(differ, rewards))

@@ -7,6 +7,7 @@ reading of the paper.
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
+from ...common.grouping import grouped
 from ...rollout.tree import Node, Tree
 
 _STD_EPSILON = 1e-4
@@ -66,10 +67,7 @@ def propagate_credit(tree: Tree, rule: str = "mars", gamma: float | None = None)
 
 def kept_groups(tree: Tree) -> dict[str, list[Node]]:
     """The kept siblings, by their parent's id."""
-    groups: dict[str, list[Node]] = {}
-    for node in tree.kept():
-        groups.setdefault(node.parent, []).append(node)
-    return groups
+    return grouped(tree.kept(), by=lambda node: node.parent)
 
 
 def differ(values: Sequence[float]) -> bool:
