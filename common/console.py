@@ -30,9 +30,8 @@ def use_console() -> Iterator[None]:
     if not _console_in_use():
         _LOGGER.addHandler(handler)
     _LOGGER.setLevel(logging.INFO)
-    _LOGGER.propagate = (
-        False  # a library may have given the root logger a handler, which would repeat each line
-    )
+    # A library may have given the root logger a handler, which would repeat each line.
+    _LOGGER.propagate = False
     try:
         yield
     finally:

@@ -132,7 +132,7 @@ def settle_judging(
 
 
 def all_shared(tasks: Sequence[Task]) -> dict[str, dict[str, Any]]:
-    """How release 0.1 judged every task, which holds for the rest of what it began."""
+    """How every task was judged before judges were stored. What was begun so goes on so."""
     return {task.task_id: asdict(Judging(why="it was begun that way")) for task in tasks}
 
 
@@ -187,7 +187,7 @@ def _continue(
 
 
 def _upgraded(stored: Manifest, manifest: Manifest, tasks: Sequence[Task]) -> Manifest:
-    """A manifest of release 0.1 in today's terms. That knew tasks by their tests alone."""
+    """A manifest without `tests_digest` in today's terms. It knew tasks by their tests alone."""
     same_tasks = stored.task_digest in (manifest.tests_digest, manifest.task_digest)
     same_ids = set(stored.task_ids) == {task.former_id or task.task_id for task in tasks}
     # A corrected task has another digest. Its stored answers are scored again.

@@ -89,7 +89,7 @@ class Origin:
 def trained_templates(run: RunFolder, path: str | None = None) -> Templates:
     """The templates that a run was trained with.
 
-    Release 0.1 stored only their path and digest. So they are read from there, or from `path`, and
+    Format 1 stored only their path and digest. So they are read from there, or from `path`, and
     refused if they have changed.
     """
     manifest = run.read_manifest()

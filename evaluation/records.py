@@ -129,9 +129,8 @@ class Attempt:
     reason: str
     passed: int
     total: int
-    hidden_solved: bool | None = (
-        None  # on the tests that the model was never shown; None when it saw them all
-    )
+    # On the tests that the model was never shown; None when it saw them all.
+    hidden_solved: bool | None = None
     response: str = ""
     code: str = ""
     feedback: str = ""  # what the model was told afterwards
@@ -155,7 +154,7 @@ class Episode:
     repeat: int
     attempts: list[Attempt]
     domains: list[str] = field(default_factory=list)
-    prompt: str = ""  # the task's text; release 0.1 did not keep it
+    prompt: str = ""  # the task's text; older evaluations lack it
     difficulty: str = ""  # where the set has one
 
     def at(self, iteration: int) -> Attempt:
@@ -185,11 +184,10 @@ class Manifest:
     run: str | None = None  # the training run's folder, relative to this one
     weights: str | None = None  # tells apart two checkpoints that stood at one path
     unusable: dict[str, str] = field(default_factory=dict)  # task id: why its verdicts mean little
-    licenses: dict[str, str] = field(
-        default_factory=dict
-    )  # model or training set: the licence on its card
+    # For the model and each training set, the licence on its card.
+    licenses: dict[str, str] = field(default_factory=dict)
 
-    tests_digest: str | None = None  # of the tests alone. Release 0.1 kept that as `task_digest`.
+    tests_digest: str | None = None  # of the tests alone. If None, that is `task_digest`.
     revision: str | None = None  # of a hub model
     judge: str = "auto"
     judgings: dict[str, dict[str, Any]] = field(default_factory=dict)  # how each task is judged

@@ -97,7 +97,7 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
     columns = [f"Iter-{row['iteration']}" for row in rows]
     table = Table("", *columns, title=title, min_width=len(title))
     for name, summary in summaries.items():
-        table.add_row(Text(name), *map(_rate_with_interval, summary["iterations"]))
+        table.add_row(Text(name), *map(rate_with_interval, summary["iterations"]))
     others = [key for key, rate in rows[0].items() if "pass@" in key and rate is not None]
     for key in others if len(summaries) == 1 else ():
         if key != "pass@1":
@@ -105,10 +105,11 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
             table.add_row(label, *(f"{100 * row[key]:.1f}" for row in rows))
     for level, part in first.get("by_difficulty", {}).items() if len(summaries) == 1 else ():
         label = Text(f"{printable(level)} ({part['tasks']})")
-        table.add_row(label, *map(_rate_with_interval, part["iterations"]))
+        table.add_row(label, *map(rate_with_interval, part["iterations"]))
     return table
 
 
-def _rate_with_interval(row: Mapping[str, Any]) -> str:
+def rate_with_interval(row: Mapping[str, Any]) -> str:
+    """One iteration's pass@1 in percent, such as `41.5 (37.0–46.1)`."""
     low, high = row["interval"]
     return f"{100 * row['pass@1']:.1f} ({100 * low:.1f}–{100 * high:.1f})"

@@ -124,7 +124,7 @@ class Tree:
         if tokens and row.get("packed"):
             row = _unpacked(row)
         nodes = [_read_node(values, row["prompt_ids"], tokens) for values in row["nodes"]]
-        if any("repeated" not in values for values in row["nodes"]):  # as in release 0.1
+        if any("repeated" not in values for values in row["nodes"]):  # as in format 1
             repeats = repeats_among({node.id: node.code for node in nodes})
             for node in nodes:
                 node.repeated = node.id in repeats

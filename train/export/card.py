@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from ...evaluation.exports import ADAPTER, RETRY_VIEW, TEMPLATES, ExportRecord, Result
+from ...evaluation.summary import rate_with_interval
 from ...models.chat_template import ChatTemplate, NoThinkingMode
 from ...rollout.prompts import Templates
 from ...sandbox.suite import NO_TESTS
@@ -126,7 +127,7 @@ def _results(record: ExportRecord) -> Iterator[str]:
         tables.setdefault(key, []).append(result)
     for (conditions, iterations), results in tables.items():
         header = ["", *(f"Iter-{number + 1}" for number in range(iterations))]
-        rows = [[one.model, *map(_rate, one.summary["iterations"])] for one in results]
+        rows = [[one.model, *map(rate_with_interval, one.summary["iterations"])] for one in results]
         yield conditions
         yield _table(header, rows)
     if record.chosen_by:
@@ -151,11 +152,6 @@ def _conditions(result: Result) -> str:
         *(name for name in ("thinking", "reflect") if settings[name]),
     ]
     return f"{_code(result.tasks)}: {', '.join(facts)}."
-
-
-def _rate(row: dict[str, Any]) -> str:
-    low, high = row["interval"]
-    return f"{100 * row['pass@1']:.1f} ({100 * low:.1f}–{100 * high:.1f})"
 
 
 def _licenses(record: ExportRecord) -> Iterator[str]:
