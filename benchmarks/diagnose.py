@@ -60,7 +60,7 @@ def made_up_tree(rng: random.Random, number: int) -> Tree:
 
 
 def write_run(run: RunFolder, steps: int, released: bool) -> None:
-    """As this version stores it, or as release 0.1 did: plain, and with no mark on repeats."""
+    """As this version stores it, or as format 1 did: plain, and with no mark on repeats."""
     rng = random.Random(0)
     rows = [made_up_tree(rng, n).to_json(packed=not released) for n in range(TREES_PER_STEP)]
     for node in (node for row in rows for node in row["nodes"] if released):

@@ -1,4 +1,4 @@
-"""Fetches a task set from the Hugging Face hub, and keeps a copy that works offline."""
+"""Fetches task sets from the Hugging Face hub, and finds the copies that work offline."""
 
 import contextlib
 import json
@@ -64,6 +64,17 @@ def hub_file(repo: str, name: str) -> Path:
         )
     except Exception as error:  # as above
         raise _unreachable(repo, error) from None
+
+
+def cached_model_file(model: str, name: str, revision: str | None = None) -> Path | None:
+    """A hub model's file, if the hub's cache has it. Nothing is downloaded."""
+    import huggingface_hub
+
+    try:
+        found = huggingface_hub.try_to_load_from_cache(model, name, revision=revision)
+    except ValueError:  # `model` is a path, and no hub id
+        return None
+    return Path(found) if isinstance(found, str) else None
 
 
 def _only_split(repo: str, splits: dict[Any, Any]) -> Iterable[Any]:

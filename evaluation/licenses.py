@@ -7,17 +7,15 @@ import huggingface_hub
 
 from ..common.cache import cache_folder
 from ..common.files import write_text
+from ..common.hub import cached_model_file
 from ..common.yaml_files import parse_yaml
 from ..tasks.loading import HUB_IDS, parse_spec
 
 
 def model_license(name: str) -> dict[str, str]:
     """From the card that came with the model's files. Empty if there is none."""
-    card: object = Path(name) / "README.md"
-    if not Path(name).is_dir():
-        with contextlib.suppress(ValueError):
-            card = huggingface_hub.try_to_load_from_cache(name, "README.md")
-    return _entry(name, Path(card)) if isinstance(card, str | Path) else {}
+    card = Path(name) / "README.md" if Path(name).is_dir() else cached_model_file(name, "README.md")
+    return _entry(name, card) if card else {}
 
 
 def tasks_license(spec: str) -> dict[str, str]:

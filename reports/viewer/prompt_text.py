@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer
 
 from ...common.errors import InputError, parsing
+from ...common.hub import cached_model_file
 from ...evaluation.runs import RunFolder
 from ...rollout.tree import Node
 from ..freshness import until_changed
@@ -23,10 +23,9 @@ def prompt_text(run: RunFolder, node: Node) -> str:
     folders = [run.path, *map(run.checkpoint, reversed(run.checkpoint_steps()))]
     paths = [folder / _FILE for folder in folders]
     if model:
-        paths += [
-            Path(model).expanduser() / _FILE,
-            *_in_hub_cache(model, config.get("model_revision")),
-        ]
+        paths.append(Path(model).expanduser() / _FILE)
+        if cached := cached_model_file(model, _FILE, config.get("model_revision")):
+            paths.append(cached)
     path = next((path for path in paths if path.is_file()), None)
     if path is None:
         raise InputError(
@@ -42,14 +41,6 @@ def prompt_text(run: RunFolder, node: Node) -> str:
             f"Copy the right one into {run.path}."
         )
     return tokenizer.decode(node.prompt_ids, skip_special_tokens=False)
-
-
-def _in_hub_cache(model: str, revision: str | None) -> list[Path]:
-    try:
-        found = try_to_load_from_cache(model, _FILE, revision=revision)
-    except ValueError:  # it is a path, and no hub id
-        return []
-    return [Path(found)] if isinstance(found, str) else []
 
 
 @until_changed(lambda path: [path], keys=2)

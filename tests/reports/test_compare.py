@@ -413,7 +413,7 @@ def test_experiment_states_what_was_spent(compare, tmp_path):
         ({"num_iterations": 2}, {}, 288 / 4),
         ({"num_iterations": 3}, {}, 288 / 4),
         ({"num_iterations": 2}, {1: 5, 3: 7}, 288 / 12),
-        ({}, {3: 5, 4: 7}, 288 / 16),  # a run that release 0.1 began
+        ({}, {3: 5, 4: 7}, 288 / 16),  # a run begun in format 1
     ],
 )
 def test_rollouts_a_prompt_count_the_trees_that_were_grown(tmp_path, config, counted, used):

@@ -114,7 +114,7 @@ def test_a_stored_decision_is_pinned_and_outweighs_the_caches(scorer, jobs):
     assert Check(**stored["check"]).judging == Judging.from_json(stored["judging"]) == check.judging
     assert (check.judge, check.handles, check.problem) == ("sealed", (".size", "Stack()"), "")
     assert scorer.score(problem, STACK).judge == "sealed"
-    scorer.pin(problem, Check().judging)  # as release 0.1 stored it
+    scorer.pin(problem, Check().judging)  # as format 1 stored it
     assert scorer.score(problem, STACK).judge == "shared"
     assert check_tasks(scorer, [problem], repeats=1)["add"].judge == "shared"
     with pytest.raises(InputError, match="sealed or shared"):

@@ -1,4 +1,4 @@
-"""What release 0.1 read rightly is read to the same bytes, since stored runs know tasks by that."""
+"""What format 1 read rightly is read to the same bytes, since stored runs know tasks by that."""
 
 import pytest
 from helpers import task

@@ -221,7 +221,7 @@ def test_the_copying_of_a_released_run_is_named_from_its_training_steps(shared_d
 
 
 def test_the_truncation_and_repeats_of_the_released_starter_recipe_are_named(tmp_path):
-    """The archive holds what release 0.1 stored for `--config starter`, less weights and paths."""
+    """The archive holds what format 1 stored for `--config starter`, less weights and paths."""
     with tarfile.open(Path(__file__).with_name("released-starter.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     diagnosis = diagnose(tmp_path)

@@ -119,7 +119,7 @@ def test_the_overview_leads_from_findings_and_curves_to_answers(page, url):
 
 
 def test_a_node_shows_its_figures_diff_and_exact_prompt(page, url):
-    page.goto(f"{url}/#3/0")  # as release 0.1 wrote it
+    page.goto(f"{url}/#3/0")  # the older form of address
     page.locator(".node", has_text="0.0").filter(has_text="passed").click()
     expect(page.locator(".diff .removed")).to_have_text("-    return a - b")
     expect(page.locator(".diff .added")).to_have_text("+    return a + b")

@@ -71,7 +71,7 @@ def test_a_model_given_in_bf16_trains_in_float32_unless_its_run_began_narrow(tmp
 
     assert trainer("new").model.dtype == torch.float32
     with pytest.warns(UserWarning, match="round away"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("murphy.train.engine.policy.widen", lambda _: None)  # as release 0.1 began it
+        patch.setattr("murphy.train.engine.policy.widen", lambda _: None)  # as format 1 began it
         trainer("old").train()
     with pytest.warns(UserWarning, match="round away"):
         assert trainer("old", max_steps=2).model.dtype == torch.bfloat16

@@ -146,7 +146,7 @@ def test_a_small_step_is_kept_by_whatever_holds_it_in_bf16(published, tmp_path, 
     assert kept(weights_in(exact)) < 0.3
     assert kept(weights_in(export_run(run, tmp_path / "out"))) == pytest.approx(1, abs=0.1)
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "out").dtype == torch.bfloat16
-    if lora:  # as an export of release 0.1 has it
+    if lora:  # as an older export has it
         record = json.loads((exact / "murphy.json").read_text())
         del record["has_fine_changes"]
         (exact / "murphy.json").write_text(json.dumps(record))
@@ -287,7 +287,7 @@ def test_templates_that_a_run_did_not_store_must_be_unchanged(project, tmp_path)
     root = shutil.copytree(project, tmp_path / "moved")
     run = RunFolder(root / "runs" / "full")
     manifest = json.loads(run.manifest.read_text())
-    del manifest["templates"]  # as release 0.1 wrote it
+    del manifest["templates"]  # as format 1 wrote it
     run.manifest.write_text(json.dumps(manifest | {"finished": False}))
     with pytest.raises(InputError, match=r"moved/words\.yaml holds other templates"):
         export_run(run.path, tmp_path / "out")
