@@ -83,7 +83,7 @@ def _demonstrations(
     for (puzzle, task, code), future in zip(firsts, verdicts, strict=True):
         verdict, history = future.result(), []
         if not verdict.solved:
-            history, code = [Turn(_fenced(code), code, describe(verdict).text)], puzzle.repair(rng)
+            history, code = [Turn(_fenced(code), code, describe(verdict))], puzzle.repair(rng)
         prompt = next(templates.conversations(task, history))
         conversations.append([*prompt, {"role": "assistant", "content": _fenced(code)}])
     return conversations

@@ -11,12 +11,13 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, dataclass, field, replace
 from functools import cache
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 import pydantic
 
 from .errors import InputError, refusing
 
+_T = TypeVar("_T")
 Share = Annotated[float, pydantic.Field(gt=0, le=1)]
 # Without this, "Input should be a valid number, unable to parse..." is "be a valid number".
 _PYDANTICS_FILLER = re.compile(r"^(\w+ should|Value error, must) |, unable to .*")
@@ -153,6 +154,17 @@ def located(place: object) -> contextlib.AbstractContextManager[None]:
     return refusing(str(place), InputError)
 
 
+def validated(shape: type[_T], value: Any, source: object) -> _T:
+    """What was read from `source`, as a `shape`. An `InputError` names its first fault."""
+    try:
+        return _adapter(shape).validate_python(value)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        place = " > ".join(map(str, fault["loc"])) or "the top"
+        raise InputError(f"{source}, at {place}: {fault['msg']}") from None
+
+
+_adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
 type_hints = cache(get_type_hints)
 
 

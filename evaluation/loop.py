@@ -114,7 +114,7 @@ class Refiner:
             if seen.solved:
                 break
             if settings.retry_view != "blind":
-                attempt.feedback = describe(seen, settings.feedback_budget).text
+                attempt.feedback = describe(seen, settings.feedback_budget)
                 history.append(Turn(answer.reply.answer or "", attempt.code, attempt.feedback))
             if settings.reflect:
                 await self._reflect(task, history, attempt, stable_hash(seed, iteration, "reflect"))

@@ -164,7 +164,7 @@ def _refuse_unusable(scorer: BaseScorer, task: Task) -> None:
 
 def _progress(number: int, settings: EvalSettings, attempt: Attempt, verdict: Verdict) -> str:
     """What the model is told of an attempt, and what only its user can mend."""
-    count, _, failures = describe(verdict, settings.feedback_budget).text.partition("\n\n")
+    count, _, failures = describe(verdict, settings.feedback_budget).partition("\n\n")
     line = f"Attempt {number} of {settings.iterations}: {count}"
     if attempt.reason == "truncated":
         line += f" It was cut off at --max-completion-length, {settings.max_completion_length}."

@@ -4,23 +4,21 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, PositiveInt
 
-from ..common.errors import InputError
 from ..common.files import read_text
+from ..common.options import validated
 from ..common.yaml_files import parse_yaml
 from .methods import Method
 
-T = TypeVar("T")
 _Percent = Annotated[float, Field(ge=0, le=100)]
 
 
-class PublishedFile(BaseModel):
+class PublishedFile(BaseModel, extra="forbid"):
     """The file that `--published` names."""
 
-    model_config = ConfigDict(extra="forbid")
     source: str
     note: str = ""
     figures: dict[str, dict[str, dict[PositiveInt, _Percent]]]  # by backbone, method and iteration
@@ -49,12 +47,12 @@ class Published:
 
 def read_published(path: Path) -> PublishedFile:
     """Read and check a file of published figures."""
-    return _read(path, TypeAdapter(PublishedFile))
+    return validated(PublishedFile, _read(path), path)
 
 
 def read_domains(path: Path) -> dict[str, list[str]]:
     """Task id: its domains, as in BigCodeBench's `task2domain.json`."""
-    domains = _read(path, TypeAdapter(dict[str | int, list[str] | str]))
+    domains = validated(dict[str | int, list[str] | str], _read(path), path)
     return {
         str(task): [names] if isinstance(names, str) else names for task, names in domains.items()
     }
@@ -86,16 +84,10 @@ def match_published(
     return Published(file.source, file.note, figures)
 
 
-def _read(path: Path, shape: TypeAdapter[T]) -> T:
-    """A JSON or YAML file of this shape."""
+def _read(path: Path) -> Any:
+    """The content of a JSON or YAML file."""
     text = read_text(path)
     try:
-        value: Any = json.loads(text)  # YAML would refuse its tabs, and a file of over a megabyte
+        return json.loads(text)  # YAML would refuse its tabs, and a file of over a megabyte
     except (ValueError, RecursionError):
-        value = parse_yaml(text.expandtabs() if text.lstrip().startswith("{") else text, path)
-    try:
-        return shape.validate_python(value)
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = " > ".join(map(str, first["loc"])) or "the top"
-        raise InputError(f"{path}, at {place}: {first['msg']}") from None
+        return parse_yaml(text.expandtabs() if text.lstrip().startswith("{") else text, path)

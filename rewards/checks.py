@@ -1,15 +1,14 @@
 """Runs reference solutions to learn which tasks can be trusted here, and how long they take."""
 
 import asyncio
-import contextlib
-import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 
-from ..common.files import write_json
+from pydantic.dataclasses import dataclass
+
 from ..sandbox.job import Job, Judge
 from ..tasks.task import Task
-from .decisions import cache_path, make_job
+from .decisions import make_job, recall, remember
 from .futures import as_completed, start
 from .judging import Judging
 from .scorer import OFFICIAL_TIMEOUT, BaseScorer
@@ -33,7 +32,7 @@ PROBLEMS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config={"extra": "forbid"})
 class Check:
     """Whether a task can be trusted here, how it is judged, and how long it takes."""
 
@@ -45,10 +44,6 @@ class Check:
     judge: Judge = "shared"  # the way in which the task is judged
     handles: tuple[str, ...] | None = None  # see `Job.handles`
     why_shared: str = ""  # why `auto` did not seal it
-
-    def __post_init__(self) -> None:
-        if self.handles is not None:  # JSON gives a list
-            object.__setattr__(self, "handles", tuple(self.handles))
 
     @property
     def judging(self) -> Judging:
@@ -74,10 +69,7 @@ class Check:
 
 def cached_check(scorer: BaseScorer, task: Task) -> Check | None:
     """The task's last check with a scorer like this one, if there was any."""
-    try:
-        return Check(**json.loads(cache_path("checks", scorer, task).read_text()))
-    except (OSError, ValueError, TypeError):
-        return None
+    return recall("checks", Check, scorer, task)
 
 
 def priority_of(scorer: BaseScorer, task: Task) -> float:
@@ -85,11 +77,8 @@ def priority_of(scorer: BaseScorer, task: Task) -> float:
     if (check := cached_check(scorer, task)) and check.seconds is not None:
         return check.seconds
     source = task.reference + task.suite.code
-    return (
-        source.count("sleep")
-        + source.count("timeout") / 2
-        + sum(word in source for word in _SLOW_WORDS)
-    )
+    waits = source.count("sleep") + source.count("timeout") / 2
+    return waits + sum(word in source for word in _SLOW_WORDS)
 
 
 def check_tasks(
@@ -135,8 +124,7 @@ async def _check(
         why_shared=judging.why,
     )
     if all(verdict.settled for verdict in verdicts):
-        with contextlib.suppress(OSError):  # the cache may be read-only
-            write_json(cache_path("checks", scorer, task), asdict(check))
+        remember("checks", check, scorer, task)
     return check
 
 

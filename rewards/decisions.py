@@ -8,7 +8,7 @@ from collections import Counter
 from concurrent.futures import Future
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from ..common.cache import cache_folder
 from ..common.files import write_json
@@ -31,6 +31,7 @@ _RULES = [
 ]
 RULES_DIGEST = stable_hash([path.read_bytes().hex() for path in _RULES])
 _READ_AT_ONCE = 20_000  # characters of tests; longer ones are parsed in a thread
+_Learnt = TypeVar("_Learnt")
 
 
 class Runner(Protocol):
@@ -59,8 +60,21 @@ def make_job(
     )
 
 
-def cache_path(kind: str, scorer: Runner, task: Task) -> Path:
-    """Where to keep something that was learnt of a task by running it with this scorer."""
+def recall(kind: str, shape: type[_Learnt], scorer: Runner, task: Task) -> _Learnt | None:
+    """What `remember` kept of a task, if it is there and whole. `shape` is a pydantic dataclass."""
+    try:
+        return shape(**json.loads(_cache_path(kind, scorer, task).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def remember(kind: str, learnt: Any, scorer: Runner, task: Task) -> None:
+    """Keep on disk something that was learnt of a task by running it with this scorer."""
+    with contextlib.suppress(OSError):  # the cache may be read-only
+        write_json(_cache_path(kind, scorer, task), asdict(learnt))
+
+
+def _cache_path(kind: str, scorer: Runner, task: Task) -> Path:
     folder = f"{stable_hash(scorer.fingerprint, scorer.judge, RULES_DIGEST):016x}"
     return cache_folder() / kind / folder / f"{task.digest}.json"
 
@@ -120,10 +134,8 @@ class Decisions:
             return Judging("sealed")
         if scorer.judge == "shared":
             return Judging("shared")
-        if not refresh:
-            with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
-                stored = json.loads(cache_path("judges", scorer, task).read_bytes())
-                return Judging.from_json(stored)
+        if not refresh and (known := recall("judges", Judging, scorer, task)):
+            return known
         if scorer.judge == "auto":
             is_long = len(task.suite.code) > _READ_AT_ONCE
             why = await asyncio.to_thread(why_shared, task) if is_long else why_shared(task)
@@ -150,6 +162,5 @@ class Decisions:
         else:
             judging = Judging("shared", why="the machine was too busy to try its reference sealed")
         if verdict.settled and verdict.status != "timeout":
-            with contextlib.suppress(OSError):  # the cache may be read-only
-                write_json(cache_path("judges", self._scorer, task), asdict(judging))
+            remember("judges", judging, self._scorer, task)
         return judging

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from .verdict import Verdict
 
@@ -20,15 +20,7 @@ _GIVES_VALUES = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Feedback:
-    """What a model is told about one answer."""
-
-    text: str
-    shown: tuple[str, ...]  # the tests whose failures it quotes
-
-
-def describe(verdict: Verdict, budget: int = DEFAULT_BUDGET) -> Feedback:
+def describe(verdict: Verdict, budget: int = DEFAULT_BUDGET) -> str:
     """The pass count, then the first failures that differ. `budget` is in characters."""
     head = f"{verdict.passed} of {verdict.total} tests passed."
     if verdict.fail_fast and verdict.failures:
@@ -39,13 +31,13 @@ def describe(verdict: Verdict, budget: int = DEFAULT_BUDGET) -> Feedback:
     if verdict.error:
         parts.append(verdict.error)
     parts = _fit(parts, budget - len(head))
-    return Feedback(_SEPARATOR.join([head, *filter(None, parts)])[:budget], shown)
+    return _SEPARATOR.join([head, *filter(None, parts)])[:budget]
 
 
 def describe_visible(verdict: Verdict, visible: Collection[str], budget: int) -> str:
     """Feedback on a failed answer that says nothing of any test but the `visible` ones."""
     if visible and verdict.total == len(visible):  # they ran alone
-        return ONLY_HIDDEN_FAIL if verdict.solved else describe(verdict, budget).text
+        return ONLY_HIDDEN_FAIL if verdict.solved else describe(verdict, budget)
     # What went wrong outside any one test may quote a hidden one, if the module itself runs it.
     error = "" if "In the test:" in verdict.error else verdict.error
     if not visible and error and verdict.reason in ("no_code", "truncated", "syntax_error"):
@@ -55,7 +47,7 @@ def describe_visible(verdict: Verdict, visible: Collection[str], budget: int) ->
         return ONLY_HIDDEN_FAIL
     failures = {name: text for name, text in verdict.failures.items() if name in visible}
     part = replace(verdict, passed=passed, total=len(visible), failures=failures, error=error)
-    return describe(part, budget).text
+    return describe(part, budget)
 
 
 def quoted_tests(text: str, names: Iterable[str]) -> list[str]:

@@ -1,10 +1,11 @@
 """How the answers to one task are judged: sealed or shared. `decisions.py` decides that."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, get_args
 
-from ..common.errors import InputError
+from pydantic.dataclasses import dataclass
+
+from ..common.options import validated
 from ..sandbox.job import Judge
 
 JUDGES = ("auto", *get_args(Judge))
@@ -21,7 +22,4 @@ class Judging:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Judging":
         """Read the stored form back."""
-        judge, handles = stored.get("judge", "shared"), stored.get("handles")
-        if judge not in get_args(Judge):
-            raise InputError(f"a task's stored judge must be sealed or shared, not {judge!r}")
-        return cls(judge, None if handles is None else tuple(handles), stored.get("why", ""))
+        return validated(cls, stored, "a task's stored decision")

@@ -121,7 +121,7 @@ class _Growth:
         is_for_model = may_retry or (failed and self.builder.feedback_for_all)
         node.feedback = await self._feedback(reply, verdict, is_for_model)
         if node.feedback == ONLY_HIDDEN_FAIL:
-            node.hidden_failure = describe(verdict, self.builder.feedback_budget).text
+            node.hidden_failure = describe(verdict, self.builder.feedback_budget)
         if not may_retry:
             return None
         turn = Turn(reply.answer or "", node.code, node.feedback)
@@ -188,7 +188,7 @@ class _Growth:
         """
         builder, task = self.builder, self.task
         if builder.feedback == "all" or verdict.solved:
-            return describe(verdict, builder.feedback_budget).text
+            return describe(verdict, builder.feedback_budget)
         if is_for_model and task.visible:
             suite = await asyncio.to_thread(lambda: task.visible_suite)
             _, pending = builder.scorer.submit_reply(

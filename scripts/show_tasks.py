@@ -210,7 +210,7 @@ def _retry(
     tests = "all tests" if sees_all else "the visible tests"
     if verdict.solved:
         return "Retry", f"None, since this answer passes {tests}:\n{reply}"
-    turn = Turn(reply, code, describe(verdict, task_set.settings.feedback_budget).text)
+    turn = Turn(reply, code, describe(verdict, task_set.settings.feedback_budget))
     turns = checked_turns(setup.view, task, [turn])
     heading = f"Retry, with feedback from {tests}"
     return heading, render(task_set.templates.conversations(task, turns))

@@ -7,12 +7,13 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ..common.errors import InputError
 from ..common.files import LOCK_FILE, read_text, write_json, write_jsonl, write_text, writing
+from ..common.options import validated
 from ..common.records import iter_records
 from ..sandbox.project import Project, pack, pack_source, unpack, unpack_source
 from .analysis.project_tests import TestCutter
@@ -25,7 +26,6 @@ MAX_BYTES = 128 << 20
 ARCHIVE = "project.zip"
 DROPPED = "dropped.jsonl"
 _CARD = "README.md"
-_Model = TypeVar("_Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -138,10 +138,10 @@ def is_imported(folder: Path) -> bool:
 def read_imported(folder: Path) -> list[Task]:
     """The tasks of a folder that `write_imported` made."""
     try:
-        manifest = _checked(Manifest, json.loads(read_text(folder / MANIFEST)), MANIFEST)
+        manifest = validated(Manifest, json.loads(read_text(folder / MANIFEST)), MANIFEST)
         maker = TaskMaker(manifest, _read_archive(folder / ARCHIVE), folder)
         records = iter_records(folder / ROWS)
-        return [maker.task(_checked(Row, record.fields, record.where)) for record in records]
+        return [maker.task(validated(Row, record.fields, record.where)) for record in records]
     except (ValueError, KeyError, OSError, zipfile.BadZipFile, zlib.error) as error:
         cause = f"{ARCHIVE} lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(
@@ -193,12 +193,3 @@ def _card(about: About, count: int) -> str:
         f"{count} functions of the project, each with tests of the project's that reach it, made "
         f"by `murphy tasks import`.\n{ARCHIVE} holds the project's code, under its own licence.\n"
     )
-
-
-def _checked(model: type[_Model], fields: Any, where: str) -> _Model:
-    try:
-        return model.model_validate(fields)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        field = ".".join(map(str, problem["loc"]))
-        raise InputError(f"{where}: `{field}`: {problem['msg']}") from None

@@ -5,8 +5,9 @@ pass without work. `binary` pays only for passing everything. `fraction` is the 
 passed, as in the MURPHY paper, and so pays for returning a constant or copying a shown value.
 """
 
-from dataclasses import dataclass
 from typing import Literal
+
+from pydantic.dataclasses import dataclass
 
 from ...common.errors import InputError
 from ...tasks.task import Task
@@ -21,7 +22,7 @@ PASSED_WHOLE = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config={"extra": "forbid"})
 class Baseline:
     """What can be passed of one task without solving it. `measure_shortcuts` works it out."""
 
@@ -31,9 +32,6 @@ class Baseline:
     # A plain table of at most so many rows earns nothing, even if it passes every test. None where
     # a constant may be the solution: the task tests one input, or its reference is a constant.
     copied_rows: int | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "shown", tuple(self.shown))  # JSON gives a list
 
     def hidden(self, task: Task) -> set[str]:
         """The tests whose values neither the prompt nor any visible test shows."""

@@ -1,15 +1,14 @@
 """Measures what each task gives away to answers that do no work. Results are cached on disk."""
 
-import contextlib
-import json
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 
-from ...common.files import write_json
+from pydantic.dataclasses import dataclass
+
 from ...common.hashing import stable_hash
 from ...tasks.task import Task
-from ..decisions import cache_path
+from ..decisions import recall, remember
 from ..scorer import BaseScorer
 from .reward import REWARDS, Baseline, reward_of
 from .shown import shown_tests
@@ -43,7 +42,7 @@ def measure_shortcuts(
     """
     measured, untried = {}, []
     for task in tasks:
-        if known := None if refresh else _cached(scorer, task):
+        if known := None if refresh else recall(_CACHE, Shortcuts, scorer, task):
             measured[task.task_id] = known
             on_done()
         else:
@@ -57,8 +56,7 @@ def measure_shortcuts(
         for trial in trials:
             shortcuts = measured[trial.task.task_id] = _shortcuts_of(trial)
             if trial.settled:
-                with contextlib.suppress(OSError):  # the cache may be read-only
-                    write_json(cache_path(_CACHE, scorer, trial.task), asdict(shortcuts))
+                remember(_CACHE, shortcuts, scorer, trial.task)
             on_done()
     return {task.task_id: measured[task.task_id] for task in tasks}
 
@@ -109,11 +107,3 @@ def _shortcuts_of(trial: StubTrial) -> Shortcuts:
         stub={kind: most_earned(kind, stubs) for kind in REWARDS},
         copy={kind: most_earned(kind, copies) for kind in REWARDS},
     )
-
-
-def _cached(scorer: BaseScorer, task: Task) -> Shortcuts | None:
-    try:
-        stored = json.loads(cache_path(_CACHE, scorer, task).read_text())
-        return Shortcuts(**stored | {"baseline": Baseline(**stored["baseline"])})
-    except (OSError, ValueError, TypeError, KeyError):
-        return None

@@ -9,16 +9,9 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any, get_args
 
+import prometheus_client as prometheus
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    generate_latest,
-)
 
 from ...common.access import Access, Guard
 from ...common.errors import InputError, SandboxError
@@ -66,20 +59,22 @@ class _Service:
         self._pending = 0
         self._probe: asyncio.Future[Verdict] | None = None
         self._probed = 0.0
-        self._registry = registry = CollectorRegistry()
-        self._verdicts = Counter(
+        self._registry = registry = prometheus.CollectorRegistry()
+        self._verdicts = prometheus.Counter(
             "murphy_verdicts", "Verdicts given.", ["status", "reason"], registry=registry
         )
-        self._refused = Counter(
+        self._refused = prometheus.Counter(
             "murphy_refused", "Requests refused because the queue was full.", registry=registry
         )
-        self._seconds = Histogram(
+        self._seconds = prometheus.Histogram(
             "murphy_run_seconds",
             "Time of a run, without queueing.",
             buckets=_SECONDS_BUCKETS,
             registry=registry,
         )
-        pending = Gauge("murphy_pending", "Runs queued or in progress.", registry=registry)
+        pending = prometheus.Gauge(
+            "murphy_pending", "Runs queued or in progress.", registry=registry
+        )
         pending.set_function(lambda: self._pending)
 
     async def score(self, request: ScoreRequest) -> Response:
@@ -123,7 +118,8 @@ class _Service:
 
     async def metrics(self) -> Response:
         """Prometheus metrics."""
-        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
+        text = prometheus.generate_latest(self._registry)
+        return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
 
     async def _verdicts_on(self, submissions: list[Submission]) -> list[Verdict]:
         """If this is cancelled, or one run fails, the other runs are cancelled."""

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from ...sandbox.exchange import MAX_FETCHED
-from ...sandbox.job import MAX_OUTPUT, Job, RunReport
+from ...sandbox.job import MAX_OUTPUT, Job, Output, RunReport
 from ...sandbox.suite import Case, ProgramSuite
 from ...tasks.task import imports_of
 from ..scorer import MAX_TIMEOUT
@@ -78,16 +78,14 @@ class RunCodeResponse(BaseModel):
 
 
 def _result_of(report: RunReport) -> RunResult:
-    output, failure = report.outputs.get(_CASE), report.failure
-    if output is not None:
-        exit_code, stdout, stderr = output.exit_code, output.stdout, output.stderr
-    else:
-        exit_code, stdout, stderr = 1, "", failure.message if failure else ""
+    failure = report.failure
+    crash = Output(exit_code=1, stdout="", stderr=failure.message if failure else "", notes="")
+    output = report.outputs.get(_CASE) or crash
     late = failure is not None and failure.reason == "timeout"
     return RunResult(
         status="TimeLimitExceeded" if late else "Finished",
         execution_time=report.seconds,
-        return_code=None if late else exit_code,
-        stdout=stdout,
-        stderr=stderr,
+        return_code=None if late else output.exit_code,
+        stdout=output.stdout,
+        stderr=output.stderr,
     )

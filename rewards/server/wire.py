@@ -5,14 +5,7 @@ from dataclasses import fields
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from ...sandbox.job import Job, JobError, Judge
 from ...sandbox.project import Project
@@ -65,10 +58,8 @@ def _check_project_lists(project: Any) -> Any:
     return project
 
 
-class SuiteFields(BaseModel):
+class SuiteFields(BaseModel, extra="forbid"):
     """The fields of every kind of suite. `runner` says which kind, and so which of them count."""
-
-    model_config = ConfigDict(extra="forbid")
 
     runner: Runner | Literal["program"] = "unittest"
     source: Annotated[str, _at_most(4 * MAX_CODE_LENGTH)] = ""
@@ -85,10 +76,8 @@ class SuiteFields(BaseModel):
     project: Annotated[Project | None, BeforeValidator(_check_project_lists)] = None
 
 
-class Submission(BaseModel):
+class Submission(BaseModel, extra="forbid"):
     """A solution with its tests. The server keeps no tasks, so every request carries them."""
-
-    model_config = ConfigDict(extra="forbid")
 
     code: Code
     suite: SuiteFields
@@ -153,10 +142,8 @@ class Submission(BaseModel):
         return Task("request", self.helpers, self.tests, stub=self.helpers, preamble=self.preamble)
 
 
-class ScoreRequest(BaseModel):
+class ScoreRequest(BaseModel, extra="forbid"):
     """The body of `POST /score`. With no submissions, it asks only who the server is."""
-
-    model_config = ConfigDict(extra="forbid")
 
     submissions: list[Submission] = Field(max_length=MAX_BATCH, fail_fast=True)
 

@@ -155,7 +155,7 @@ def test_feedback_quotes_the_answer_and_the_test_but_not_the_project(shop, score
     assert failure == (
         "In the test: assert cart.total == 357\nLine 2, in gross: return rate(cents)\nKeyError: 100"
     )
-    assert describe(verdict).text.startswith("0 of 5 tests passed.")
+    assert describe(verdict).startswith("0 of 5 tests passed.")
 
 
 def test_one_failing_subtest_or_parameter_fails_its_test(shop, scorer):

@@ -117,7 +117,7 @@ def test_a_stored_decision_is_pinned_and_outweighs_the_caches(scorer, jobs):
     scorer.pin(problem, Check().judging)  # as format 1 stored it
     assert scorer.score(problem, STACK).judge == "shared"
     assert check_tasks(scorer, [problem], repeats=1)["add"].judge == "shared"
-    with pytest.raises(InputError, match="sealed or shared"):
+    with pytest.raises(InputError, match="'sealed' or 'shared'"):
         Judging.from_json({"judge": "auto"})
 
 

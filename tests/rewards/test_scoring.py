@@ -290,17 +290,16 @@ def test_feedback_shows_the_assertion_and_the_solutions_frames(scorer):
         "    raise OSError(os.getcwd() + '/data', object(), json.__file__)\n"
         "def add(a, b):\n    return helper(a)"
     )
-    text = describe(scorer.score(replace(task(), preamble="import math\nimport re\n"), code)).text
+    text = describe(scorer.score(replace(task(), preamble="import math\nimport re\n"), code))
     assert text.startswith(
         "0 of 4 tests passed.\n\ntest_a failed:\nIn the test: self.assertEqual(add(2, 2), 4)\n"
     )
     assert "Line 5, in add: return helper(a)\nLine 3, in helper" in text
     assert not any(part in text for part in ("/tmp", "0x", sys.base_prefix, "unittest", "test_b"))
-    assert (
-        "assert add(1, 2) == 3\nAssertionError: 2 != 3"
-        in describe(scorer.score(task(ASSERTS), WRONG)).text
+    assert "assert add(1, 2) == 3\nAssertionError: 2 != 3" in describe(
+        scorer.score(task(ASSERTS), WRONG)
     )
-    assert "Line 1, in <module>: def add(:" in describe(scorer.score(task(), "def add(:")).text
+    assert "Line 1, in <module>: def add(:" in describe(scorer.score(task(), "def add(:"))
 
 
 @pytest.mark.parametrize("budget", [1, 30, 200, 700, 1500])
@@ -308,8 +307,7 @@ def test_feedback_keeps_to_its_budget(scorer, budget):
     feedback = describe(
         scorer.score(task(), "def add(a, b): raise ValueError(str(a) * 10**6)"), budget
     )
-    assert len(feedback.text) <= budget
-    assert feedback.shown
+    assert 0 < len(feedback) <= budget
 
 
 def test_a_missing_library_is_named(scorer):

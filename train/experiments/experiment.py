@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field
 
 from ...common.errors import InputError
-from ...common.options import listed, located
+from ...common.options import listed, located, validated
 from ...common.yaml_files import read_yaml
 from ..config.catalog import options_of
 from ..config.murphy_config import MurphyConfig
@@ -66,9 +66,9 @@ class Experiment:
         path = find_config(name, EXPERIMENTS)
         content, origins = _read(path)
         origins = dict.fromkeys(_Spec.model_fields, path) | origins
-        spec = _validated(content | ({"output_dir": output_dir} if output_dir else {}), path)
+        spec = validated(_Spec, content | ({"output_dir": output_dir} if output_dir else {}), path)
         changes = Overrides(spec.model_dump(), overrides)
-        spec = _validated(changes.content, COMMAND_LINE)
+        spec = validated(_Spec, changes.content, COMMAND_LINE)
         with located(path):
             _check(spec)
         jobs = [_jobs(spec, backbone, origins, changes) for backbone in spec.backbones]
@@ -76,15 +76,6 @@ class Experiment:
         beside = origins["published"].parent
         published = find_config(spec.published, EXPERIMENTS, beside) if spec.published else None
         return cls(spec.output_dir.resolve().name, jobs, launcher, published)
-
-
-def _validated(content: dict[str, Any], source: object) -> _Spec:
-    try:
-        return _Spec.model_validate(content)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        raise InputError(f"{source}: {key}: {problem['msg']}") from None
 
 
 def _check(spec: _Spec) -> None:

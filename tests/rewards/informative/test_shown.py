@@ -153,14 +153,15 @@ def test_the_prompt_and_feedback_each_add_their_tests(scorer, tests):
     add = task(tests, prompt="Write add(a, b).\n>>> add(2, 2)\n4")
     assert shown_tests(add) == {add.suite.names[0]}
     feedback = describe(scorer.score(add, WRONG), budget=400)
-    assert len(feedback.shown) == 2
-    assert shown_tests(add, [feedback.text]) == {add.suite.names[0], *feedback.shown}
+    quoted = [name for name in add.suite.names if f"{name.rpartition('.')[2]} failed:" in feedback]
+    assert len(quoted) == 2
+    assert shown_tests(add, [feedback]) == {add.suite.names[0], *quoted}
 
 
 def test_a_crash_that_shows_only_the_input_gives_nothing_away(scorer):
     cases = [{"input": "1 2\n", "output": "3\n"}, {"input": "2 2\n", "output": "4\n"}]
     program = task(cases, solution="", entry_point="")
-    crashed, wrong = (describe(scorer.score(program, code)).text for code in ("1 / 0", "print(4)"))
+    crashed, wrong = (describe(scorer.score(program, code)) for code in ("1 / 0", "print(4)"))
     assert shown_tests(program, [crashed]) == set()
     assert shown_tests(program, [crashed, wrong]) == {"test_1"}
 
