@@ -58,9 +58,8 @@ class Verdict:
 
     def reason_given(self, truncated: bool) -> str:
         """An answer that the length limit cut off failed for that reason, not for its syntax."""
-        return (
-            "truncated" if truncated and self.reason in ("no_code", "syntax_error") else self.reason
-        )
+        is_unfinished = self.reason in ("no_code", "syntax_error")
+        return "truncated" if truncated and is_unfinished else self.reason
 
     @classmethod
     def refusal(cls, reason: str, error: str, total: int) -> "Verdict":

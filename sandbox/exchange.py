@@ -15,7 +15,7 @@ import struct
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any, Self
+from typing import Any
 
 from ..common.errors import SandboxError
 from .job import MAX_OUTPUT, Failure, Job, Limits, Output, RunReport
@@ -56,10 +56,8 @@ class Exchange:
         self._unconfirmed_limits = 0
         self._ending: dict[str, Any] | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
+        """Close the sockets."""
         for handle in (self._channel, self._their_channel, self._status, self._their_status):
             handle.close()
 

@@ -141,7 +141,7 @@ class Worker:
             "sealed": job.judge == "sealed" and not job.suite.judged_on_host,
         }
         try:
-            with Exchange(job, limits, is_cancelled) as exchange:
+            with contextlib.closing(Exchange(job, limits, is_cancelled)) as exchange:
                 exchange.hand_over(self._control, request)
                 yield exchange
         finally:
@@ -160,13 +160,13 @@ class Worker:
         path = f"{Path(runtime.python).parent}:/usr/local/bin:/usr/bin:/bin"
         command = [*jail, runtime.python, "-s", "-B", "-c", _BOOT, str(self._theirs.fileno())]
         try:
-            with self._theirs, open(os.devnull, "r+b") as null:
+            with self._theirs:
                 self._process = subprocess.Popen(
                     command,
                     env={**_VARIABLES, "PATH": path, "HOME": home, "TMPDIR": home},
                     cwd=home,
-                    stdin=null,
-                    stdout=null,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
                     stderr=self._log,
                     pass_fds=[self._theirs.fileno(), *descriptors],
                     start_new_session=True,

@@ -64,9 +64,8 @@ def parse_spec(spec: str | os.PathLike[str]) -> tuple[str, str]:
     # Only these names give way to a path that is spelled alike, as stored runs expect.
     gives_way = name.lower() in ("livecodebench", "deepcoder", "humaneval+", "mbpp+")
     if name.lower() in ("starter", *NAMED_SETS):
-        return (
-            os.path.join(".", name) if gives_way and _holds_tasks(name) else name.lower()
-        ), split
+        is_path = gives_way and _holds_tasks(name)
+        return os.path.join(".", name) if is_path else name.lower(), split
     name, _, split = spec.rpartition(":") if has_split else (spec, "", "")
     return name, split
 

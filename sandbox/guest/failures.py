@@ -119,15 +119,10 @@ class TestSource:
         lines = self._text.split("\n")
         first = last = number
         line, before = lines[number - 1].strip(), lines[number - 2].rstrip()
-        if (
-            line.endswith(_CONTINUED)
-            or before.endswith(_CONTINUED)
-            or line.count("(") != line.count(")")
-        ):
-            first, last = next(
-                ((start, end) for start, end in self._spans if start <= number <= end),
-                (first, last),
-            )
+        is_continued = line.endswith(_CONTINUED) or before.endswith(_CONTINUED)
+        if is_continued or line.count("(") != line.count(")"):
+            around = ((start, end) for start, end in self._spans if start <= number <= end)
+            first, last = next(around, (first, last))
         return " ".join(line.strip() for line in lines[first - 1 : last])[:600]
 
     @functools.cached_property

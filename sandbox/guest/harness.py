@@ -8,7 +8,9 @@ from typing import NoReturn
 from . import loading
 from .channel import Channel
 from .programs import run_programs
-from .project.runner import run_project
+from .project import unittest_suite
+from .project.session import ProjectSession
+from .project.tracing import TracingSession
 from .sealed.answer import Answer
 from .sealed.session import SealedSession
 from .session import Session
@@ -31,11 +33,18 @@ def run(descriptor: int, link: int | None = None) -> NoReturn:
         os.register_at_fork(after_in_child=lambda: loading.seed(job["seed"]))
         run_programs(channel)
         channel.close()
-    if job["project"]:
-        run_project(channel, _run_tests)
-    session = SharedSession(channel) if link is None else SealedSession(channel, link)
+    if job["project"]:  # a job that asks for a file wants the project's trace
+        session = TracingSession(channel) if job["fetch"] else ProjectSession(channel)
+    else:
+        session = SharedSession(channel) if link is None else SealedSession(channel, link)
     channel.send("ready")
-    _run_tests(session)
+    try:
+        if isinstance(session, ProjectSession):
+            _run_project(session)
+        else:
+            _run_source(session)
+    except BaseException as error:
+        session.abort(error)
     session.close()
 
 
@@ -45,7 +54,20 @@ def run_answer(link: int) -> NoReturn:
     Answer(link).run()
 
 
-def _run_tests(session: Session) -> None:
+def _run_project(session: ProjectSession) -> None:
+    """Run the project's own tests, or the job's source if it names none of those."""
+    job = session.job
+    session.install()  # first, since pytest itself may import the project
+    has_own_tests = bool(job["fetch"] or job["project"]["tests"])
+    runner = unittest_suite.run_unittest if has_own_tests else _run_source
+    if has_own_tests and job["runner"] == "pytest":
+        from .project.pytest_suite import run_pytest as runner
+    session.prepare()
+    runner(session)
+
+
+def _run_source(session: Session) -> None:
+    """Run the tests that the job brings as text."""
     runner = {"unittest": run_unittest, "functions": run_functions}.get(session.job["runner"])
     try:
         if runner is None:
@@ -54,7 +76,4 @@ def _run_tests(session: Session) -> None:
         message = str(error)
         session.channel.send("abort", reason="missing_library", message=message, module=error.name)
         return
-    try:
-        runner(session)
-    except BaseException as error:
-        session.abort(error)
+    runner(session)

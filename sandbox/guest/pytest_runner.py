@@ -14,15 +14,9 @@ from .failures import SOLUTION_FILE
 from .session import Session
 
 _UNUSED_PLUGINS = "cacheprovider faulthandler junitxml pastebin doctest stepwise terminal"
-OPTIONS = [
-    "--noconftest",
-    "--assert=plain",
-    "--capture=sys",
-    "--rootdir=.",
-    "--confcutdir=.",
-    "-c",
-    os.devnull,
-]
+# A project's own tests run with these too.
+COMMON_OPTIONS = ["--assert=plain", "--capture=sys", "--rootdir=.", "--confcutdir=."]
+OPTIONS = [*COMMON_OPTIONS, "--noconftest", "-c", os.devnull]
 OPTIONS += [f"-pno:{plugin}" for plugin in _UNUSED_PLUGINS.split()]
 
 
@@ -38,7 +32,8 @@ def run_pytest(session: Session) -> None:
     pytest.main([*OPTIONS, "test_solution.py"], plugins=plugins)
 
 
-def _name(item: Any) -> str:
+def name_in_file(item: Any) -> str:
+    """A test function's name after those of its classes, without its parameters."""
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     return ".".join([*classes, item.originalname])
 
@@ -67,14 +62,8 @@ class _Plugin:
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         """Keep the wanted tests, and none that the solution defined."""
-        names = self._session.job["names"]
-        items[:] = [
-            item
-            for item in items
-            if _name(item) in names
-            or (self._session.wanted(_name(item)) and not _is_solutions(item))
-        ]
-        self._session.calls_left.update(map(_name, items))
+        items[:] = filter(self._is_wanted, items)
+        self._session.calls_left.update(map(name_in_file, items))
         self._session.plan(list(self._session.calls_left))
 
     @pytest.hookimpl(hookwrapper=True)
@@ -86,4 +75,8 @@ class _Plugin:
             self._error = call.excinfo.value if call.excinfo else unexplained
         if call.when == "teardown":
             error, self._error = self._error, None
-            self._session.end_call(_name(item), error)
+            self._session.end_call(name_in_file(item), error)
+
+    def _is_wanted(self, item: Any) -> bool:
+        name, session = name_in_file(item), self._session
+        return name in session.job["names"] or (session.wanted(name) and not _is_solutions(item))

@@ -36,27 +36,21 @@ def run_unittest(session: Session) -> None:
 
 def _classes(module: ModuleType, names: list[str]) -> list[type[unittest.TestCase]]:
     """The classes to run. Where `TestCases` has all the named tests, no other runs beside it."""
-    found = {
-        name: value
-        for name, value in vars(module).items()
-        if isinstance(value, type)
-        and issubclass(value, unittest.TestCase)
-        and _written_in_tests(value)
-    }
+    found = {name: value for name, value in vars(module).items() if _is_test_class(value)}
     if "TestCases" in found and all(name.startswith("TestCases.") for name in names):
         return [found["TestCases"]]
     return list(dict.fromkeys(found.values()))
 
 
-def _written_in_tests(case: type) -> bool:
+def _is_test_class(value: Any) -> bool:
     """False for a class that the solution defined, or that the tests only imported."""
-    members = (member for base in case.__mro__ for member in vars(base).values())
-    codes = (
-        getattr(getattr(member, "__wrapped__", member), "__code__", None) for member in members
-    )
-    return case.__name__ == "TestCases" or any(
-        code and code.co_filename == TEST_FILE for code in codes
-    )
+    if not isinstance(value, type) or not issubclass(value, unittest.TestCase):
+        return False
+    members = (member for base in value.__mro__ for member in vars(base).values())
+    functions = (getattr(member, "__wrapped__", member) for member in members)
+    codes = (getattr(function, "__code__", None) for function in functions)
+    files = (code.co_filename for code in codes if code)
+    return value.__name__ == "TestCases" or TEST_FILE in files
 
 
 def _name(test: unittest.TestCase) -> str:
@@ -87,9 +81,8 @@ class Result(unittest.TestResult):
         elif self._error is None:
             self._error = err[1]
 
-    def addFailure(self, test: unittest.TestCase, err: Any) -> None:
-        """A failed assertion is an error like any other."""
-        self.addError(test, err)
+    # A failed assertion is an error like any other, even one that the test was marked to expect.
+    addFailure = addExpectedFailure = addError
 
     def addSubTest(self, test: unittest.TestCase, subtest: unittest.TestCase, err: Any) -> None:
         """A test fails with its first subtest that does."""
@@ -99,10 +92,6 @@ class Result(unittest.TestResult):
     def addSkip(self, test: unittest.TestCase, reason: str) -> None:
         """The solution can raise SkipTest, so a skip fails."""
         self.addError(test, (None, unittest.SkipTest(f"{reason} (a skipped test has not passed)")))
-
-    def addExpectedFailure(self, test: unittest.TestCase, err: Any) -> None:
-        """An expected failure has not passed either."""
-        self.addError(test, err)
 
     def stopTest(self, test: unittest.TestCase) -> None:
         """Report the test, now that its clean-up has run too."""

@@ -69,6 +69,17 @@ _SAME_SET = "return set(got) == set(expected)"
 _MATCHES_OR_NOT = (
     "return (got if isinstance(got, bool) else got is not None) == (expected is not None)"
 )
+_RETURNING_A_MATCH = ("check_str", "text_match_three", "text_starta_endb")
+_IN_ANY_ORDER = (
+    "similar_elements",
+    "find_char_long",
+    "common_in_nested_lists",
+    "extract_singly",
+    "larg_nnum",
+    "intersection_array",
+    "find_dissimilar",
+    "Diff",
+)
 # Tasks with more than one right answer, by set and function.
 _ORACLES = {
     ("humaneval", "find_zero"): (
@@ -84,23 +95,8 @@ _ORACLES = {
         "    pairs = zip(*(str(number).zfill(width) for number in arguments))\n"
         "    return same(got, expected) or got == sum(abs(int(a) - int(b)) for a, b in pairs)"
     ),
-    **{
-        ("mbpp", name): _MATCHES_OR_NOT
-        for name in ("check_str", "text_match_three", "text_starta_endb")
-    },
-    **{
-        ("mbpp", name): _SAME_SET
-        for name in (
-            "similar_elements",
-            "find_char_long",
-            "common_in_nested_lists",
-            "extract_singly",
-            "larg_nnum",
-            "intersection_array",
-            "find_dissimilar",
-            "Diff",
-        )
-    },
+    **{("mbpp", name): _MATCHES_OR_NOT for name in _RETURNING_A_MATCH},
+    **{("mbpp", name): _SAME_SET for name in _IN_ANY_ORDER},
 }
 # One result of Mbpp/255 takes over a gigabyte, so two cannot be held for comparing.
 _CONDENSERS = {

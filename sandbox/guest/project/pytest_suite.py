@@ -8,11 +8,12 @@ from typing import Any
 import pytest
 
 from ..loading import Sink
+from ..pytest_runner import COMMON_OPTIONS, name_in_file
 from .session import Case, ProjectSession, name_of
 
 _OPTIONS = [
-    *("--assert=plain", "--capture=sys", "--tb=no", "--quiet", "--rootdir=.", "--confcutdir=."),
-    *("--continue-on-collection-errors", "-pno:faulthandler"),
+    *COMMON_OPTIONS,
+    *("--tb=no", "--quiet", "--continue-on-collection-errors", "-pno:faulthandler"),
     # The host has read `addopts`. What the rest says of plugins that are not loaded is no error.
     *("-oaddopts=", "-orequired_plugins=", "-ostrict_config=false", "-ostrict_markers=false"),
     *("-Wignore::pytest.PytestConfigWarning", "-Wignore::pytest.PytestUnknownMarkWarning"),
@@ -32,8 +33,7 @@ def _case(item: Any) -> Case | None:
     """None for what a plugin collects, such as a linter's check."""
     file = item.nodeid.partition("::")[0]
     if isinstance(item, pytest.Function):
-        classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-        return Case(name_of(file, *classes, item.originalname), file, item.nodeid)
+        return Case(name_of(file, name_in_file(item)), file, item.nodeid)
     if type(item).__name__ == "DoctestItem":
         name = item.name if file.endswith(".py") else file
         return Case(f"doctest.{name}", file, item.nodeid)

@@ -60,9 +60,8 @@ def splice(module: str, line: int, code: str) -> Spliced:
     lines[line - 1 : _end(hole)] = _render([*members, function], indent)
     lines[_start(outer) - 1 : _start(outer) - 1] = _render(added[:late], "")
     origins = {number: origin for number, (_, origin) in enumerate(lines, 1) if origin}
-    return Spliced(
-        "\n".join(text for text, _ in lines), origins, _bound(*added) - _bound(*tree.body)
-    )
+    source = "\n".join(text for text, _ in lines)
+    return Spliced(source, origins, _bound(*added) - _bound(*tree.body))
 
 
 def _parse(code: str) -> list[ast.stmt]:
@@ -211,9 +210,8 @@ def _is_named(node: ast.AST, like: _Definition | None) -> bool:
     """Whether it defines a class or a function as `like` does, under the same name."""
     if like is None or not isinstance(node, _Definition):
         return False
-    return (
-        isinstance(node, ast.ClassDef) == isinstance(like, ast.ClassDef) and node.name == like.name
-    )
+    is_same_kind = isinstance(node, ast.ClassDef) == isinstance(like, ast.ClassDef)
+    return is_same_kind and node.name == like.name
 
 
 def _runs(node: ast.stmt, names: set[str]) -> bool:

@@ -56,9 +56,8 @@ class SealedSession(Session):
         for name in theirs - self._asked:
             if library := loading.module_used_as(name, self.sources.tests):
                 helpers[name] = library
-        fetched = self._judge.fetch(
-            sorted(name for name in theirs - helpers.keys() if name[:2] != "__")
-        )
+        missing = sorted(name for name in theirs - helpers.keys() if not name.startswith("__"))
+        fetched = self._judge.fetch(missing)
         helpers.update(fetched)
         if job["module"]:
             module = loading.new_module("test_solution")

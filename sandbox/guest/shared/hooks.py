@@ -80,16 +80,8 @@ class GuardedHooks(Hooks):
     def comparing_method(self, owner: Any, name: str) -> Any:
         """Likewise for `self.assertEqual`, `np.allclose`, `result.equals` and their like."""
         helper = self.method(owner, name)
-        # An instance's own attribute can hide the method, without any code of the answer's.
-        is_hidden = (
-            type(helper) is not MethodType
-            and type(getattr(type(owner), name, None)) is FunctionType
-        )
-        if (
-            is_hidden
-            and name in getattr(owner, "__dict__", ())
-            and not self.identity.is_tests_patch(name, helper)
-        ):
+        is_hidden = type(helper) is not MethodType and _hides_its_method(owner, name)
+        if is_hidden and not self.identity.is_tests_patch(name, helper):
             self._refuse_replacement(owner, name)
         return self._guarded(helper, owner, name)
 
@@ -177,3 +169,9 @@ class GuardedHooks(Hooks):
         kind = owner if issubclass(type(owner), type) else type(owner)
         definer = next((base for base in kind.__mro__ if name in vars(base)), None)
         return definer.__name__ if definer and self._origins.is_librarys(definer) else ""
+
+
+def _hides_its_method(owner: Any, name: str) -> bool:
+    """An instance's own attribute can hide a method, without any code of the answer's."""
+    is_method = type(getattr(type(owner), name, None)) is FunctionType
+    return is_method and name in getattr(owner, "__dict__", ())

@@ -108,10 +108,8 @@ class SharedSession(Session):
         if name in self._tests or not self.job["module"]:
             return self._tests.get(name) is cls
         # They may reach it as `solution.Name`, or import it inside a test.
-        return (
-            re.search(rf"{self.job['module']}(\.| import .*\b){name}\b", self.sources.tests)
-            is not None
-        )
+        mention = rf"{self.job['module']}(\.| import .*\b){name}\b"
+        return re.search(mention, self.sources.tests) is not None
 
     def is_given(self, code: CodeType) -> bool:
         """Whether the task gives this code, so that it is trusted as a library's is."""
