@@ -108,9 +108,8 @@ def _traced(layout: Layout, project: Project, scorer: Scorer, seconds: float) ->
             "which a source distribution may leave out."
         )
     if not passed:
-        raise InputError(
-            listing(f"{layout.folder}: no test of the suite passes:", causes) + missing
-        )
+        heading = f"{layout.folder}: no test of the suite passes:"
+        raise InputError(listing(heading, causes) + missing)
     if causes:
         count = Counter(failure.reason == "skipped" for failure in trace.failures.values())
         heading = (

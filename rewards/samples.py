@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from ..common.errors import InputError
 from ..common.files import append_journal, read_journal, write_jsonl
 from ..common.hashing import stable_hash
+from ..common.options import located
 from ..common.records import Record, iter_records
 from ..tasks import fields
 from ..tasks.task import Task
@@ -82,7 +83,7 @@ def read_samples(
     index = _TaskIndex(tasks)
     samples = []
     for record in iter_records(path, (*_ID_COLUMNS, "row", *_CODE_COLUMNS, *_REPLY_COLUMNS)):
-        try:
+        with located(record.where):
             if task := index.find(record):
                 samples.append(_sample(record, task, raw))
             elif not skip_unknown:
@@ -91,8 +92,6 @@ def read_samples(
                     f"no task has the id {task_id!r} (the first is {tasks[0].task_id!r}); "
                     "--skip-unknown leaves such rows out"
                 )
-        except InputError as error:
-            raise record.error(str(error)) from None
     if not samples:
         raise InputError(f"{path}: no samples for these tasks")
     return samples

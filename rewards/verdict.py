@@ -79,20 +79,7 @@ class Verdict:
         finished = {name: report.tests[name] for name in report.planned if name in report.tests}
         passing = tuple(name for name, failure in finished.items() if failure is None)
         failed = {name: failure for name, failure in finished.items() if failure}
-        as_if_solved = cls(
-            status="pass",
-            reason="passed",
-            passed=total,
-            total=total,
-            seconds=report.seconds,
-            passing=passing,
-            judge=job.effective_judge,
-            fail_fast=job.fail_fast,
-            handles=report.handles,
-            liberties=report.liberties,
-        )
-        if total and len(passing) == total and not report.failure:
-            return as_if_solved
+        is_solved = total > 0 and len(passing) == total and not report.failure
 
         problems = [*filter(None, [report.failure]), *failed.values()]
         reasons = [problem.reason for problem in problems]
@@ -107,17 +94,23 @@ class Verdict:
         stopped_on_purpose = job.fail_fast and failed
         if len(finished) < total and not error and not stopped_on_purpose:
             error = f"{total - len(finished)} of the tests did not run."
-        return replace(
-            as_if_solved,
-            status="timeout" if reason == "timeout" else "fail",
-            reason=reason,
+        failing_status = "timeout" if reason == "timeout" else "fail"
+        return cls(
+            status="pass" if is_solved else failing_status,
+            reason="passed" if is_solved else reason,
             # A run that did not pass never has the full reward.
-            passed=max(0, min(len(passing), total - 1)),
+            passed=total if is_solved else max(0, min(len(passing), total - 1)),
+            total=total,
+            seconds=report.seconds,
             passing=passing,
             failures={name: failure.message for name, failure in failed.items()},
             error=error if total else "There are no tests.",
             missing_module=missing_module,
-            settled=not report.disturbed,
+            settled=is_solved or not report.disturbed,
+            judge=job.effective_judge,
+            fail_fast=job.fail_fast,
+            handles=report.handles,
+            liberties=report.liberties,
         )
 
 

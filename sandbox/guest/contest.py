@@ -24,6 +24,7 @@ _MODULES = (
     "statistics", "itertools", "functools", "operator", "io", "sys", "json",
 )  # fmt: skip
 _VALID_IN_A_FUNCTION = ("'return' outside function", "no binding for nonlocal")
+_Import = ast.Import | ast.ImportFrom
 
 
 @functools.cache
@@ -66,10 +67,8 @@ def compile_program(sources: Sources) -> CodeType:
 def _as_function(source: str) -> ast.Module:
     """Imports stay outside, where `import *` is allowed. Line numbers do not change."""
     statements = ast.parse(source, SOLUTION_FILE).body
-    imports = [node for node in statements if isinstance(node, ast.Import | ast.ImportFrom)]
+    imports = [node for node in statements if isinstance(node, _Import)]
     wrapper: Any = ast.parse("def __program__(): pass\n__program__()")
-    wrapper.body[0].body = [
-        node for node in statements if not isinstance(node, ast.Import | ast.ImportFrom)
-    ]
+    wrapper.body[0].body = [node for node in statements if not isinstance(node, _Import)]
     wrapper.body[:0] = imports
     return wrapper

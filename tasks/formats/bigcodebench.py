@@ -1,7 +1,5 @@
 """BigCodeBench: two prompts for each task, and a class `TestCases`, which alone is run."""
 
-from functools import partial
-
 from ...common.records import Record
 from .. import fields
 from ..analysis.python_suite import PythonSuite
@@ -37,7 +35,7 @@ def format_for(prompt_style: str) -> Format:
         name="BigCodeBench",
         columns=("task_id", *_COLUMNS),
         fits=lambda record: any(fields.column(record, name) for name in _PROMPTS),
-        read=partial(_read, prompt_style=prompt_style),
+        read=lambda record: _read(record, prompt_style),
         consumed=_COLUMNS,
         on_flaw="trust",
     )

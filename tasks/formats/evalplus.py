@@ -132,16 +132,12 @@ def _read(record: Record) -> Task:
         oracle=_ORACLES.get((family, name), _SAME),
         condense=_CONDENSERS.get((family, name), "return value"),
     )
-    tests = (
-        f"def {test}():\n    agrees({call})\n" for test, call in zip(names, calls, strict=True)
-    )
+    call_of = dict(zip(names, calls, strict=True))
+    tests = (f"def {test}():\n    agrees({call})\n" for test, call in call_of.items())
     source = "\n".join([judge, *tests])
     squeezed = _squeeze(prompt)
-    shown = [
-        test
-        for test, call in zip(names, base_calls, strict=False)
-        if _squeeze(f"{name}({call})") in squeezed
-    ]
+    base_tests = names[: len(base)]
+    shown = [test for test in base_tests if _squeeze(f"{name}({call_of[test]})") in squeezed]
     return Task(
         task_id="",
         prompt=completion_prompt(prompt) if continues else prompt.strip().strip('"').strip(),
@@ -149,7 +145,7 @@ def _read(record: Record) -> Task:
         reference=reference,
         stub=prompt if continues else "",
         preamble=prompt + "\n" if continues else "",
-        public=tuple(shown) or names[: min(len(base), 2 if continues else 1)],
+        public=tuple(shown) or base_tests[: 2 if continues else 1],
         corrected=True,
         statement=prompt,
     )

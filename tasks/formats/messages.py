@@ -1,6 +1,6 @@
 """Reads a prompt that is given as chat messages."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...common.errors import InputError
 from .. import fields
@@ -9,13 +9,7 @@ _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("assistant", "model", "gpt", "ai", "bot"), "assistant"),
 }
-
-
-class Prompt(NamedTuple):
-    """A task's `prompt` and `earlier_messages`."""
-
-    text: str
-    earlier_messages: tuple[tuple[str, str], ...] = ()
+_Turn = tuple[str, str]  # a role and its text
 
 
 def is_message_list(value: Any) -> bool:
@@ -25,8 +19,11 @@ def is_message_list(value: Any) -> bool:
     return is_list and all(isinstance(item, dict) and "role" in item for item in value)
 
 
-def read_prompt(value: Any, system: str = "") -> Prompt:
-    """From text or messages. The assistant's last are a reference answer, and are left out."""
+def read_prompt(value: Any, system: str = "") -> tuple[str, tuple[_Turn, ...]]:
+    """A task's `prompt` and `earlier_messages`, from text or messages.
+
+    The assistant's last are a reference answer, and are left out.
+    """
     messages = fields.nested(value)
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}]
@@ -40,12 +37,12 @@ def read_prompt(value: Any, system: str = "") -> Prompt:
         raise InputError("the prompt's messages are empty")
     # A system message after the user's last joins that.
     asking = [index for index, (role, _) in enumerate(turns) if role == "user"]
-    return Prompt(text, tuple(turns[: asking[-1]]) if asking else ())
+    return text, tuple(turns[: asking[-1]]) if asking else ()
 
 
-def _turns(messages: list[dict[str, Any]]) -> list[tuple[str, str]]:
+def _turns(messages: list[dict[str, Any]]) -> list[_Turn]:
     """Each role and text. Neighbours of one role are joined, since templates want them to vary."""
-    turns: list[tuple[str, str]] = []
+    turns: list[_Turn] = []
     for message in messages:
         role = _ROLES.get(str(message.get("role")).strip().lower(), "user")
         content = message.get("content") or ""

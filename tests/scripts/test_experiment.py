@@ -69,7 +69,7 @@ def test_backbones_and_methods_are_chosen_by_name():
         ("--beta high", "the command line: beta"),
         ("--limit 3", "--evaluation.limit"),
         ("--seed 3", "use --seeds"),
-        ("--seeds one", "the command line: seeds"),
+        ("--seeds one", "the command line, at seeds"),
         ("--methods C", "C is not among the methods: A, B"),
         ("--evaluation.a.b 1", "no such key"),
         ("--methods.A.max_steps 5", "budgets differ"),

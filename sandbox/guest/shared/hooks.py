@@ -95,11 +95,6 @@ class GuardedHooks(Hooks):
         self._refuse("compare" if compares else "look", before, value)
         return self.keep(value, slot) if keep else value
 
-    def check_distance(self, value: Any, slot: int) -> Any:
-        """Guard the operands of a subtraction or a division."""
-        self._refuse("look", self._operands.pop(slot - 1, None), value)
-        return value
-
     def compared(self, result: Any, slot: int) -> Any:
         """Guard a comparison whose result is kept. That may be a query, and no truth value."""
         operands = self._operands.pop(slot, None), self._operands.pop(slot + 1, None)

@@ -216,9 +216,8 @@ class Identity:
             if name in heir:
                 self._judge(str(heir.get("__module__")), name, _ABSENT, heir[name])
         singles = []
-        for label, namespace, name, original in zip(
-            self._labels, self._namespaces, self._names, self._originals, strict=True
-        ):
+        watched = zip(self._labels, self._namespaces, self._names, self._originals, strict=True)
+        for label, namespace, name, original in watched:
             singles.append(value := namespace.get(name, _ABSENT))
             if value is not original:
                 self._judge(label, name, original, value)

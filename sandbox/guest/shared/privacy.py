@@ -24,12 +24,9 @@ _Filter = Callable[[Any, Any, FrameType | None], Any]
 _type_modified = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))
 _GUEST = Path(__file__).parent.parent
 # From the files, because going through `sys.modules` would cost a fork a page for each name.
-_HARNESS_MODULES = [
-    ".".join([HARNESS_PACKAGE, *path.relative_to(_GUEST).with_suffix("").parts]).removesuffix(
-        ".__init__"
-    )
-    for path in _GUEST.rglob("*.py")
-]
+_FILES = [path.relative_to(_GUEST).with_suffix("") for path in _GUEST.rglob("*.py")]
+_DOTTED = [".".join([HARNESS_PACKAGE, *path.parts]) for path in _FILES]
+_HARNESS_MODULES = [name.removesuffix(".__init__") for name in _DOTTED]
 _REPLACED: list[Any] = []
 
 
@@ -113,9 +110,8 @@ class Privacy:
         if self._origins.owner_of_code(code) not in ("tests", "harness"):
             return False
         is_package = reader is not None and "-packages/" in reader.f_code.co_filename
-        return self._origins.acts_for_answer(reader) and (
-            self._origins.runs_answer(reader) or not is_package
-        )
+        is_exempt = is_package and not self._origins.runs_answer(reader)
+        return self._origins.acts_for_answer(reader) and not is_exempt
 
     def _frame_locals(self, frame: FrameType, value: Any, reader: FrameType | None) -> Any:
         if not self._is_closed_frame(frame, reader):

@@ -137,7 +137,8 @@ class Rewriter:
         if isinstance(node.op, ast.Sub | ast.Div):
             first = self._take_slots(2)
             node.left = hook_call(node.left, "keep", node.left, first)
-            node.right = hook_call(node.right, "check_distance", node.right, first + 1)
+            keep = compares = False  # the operands are only looked at
+            node.right = hook_call(node.right, "check", node.right, first + 1, keep, compares)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
