@@ -8,15 +8,16 @@ import contextlib
 import inspect
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, Field, dataclass, field, replace
 from functools import cache
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 import pydantic
 
-from .errors import InputError
+from .errors import InputError, refusing
 
+_T = TypeVar("_T")
 Share = Annotated[float, pydantic.Field(gt=0, le=1)]
 _IDLE_WORDS = ("none", "no", "auto")
 # Without this, "Input should be a valid number, unable to parse..." is "be a valid number".
@@ -162,15 +163,22 @@ def is_same(first: Any, second: Any) -> bool:
     return listed(first) == listed(second)
 
 
-@contextlib.contextmanager
-def located(place: object) -> Iterator[None]:
+def located(place: object) -> contextlib.AbstractContextManager[None]:
     """An `InputError` within this begins with the place that the value came from."""
+    return refusing(str(place), InputError)
+
+
+def validated(shape: type[_T], value: Any, source: object) -> _T:
+    """What was read from `source`, as a `shape`. An `InputError` names its first fault."""
     try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        return _adapter(shape).validate_python(value)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        place = " > ".join(map(str, fault["loc"])) or "the top"
+        raise InputError(f"{source}, at {place}: {fault['msg']}") from None
 
 
+_adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = cache(pydantic.TypeAdapter)
 type_hints = cache(get_type_hints)
 
 

@@ -87,4 +87,4 @@ class Code(Environment):
 
     def feedback(self, trial: Trial, verdict: Verdict) -> str:
         """Put a verdict into words for the model."""
-        return describe(verdict, trial.grading.feedback_budget).text
+        return describe(verdict, trial.grading.feedback_budget)

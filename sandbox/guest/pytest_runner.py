@@ -15,15 +15,9 @@ from .printing import Printed
 from .session import Session
 
 _UNUSED_PLUGINS = "cacheprovider faulthandler junitxml pastebin doctest stepwise terminal"
-OPTIONS = [
-    "--noconftest",
-    "--assert=plain",
-    "--capture=sys",
-    "--rootdir=.",
-    "--confcutdir=.",
-    "-c",
-    os.devnull,
-]
+# A project's own tests run with these too.
+COMMON_OPTIONS = ["--assert=plain", "--capture=sys", "--rootdir=.", "--confcutdir=."]
+OPTIONS = [*COMMON_OPTIONS, "--noconftest", "-c", os.devnull]
 OPTIONS += [f"-pno:{plugin}" for plugin in _UNUSED_PLUGINS.split()]
 
 
@@ -36,12 +30,13 @@ def run_pytest(session: Session) -> None:
         Path("conftest.py").write_bytes(base64.b64decode(conftest))
         plugins.append(importlib.import_module("conftest"))
     if session.printed.is_wanted:
-        plugins.append(PrintingPlugin(session.printed, _name))
+        plugins.append(PrintingPlugin(session.printed, name_in_file))
     Path("test_solution.py").write_text("")
     pytest.main([*OPTIONS, "test_solution.py"], plugins=plugins)
 
 
-def _name(item: Any) -> str:
+def name_in_file(item: Any) -> str:
+    """A test function's name after those of its classes, without its parameters."""
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     return ".".join([*classes, item.originalname])
 
@@ -84,14 +79,8 @@ class _Plugin:
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         """Keep the wanted tests, and none that the solution defined."""
-        names = self._session.job["names"]
-        items[:] = [
-            item
-            for item in items
-            if _name(item) in names
-            or (self._session.wanted(_name(item)) and not _is_solutions(item))
-        ]
-        self._session.calls_left.update(map(_name, items))
+        items[:] = filter(self._is_wanted, items)
+        self._session.calls_left.update(map(name_in_file, items))
         self._session.plan(list(self._session.calls_left))
 
     @pytest.hookimpl(hookwrapper=True)
@@ -103,4 +92,8 @@ class _Plugin:
             self._error = call.excinfo.value if call.excinfo else unexplained
         if call.when == "teardown":
             error, self._error = self._error, None
-            self._session.end_call(_name(item), error)
+            self._session.end_call(name_in_file(item), error)
+
+    def _is_wanted(self, item: Any) -> bool:
+        name, session = name_in_file(item), self._session
+        return name in session.job["names"] or (session.wanted(name) and not _is_solutions(item))

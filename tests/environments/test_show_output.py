@@ -62,7 +62,7 @@ def test_output_is_told_by_test(judge, kind):
     first, second, *_ = SUITES[kind].suite.names
     assert verdict.printed[first] == "a is 2\né\n"
     assert verdict.printed[second].startswith("a is 1\né\n")
-    text = describe(verdict).text
+    text = describe(verdict)
     assert f"Printed in {second.rpartition('.')[2]}:\na is 1" in text
     assert text.index("failed:") < text.index("Printed in")
 
@@ -72,7 +72,7 @@ def test_output_is_told_by_test(judge, kind):
 def test_output_outlasts_a_timeout_and_a_crash(judge, kind, ending):
     code = answer("print('so far', end='')", ending)
     verdict = judge.submit(SUITES[kind], code, timeout=0.3, show_output=True).result()
-    assert "Printed in test_1:\nso far" in describe(verdict).text
+    assert "Printed in test_1:\nso far" in describe(verdict)
 
 
 def test_a_program_shows_what_its_failure_does_not(scorer):
@@ -130,7 +130,7 @@ def test_a_flood_is_bounded_and_leaves_room_for_the_failures(judge, kind):
     assert list(verdict.printed) == [f"test_{n}" for n in (1, 2, 3, *range(7, 15))]
     assert all(len(text) < MAX_PRINTED + 30 for text in verdict.printed.values())
     for budget in (0, 30, 200, 600, 1500):
-        text = describe(verdict, budget).text
+        text = describe(verdict, budget)
         assert len(text) <= budget
         assert budget < 200 or ("test_7 failed" in text and "Printed in test_7:\n0\n1" in text)
 
