@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, NonNegativeFloat, PositiveInt
 
-from ..common.errors import InputError
+from ..common.errors import InputError, parsing
 from ..common.files import read_journal, read_text, write_json
 from ..common.messages import Messages
 from ..common.options import Share, declared_options, option, same_as
@@ -145,9 +145,8 @@ class Attempt:
     reason: str
     passed: int
     total: int
-    hidden_solved: bool | None = (
-        None  # on the tests that the model was never shown; None when it saw them all
-    )
+    # On the tests that the model was never shown; None when it saw them all.
+    hidden_solved: bool | None = None
     response: str = ""
     code: str = ""
     feedback: str = ""  # what the model was told afterwards
@@ -176,7 +175,7 @@ class Episode:
     repeat: int
     attempts: list[Attempt]
     domains: list[str] = field(default_factory=list)
-    prompt: str = ""  # the task's text; release 0.1 did not keep it
+    prompt: str = ""  # the task's text; older evaluations lack it
     difficulty: str = ""  # where the set has one
 
     def at(self, iteration: int) -> Attempt:
@@ -206,11 +205,10 @@ class Manifest:
     run: str | None = None  # the training run's folder, relative to this one
     weights: str | None = None  # tells apart two checkpoints that stood at one path
     unusable: dict[str, str] = field(default_factory=dict)  # task id: why its verdicts mean little
-    licenses: dict[str, str] = field(
-        default_factory=dict
-    )  # model or training set: the licence on its card
+    # For the model and each training set, the licence on its card.
+    licenses: dict[str, str] = field(default_factory=dict)
 
-    tests_digest: str | None = None  # of the tests alone. Release 0.1 kept that as `task_digest`.
+    tests_digest: str | None = None  # of the tests alone. If None, that is `task_digest`.
     revision: str | None = None  # of a hub model
     judge: str = "auto"
     judgings: dict[str, dict[str, Any]] = field(default_factory=dict)  # how each task is judged
@@ -229,20 +227,14 @@ class Manifest:
     def load(cls, folder: Path) -> "Manifest":
         """Read eval.json."""
         fields = read_versioned(folder / MANIFEST)
-        try:
+        with parsing(folder / MANIFEST, "not an evaluation's manifest", KeyError, TypeError):
             return cls(**{**fields, "protocol": EvalSettings(**fields["protocol"])})
-        except (KeyError, TypeError) as error:
-            raise InputError(
-                f"{folder / MANIFEST}: not an evaluation's manifest ({error})"
-            ) from None
 
 
 def read_episodes(folder: Path) -> list[Episode]:
     """The episodes that an evaluation has finished so far."""
-    try:
+    with parsing(folder / EPISODES, "a row is not an episode", KeyError, TypeError):
         return [Episode.from_json(row) for row in read_journal(folder / EPISODES)]
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{folder / EPISODES}: a row is not an episode ({error})") from None
 
 
 def read_versioned(path: Path, newest: int = FORMAT) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from ..common.console import printable
 from ..common.files import write_json, write_jsonl
+from ..common.grouping import grouped
 from .difficulty import in_order
 from .pass_rates import mean_interval, pass_at_k
 from .records import EPISODES, Episode, EvalSettings, Manifest
@@ -20,9 +21,7 @@ SUMMARY = "summary.json"
 
 def summarize(episodes: Sequence[Episode], settings: EvalSettings) -> dict[str, Any]:
     """The content of summary.json: the rates at each iteration, and what they cost."""
-    by_task: dict[str, list[Episode]] = {}
-    for episode in episodes:
-        by_task.setdefault(episode.task_id, []).append(episode)
+    by_task = grouped(episodes, by=lambda episode: episode.task_id)
     attempts = [attempt for episode in episodes for attempt in episode.attempts]
 
     def figures(tasks: list[list[Episode]]) -> dict[str, Any]:
@@ -103,7 +102,7 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
     columns = [f"Iter-{row['iteration']}" for row in rows]
     table = Table("", *columns, title=title, min_width=len(title))
     for name, summary in summaries.items():
-        table.add_row(Text(name), *map(_rate_with_interval, summary["iterations"]))
+        table.add_row(Text(name), *map(rate_with_interval, summary["iterations"]))
     others = [key for key, rate in rows[0].items() if "pass@" in key and rate is not None]
     for key in others if len(summaries) == 1 else ():
         if key != "pass@1":
@@ -113,10 +112,11 @@ def summary_table(summaries: Mapping[str, Mapping[str, Any]]) -> Table:
         table.add_row("mean reward", *(f"{row['reward']:.3f}" for row in rows))
     for level, part in first.get("by_difficulty", {}).items() if len(summaries) == 1 else ():
         label = Text(f"{printable(level)} ({part['tasks']})")
-        table.add_row(label, *map(_rate_with_interval, part["iterations"]))
+        table.add_row(label, *map(rate_with_interval, part["iterations"]))
     return table
 
 
-def _rate_with_interval(row: Mapping[str, Any]) -> str:
+def rate_with_interval(row: Mapping[str, Any]) -> str:
+    """One iteration's pass@1 in percent, such as `41.5 (37.0–46.1)`."""
     low, high = row["interval"]
     return f"{100 * row['pass@1']:.1f} ({100 * low:.1f}–{100 * high:.1f})"

@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from ..common.errors import InputError
+from ..common.grouping import grouped
 from ..common.options import Condition, option
 from ..common.pieces import Piece, PieceError, PieceKind, blaming
 from .repeats import essence
@@ -116,9 +117,7 @@ def distinct_failures(failures: Sequence[Node]) -> list[Node]:
     for node in failures:
         made = essence(node.code) if node.total else node.failure_kind  # without tests, no code
         by_code.setdefault(made, []).append(node)
-    by_kind: dict[str, list[list[Node]]] = {}
-    for same_code in by_code.values():
-        by_kind.setdefault(same_code[0].failure_kind, []).append(same_code)
+    by_kind = grouped(by_code.values(), by=lambda same_code: same_code[0].failure_kind)
     kinds = sorted(by_kind.values(), key=lambda kind: -sum(map(len, kind)))
     return [max(kind, key=len)[0] for kind in kinds]
 

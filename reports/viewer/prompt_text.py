@@ -4,10 +4,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer
 
-from ...common.errors import InputError
+from ...common.errors import InputError, parsing
+from ...common.hub import cached_model_file
 from ...evaluation.runs import RunFolder
 from ...rollout.tree import Node
 from ..freshness import until_changed
@@ -43,10 +43,9 @@ def _tokenizer_of(run: RunFolder, node: Node) -> Tokenizer:
     folders = [run.path, *map(run.checkpoint, reversed(run.checkpoint_steps()))]
     paths = [folder / _FILE for folder in folders]
     if model:
-        paths += [
-            Path(model).expanduser() / _FILE,
-            *_in_hub_cache(model, config.get("model_revision")),
-        ]
+        paths.append(Path(model).expanduser() / _FILE)
+        if cached := cached_model_file(model, _FILE, config.get("model_revision")):
+            paths.append(cached)
     path = next((path for path in paths if path.is_file()), None)
     if path is None:
         raise InputError(
@@ -66,17 +65,7 @@ def _tokenizer_of(run: RunFolder, node: Node) -> Tokenizer:
     return tokenizer
 
 
-def _in_hub_cache(model: str, revision: str | None) -> list[Path]:
-    try:
-        found = try_to_load_from_cache(model, _FILE, revision=revision)
-    except ValueError:  # it is a path, and no hub id
-        return []
-    return [Path(found)] if isinstance(found, str) else []
-
-
 @until_changed(lambda path: [path], keys=2)
 def _load(path: Path) -> Tokenizer:
-    try:
+    with parsing(path, "not a tokenizer", Exception):  # the library raises no narrower type
         return Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises no narrower type
-        raise InputError(f"{path}: not a tokenizer ({error})") from None
