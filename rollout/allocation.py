@@ -113,11 +113,10 @@ class DistinctFailures(Allocation):
 
 def distinct_failures(failures: Sequence[Node]) -> list[Node]:
     """For each kind of failure, its most common code. The larger come first, then the earlier."""
-
-    def made(node: Node) -> str:
-        return essence(node.code) if node.total else node.failure_kind  # without tests, no code
-
-    by_code = grouped(failures, by=made)
+    by_code: dict[str, list[Node]] = {}
+    for node in failures:
+        made = essence(node.code) if node.total else node.failure_kind  # without tests, no code
+        by_code.setdefault(made, []).append(node)
     by_kind = grouped(by_code.values(), by=lambda same_code: same_code[0].failure_kind)
     kinds = sorted(by_kind.values(), key=lambda kind: -sum(map(len, kind)))
     return [max(kind, key=len)[0] for kind in kinds]
