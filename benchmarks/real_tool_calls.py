@@ -1,6 +1,6 @@
 """A short training run of a real model with a tool, and the same without it.
 
-    python benchmarks/real_tool_calls.py [--model ibm-granite/granite-4.0-350m] [--steps 3]
+    python benchmarks/real_tool_calls.py [--model ibm-granite/granite-4.0-350m] [--steps 2]
 
 It shows that calls are made and parsed, and that the trainer's log-probs are the sampler's also
 after a tool's result. A gap there would mean that the trained tokens are not the sampled ones.
@@ -67,7 +67,7 @@ def train(model: str, steps: int, tools: list[Any], folder: Path) -> tuple[Any, 
     MurphyTrainer(args=args, train_dataset=dataset, reward_funcs=has_product, tools=tools).train()
 
     run = RunFolder.open(folder)
-    trees = [tree for step in run.tree_steps() for tree in run.read_trees(step)]
+    trees = [tree for step in run.tree_steps() for _, tree in run.read_trees(step)]
     nodes = [node for tree in trees for node in tree.nodes]
     gaps = [row["sampler/logprob_gap"] for row in run.read_metrics() if "reward" in row]
     return (
@@ -84,7 +84,7 @@ def main() -> None:
     """Print a table with a row for each run."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=2)
     args = parser.parse_args()
     print("| | " + " | ".join(COLUMNS) + " |")
     for name, tools in (("With the tool", [multiply]), ("Without", [])):
