@@ -18,6 +18,7 @@ from murphy.evaluation.runs import RunFolder
 from murphy.train import MurphyConfig, MurphyTrainer
 
 PROMPTS_PER_STEP = 2
+NOISE = random.Random(0)
 COLUMNS = ("Attempts", "With a call", "Calls", "Errors", "Right", "Largest log-prob gap of a step")
 
 
@@ -32,10 +33,13 @@ def multiply(a: int, b: int) -> int:
 
 
 def has_product(completions: list[Any], product: list[int], **_: Any) -> list[float]:
-    """Whether the last turn has the product. A short one earns a little more, so groups differ."""
+    """Whether the last turn has the product, with a little noise.
+
+    A group of equal rewards is not trained on, and so would have no gap measured.
+    """
     answers = [messages[-1]["content"].replace(",", "") for messages in completions]
     return [
-        (str(right) in answer) - len(answer) / 1000
+        (str(right) in answer) + NOISE.uniform(0, 0.1)
         for answer, right in zip(answers, product, strict=True)
     ]
 
@@ -75,7 +79,7 @@ def train(model: str, steps: int, tools: list[Any], folder: Path) -> tuple[Any, 
         sum(node.tool_calls > 0 for node in nodes),
         sum(node.tool_calls for node in nodes),
         sum(node.tool_errors for node in nodes),
-        sum(node.reward > 0 for node in nodes),
+        sum(node.reward > 0.5 for node in nodes),
         f"{max(gaps):.1e}",
     )
 
