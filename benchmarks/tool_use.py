@@ -134,11 +134,11 @@ def train(folder: Path, name: str, **changes: Any) -> tuple[float, float]:
     return rows[0]["eval/iter_1"], rows[-1]["eval/iter_1"]
 
 
-def _tokenizer() -> PreTrainedTokenizerFast:
+def _tokenizer() -> Any:
     """One token a byte, and one for each fixed phrase, so that an attempt is short."""
     symbols = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend: Any = ByteLevelBPETokenizer(dict(zip(symbols, range(256), strict=True)), [])
-    tokenizer = PreTrainedTokenizerFast(
+    tokenizer: Any = PreTrainedTokenizerFast(
         tokenizer_object=backend,
         chat_template=_CHAT,
         eos_token=_END,

@@ -30,7 +30,7 @@ from murphy.train.run.stopping import Stopped
 
 
 class LuckyScorer(Scorer):
-    """A random model solves nothing. While this is open some replies are, which makes the trees uneven."""
+    """While this is open, some of a random model's replies count as right, so trees are uneven."""
 
     def __enter__(self):
         extract = Code.extract
