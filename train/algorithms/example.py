@@ -60,7 +60,7 @@ class Example:
             version=node.version if same_tokens else None,
         )
         example = replace(example, **changes)
-        if node.mask is None or example.completion_ids is not node.completion_ids:
+        if node.mask is None or list(example.completion_ids) != node.completion_ids:
             return example
         if example.mask is None:
             return replace(example, mask=node.mask)
