@@ -14,7 +14,7 @@ ToolCall = dict[str, Any]
 _NO_ANSWER = "(no answer)"
 
 
-def tool_call(name: str, arguments: dict[str, Any]) -> ToolCall:
+def tool_call(name: str, arguments: Any) -> ToolCall:
     """An item of a message's `tool_calls`."""
     return {"type": "function", "function": {"name": name, "arguments": arguments}}
 
@@ -93,7 +93,7 @@ def _results_after(messages: Messages, place: int) -> int:
 
 def _with_id(call: ToolCall, new_id: str) -> ToolCall:
     function = call.get("function") or call
-    arguments: Any = function.get("arguments") or {}
+    arguments = function.get("arguments") or {}
     if isinstance(arguments, str):  # a data set in OpenAI's shape
         with contextlib.suppress(ValueError):
             arguments = json.loads(arguments)
