@@ -245,7 +245,7 @@ def test_checkpoints_by_time(train):
 def test_a_dead_reward_server_ends_the_run_with_a_checkpoint(train, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("murphy.train.run.services.PATIENCE", 0.2)
     monkeypatch.setattr(
-        "murphy.rewards.scorer.extract_code", lambda reply, _: f"x = {reply!r}"
+        "murphy.environments.code.extract_code", lambda reply, _: f"x = {reply!r}"
     )  # so that every answer is sent
     with reward_server() as (url, server), pytest.raises(SandboxError, match="no reward server"):
         train(reward_urls=[url], callbacks=[After(1, server.kill)])
