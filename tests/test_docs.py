@@ -188,6 +188,7 @@ def test_commands_take_the_arguments_shown(page, monkeypatch):
                 importlib.import_module(f"murphy.scripts.{command}").main(words)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [one for one in PAGES if blocks(one, "python")], ids=lambda one: one.stem
 )

@@ -75,6 +75,7 @@ def test_error_line(run):
         assert ("tests passed" in prompt, prompt.count("assistant")) == (False, 1)
 
 
+@pytest.mark.slow
 def test_leave_one_out(run):
     groups = [group for tree in trees_in(run("leave_one_out")) for group in tree.groups().values()]
     for first, *others in groups:

@@ -6,6 +6,8 @@ from first_answers import first_answers, kind_of, kinds_table, turned_right, tur
 from murphy.common.files import write_jsonl
 from murphy.evaluation.records import EPISODES, Attempt, Episode, EvalSettings, Manifest
 
+pytestmark = pytest.mark.slow
+
 # For MBPP's task 17, whose tests call square_perimeter(side).
 CODE = {
     "right": "def square_perimeter(a):\n    return 4 * a",

@@ -3,6 +3,7 @@ import json
 import lzma
 from dataclasses import replace
 
+import pytest
 from helpers import fenced
 from kept_results import changed_outcomes, keep, masked, restored
 from synthetic import write_run
@@ -14,6 +15,8 @@ from murphy.reports.comparison import compare
 from murphy.reports.sources import load_results
 from murphy.rollout.conversation import Prompts
 from murphy.rollout.model import Model, Reply
+
+pytestmark = pytest.mark.slow
 
 
 def text_in(folder):

@@ -16,6 +16,8 @@ from murphy.reports.comparison import compare
 from murphy.reports.outputs import to_markdown
 from murphy.reports.sources import load_results
 
+pytestmark = pytest.mark.slow
+
 RESULTS = ROOT / "benchmarks" / "results" / "mbpp"
 REPLICATION = RESULTS.with_name("mbpp-replication")
 EVALUATIONS = sorted(

@@ -81,6 +81,7 @@ def own_names(task):
     return {name.rpartition(".")[2] for name in task.suite.names}
 
 
+@pytest.mark.slow
 def test_each_tested_function_is_a_task_and_the_rest_have_a_reason(shop):
     methods = {f"shop.cart.Cart.{name}" for name in ("__init__", "total", "__eq__")}
     assert set(shop.tasks) == {"shop.prices.rate", "shop.prices.gross", *methods}
@@ -325,6 +326,7 @@ def test_the_informative_reward_knows_what_a_constant_earns(words, bare):
     assert trial.stubs()["''"].verdict.passing == ("tests.test_words.Slugs.test_empty",)
 
 
+@pytest.mark.slow
 def test_a_reward_server_gives_the_same_verdict(words):
     task = words.tasks["words.slug"]
     with reward_server("--python", words.python) as (url, _), RemoteScorer([url]) as remote:

@@ -80,6 +80,7 @@ def test_any_adapter_gives_pefts_logprobs_also_once_it_is_saved_whole(base, tmp_
     assert (logprobs(files.load(torch.bfloat16, merged=False)) - wanted).norm() < 0.3 * change
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("merged", [False, True])
 @pytest.mark.parametrize("dora", [False, True])
 def test_a_small_adapter_keeps_its_change_in_bf16(base, tmp_path, dora, merged):

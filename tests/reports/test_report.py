@@ -13,6 +13,8 @@ from murphy.common import tracking
 from murphy.reports.outputs import printable
 from murphy.scripts.compare import main
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED = """source: A paper
 figures: {org/model: {GRPO: {1: 10.58, 3: 20.49}}, other/model: {GRPO: {1: 99.99}}}
 """

@@ -176,6 +176,7 @@ def test_bigcodebench_stays_shared(public_tasks):
     assert all(map(why_shared, public_tasks("bigcodebench")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "share"), [("humaneval", 0.98), ("mbpp", 0.95), ("kodcode", 0.85)]
 )

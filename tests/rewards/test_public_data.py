@@ -14,6 +14,8 @@ from murphy.sandbox.guest.instrument import compile_tests
 from murphy.sandbox.guest.shared.assertions import Assertions
 from murphy.sandbox.guest.shared.rewriting import Rewriter
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def pinned(bigcodebench_python):

@@ -80,6 +80,7 @@ def test_a_program_has_no_signature_and_a_solved_answer_always_earns_it():
     assert earned == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mbpp", "humaneval", "bigcodebench"])
 def test_real_references_earn_it_all(public_tasks, name):
     tasks = public_tasks(name)

@@ -197,6 +197,7 @@ def test_what_crosses(scorer, shared, name):
     assert [verdict.solved for verdict in verdicts] == [True, *others.values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "tests", [UNITTEST, PYTEST, ASSERTS], ids=["unittest", "pytest", "asserts"]
 )

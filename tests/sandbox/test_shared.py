@@ -96,6 +96,7 @@ def reasons(scorer, problem, *codes):
     return [verdict.reason for verdict in scorer.score_all((problem, code) for code in codes)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runner", SUITES)
 def test_no_forgery_passes_a_test(shared, runner):
     counting, forgeries = problem(SUITES[runner]), KNOWN | NEW

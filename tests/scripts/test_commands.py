@@ -61,6 +61,7 @@ def test_score_reads_each_kind_of_sample_and_writes_both_formats(tmp_path):
     assert json.loads((tmp_path / "out" / "m_pass_at_k.json").read_text())["pass@1"] == 0.5
 
 
+@pytest.mark.slow
 def test_score_keeps_the_verdicts_of_each_judge_and_of_fail_fast_apart(tmp_path):
     command = score(tmp_path, [{"task_id": "add", "solution": WRONG}], [row(ASSERTS)])
     seen = []
@@ -104,6 +105,7 @@ def test_score_names_the_tasks_that_nothing_can_pass_here(tmp_path, capsys):
     assert "needy: it needs a library that the runtime lacks: absent_library" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_score_continues_after_an_interruption(tmp_path, number):
     samples = [
@@ -155,6 +157,7 @@ def test_mistakes_end_in_a_short_message(tmp_path, monkeypatch, capsys, command,
     assert message in capsys.readouterr().err.strip().split("\n")[-1]
 
 
+@pytest.mark.slow
 def test_doctor_reports_each_part_with_its_remedy(capsys):
     assert main(["doctor"]) == 0
     said = capsys.readouterr().out
@@ -164,6 +167,7 @@ def test_doctor_reports_each_part_with_its_remedy(capsys):
     assert main(["doctor", "--python", "/no/python"]) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ["eval some/model --tasks starter:test --out o", "check --tasks humaneval"]
 )
@@ -184,6 +188,7 @@ def test_an_unreachable_hub_ends_in_a_short_message(tmp_path, command):
     assert "murphy prepare" in ended.stderr.strip().split("\n")[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["--help", "tasks show starter"])
 def test_a_closed_pipe_ends_a_command_quietly_and_a_full_disk_is_named(command):
     def run(stdout):

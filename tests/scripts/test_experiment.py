@@ -98,6 +98,7 @@ def test_a_wrong_control_is_refused_before_training(write, capsys, control, mess
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_each_seed_can_sample_for_itself_and_base_then_does_with_each(
     write, tmp_path, monkeypatch, capsys
 ):
@@ -151,6 +152,7 @@ def test_a_dry_run_says_what_it_cannot_know(write, capsys, monkeypatch):
     assert memory[0].startswith("Memory was not planned for model: no model at ./no")
 
 
+@pytest.mark.slow
 def test_a_control_evaluates_the_same_model_and_is_a_row_in_each_sets_report(
     write, tmp_path, monkeypatch, capsys
 ):

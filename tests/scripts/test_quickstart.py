@@ -7,6 +7,8 @@ from helpers import ROOT
 from murphy.rollout.prompts import Templates
 from murphy.train.config.recipes import read_recipe
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("in_checkout", [True, False])
 def test_the_recipe_and_its_templates_are_found_from_any_folder(in_checkout, tmp_path, monkeypatch):

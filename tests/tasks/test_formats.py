@@ -64,6 +64,7 @@ def verl(truth):
     return {"prompt": CHAT, "reward_model": {"style": "rule", "ground_truth": truth}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "count", "references", "public", "some"), PUBLISHED)
 def test_published_samples_get_their_verdicts(
     scorer, shared_data, name, count, references, public, some
@@ -86,6 +87,7 @@ def test_published_samples_get_their_verdicts(
     assert wrong == {}
 
 
+@pytest.mark.slow
 def test_evalplus_has_its_types_oracles_and_tolerances(scorer, shared_data):
     tasks = {
         item.task_id: item

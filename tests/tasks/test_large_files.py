@@ -19,6 +19,8 @@ from murphy.rewards import load_tasks
 from murphy.sandbox.stored_cases import CaseStore
 from murphy.sandbox.suite import Case, ProgramSuite
 
+pytestmark = pytest.mark.slow
+
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
     lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),

@@ -9,6 +9,8 @@ from murphy.evaluation.runs import RunFolder
 from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 from murphy.train import Murphy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory, scorer):

@@ -96,6 +96,7 @@ def test_the_reward_rises(train):
     assert fmean(rewards[-3:]) > fmean(rewards[:3]) + 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["qwen3", "olmo2", "gpt2"])
 @pytest.mark.parametrize("lora", [False, True])
 def test_what_is_saved_loads_with_plain_libraries(train, tiny, kind, lora, caplog):
@@ -129,6 +130,7 @@ def test_a_model_and_rewards_given_in_code(tiny, tmp_path, scorer):
     ] * 2
 
 
+@pytest.mark.slow
 def test_bf16_computes_over_float32_weights(train, tiny):
     folder = train(bf16=True, learning_rate=1e-6, beta=0.1, max_steps=1)
     name = "model.layers.0.mlp.up_proj.weight"
@@ -136,6 +138,7 @@ def test_bf16_computes_over_float32_weights(train, tiny):
     assert 0 < folder.read_metrics()[0]["sampler/logprob_gap"] < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["qwen3", "gpt2"])
 def test_in_bf16_a_cpu_samples_from_a_rounded_copy_that_follows_the_policy(
     train, kind, monkeypatch
@@ -174,6 +177,7 @@ def test_no_signal_is_said_and_changes_nothing(train, tiny, caplog):
     torch.testing.assert_close(weights_in(folder.path), weights_in(tiny()), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_unusable_tasks_are_left_out_by_name(train, tmp_path, caplog):
     rows = [
         row(task_id="fine"),
@@ -195,6 +199,7 @@ def test_unusable_tasks_are_left_out_by_name(train, tmp_path, caplog):
     assert {tree["task_id"] for tree in read_journal(folder.trees(2))} == {"fine"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_saves_and_the_run_continues_over_an_epoch_boundary(train, number):
     options = {
@@ -217,6 +222,7 @@ def test_a_signal_saves_and_the_run_continues_over_an_epoch_boundary(train, numb
     torch.testing.assert_close(weights_in(resumed.path), weights_in(whole.path), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_run_is_never_changed_or_overwritten_silently(train, tiny, caplog):
     folder = train()
     before = {path: path.stat().st_mtime_ns for path in folder.path.rglob("*")}

@@ -17,6 +17,8 @@ from synthetic import (
     write_trees,
 )
 
+pytestmark = pytest.mark.slow
+
 BEFORE, AFTER = "evaluations/step-000000", "evaluations/step-000003"
 LONG = "a_name_without_a_break_" * 6
 

@@ -154,6 +154,7 @@ def test_no_route_answers_without_the_token(run, url):
             assert httpx.get(address, params=query, trust_env=False).status_code == 401
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_command_serves_until_interrupted(run, tmp_path, ending):
     command = [sys.executable, "-m", "murphy.scripts", "view", str(run.path), "--port", "0"]

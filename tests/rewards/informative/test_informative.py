@@ -349,6 +349,7 @@ def test_trl_reward_knows_reasoning_that_trl_has_parsed_or_has_stripped_of_its_m
     assert reward(completions=texts, completion_ids=ids, task_id=["add"] * 2) == [1, 0]
 
 
+@pytest.mark.slow
 def test_no_constant_of_the_run_that_learned_them_earns_anything(
     scorer, shared_data, public_tasks, tmp_path
 ):

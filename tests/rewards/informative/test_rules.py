@@ -131,6 +131,7 @@ def test_a_reward_ignores_the_path_to_the_answer(scorer, kind, feedback):
     assert first.reward == third.reward == fourth.reward < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_what_prompt_and_feedback_show_earns_nothing_with_any_fallback(scorer, kind, seed):

@@ -166,6 +166,7 @@ def test_a_crash_that_shows_only_the_input_gives_nothing_away(scorer):
     assert shown_tests(program, [crashed, wrong]) == {"test_1"}
 
 
+@pytest.mark.slow
 def test_every_mbpp_prompt_shows_its_first_test_and_seldom_another(public_tasks):
     shown = [shown_tests(one) for one in public_tasks("mbpp")]
     assert all("test_1" in names for names in shown)

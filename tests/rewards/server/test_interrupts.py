@@ -16,6 +16,8 @@ from helpers import RIGHT, UNITTEST, reward_server, task, wait_until
 from murphy.common.errors import SandboxError
 from murphy.rewards import RemoteScorer
 
+pytestmark = pytest.mark.slow
+
 # The run's child is the sign, seen from outside, that the suite has begun.
 ENDLESS = "import subprocess; subprocess.run(['sleep', '3600'])"
 REQUESTS = {

@@ -153,6 +153,7 @@ def test_the_real_sandbox_fusion_client(server):
     )
 
 
+@pytest.mark.slow
 def test_the_client_fails_over_and_a_dead_grader_is_an_error():
     with (
         reward_server() as (first, doomed),
@@ -169,6 +170,7 @@ def test_the_client_fails_over_and_a_dead_grader_is_an_error():
         assert not psutil.wait_procs(workers, timeout=30)[1]
 
 
+@pytest.mark.slow
 def test_replicas_that_would_judge_differently_are_refused(server):
     with (
         reward_server("--memory-mb", "100") as (other, _),

@@ -86,6 +86,7 @@ def test_short_and_long_prompts_in_turn_keep_the_cache_within_its_budget(monkeyp
         torch.testing.assert_close(torch.tensor(completion.logprobs), expected, rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("snug", [False, True])
 @pytest.mark.parametrize("budget", [500, 100_000])
 def test_prompts_are_padded_only_to_like_ones_and_share_one_budget(monkeypatch, budget, snug):

@@ -14,6 +14,8 @@ from murphy.evaluation.runs import RunFolder
 from murphy.rollout.samplers import vllm_sampler
 from murphy.scripts.main import main
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"learning_rate": 3e-3, "temperature": 0.8, "beta": 0.05}
 
 # As `push_to_hub` does, the ranks speak to each other after vLLM has been closed.

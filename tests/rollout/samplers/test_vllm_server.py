@@ -31,6 +31,8 @@ from murphy.rollout.samplers.vllm_server import VllmServer
 from murphy.scripts.main import main
 from murphy.train.engine.weights import PolicyWeights
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"learning_rate": 3e-3, "temperature": 0.8, "beta": 0.05}
 SERVERS = {
     "lora": ("qwen3", "--enable-lora", "--lora-dtype", "auto", "--max-loras", "3"),

@@ -185,6 +185,7 @@ def test_the_rarer_kinds_cross():
     assert (type(member), queue.maxlen, objects.tolist()) == (int, 3, [[1], None])
 
 
+@pytest.mark.slow
 def test_shared_parts_cycles_and_long_chains_keep_their_shape():
     row, loop, chain = [0], [], []
     loop.append((loop,))

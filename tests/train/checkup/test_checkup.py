@@ -23,6 +23,8 @@ from murphy.train.checkup.setting import SHAPES, Setting
 from murphy.train.engine.row_attention import SegmentAttention
 from murphy.train.planning.model_sizes import ModelSizes
 
+pytestmark = pytest.mark.slow
+
 TWO_CPUS = ["-1", "-1"]  # vLLM takes an empty name for a GPU that is yet to come
 
 

@@ -121,12 +121,14 @@ def test_an_object_must_agree_with_the_options(train):
         train(algorithm=Murphy(pruning="some"))
 
 
+@pytest.mark.slow
 def test_a_launchers_gradient_accumulation_does_not_scale_the_gradient(train, monkeypatch):
     expected = train("plain", max_steps=1).read_metrics()[0]["grad_norm"]
     monkeypatch.setenv("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "2")
     assert train(max_steps=1).read_metrics()[0]["grad_norm"] == expected
 
 
+@pytest.mark.slow
 def test_a_changed_save_steps_holds_on_resume(train):
     options = {"max_steps": 7, "save_total_limit": 9, "num_generations": 2}
     with pytest.raises(Stopped):
@@ -134,6 +136,7 @@ def test_a_changed_save_steps_holds_on_resume(train):
     assert train(save_steps=3, **options).checkpoint_steps() == [2, 3, 6, 7]
 
 
+@pytest.mark.slow
 def test_eval_delay_and_project_work(train):
     evaluated = {
         "eval_tasks": "starter:test",
@@ -146,6 +149,7 @@ def test_eval_delay_and_project_work(train):
     assert {run.project for run in offline_records(folder.path, "run")} == {"mine"}
 
 
+@pytest.mark.slow
 def test_model_revision_holds_in_training_and_in_evaluation(train, tiny, tmp_path, monkeypatch):
     """The hub's cache holds a model whose main branch is another architecture."""
     repo = tmp_path / "hub" / "models--someone--model"
@@ -204,6 +208,7 @@ def answered(train, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_options_of_reward_and_feedback_have_their_effect(answered):
     plain, _ = answered("plain")
     assert (plain.reward, plain.feedback.count("failed:"), plain.judge) == (0, 1, "sealed")
@@ -219,6 +224,7 @@ def test_the_built_in_signature_reward_is_added_with_its_weight(answered):
     assert (node.rewards, node.reward) == ({"tests": 0, "signature": 1}, 0.5)
 
 
+@pytest.mark.slow
 def test_a_constant_earns_nothing_by_default_and_fraction_gets_a_warning(answered, caplog):
     constant = "def add(a, b):\n    return 4"
     assert answered("default", constant)[0].reward == 0
@@ -227,6 +233,7 @@ def test_a_constant_earns_nothing_by_default_and_fraction_gets_a_warning(answere
     assert "pays for answers that solve nothing" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_time_limit_follows_the_reference(answered):
     slow = f"import time\ntime.sleep(0.2)\n{RIGHT}"
     limits = [
@@ -236,6 +243,7 @@ def test_the_time_limit_follows_the_reference(answered):
     assert (limits[0], limits[1] >= 2, limits[2]) == (1, True, pytest.approx(2 * limits[1]))
 
 
+@pytest.mark.slow
 def test_a_token_in_a_url_is_used_and_stored_nowhere(train):
     with reward_server(MURPHY_TOKEN="sesame-42") as (url, _):
         folder = train(reward_urls=[url.replace("//", "//:sesame-42@")], report_to="wandb")

@@ -33,6 +33,7 @@ def ways(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_every_field_is_ours_or_translated_or_refused_with_advice(ways):
     for name in (item.name for item in dataclasses.fields(GRPOConfig) if item.init):
         assert [name in OURS, name in TRANSLATED, name in LACKING].count(True) == 1, name

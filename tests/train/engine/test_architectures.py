@@ -31,6 +31,7 @@ def adapted(folder):
     return prepare(AutoModelForCausalLM.from_pretrained(folder), 1.0, lora)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora", [False, True], ids=["full", "lora"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_resumed_run_reaches_the_unbroken_runs_weights(train, tiny, kind, lora):

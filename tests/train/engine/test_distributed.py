@@ -14,6 +14,8 @@ from murphy.common.files import read_journal
 from murphy.evaluation.runs import RunFolder
 from murphy.train import MurphyConfig, MurphyTrainer
 
+pytestmark = pytest.mark.slow
+
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 SCRIPT = str(ROOT / "tests" / "distributed_run.py")
 # Adam would hide a gradient of the wrong scale, unless a large epsilon makes it act like SGD.

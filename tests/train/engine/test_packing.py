@@ -194,6 +194,7 @@ def test_an_8000_token_answer_trains_past_the_budget():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("may_keep", "copies"), [(1 << 30, 1.1), (1 << 27, 0.5)])
 def test_logits_are_held_once_up_to_a_limit_and_in_tiles_beyond(may_keep, copies, monkeypatch):
     monkeypatch.setattr(cpu_head, "MAX_KEPT_BYTES", may_keep)

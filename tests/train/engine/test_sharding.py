@@ -20,6 +20,8 @@ from murphy.train import MurphyConfig, MurphyTrainer
 from murphy.train.engine.launch import check_same_sharding
 from murphy.train.run.best import read_best
 
+pytestmark = pytest.mark.slow
+
 # A large epsilon makes Adam act like SGD, which does not magnify rounding errors.
 COMMON = {"adam_epsilon": 1.0, "learning_rate": 0.05, "beta": 0.1}
 COMMON |= {"gradient_checkpointing": True, "pack_tokens": 300}  # a rank has several rows

@@ -99,6 +99,7 @@ def gap_to_the_run(folder, run, step):
     return float((torch.cat(ours) - torch.tensor(sampled)).abs().max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["full", "lora"])
 def test_an_export_has_the_runs_logprobs_in_plain_transformers(project, tmp_path, name):
     run = project / "runs" / name
@@ -131,6 +132,7 @@ def test_the_adapter_lies_beside_the_model_and_goes_with_its_export(project, tmp
     assert (out / "adapter" / "adapter_config.json").read_text() == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lora", "bf16"), [(True, True), (True, False), (False, False)])
 def test_a_small_step_is_kept_by_whatever_holds_it_in_bf16(published, tmp_path, train, lora, bf16):
     """vLLM rounds a float32 model to the nearest bf16 values."""
@@ -157,6 +159,7 @@ def test_a_small_step_is_kept_by_whatever_holds_it_in_bf16(published, tmp_path, 
         )
 
 
+@pytest.mark.slow
 def test_a_whole_model_trained_in_bf16_ships_as_its_trainer_rounded_it(published, tmp_path, train):
     run = train(bf16=True, **published).path
     out = export_run(run, tmp_path / "out")
@@ -187,6 +190,7 @@ def test_the_chosen_step_gives_its_weights_and_results(project, tmp_path, checkp
     assert ("chosen as the best" in card) == (step == 1)
 
 
+@pytest.mark.slow
 def test_an_export_is_evaluated_as_its_run_is_also_from_the_hub(project, tmp_path, hub):
     run, out = project / "runs" / "full", tmp_path / "out"
     hub.create('{"organization": "me", "name": "coder"}')
@@ -250,6 +254,7 @@ def test_a_base_with_an_unusual_template_and_generation_config_exports(published
     assert (names["prompt"][-3:], names["model"].generation_config.temperature) == ("Hm.", 0.7)
 
 
+@pytest.mark.slow
 def test_a_chain_of_runs_is_traced_to_its_backbone(project, tmp_path, train):
     first = export_run(project / "runs" / "lora", tmp_path / "first")
     warm = train(

@@ -105,6 +105,7 @@ def measured_terms(trainer, row):
     }, peak_bytes(whole, cpu)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "trained", "as_on"),
     [

@@ -160,6 +160,7 @@ def test_a_run_that_is_out_of_memory_saves_and_names_the_option(train, tmp_path)
     assert RunFolder(tmp_path / "run").checkpoint_steps() == [1]
 
 
+@pytest.mark.slow
 def test_a_run_that_began_without_a_files_maths_rows_goes_on_without_them(train, tmp_path):
     tasks = write_rows(tmp_path / "tasks.jsonl", [row()])
     options = {"train_tasks": str(tasks), "prompts_per_step": 1, "lr_scheduler_type": "constant"}

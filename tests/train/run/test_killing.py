@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 import torch
 from helpers import MURPHY, ROOT, wait_until
 from tiny_models import arguments, config, options, weights_in
@@ -17,6 +18,8 @@ from murphy.common.files import read_journal
 from murphy.evaluation.runs import RunFolder
 from murphy.scripts.main import main
 from murphy.train import MurphyTrainer
+
+pytestmark = pytest.mark.slow
 
 # Kills the process at the nth call of a function, so that the moment is exact.
 DYING = """

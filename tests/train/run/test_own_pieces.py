@@ -90,6 +90,7 @@ def all_five():
     return {**pieces, "algorithm": Scaled, "loss": Weighted(size=0.01), "max_steps": 4}
 
 
+@pytest.mark.slow
 def test_every_pieces_state_is_saved_as_it_was_before_an_abandoned_step(train):
     whole = train("whole", **all_five())
     with pytest.raises(Stopped):
@@ -104,6 +105,7 @@ def test_every_pieces_state_is_saved_as_it_was_before_an_abandoned_step(train):
     assert [item["loss/steps"] for item in longer.read_metrics()] == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_built_in_pieces_by_name_train_as_the_released_options_do(train):
     released = train("released", credit="none", loss_type="dapo", epsilon=0.1)
     pieces = {"task_sampler": ShuffledOrder(), "allocation": "fixed", "algorithm": "grpo"}
@@ -166,6 +168,7 @@ NONSENSE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("message", NONSENSE)
 def test_a_piece_that_returns_nonsense_is_named(train, message):
     (option,) = NONSENSE[message]
@@ -179,6 +182,7 @@ def test_a_sampler_that_never_fills_a_step_is_stopped(train, monkeypatch):
         train(**proposing(lambda draw: draw.tasks[:1], accept=lambda *_: False))
 
 
+@pytest.mark.slow
 def test_a_piece_that_fails_later_leaves_the_run_saved(train, tmp_path):
     class Late(Counting, Loss):
         def token_losses(self, tokens):
@@ -189,6 +193,7 @@ def test_a_piece_that_fails_later_leaves_the_run_saved(train, tmp_path):
     assert RunFolder(tmp_path / "run").checkpoint_steps() == [1]
 
 
+@pytest.mark.slow
 def test_state_that_a_checkpoint_cannot_hold_is_warned_of(train, caplog):
     def propose(self, draw):
         self.step, self.seen = draw.step, [object()]
@@ -199,6 +204,7 @@ def test_state_that_a_checkpoint_cannot_hold_is_warned_of(train, caplog):
     assert "Mine has changed its seen" in caplog.text
 
 
+@pytest.mark.slow
 def test_losses_made_anew_for_each_example_share_one_denominator(train):
     def examples(self, trees):
         return [replace(item, loss=DapoLoss()) for item in Grpo().examples(trees)]
@@ -208,6 +214,7 @@ def test_losses_made_anew_for_each_example_share_one_denominator(train):
     assert own["grad_norm"] == pytest.approx(expected["grad_norm"])
 
 
+@pytest.mark.slow
 def test_changed_code_or_arguments_are_refused_but_a_file_may_move(train, tmp_path):
     path = shutil.copy(EXAMPLES / "entropy_bonus.py", tmp_path / "a.py")
     train(loss=f"{path}:EntropyBonus(bonus=0.1)", max_steps=1)
@@ -222,6 +229,7 @@ def test_changed_code_or_arguments_are_refused_but_a_file_may_move(train, tmp_pa
     assert folder.tree_steps() == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_what_is_given_in_code_is_part_of_the_run(train):
     def in_code(scale=1, rank=2, size=1.0, steps=2):
         given = {"reward_funcs": [lambda task, node: scale * len(node.response)]}
@@ -273,6 +281,7 @@ def test_rewards_may_be_async_read_metadata_and_each_have_a_curve(train, tmp_pat
         with_bonus(4)
 
 
+@pytest.mark.slow
 def test_a_failing_reward_ends_the_run_saved_or_leaves_its_node_out(train, tmp_path):
     def flaky(task, node):
         return 1 / (node.id != "1" or node.version == 0) * low_ids(task, node)
@@ -291,6 +300,7 @@ def test_a_failing_reward_ends_the_run_saved_or_leaves_its_node_out(train, tmp_p
         )
 
 
+@pytest.mark.slow
 def test_evaluation_inherits_the_view_unless_told_otherwise(train, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(EXAMPLES)
     folder = train(retry_view="error_line.py:ErrorLine", max_steps=1)

@@ -17,6 +17,8 @@ from murphy.train import DapoLoss, Grpo, ShuffledOrder
 from murphy.train.config.recipes import parse_config
 from murphy.train.run.stopping import Stopped
 
+pytestmark = pytest.mark.slow
+
 URL = "http://127.0.0.1:1"  # never called, since each run is given a sampler
 SMALL = {"num_generations": [2], "prompts_per_step": 1, "max_completion_length": 4}
 AHEAD = {**SMALL, "vllm_server_base_url": URL, "max_staleness": 2, "max_steps": 5}
