@@ -15,6 +15,8 @@ def on_startup(**_: object) -> None:
     """Link each folder under the name that it is installed as."""
     project = tomllib.loads((_ROOT / "pyproject.toml").read_text())
     for package, folder in project["tool"]["setuptools"]["package-dir"].items():
+        if package == "murphy":  # it has only `__main__`
+            continue
         link = Path(_search_path.name, *package.split("."))
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(_ROOT / folder)

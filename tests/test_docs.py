@@ -142,6 +142,7 @@ def test_the_architecture_page_names_files_that_exist():
     assert (len(paths) > 20, [path for path in paths if not (ROOT / path).exists()]) == (True, [])
 
 
+@pytest.mark.slow
 def test_the_site_builds_with_every_page_link_and_public_name(tmp_path):
     command = [sys.executable, "-P", "-m", "mkdocs", "build", "--site-dir", tmp_path]
     subprocess.run(command, cwd=ROOT, check=True)

@@ -50,6 +50,7 @@ def test_an_example_is_short_and_uses_public_names_only(path):
     assert f"test_{path.stem}" in globals()
 
 
+@pytest.mark.slow
 def test_curriculum(run):
     folder = run("curriculum")
     seen = [row["task_sampler/tasks_seen"] for row in folder.read_metrics() if "reward" in row]

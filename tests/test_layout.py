@@ -6,6 +6,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from helpers import MURPHY, ROOT
 
 LAYERS = [
@@ -130,6 +131,7 @@ def test_scoring_and_comparing_import_without_torch():
     )
 
 
+@pytest.mark.slow
 def test_a_users_own_modules_shadow_nothing(tmp_path):
     for name in ("train", "rewards", "sandbox"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
@@ -140,11 +142,12 @@ def test_a_users_own_modules_shadow_nothing(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):
-    folders, entries = [*LAYERS, "configs"], ("__main__.py", "train_grpo.py")
+    folders = [*LAYERS, "configs", "entry"]
     for name in folders:
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", *entries):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
     files = {
         path.relative_to(tmp_path)
@@ -159,7 +162,7 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == {
-            f"murphy/{path}" for path in (*files, *entries)
+            f"murphy/{path}".replace("/entry/", "/") for path in files
         }
 
 

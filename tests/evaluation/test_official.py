@@ -123,6 +123,7 @@ def test_evalplus_is_asked_as_its_package_asks(
     assert our_requests(official(write_rows(tmp_path / "t.jsonl", rows))) == theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["HumanEvalPlus", "MbppPlus"])
 def test_the_hubs_columns_give_the_prompts_of_the_release(shared_data, name):
     task_set = official(shared_data / f"formats/{name}-OriginFmt.jsonl.gz")
@@ -195,6 +196,7 @@ def test_flags_win_with_a_notice_and_a_run_does_not(shared_data, tmp_path, capsy
         benchmark_of(load_tasks(path) + load_tasks("starter"), "mixed")
 
 
+@pytest.mark.slow
 def test_several_sets_load_the_model_once(tiny, shared_data, tmp_path, capsys):
     rows = rows_of(shared_data / CONTEST)
     levels = {row["difficulty"]: row | {"question_content": "Add."} for row in rows}

@@ -66,6 +66,7 @@ def logprobs(model):
     return model.eval()(IDS).logits.float().log_softmax(-1).flatten()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*ADAPTERS, "ia3"])
 def test_any_adapter_gives_pefts_logprobs_also_once_it_is_saved_whole(base, tmp_path, kind):
     config = LoraConfig(**ADAPTERS[kind]) if kind in ADAPTERS else IA3Config()

@@ -77,6 +77,7 @@ def test_72_rollouts_each_with_its_own_seed(scorer):
     ) == (True, set(), {0})
 
 
+@pytest.mark.slow
 def test_children_start_while_a_slow_sibling_is_still_being_scored(scorer):
     slow = iter(["import time; time.sleep(2)\n" + WRONG, WRONG])
     _, sampler = grow(scorer, lambda prompt, _: fenced(next(slow, "x = 1")), [2, 1, 1])

@@ -166,6 +166,7 @@ def test_runs_share_nothing(jail):
     ).solved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
@@ -202,6 +203,7 @@ def test_runaway_code_ends_as_a_verdict(jail, code, reason):
     assert attempt(jail, f"# after {uuid.uuid4()}").solved
 
 
+@pytest.mark.slow
 def test_a_fork_bomb_ends_as_a_verdict(jail):
     assert (
         attempt(
@@ -213,6 +215,7 @@ def test_a_fork_bomb_ends_as_a_verdict(jail):
     assert attempt(jail, bomb).reason == "processes"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["", "while True: pass"])
 def test_children_end_with_their_run(jail, ending):
     marker = f"{uuid.uuid4().int % 10**8}.5"
@@ -228,6 +231,7 @@ def test_children_end_with_their_run(jail, ending):
     assert not survivors(marker)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_its_run_repeated(jail):
     marker = f"1.0{uuid.uuid4().int % 10**8}"
     future = jail.submit(

@@ -154,6 +154,7 @@ def test_a_late_case_fails_alone(run, stall):
     }
 
 
+@pytest.mark.slow
 def test_the_jobs_limit_ends_only_a_run_that_has_failed(run):
     slow = "import time\ntime.sleep(0.2)\n"
     assert run(slow + "print(input())", echoes(7), timeout=1).solved

@@ -77,6 +77,7 @@ def test_a_program_shows_its_cases_and_no_control_characters(run, tmp_path):
     assert "0 of 1 tests" in run("show", path, "p", "--feedback", "all", "--python", sys.executable)
 
 
+@pytest.mark.slow
 def test_an_imported_task_shows_each_test_on_its_own_side(run, tmp_path):
     (project := tmp_path / "project").mkdir()
     (project / "sums.py").write_text('def add(a, b):\n    """Add."""\n    return a + b\n')
@@ -101,8 +102,8 @@ def test_overlap_lists_each_pair_with_its_cause(run, tmp_path):
 
 def test_a_users_environment_is_shown_with_its_tools_and_its_own_feedback(run):
     words = ["show", ROOT / "examples/sql.jsonl", 0, "--environment", ROOT / "examples/sql.py:Sql"]
-    shown = sections(run(*words, "--feedback", "all"))
-    assert list(shown) == ["Prompt", "Retry, with feedback from all checks"]
+    shown = sections(run(*words))
+    assert list(shown) == ["Prompt", "Retry, with feedback from the visible checks"]
     prompt, retry = shown.values()
     assert '"name": "query"' in prompt and "one SQL query" in prompt
     assert "syntax error" in retry.removeprefix(prompt)

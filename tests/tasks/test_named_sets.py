@@ -41,6 +41,7 @@ def ids(spec):
     return [task.task_id for task in load_tasks(spec)]
 
 
+@pytest.mark.slow
 def test_mbpp_trains_on_nothing_that_it_evaluates(hub, rows, shared_data):
     every = rows("mbpp/mbpp.jsonl")
     for split, wanted in json.loads((shared_data / "mbpp/splits.json").read_text())["full"].items():
@@ -50,6 +51,7 @@ def test_mbpp_trains_on_nothing_that_it_evaluates(hub, rows, shared_data):
     assert (len(train), len(test), find_overlaps(train, test)) == (361, 500, [])
 
 
+@pytest.mark.slow
 def test_bigcodebench_keeps_hard_out_of_training(hub, rows, shared_data):
     every = rows("bigcodebench/BigCodeBench-v0.1.4.jsonl.gz")
     hard = set(json.loads((shared_data / "bigcodebench/hard_task_ids.json").read_text()))

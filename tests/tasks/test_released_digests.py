@@ -56,6 +56,7 @@ def identity(tasks):
     return f"{stable_hash(parts):016x}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETS)
 def test_public_sets_keep_their_digests(shared_data, name):
     assert identity(load_tasks(name if name == "starter" else shared_data / name)) == SETS[name]

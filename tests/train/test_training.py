@@ -248,6 +248,7 @@ def test_checkpoints_by_time(train):
     assert train(max_steps=3, save_minutes=1e-9, save_total_limit=5).checkpoint_steps() == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_dead_reward_server_ends_the_run_with_a_checkpoint(train, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("murphy.train.run.services.PATIENCE", 0.2)
     monkeypatch.setattr(
@@ -289,6 +290,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(train, tmp_path, missing):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_task_that_needs_no_work_is_left_out_unless_the_run_began_with_it(
     train, tmp_path, caplog
 ):

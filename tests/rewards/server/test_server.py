@@ -80,6 +80,7 @@ def test_too_large_a_request_is_refused_before_it_is_read(server, api):
     assert api.post("/score", json=batch(*[RIGHT] * 5)).status_code == 413
 
 
+@pytest.mark.slow
 def test_a_full_queue_pushes_back_and_the_client_waits(server, api):
     with ThreadPoolExecutor() as threads:
         filling = threads.submit(api.post, "/score", json=batch(*[SLOW] * 4))
@@ -182,6 +183,7 @@ def test_replicas_that_would_judge_differently_are_refused(server):
         RemoteScorer(f"http://127.0.0.1:{free_port()}", patience=0.1)
 
 
+@pytest.mark.slow
 def test_shutdown_finishes_the_requests_in_progress():
     with reward_server() as (url, process), ThreadPoolExecutor() as threads:
         pending = threads.submit(

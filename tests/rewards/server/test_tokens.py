@@ -97,6 +97,7 @@ def test_the_other_address_of_localhost_is_not_sent_the_token(server):
     assert seen == [None]
 
 
+@pytest.mark.slow
 def test_a_client_follows_a_restart_and_tells_no_stranger_the_token():
     unwritable = {"HOME": "/proc/absent", "MURPHY_CACHE": "/proc/absent"}
     with contextlib.ExitStack() as stack:

@@ -83,7 +83,7 @@ def test_the_average_teacher_follows_the_policy_and_leaves_it_untouched(tmp_path
     with torch.no_grad():
         weight.fill_(5.0)
     teacher.update()
-    teacher.save(tmp_path, writes=True)
+    teacher.save(tmp_path)
     restored = AverageTeacher(model, rate=0.25)
     restored.load(tmp_path)
     with restored.in_place_of(model):

@@ -114,6 +114,7 @@ def test_an_export_has_the_runs_logprobs_in_plain_transformers(project, tmp_path
     assert "--dtype float32" in (tmp_path / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_adapter_lies_beside_the_model_and_goes_with_its_export(project, tmp_path, hub):
     run, out = project / "runs" / "lora", tmp_path / "out"
     assert export(run / "checkpoint-1", out, "--push", "me/coder") == 0

@@ -142,6 +142,7 @@ def test_each_term_is_within_a_tenth_of_the_measured_bytes(kind, trained, as_on,
     assert peak < 1.1 * sum(passes.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", shipped_names())
 def test_every_recipe_fits_the_hardware_that_it_states(name):
     """A row of the table has a key for it, and a file a line such as `# Hardware: 1x24`."""
