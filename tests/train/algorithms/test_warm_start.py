@@ -99,6 +99,7 @@ def test_a_stronger_models_evaluation(taught, tmp_path):
         taught("refrences", "typo")
 
 
+@pytest.mark.slow
 def test_an_experiment_chains_a_merged_warm_start_before_rl(tiny, tmp_path, capsys):
     spec = {
         "output_dir": str(tmp_path / "out"),
