@@ -24,7 +24,23 @@ _CALL = re.compile(r"(.*?\.py:\w+|[\w.]+:\w+|\w+)\s*(\(.*\))", re.DOTALL)
 
 
 class Piece:
-    """The hooks that any piece may have. Each rank has its own copy of a piece."""
+    """The hooks that any piece may have. Each rank has its own copy of a piece.
+
+    Example:
+        ```python
+        class Counting(ShuffledOrder):
+            solved = 0
+
+            def observe(self, trees):
+                self.solved += sum(node.solved for tree in trees for node in tree.nodes)
+
+            def metrics(self):
+                return {"solved": self.solved}
+
+            def state_dict(self):
+                return {"solved": self.solved}
+        ```
+    """
 
     def observe(self, trees: Sequence[Any]) -> None:
         """Learn from a finished step. Every rank is given all the trees that the step grew."""

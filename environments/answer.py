@@ -29,7 +29,14 @@ _HOW_TO_ANSWER = r"Put your final answer in \boxed{}."
 
 
 class Answer(Environment):
-    """The model ends its reply with one final answer, which must equal the task's `reference`."""
+    """The model ends its reply with one final answer, which must equal the task's `reference`.
+
+    Example:
+        ```python
+        rows = [{"problem": "What is 6 times 7?", "answer": "42"}]
+        MurphyTrainer(model, MurphyConfig(environment="answer"), train_dataset=rows)
+        ```
+    """
 
     wording: ClassVar[Mapping[str, str]] = {
         **Environment.wording,

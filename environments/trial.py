@@ -67,6 +67,11 @@ class Outcome:
         reward: Left out, it is 1 if solved and otherwise 0. Reward functions add to it.
         feedback: What a retry is told.
         verdict: How it did on each test, if the task's tests judged it.
+
+    Example:
+        ```python
+        Outcome(solved=False, reward=0.5, feedback="Two of the four rows are right.")
+        ```
     """
 
     solved: bool

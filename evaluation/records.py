@@ -139,7 +139,16 @@ class EvalSettings:
 
 @dataclass
 class Attempt:
-    """One answer, judged on the whole suite."""
+    """One answer, judged on the whole suite.
+
+    Attributes:
+        status: `pass`, `fail` or `timeout`.
+        reason: Why, such as `wrong_answer` or `syntax_error`.
+        passed: How many of its `total` tests it passed. Both are 0 where no tests judge.
+        response: The model's last turn.
+        code: What was judged: code, or what else the environment took from the attempt.
+        feedback: What the model was told afterwards.
+    """
 
     status: str
     reason: str
@@ -169,7 +178,12 @@ class Attempt:
 
 @dataclass
 class Episode:
-    """One pass of the refinement loop over one task."""
+    """One pass of the refinement loop over one task.
+
+    Attributes:
+        repeat: Which of the task's episodes it is, from 0.
+        attempts: In order. They end with the first that passed what it could see.
+    """
 
     task_id: str
     repeat: int
@@ -232,7 +246,17 @@ class Manifest:
 
 
 def read_episodes(folder: Path) -> list[Episode]:
-    """The episodes that an evaluation has finished so far."""
+    """The episodes that an evaluation has finished so far.
+
+    Args:
+        folder: The `--out` of `murphy eval`, or one of a run's `evaluations`.
+
+    Example:
+        ```python
+        episodes = read_episodes(Path("evals/murphy"))
+        repaired = [one for one in episodes if one.at(3).solved and not one.at(1).solved]
+        ```
+    """
     with parsing(folder / EPISODES, "a row is not an episode", KeyError, TypeError):
         return [Episode.from_json(row) for row in read_journal(folder / EPISODES)]
 

@@ -22,7 +22,18 @@ _NOT_A_TREE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 @dataclass(frozen=True)
 class RunFolder:
-    """The paths in a run's `output_dir`."""
+    """The paths in a run's `output_dir`.
+
+    Args:
+        path: That folder. `RunFolder.open` also checks that it holds a run.
+
+    Example:
+        ```python
+        run = RunFolder.open("runs/example")
+        for _, tree in run.read_trees(run.tree_steps()[-1]):
+            print(tree.task_id, [node.reward for node in tree.nodes])
+        ```
+    """
 
     path: Path
 

@@ -29,8 +29,17 @@ def _split_widths(value: object) -> list[str]:
 class Allocation(Piece):
     """Decides a tree's shape. Subclass it and write `children`.
 
-    `num_generations` gives the number of first answers and of turns. The tree may hold
-    `rollout_budget` answers, or by default as many as those widths allow.
+    Args:
+        num_generations: A width for each turn. The first is the number of first answers.
+        rollout_budget: The most answers in a tree. By default, as many as those widths allow.
+
+    Example:
+        ```python
+        class FirstFailure(Allocation):
+            def children(self, tree, failures):
+                width = self.num_generations[failures[0].turn]
+                return [width if node is failures[0] else 0 for node in failures]
+        ```
     """
 
     num_generations: Annotated[list[PositiveInt], BeforeValidator(_split_widths)] = option(
@@ -86,6 +95,11 @@ class DistinctFailures(Allocation):
 
     In each turn, up to `retry_parents` failures get the turn's width of retries, as far as the
     budget goes. What a tree does not need stays unspent.
+
+    Example:
+        ```python
+        MurphyConfig(num_generations=[8, 4], allocation="distinct(retry_parents=2)")
+        ```
     """
 
     retry_parents: PositiveInt | None = option(

@@ -33,7 +33,15 @@ _MUST_SHOW = {
 
 @dataclass(frozen=True)
 class Turn:
-    """A failed attempt as later ones see it."""
+    """A failed attempt as later ones see it.
+
+    Attributes:
+        answer: Its last turn, without the reasoning.
+        code: What was judged.
+        feedback: What it was told.
+        shows_answer: If false, a retry is given the feedback alone.
+        calls: Its tool calls and their results, as messages.
+    """
 
     answer: str  # without its reasoning
     code: str

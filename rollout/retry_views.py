@@ -10,7 +10,16 @@ from .prompts import Turn
 
 
 class RetryView(Piece):
-    """Decides what a retry sees, in training and in evaluation. Subclass it and write `show`."""
+    """Decides what a retry sees, in training and in evaluation. Subclass it and write `show`.
+
+    Example:
+        ```python
+        class FirstLine(RetryView):
+            def show(self, task, history):
+                last = history[-1]
+                return [dataclasses.replace(last, feedback=last.feedback.splitlines()[0])]
+        ```
+    """
 
     def show(self, task: Task, history: Sequence[Turn]) -> Sequence[Turn]:
         """The turns to put after the task, given the failed attempts on the path, oldest first.

@@ -16,7 +16,17 @@ TESTS = "tests"  # the verdict's own entry in `Node.rewards`
 
 @dataclass
 class Node:
-    """One sampled answer and what became of it."""
+    """One sampled answer and what became of it.
+
+    Attributes:
+        id: Its path: "2" is the third first answer, and "2.0" the first retry of that.
+        response: The model's last turn.
+        code: What was judged: code, or what else the environment took from the attempt.
+        reward: Its own. `rewards` has the parts.
+        credit: The reward, with what its retries add.
+        advantage: The credit against its siblings'. The update follows this.
+        feedback: What its retries may be told.
+    """
 
     id: str  # the path from the root: "2" is the third first answer, "2.0" its first retry
     prompt_ids: list[int] = field(default_factory=list)
@@ -90,7 +100,18 @@ class Node:
 
 @dataclass
 class Tree:
-    """All the attempts that one step made at one task."""
+    """All the attempts that one step made at one task.
+
+    Attributes:
+        nodes: Parents come before their children.
+        task: The task itself, during training. It is not stored.
+
+    Example:
+        ```python
+        for parent_id, siblings in tree.groups().items():
+            print(parent_id or "first answers", [node.reward for node in siblings])
+        ```
+    """
 
     task_id: str
     turns: int  # the depth that was allowed, whether or not it was reached

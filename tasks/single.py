@@ -25,9 +25,18 @@ _MEANT_AS_A_FILE = re.compile(r"\S+\.(md|txt|rst|py|json)|[.~]*/\S+", re.IGNOREC
 def single_task(
     prompt: TextOrFile, tests: TextOrFile, module: str = "solution", entry_point: Sequence[str] = ()
 ) -> Task:
-    """`tests` are Python, or a JSON list of cases. They may import the answer as `module`.
+    """One task, from a prompt and its tests.
 
-    `entry_point` names what the answer must define, where the tests do not show that.
+    Args:
+        prompt: What to write, as text or a file.
+        tests: As text or a file: Python, or a JSON list of inputs and outputs.
+        module: The name by which the tests may import the answer.
+        entry_point: What the answer must define, where the tests do not show that.
+
+    Example:
+        ```python
+        task = single_task("Write add(a, b).", "assert add(1, 2) == 3")
+        ```
     """
     asked, _ = _text_of(prompt, "the prompt")
     source, path = _text_of(tests, "the tests")

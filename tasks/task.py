@@ -27,7 +27,22 @@ def imports_of(code: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Task:
-    """One problem, from whichever format it was read."""
+    """One problem, from whichever format it was read.
+
+    Attributes:
+        task_id: Unique in its set.
+        prompt: What the model is asked.
+        suite: Its tests, with their `names`. There are none where an environment judges alone.
+        reference: A right answer. Empty if the set has none.
+        metadata: The other columns of its row.
+        environment: The built-in environment that it is attempted in by default.
+
+    Example:
+        ```python
+        task = load_tasks("starter:train")[0]
+        print(task.prompt, task.suite.names, task.visible)
+        ```
+    """
 
     task_id: str
     prompt: str
