@@ -25,7 +25,7 @@ pytestmark = pytest.mark.slow
 DYING = """
 import os, sys, torch, transformers
 from murphy.scripts.main import main
-from murphy.rollout.transformers_sampler import TransformersSampler
+from murphy.rollout.samplers.transformers_sampler import TransformersSampler
 points = {
     "rollout": (TransformersSampler, "_step"),
     "update": (torch.Tensor, "backward"),
