@@ -99,7 +99,7 @@ def shown_table(scorer: Scorer, task: Task, timeout: float) -> Table:
 def commonest_hidden_value(task: Task, table: Table) -> str:
     """The literal that the tests which give no feedback expect most often."""
     hidden = [name for name in task.suite.names if name not in task.visible]
-    counts = Counter(value for _, value in _comparisons(task.suite.only(hidden).source))
+    counts = Counter(value for _, value in _comparisons(task.suite.only(hidden).code))
     return max(counts, key=lambda value: (counts[value], value not in table.values), default="None")
 
 

@@ -119,7 +119,7 @@ def report_shortcuts(pool: Pool) -> bool:
 
 
 def _asks_for_one_value(task: Task) -> bool:
-    checks = re.findall(r"\bassert.*", task.suite.source)
+    checks = re.findall(r"\bassert.*", task.suite.code)
     return len(checks) == 1 and "() ==" in checks[0]
 
 

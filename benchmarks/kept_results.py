@@ -32,7 +32,7 @@ _SHORTEST_QUOTE = 20  # characters; a shorter line, such as an import, is nobody
 
 def marks_of(task: Task) -> dict[str, str]:
     """What stands for each line of the task's prompt and tests, where an answer quotes it."""
-    lines = [line.strip() for line in f"{task.prompt}\n{task.suite.source}".splitlines()]
+    lines = [line.strip() for line in f"{task.prompt}\n{task.suite.code}".splitlines()]
     own = dict.fromkeys(line.rstrip(".") for line in lines if len(line) >= _SHORTEST_QUOTE)
     marks = {line: f"\u27e6line {number}\u27e7" for number, line in enumerate(own, 1)}
     return dict(sorted(marks.items(), key=lambda item: -len(item[0])))  # one may hold another

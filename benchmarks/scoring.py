@@ -75,7 +75,7 @@ def official(args: argparse.Namespace, samples: list[Sample]) -> tuple[float, in
         {
             "task_id": item.task.task_id,
             "code": item.task.preamble + item.code,
-            "test": item.task.suite.source,
+            "test": item.task.suite.code,
         }
         for item in samples
     ]
