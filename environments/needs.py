@@ -19,6 +19,11 @@ def objection_to(environment: Environment, task: Task) -> str:
         return own.objection(task)
 
 
+def environments_of(environment: Environment, tasks: Iterable[Task]) -> list[Environment]:
+    """One of each class that these tasks are attempted in."""
+    return list({type(one): one for one in map(environment.for_task, tasks)}.values())
+
+
 def tested_tasks(environment: Environment, tasks: Iterable[Task]) -> list[Task]:
     """Those that are judged by their tests, whose references should therefore be checked."""
     return [task for task in tasks if environment.for_task(task).runs_tests and task.suite.names]

@@ -10,7 +10,7 @@ from ..common.errors import InputError
 from ..common.user_code import name_of
 from ..environments.code import Code
 from ..environments.environment import Environment
-from ..environments.needs import objection_to, tested_tasks
+from ..environments.needs import environments_of, objection_to, tested_tasks
 from ..rewards.checks import RUNTIME_REMEDY, check_tasks
 from ..rewards.judging import Judging
 from ..rewards.scorer import BaseScorer
@@ -28,7 +28,7 @@ def check_environment(
         first, name = tasks[0], name_of(environment.for_task(tasks[0]))
         reason = objection_to(environment, first)
         raise InputError(f"the environment {name} takes no task; {first.task_id}, since {reason}")
-    for one in {type(own): own for own in map(environment.for_task, tasks)}.values():
+    for one in environments_of(environment, tasks):
         name = name_of(one)
         if settings.feedback == "self" and not isinstance(one, Code):
             raise InputError(f"feedback `self` has the model test its code, but {name} takes none")

@@ -10,12 +10,11 @@ from typing import Any
 from ..common.calling import Caller
 from ..common.errors import InputError, SandboxError
 from ..common.messages import Message, Messages
+from ..environments.environment import Tool
 from ..models.tool_messages import Schema, ToolCall, parameters_of, types_of
 from ..rewards.feedback import shorten
 
 logger = logging.getLogger(__name__)
-
-Tool = Callable[..., Any]
 
 # `object` is missing, because a schema says that of every class that it does not know.
 _PYTHON_TYPES = {

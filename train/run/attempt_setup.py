@@ -10,6 +10,7 @@ from ...common.user_code import code_digest, name_of
 from ...environments.choosing import choose, load_tools
 from ...environments.edit import Edit
 from ...environments.environment import Environment
+from ...environments.needs import environments_of
 from ...environments.trl import RewardFunctionsAlone, TrlEnvironment
 from ...rewards.informative.reward import DEFAULT_REWARD
 from ...rollout.reward_functions import check_rewards, load_reward_function, weighted_rewards
@@ -70,22 +71,19 @@ class AttemptSetup:
             "environment": environment_code,
         }
 
-    def environments_of(self, tasks: Sequence[Task]) -> list[Environment]:
-        """One of each class that these tasks are attempted in."""
-        return list({type(one): one for one in map(self.environment.for_task, tasks)}.values())
-
     def summary(self, tasks: Sequence[Task]) -> dict[str, bool]:
         """The name of each environment of these tasks, and whether tests judge in it."""
-        return {name_in_words(one): one.runs_tests for one in self.environments_of(tasks)}
+        environments = environments_of(self.environment, tasks)
+        return {name_in_words(one): one.runs_tests for one in environments}
 
     def offers_tools(self, tasks: Sequence[Task]) -> bool:
         """Whether the model may be given tools for any of these tasks."""
-        classes = map(type, self.environments_of(tasks))
+        classes = map(type, environments_of(self.environment, tasks))
         return bool(self.tools) or any(kind.tools is not Environment.tools for kind in classes)
 
     def check(self, tasks: Sequence[Task], algorithms: Sequence[Algorithm]) -> None:
         """Refuse a run on these training tasks that would learn nothing, or the wrong thing."""
-        environments = self.environments_of(tasks)
+        environments = environments_of(self.environment, tasks)
         for environment in environments:
             for algorithm in algorithms:
                 if problem := _conflict(algorithm, environment):

@@ -28,12 +28,13 @@ def load_task_sets(
     """
     given = given or Given()
     choice = choice or choose(args.environment, args.environment_factory)
+    keeps_answer_rows = takes_answer_rows(RunFolder(str(args.output_dir)))
 
     def load(source: TaskSource, limit: int | None) -> list[Task]:
         if source is None or (isinstance(source, str) and source.lower() == "none"):
             return []
         tasks = load_tasks(source, args.prompt_style, reading=choice.reading, limit=limit)
-        if not takes_answer_rows(RunFolder(str(args.output_dir))):
+        if not keeps_answer_rows:
             tasks = [task for task in tasks if task.environment != "answer"]
         if len({task.task_id for task in tasks}) < len(tasks):
             raise InputError("two of the tasks have the same task_id")
